@@ -1,0 +1,69 @@
+"""One progress bar for the whole run, where Lightning's starts anew each epoch."""
+
+from typing import Any
+
+from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar, Timer
+from tqdm import tqdm
+
+_FORMAT = "Training {percentage:3.0f}%|{bar:12}| {elapsed}<{remaining}{postfix}"
+
+
+class Progress(ProgressBar):
+    """Show the share of the budget used, the step, and the figures logged with `prog_bar=True`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: tqdm[Any] | None = None
+        self.is_enabled = True
+
+    def enable(self) -> None:
+        self.is_enabled = True
+
+    def disable(self) -> None:
+        self.is_enabled = False
+
+    def print(self, *args: Any, **kwargs: Any) -> None:
+        with tqdm.external_write_mode():
+            print(*args, **kwargs)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._bar = tqdm(
+            total=1.0,
+            initial=_share_done(trainer),
+            bar_format=_FORMAT,
+            smoothing=0,
+            miniters=0,
+            dynamic_ncols=True,
+            disable=None if self.is_enabled else True,  # None: only on a terminal
+        )
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
+        assert self._bar is not None
+        figures = {
+            name.split("/")[-1]: value for name, value in trainer.progress_bar_metrics.items()
+        }
+        self._bar.set_postfix({"step": str(trainer.global_step), **figures}, refresh=False)
+        self._bar.update(_share_done(trainer) - self._bar.n)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, error: BaseException
+    ) -> None:
+        self.on_train_end(trainer, pl_module)
+
+
+def _share_done(trainer: Trainer) -> float:
+    """Return the progress towards whichever limit is nearest."""
+    shares = [0.0]
+    if trainer.max_steps > 0:
+        shares.append(trainer.global_step / trainer.max_steps)
+    if trainer.max_epochs is not None and trainer.max_epochs > 0:
+        shares.append(trainer.current_epoch / trainer.max_epochs)
+    for timer in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
+            shares.append(timer.time_elapsed() / max(timer.time_elapsed() + left, 1e-9))
+    return min(max(shares), 1.0)

@@ -1,0 +1,38 @@
+# Cut selection for SCIP, on a generated mix of four families. See docs/cutsel.md.
+# Your own problems: --task.instances=FOLDER. Every key, with its help: --help and --task.help.
+seed_everything: 0
+
+task:
+  class_path: lit_rl.tasks.cutsel.CutSelection
+  init_args:
+    instances: mix # lot sizing, auctions, independent set and set cover
+    measure: auto # time, or the primal-dual integral if the baseline hits a limit
+
+model:
+  class_path: lit_rl.algorithms.HierarchicalReinforce
+  init_args:
+    policy:
+      class_path: lit_rl.policies.cuts.CutPolicy
+      init_args:
+        high_level: schedule
+    baseline: leave_one_out
+    high_lr: 0.01
+    low_lr: 0.001
+    lr_half_life_batches: 150
+    # Rewards are minus log time, so a bonus of 0.1 keeps trying what is about 10% slower.
+    high_entropy_bonus: 0.15
+    entropy_half_life_batches: 50
+
+data:
+  class_path: lit_rl.data.RolloutData
+  init_args:
+    workers: 2
+    cases_per_batch: 3
+    samples: 4
+
+benchmark:
+  every_steps: 50
+
+trainer:
+  accelerator: cpu # the networks are tiny, and the time goes to SCIP
+  max_time: "00:00:05:00" # days:hours:minutes:seconds

@@ -1,0 +1,6 @@
+"""LightningModules that train a policy. They know no solver and no process."""
+
+from lit_rl.algorithms.hierarchical import HierarchicalReinforce
+from lit_rl.algorithms.reinforce import Reinforce
+
+__all__ = ["HierarchicalReinforce", "Reinforce"]

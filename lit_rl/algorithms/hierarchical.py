@@ -1,0 +1,159 @@
+"""REINFORCE for a policy of two levels that learn at their own pace."""
+
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from tensordict import TensorDict
+from torch import Tensor
+
+from lit_rl.algorithms.baselines import Baseline, BaselineName
+from lit_rl.algorithms.policy_gradient import reinforce_loss
+from lit_rl.algorithms.updates import descend, faded, log_episodes
+from lit_rl.episodes import concatenate
+from lit_rl.errors import require, require_positive
+from lit_rl.policies.base import Level, StochasticPolicy
+
+_LEVELS: tuple[Level, Level] = ("high", "low")
+
+
+@dataclass(frozen=True)
+class _Pace:
+    lr: float
+    batch_size: int | None
+    every_batches: int
+    entropy_bonus: float
+
+
+class HierarchicalReinforce(LightningModule):
+    """Train each level with its own optimiser, on the episodes that came since its last turn.
+
+    Args:
+        policy: What is trained. It must have a high and a low level.
+        high_lr: The high level's starting rate.
+        high_batch_size: Episodes in each of its steps; null takes all that wait in one step.
+        high_every_batches: It has a turn after this many batches.
+        high_entropy_bonus: The starting weight of its entropy, in units of reward.
+        low_lr: The low level's starting rate.
+        low_batch_size: Episodes in each of its steps; null takes all that wait in one step.
+        low_every_batches: It has a turn after this many batches.
+        low_entropy_bonus: The starting weight of its entropy, in units of reward.
+        lr_half_life_batches: Both rates halve every so many batches; null keeps them.
+        entropy_half_life_batches: Both bonuses halve every so many batches; null keeps them.
+        baseline: What returns are compared with. `leave_one_out` needs `data.samples` of 2 or more.
+        average_decay: The share of the moving average that each batch keeps.
+        max_grad_norm: Longer gradients are scaled down to this; null leaves them.
+    """
+
+    batches: Tensor
+
+    def __init__(
+        self,
+        policy: StochasticPolicy,
+        high_lr: float = 1e-2,
+        high_batch_size: int | None = None,
+        high_every_batches: int = 1,
+        high_entropy_bonus: float = 0.0,
+        low_lr: float = 1e-3,
+        low_batch_size: int | None = None,
+        low_every_batches: int = 1,
+        low_entropy_bonus: float = 0.0,
+        lr_half_life_batches: float | None = None,
+        entropy_half_life_batches: float | None = None,
+        baseline: BaselineName = "leave_one_out",
+        average_decay: float = 0.9,
+        max_grad_norm: float | None = 2.0,
+    ) -> None:
+        super().__init__()
+        require_positive(
+            "model",
+            high_lr=high_lr,
+            high_batch_size=high_batch_size,
+            high_every_batches=high_every_batches,
+            low_lr=low_lr,
+            low_batch_size=low_batch_size,
+            low_every_batches=low_every_batches,
+            lr_half_life_batches=lr_half_life_batches,
+            entropy_half_life_batches=entropy_half_life_batches,
+            max_grad_norm=max_grad_norm,
+        )
+        require("high" in policy.levels(), "model.policy has no high level: use Reinforce for it")
+        self.automatic_optimization = False
+        self.policy = policy
+        self.baseline = Baseline(baseline, average_decay, policy.summary_size)
+        self.lr_half_life_batches = lr_half_life_batches
+        self.entropy_half_life_batches = entropy_half_life_batches
+        self.max_grad_norm = max_grad_norm
+        self._paces = {
+            "high": _Pace(high_lr, high_batch_size, high_every_batches, high_entropy_bonus),
+            "low": _Pace(low_lr, low_batch_size, low_every_batches, low_entropy_bonus),
+        }
+        self._waiting: dict[Level, list[TensorDict]] = {level: [] for level in _LEVELS}
+        self.register_buffer("batches", torch.tensor(0))
+
+    @property
+    def least_samples(self) -> int:
+        """How many episodes of each case a batch must hold."""
+        return 2 if self.baseline.name == "leave_one_out" else 1
+
+    def training_step(self, batch: TensorDict, batch_idx: int) -> None:
+        log_episodes(self, batch)
+        if not batch["steps", "trains"].any():
+            return
+        batch = batch.select("steps", "episodes", "ragged").copy()
+        batch["steps", "advantage"] = self.baseline.advantages(batch, self.policy)
+        optimisers = cast(list[LightningOptimizer], self.optimizers())
+        for level, optimiser in zip(_LEVELS, optimisers, strict=True):
+            waiting = self._waiting[level]
+            waiting.append(batch)
+            if len(waiting) >= self._paces[level].every_batches:
+                self._take_turn(level, optimiser, concatenate([b.to(self.device) for b in waiting]))
+                waiting.clear()
+        self.policy.observe(batch)
+        self.batches += 1
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        levels = self.policy.levels()
+        high = [*levels["high"].parameters(), *self.baseline.parameters()]
+        return [
+            torch.optim.Adam(high, lr=self._paces["high"].lr),
+            torch.optim.Adam(levels["low"].parameters(), lr=self._paces["low"].lr),
+        ]
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["waiting_batches"] = {
+            level: [batch.cpu().to_dict() for batch in batches]
+            for level, batches in self._waiting.items()
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        for level, batches in checkpoint["waiting_batches"].items():
+            self._waiting[level] = [TensorDict(batch) for batch in batches]
+            for batch in self._waiting[level]:
+                batch["steps"].auto_batch_size_(1)
+                batch["episodes"].auto_batch_size_(1)
+
+    def _take_turn(self, level: Level, optimiser: LightningOptimizer, batch: TensorDict) -> None:
+        pace, steps = self._paces[level], batch["steps"]
+        lr = faded(pace.lr, int(self.batches), self.lr_half_life_batches)
+        bonus = faded(pace.entropy_bonus, int(self.batches), self.entropy_half_life_batches)
+        episodes = batch["episodes", "trains"].nonzero()[:, 0]
+        for chosen in episodes.split(pace.batch_size or len(episodes)):
+            if self.global_step == self.trainer.max_steps:
+                return  # Lightning checks the limit only between batches
+            wanted = torch.isin(steps["episode"], chosen)
+            likelihood = self.policy.likelihood(batch, level, wanted)
+            if not likelihood.acted.any():
+                continue
+            loss = reinforce_loss(likelihood, steps["advantage"], len(chosen), bonus)
+            self.log_dict({f"train/{level}_loss": loss, f"train/{level}_lr": lr})
+            entropy = likelihood.entropy[likelihood.acted].mean()
+            self.log(f"train/{level}_entropy", entropy, prog_bar=level == "high")
+            if level == "high" and self.baseline.critic is not None:
+                critic_loss = self.baseline.loss(batch, self.policy, wanted)
+                self.log("train/critic_loss", critic_loss)
+                loss = loss + critic_loss
+            norm = descend(self, optimiser, loss, lr, self.max_grad_norm)
+            self.log(f"train/{level}_grad_norm", norm)

@@ -1,0 +1,55 @@
+"""What the policy gradient modules share: one optimiser step, and the figures of a batch."""
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from tensordict import TensorDict
+from torch import Tensor
+
+from lit_rl.algorithms.policy_gradient import episode_returns
+from lit_rl.errors import require
+
+
+def descend(
+    module: LightningModule,
+    optimiser: LightningOptimizer,
+    loss: Tensor,
+    lr: float,
+    max_grad_norm: float | None,
+) -> Tensor:
+    """Take one clipped step, and return the gradient's norm before clipping.
+
+    The rate is assigned at each step. It then follows from the config and a counter, so a new
+    value given on resume takes effect, where a scheduler's saved state would override it.
+    """
+    optimiser.zero_grad()
+    module.manual_backward(loss)
+    parameters = [p for group in optimiser.param_groups for p in group["params"]]
+    norm = torch.nn.utils.clip_grad_norm_(parameters, max_grad_norm or torch.inf)
+    require(
+        norm.isfinite(),
+        f"the gradient is not finite at step {module.global_step}: "
+        "check the rewards, or lower the learning rate",
+    )
+    for group in optimiser.param_groups:
+        group["lr"] = lr
+    optimiser.step()
+    return norm
+
+
+def faded(start: float, batches: int, half_life_batches: float | None) -> float:
+    """Return a value that halves every so many batches, or never."""
+    return start if half_life_batches is None else start * 0.5 ** (batches / half_life_batches)
+
+
+def log_episodes(module: LightningModule, batch: TensorDict) -> None:
+    """Log the mean reward, and whatever the environment and the DataModule measured."""
+    steps, episodes = batch["steps"], batch["episodes"]
+    figures = {f"episode/{name}": value.nanmean() for name, value in episodes["measures"].items()}
+    figures |= {f"data/{name}": value for name, value in batch.get("figures", {}).items()}
+    figures["data/policy_lag_batches"] = episodes["lag"].float().mean()
+    module.log_dict({name: value for name, value in figures.items() if not value.isnan()})
+    module.log("step", float(module.global_step))  # or curves would count batches instead
+    returns = episode_returns(steps["reward"], steps["episode"], len(episodes))
+    if episodes["trains"].any():
+        module.log("train/reward", returns[episodes["trains"]].mean(), prog_bar=True)

@@ -1,0 +1,153 @@
+"""The checkpoint format, and rebuilding a policy from one without Lightning.
+
+A checkpoint is Lightning's dictionary with one more entry, `lit_rl`: see docs/formats.md.
+"""
+
+import hashlib
+import importlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_rl.errors import InputError, require
+from lit_rl.files import digest, replacing
+from lit_rl.policies.base import Policy
+from lit_rl.task import LEARNED, Contender
+
+FORMAT_VERSION = 1
+Checkpoint = dict[str, Any]
+
+
+def class_path(kind: type) -> str:
+    """Name a class as a config would."""
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def locate(run: str | os.PathLike[str]) -> Path:
+    """Return the file that RUN stands for: itself, or a run folder's best checkpoint."""
+    path = Path(run).expanduser()
+    require(path.exists(), f"{path}: no such run folder or checkpoint")
+    if path.is_file():
+        return path
+    # A run that stopped before its first validation has only the last one.
+    for name in ("best.ckpt", "last.ckpt"):
+        if (candidate := path / "checkpoints" / name).is_file():
+            return candidate
+    versions = sorted(path.glob("version_*"), key=lambda folder: folder.stat().st_mtime)
+    hint = f"; did you mean {versions[-1]}?" if versions else ""
+    raise InputError(f"{path}: not a run folder, as it has no checkpoints/best.ckpt{hint}")
+
+
+def read(run: str | os.PathLike[str], task: str | None = None) -> Checkpoint:
+    """Load a checkpoint without running code from it. `task` is the class path it must be for."""
+    path = locate(run)
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError:
+        raise InputError(f"{path}: permission denied") from None
+    except Exception:  # a damaged archive raises whatever its parser trips over
+        raise InputError(f"{path}: not a checkpoint, or a truncated one") from None
+    header = checkpoint.get("lit_rl") if isinstance(checkpoint, dict) else None
+    if not isinstance(header, dict) or not isinstance(header.get("format"), int):
+        raise InputError(f"{path}: not a checkpoint of lit_rl")
+    require(
+        header["format"] <= FORMAT_VERSION,
+        f"{path}: written in format {header['format']} by a newer lit_rl; upgrade to read it",
+    )
+    found = header["task"]["class_path"]
+    require(task in (None, found), f"{path}: a checkpoint of another task ({found}), not of {task}")
+    return checkpoint
+
+
+def write(checkpoint: Checkpoint, path: Path) -> None:
+    """Replace a checkpoint in one step, so that a crash leaves the old one or the new."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        torch.save(checkpoint, file)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def require_own_classes(content: Any, origin: object) -> None:
+    """Refuse saved settings that would import a class from outside this package."""
+    if isinstance(content, dict):
+        named = str(content.get("class_path", "lit_rl."))
+        require(named.startswith("lit_rl."), f"{origin}: names {named}, which is not in lit_rl")
+        content = list(content.values())
+    if isinstance(content, list):
+        for item in content:
+            require_own_classes(item, origin)
+
+
+@dataclass
+class SavedPolicy:
+    """All that rebuilds a policy. It pickles by value, so it can be sent to any process."""
+
+    class_path: str
+    init_args: dict[str, Any]
+    arrays: dict[str, Any]  # NumPy, since torch would send each tensor as shared memory
+    gained: bool | None = None  # whether validation showed a gain; None if it was never scored
+
+    @classmethod
+    def of(cls, policy: Policy) -> "SavedPolicy":
+        """Take a snapshot of a live policy."""
+        return cls(class_path(type(policy)), policy.init_args, _arrays(policy.state_dict()))
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, origin: object) -> "SavedPolicy":
+        """Take the policy out of a checkpoint that was read from `origin`."""
+        header = checkpoint["lit_rl"]
+        require_own_classes(header["policy"], origin)
+        weights = {
+            name.removeprefix("policy."): tensor
+            for name, tensor in checkpoint["state_dict"].items()
+            if name.startswith("policy.")
+        }
+        validation = header["validation"]
+        gained = None if validation is None else validation["outcome"] == "better"
+        return cls(**header["policy"], arrays=_arrays(weights), gained=gained)
+
+    @classmethod
+    def average(cls, policies: Sequence["SavedPolicy"]) -> "SavedPolicy":
+        """Return the policy with the mean weights, which no validation has scored."""
+        first = policies[0]
+        require(
+            all(
+                (p.class_path, p.init_args) == (first.class_path, first.init_args) for p in policies
+            ),
+            "--average needs checkpoints of the same policy and size",
+        )
+        means = {
+            name: torch.stack([torch.as_tensor(p.arrays[name]) for p in policies]).mean(0)
+            for name in first.arrays
+        }
+        return cls(first.class_path, first.init_args, _arrays(means))
+
+    def build(self) -> Policy:
+        """Return the policy on the CPU, leaving the caller's random state as it was."""
+        module, _, name = self.class_path.rpartition(".")
+        kind = getattr(importlib.import_module(module), name, None)
+        if not (isinstance(kind, type) and issubclass(kind, Policy)):
+            raise InputError(f"{self.class_path} is not a policy")
+        with torch.random.fork_rng(devices=[]):
+            policy = kind(**self.init_args)
+        self.load_into(policy)
+        return policy.eval()
+
+    def load_into(self, policy: Policy) -> None:
+        """Copy the weights into a policy of the same shape."""
+        policy.load_state_dict({name: torch.as_tensor(a) for name, a in self.arrays.items()})
+
+    def contender(self, name: str = LEARNED) -> Contender:
+        """Enter this policy in an evaluation."""
+        weights = hashlib.sha256(b"".join(a.tobytes() for a in self.arrays.values())).hexdigest()
+        key = digest(self.class_path, self.init_args, weights, self.gained)
+        return Contender(name, "the learned policy" if name == LEARNED else name, self, key)
+
+
+def _arrays(weights: dict[str, Tensor]) -> dict[str, Any]:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in weights.items()}

@@ -1,0 +1,1 @@
+"""The commands behind `lit-rl`, one a module."""

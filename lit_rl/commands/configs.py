@@ -1,0 +1,35 @@
+"""Finding config files, and making jsonargparse's complaints short."""
+
+import re
+from importlib import resources
+from pathlib import Path
+
+from lit_rl.errors import InputError
+
+
+def find_config(name: str) -> Path:
+    """Return a config file by its path, or a packaged one by its name."""
+    if (path := Path(name).expanduser()).is_file():
+        return path
+    packaged = {p.stem: p for p in Path(str(resources.files("lit_rl.configs"))).glob("*.yaml")}
+    if name.removesuffix(".yaml") not in packaged:
+        known = ", ".join(sorted(packaged))
+        raise InputError(f"--config {name}: no such file, and not a packaged config ({known})")
+    return packaged[name.removesuffix(".yaml")]
+
+
+def concise(error: Exception) -> InputError:
+    """Keep the lines of a parser's error that say what is wrong, and drop its echo of values."""
+    lines = [line.strip(" -") for line in str(error).splitlines()]
+    noise = re.compile(r"(Given value|Subtypes:|Errors:|Expected a <class 'NoneType'>|$)")
+    return InputError(
+        " ".join(dict.fromkeys(line for line in lines if not noise.match(line)))[:600]
+    )
+
+
+def root_cause(error: BaseException) -> InputError:
+    """Find a constructor's own complaint under the parser's wrapping."""
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, InputError):
+        cause = cause.__cause__ or cause.__context__
+    return cause or InputError(str(error))

@@ -1,0 +1,103 @@
+"""`evaluate`: a trained policy beside its baselines, on the test split or on other cases."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentParser
+
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.commands.configs import concise, root_cause
+from lit_rl.errors import require, require_positive
+from lit_rl.evaluation.report import as_text
+from lit_rl.evaluation.results import evaluate
+from lit_rl.evaluation.runner import Runner
+from lit_rl.files import claim_version
+from lit_rl.task import Task
+
+
+def run(argv: list[str]) -> None:
+    """Run the command."""
+    own, overrides = _set_apart_task_options(argv)
+    options = _parser().parse_args(own)
+    require_positive("evaluate", workers=options.workers)
+    require(len(options.runs) == 1 or options.average, "several checkpoints need --average")
+    first = checkpoint.read(options.runs[0])
+    header = first["lit_rl"]
+    contents = [
+        first,
+        *(checkpoint.read(r, header["task"]["class_path"]) for r in options.runs[1:]),
+    ]
+    policies = list(map(SavedPolicy.from_checkpoint, contents, options.runs))
+    policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
+    task = _build_task(header, overrides, options.runs[0])
+    task.load_state_dict(header["task"]["state"], resuming=False)
+    task.prepare()
+    names = [name for given in options.baselines or () for name in given.split(",")]
+    baselines = task.baselines(names or None)
+    facts = {
+        "gained": policy.gained,
+        "checkpoints": [str(checkpoint.locate(r)) for r in options.runs],
+    }
+    folder = _folder(options, is_plain=own == options.runs[:1] and not overrides)
+    with Runner(task, options.workers, reuse=not options.fresh) as runner:
+        try:
+            summary = evaluate(runner, [policy.contender()], baselines, folder, facts)
+        except KeyboardInterrupt as error:
+            error.add_note("Run the command again, without --fresh, to go on from here.")
+            raise
+    reused = f" ({runner.reused} rows came from the cache; --fresh measures all anew)"
+    print(f"{as_text(summary)}\n\nResults: {folder}{reused * bool(runner.reused)}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "lit-rl evaluate",
+        description=__doc__,
+        epilog="Any --task.KEY=VALUE overrides the run's own, such as --task.instances=DIR.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder or checkpoint file")
+    parser.add_argument("--average", action="store_true", help="evaluate the RUNs' mean weights")
+    parser.add_argument("--baselines", action="append", help="names joined by commas, or `all`")
+    parser.add_argument("--out", type=Path, help="where results go (RUN/evaluations/version_N)")
+    parser.add_argument("--workers", type=int, help="processes (one for each core)")
+    parser.add_argument("--fresh", action="store_true", help="reuse no finished case")
+    return parser
+
+
+def _set_apart_task_options(argv: list[str]) -> tuple[list[str], list[str]]:
+    own: list[str] = []
+    overrides: list[str] = []
+    for previous, word in zip(["", *argv], argv, strict=False):
+        is_value = previous.startswith("--task.") and "=" not in previous
+        (overrides if is_value or word.startswith("--task.") else own).append(word)
+    return own, overrides
+
+
+def _build_task(header: dict[str, Any], overrides: list[str], origin: str) -> Task:
+    saved = {"class_path": header["task"]["class_path"]}
+    if header["config"] is not None:
+        saved = header["config"]["values"]["task"]
+    checkpoint.require_own_classes(saved, origin)
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_subclass_arguments(Task, "task")
+    try:
+        config = parser.parse_args(overrides, namespace=parser.parse_object({"task": saved}))
+        return parser.instantiate_classes(config).task
+    except argparse.ArgumentError as error:
+        raise concise(error) from None
+    except ValueError as error:
+        raise root_cause(error) from None
+
+
+def _folder(options: argparse.Namespace, is_plain: bool) -> Path:
+    """Complete a run whose test was cut short, and otherwise overwrite no earlier result."""
+    if options.out is not None:
+        return options.out.expanduser()
+    path = checkpoint.locate(options.runs[0])
+    home = path.parent.parent if path.parent.name == "checkpoints" else path.parent
+    if is_plain and path.name == "best.ckpt" and not (home / "summary.json").exists():
+        return home
+    return claim_version(home / "evaluations")

@@ -1,0 +1,83 @@
+"""`solve`: solve MILP files with a trained selector, and write SCIP's .sol files."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from lit_rl.errors import require
+from lit_rl.files import replacing
+from lit_rl.task import Row
+from lit_rl.tasks.cutsel import CutSelector
+from lit_rl.tasks.cutsel.instances import inspect_all
+from lit_rl.tasks.cutsel.reading import new_model, read_instance, read_settings
+from lit_rl.tasks.cutsel.solving import solve
+
+
+def run(argv: list[str]) -> None:
+    """Run the command."""
+    options = _parser().parse_args(argv)
+    files = [file.expanduser() for file in options.files]
+    solutions = [options.out.expanduser() / _solution_name(file) for file in files]
+    for number, solution in enumerate(solutions):
+        first = solutions.index(solution)
+        require(first == number, f"{files[first]} and {files[number]} would both write {solution}")
+    fallback = None if options.fallback is None else options.fallback == "true"
+    selector = CutSelector.load(options.run, fallback)
+    parameters = selector.settings
+    if options.settings is not None:
+        parameters = read_settings(options.settings.expanduser())
+    if options.time_limit_s is not None:
+        require(0 < options.time_limit_s <= 1e20, "--time_limit_s must be above 0")
+        parameters = parameters | {"limits/time": options.time_limit_s}
+    inspect_all(files)
+    if selector.falls_back:
+        print("Validation showed no gain, so this selector leaves every round to SCIP.")
+    for file, solution in zip(files, solutions, strict=True):
+        row = _solve_file(selector, parameters, file, solution)
+        objective = "none" if row["objective"] is None else f"{row['objective']:.12g}"
+        print(
+            f"{file}: {row['status']}, objective {objective}, gap {row['gap']:.2%}, "
+            f"{row['time']:.2f} s, {row['nodes']} nodes -> {solution}",
+            flush=True,
+        )
+        if row["status"] == "userinterrupt":
+            raise KeyboardInterrupt
+
+
+def _solve_file(
+    selector: CutSelector, parameters: dict[str, Any], file: Path, solution: Path
+) -> Row:
+    model = new_model(parameters)
+    model.setParam("misc/catchctrlc", True)  # so that Ctrl-C still writes the best solution found
+    try:
+        with replacing(solution) as scratch:
+            scratch.touch()  # a folder that cannot be written fails now, not after the solve
+            read_instance(model, file)
+            row, _ = solve(model, selector.attach)
+            model.writeBestSol(str(scratch))
+    finally:
+        model.free()
+    return row
+
+
+def _solution_name(file: Path) -> str:
+    return re.sub(r"(\.(mps|lp|cip))?(\.gz)?$", "", file.name, count=1, flags=re.I) + ".sol"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("lit-rl solve", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder or checkpoint file")
+    add("files", nargs="+", type=Path, metavar="FILE", help=".mps, .lp or .cip, gzipped or not")
+    add("--out", type=Path, default=Path(), help="the folder for the .sol files (this one)")
+    add("--time_limit_s", type=float, help="the limit on each solve (none)")
+    add("--task.settings", dest="settings", type=Path, help="a .set file, in place of the run's")
+    add(
+        "--task.fallback",
+        dest="fallback",
+        type=str.lower,
+        choices=("true", "false"),
+        help="whether to leave SCIP alone if validation showed no gain (as the run was set)",
+    )
+    return parser

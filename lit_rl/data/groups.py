@@ -1,0 +1,69 @@
+"""Groups of episodes on one case: drawing them, and joining them into a batch."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+
+from lit_rl.collector import Job, Played
+from lit_rl.episodes import concatenate
+from lit_rl.task import Case
+
+
+@dataclass
+class Group:
+    """Several samples of one case, which are trained on together or not at all."""
+
+    case: Case
+    futures: list[Future[Played]]
+
+    def done(self) -> bool:
+        """Whether every sample has ended."""
+        return all(future.done() for future in self.futures)
+
+    def played(self) -> list[Played]:
+        """Return the samples, or raise the first one's error."""
+        return [future.result() for future in self.futures]
+
+    def skip(self) -> str | None:
+        """Say why the case teaches nothing. One sample may show it where the others could not."""
+        return next((sample.outcome.skip for sample in self.played() if sample.outcome.skip), None)
+
+
+def draw_jobs(cases: list[Case], samples: int, seed: int, rank: int, number: int) -> list[Job]:
+    """Return the jobs of the nth group. Cases come in a new order in each pass."""
+    sweep, place = divmod(number, len(cases))
+    case = cases[np.random.default_rng([seed, rank, 0, sweep]).permutation(len(cases))[place]]
+    seeds = np.random.default_rng([seed, rank, 1, number]).integers(2**31 - 1, size=samples + 1)
+    env_seed, *policy_seeds = seeds.tolist()
+    return [Job(case, env_seed, policy_seed) for policy_seed in policy_seeds]
+
+
+def collate(groups: list[Group], version: int) -> TensorDict:
+    """Lay finished groups out as `lit_rl.episodes` describes, for weights of this version."""
+    return concatenate([_as_batch(group, version) for group in groups])
+
+
+def _as_batch(group: Group, version: int) -> TensorDict:
+    samples, trains = group.played(), group.skip() is None
+    steps = torch.cat([sample.episode["steps"] for sample in samples])
+    lengths = torch.tensor([len(sample.episode["steps"]) for sample in samples])
+    steps["episode"] = torch.repeat_interleave(lengths)
+    steps["trains"] = torch.full([len(steps)], trains)
+    episodes = TensorDict(
+        group=torch.zeros(len(samples), dtype=torch.long),
+        trains=torch.full([len(samples)], trains),
+        lag=torch.tensor([version - sample.version for sample in samples]),
+        measures={
+            name: torch.tensor([float(sample.outcome.measures[name]) for sample in samples])
+            for name in samples[0].outcome.measures
+        },
+        batch_size=[len(samples)],
+    )
+    ragged = {
+        key: torch.cat([sample.episode["ragged", key] for sample in samples])
+        for key in samples[0].episode["ragged"].keys()  # noqa: SIM118 (iterating gives rows)
+    }
+    return TensorDict(steps=steps, episodes=episodes, ragged=ragged)

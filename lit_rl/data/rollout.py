@@ -1,0 +1,274 @@
+"""The on-policy DataModule: batches of whole episodes, each trained on once."""
+
+import copy
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
+from typing import Any, cast
+
+import torch
+from lightning import LightningDataModule, LightningModule, Trainer
+from lightning.pytorch.callbacks import Timer
+from tensordict import TensorDict
+from torch.utils.data import IterableDataset
+
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.collector import EpisodeWorker, Job, Played, Weights
+from lit_rl.data.groups import Group, collate, draw_jobs
+from lit_rl.data.time_sheet import TimeSheet
+from lit_rl.errors import InputError, require, require_positive
+from lit_rl.policies.base import Policy
+from lit_rl.pool import Pool, limited, usable_cores
+from lit_rl.task import Task
+
+
+class RolloutData(LightningDataModule):
+    """Play training cases in worker processes that live for the whole run.
+
+    Args:
+        task: The problem.
+        workers: Collector processes; 0 collects in the training process.
+        devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
+        cases_per_batch: Cases in a batch.
+        samples: Episodes played on each of them, with the same environment seed.
+        batches_per_epoch: What `trainer.max_epochs` counts.
+        synchronous: Collect each batch with the newest weights, and wait for all of it. Runs then
+            repeat exactly under a deterministic reward, but workers idle during a slow case.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        workers: int = 2,
+        devices: list[str] | None = None,
+        cases_per_batch: int = 4,
+        samples: int = 4,
+        batches_per_epoch: int = 100,
+        synchronous: bool = False,
+    ) -> None:
+        super().__init__()
+        require(workers >= 0, f"data.workers must be 0 or more, not {workers}")
+        require_positive(
+            "data",
+            cases_per_batch=cases_per_batch,
+            samples=samples,
+            batches_per_epoch=batches_per_epoch,
+        )
+        self.task, self.workers, self.devices = task, workers, devices or ["cpu"]
+        for device in self.devices:
+            _require_device(device)
+        self.cases_per_batch, self.samples = cases_per_batch, samples
+        self.batches_per_epoch = batches_per_epoch
+        self.synchronous = synchronous or workers == 0
+        self._seed: int | None = None
+        self._groups_drawn = self._groups_taken = self._groups_trained = 0
+        self._skipped: dict[str, str] = {}
+        self._pending: list[Group] = []
+        self._pool: Pool | None = None
+        self._own_worker: EpisodeWorker | None = None
+        self._weights = Weights(0, {})
+        self._times = TimeSheet(max(workers, 1))
+
+    @property
+    def episodes_per_batch(self) -> int:
+        """How many episodes a batch holds."""
+        return self.cases_per_batch * self.samples
+
+    def check(self, module: LightningModule) -> None:
+        """Refuse an algorithm that these batches cannot feed."""
+        least = getattr(module, "least_samples", 1)
+        require(self.samples >= least, f"this model.baseline needs data.samples of {least} or more")
+
+    def setup(self, stage: str) -> None:
+        self.check(self._trainer.lightning_module)
+        if self._seed is None:
+            self._seed = torch.initial_seed()
+        self.task.prepare()
+
+    def train_dataloader(self) -> IterableDataset[TensorDict]:
+        return _Stream(self)
+
+    @contextmanager
+    def sparing_cores(self, cores: int) -> Iterator[None]:
+        """Rest workers as far as other work needs their cores: sharing one skews timed rewards."""
+        if self._pool is None:
+            yield
+            return
+        active = max(1, min(self.workers, max(self.workers, usable_cores()) - cores))
+        self._times.set_active(active)
+        try:
+            with limited(self._pool, active):
+                yield
+        finally:
+            self._times.set_active(self.workers)
+
+    def summary(self) -> dict[str, Any]:
+        """Return the totals of training so far."""
+        return {
+            "episodes": self._groups_taken * self.samples,
+            "skipped": dict(sorted(self._skipped.items())),
+            **self._figures(),
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "seed": self._seed,
+            "groups_taken": self._groups_taken,
+            "groups_trained": self._groups_trained,
+            "skipped": dict(self._skipped),
+            "seconds": dict(self._times.seconds),
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._seed, self._skipped = state_dict["seed"], dict(state_dict["skipped"])
+        self._groups_drawn = self._groups_taken = state_dict["groups_taken"]
+        self._groups_trained = state_dict["groups_trained"]
+        self._times.seconds = dict(state_dict["seconds"])
+
+    def close(self) -> None:
+        """End the workers. Safe to repeat."""
+        self._pending.clear()
+        self._times.stop()
+        if self._pool is not None:
+            self._pool.close()
+        if self._own_worker is not None:
+            self._own_worker.close()
+        self._pool = self._own_worker = None
+
+    def teardown(self, stage: str) -> None:
+        self.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.close()  # Lightning skips `teardown` after an error
+
+    @property
+    def _trainer(self) -> Trainer:
+        assert self.trainer is not None
+        return self.trainer
+
+    def _batches(self) -> Iterator[TensorDict]:
+        for _ in range(self.batches_per_epoch):
+            asked = time.perf_counter()
+            self._start()
+            if not (groups := self._gather()):
+                return
+            batch = collate(groups, self._weights.version)
+            self._account(groups)
+            batch["figures"] = self._figures()
+            handed = time.perf_counter()
+            self._times.seconds["collecting"] += handed - asked
+            yield batch
+            self._times.seconds["learning"] += time.perf_counter() - handed
+
+    def _start(self) -> None:
+        """Publish the learner's weights, and start the workers if this is the first batch."""
+        policy = cast(Policy, self._trainer.lightning_module.policy)
+        self._weights = Weights(self._weights.version + 1, SavedPolicy.of(policy).arrays)
+        if self._pool is not None or self._own_worker is not None:
+            return
+        template = copy.deepcopy(policy).cpu()
+
+        def make_worker(index: int) -> EpisodeWorker:
+            device = self.devices[index % len(self.devices)]
+            worker = EpisodeWorker(
+                self.task, template, lambda: self._weights, device, not self.workers
+            )
+            self._times.start()
+            return worker
+
+        if self.workers:
+            self._pool = Pool(make_worker, self.workers)
+        else:
+            self._own_worker = make_worker(0)
+
+    def _gather(self) -> list[Group]:
+        """Wait for the first groups to finish. Return none if training is to stop instead."""
+        while True:
+            self._top_up()
+            futures = [future for group in self._pending for future in group.futures]
+            running = [future for future in futures if not future.done()]
+            for future in futures:
+                if future.done():
+                    future.result()  # an error stops the run now, not when its group is complete
+            finished = [group for group in self._pending if group.done()][: self.cases_per_batch]
+            if len(finished) == self.cases_per_batch:
+                self._pending = [group for group in self._pending if group not in finished]
+                return finished
+            if self._told_to_stop():
+                return []
+            wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
+
+    def _top_up(self) -> None:
+        def has_enough() -> bool:
+            if len(self._pending) < self.cases_per_batch:
+                return False
+            # A batch of jobs waits beyond those running, so workers go on while the learner works.
+            ahead = self.workers + self.episodes_per_batch
+            unfinished = sum(not f.done() for group in self._pending for f in group.futures)
+            # Workers that outrun the learner are held back, or the policy lag would grow for ever.
+            backlog = sum(group.done() for group in self._pending) > self.cases_per_batch
+            return self.synchronous or backlog or unfinished >= ahead
+
+        assert self._seed is not None
+        cases, rank = self.task.cases("train"), self._trainer.global_rank
+        while not has_enough() and not self._told_to_stop():
+            jobs = draw_jobs(cases, self.samples, self._seed, rank, self._groups_drawn)
+            self._pending.append(Group(jobs[0].case, [self._submit(job) for job in jobs]))
+            self._groups_drawn += 1
+
+    def _submit(self, job: Job) -> Future[Played]:
+        if self._pool is not None:
+            return self._pool.submit(job)
+        assert self._own_worker is not None
+        future: Future[Played] = Future()
+        future.set_result(self._own_worker.run(job))
+        return future
+
+    def _told_to_stop(self) -> bool:
+        # Lightning looks at its clock only between batches, and one batch may take hours.
+        trainer = self._trainer
+        timers = [c for c in trainer.callbacks if isinstance(c, Timer)]  # type: ignore[attr-defined]
+        left = [remaining for timer in timers if (remaining := timer.time_remaining()) is not None]
+        trainer.should_stop |= trainer.received_sigterm or min(left, default=1) <= 0
+        return trainer.should_stop
+
+    def _account(self, groups: list[Group]) -> None:
+        for group in groups:
+            self._groups_taken += 1
+            self._times.seconds["in_system"] += sum(s.outcome.system_s for s in group.played())
+            if reason := group.skip():
+                self._skipped[group.case.name] = reason
+            else:
+                self._groups_trained += 1
+        # A stray trained group is no counter-example: its samples may all have declined to look.
+        hardly_trained = self._groups_trained <= 0.2 * self._groups_taken
+        if hardly_trained and all(case.name in self._skipped for case in self.task.cases("train")):
+            counts = Counter(self._skipped.values())
+            reasons = ", ".join(f"{count} {reason}" for reason, count in counts.most_common())
+            raise InputError(f"nothing to learn: no training case offers a choice ({reasons})")
+
+    def _figures(self) -> dict[str, float]:
+        return {**self._times.figures(), "skipped_cases": float(len(self._skipped))}
+
+
+class _Stream(IterableDataset[TensorDict]):
+    """Handed to Lightning bare: a DataLoader's collation cannot take a TensorDict."""
+
+    def __init__(self, data: RolloutData) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        # Without a length Lightning reads a batch ahead, which makes the data an update older.
+        return self._data.batches_per_epoch
+
+    def __iter__(self) -> Iterator[TensorDict]:
+        return self._data._batches()
+
+
+def _require_device(name: str) -> None:
+    try:
+        torch.empty(0, device=name)
+    except (RuntimeError, AssertionError):
+        raise InputError(f"data.devices: this machine has no device {name!r}") from None

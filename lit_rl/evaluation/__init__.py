@@ -1,0 +1,1 @@
+"""Running held-out cases, and turning the pairs into a verdict."""

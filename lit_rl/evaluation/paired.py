@@ -1,0 +1,123 @@
+"""Paired statistics, and the one sentence that they support."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from lit_rl.task import Measure, Row
+
+LEAST_CASES = 6  # with fewer, even winning every case has a two-sided p above 0.05
+_RESAMPLES = 5000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A policy against a baseline: a ratio of geometric means, or a mean difference."""
+
+    cases: int
+    estimate: float
+    low: float  # the 95% bootstrap interval
+    high: float
+    wins: int
+    losses: int
+    worst_case: str
+    worst: float
+    unfinished: int  # runs of the policy that hit a limit or crashed
+    baseline_unfinished: int
+    outcome: Literal["better", "worse", "no different", "too few cases"]
+
+
+def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Comparison:
+    """Compare two policies on the cases and seeds that both ran.
+
+    The seeds of a case are averaged first: they are not independent evidence.
+    """
+    values = scaled_values([row for row in rows if row["policy"] in (policy, baseline)], measure)
+    by_case = defaultdict(list)
+    for (case, seed), value in sorted(values[policy].items()):
+        by_case[case].append(value - values[baseline][case, seed])
+    differences = np.array([np.mean(pairs) for pairs in by_case.values()])
+    low, high = bootstrap_interval(differences)
+    regrets = -differences if measure.higher_is_better else differences
+    unscale = np.exp if measure.scale == "ratio" else float
+    outcome: Literal["better", "worse", "no different", "too few cases"] = "no different"
+    if len(differences) < LEAST_CASES:
+        outcome = "too few cases"
+    elif high < 0 or low > 0:
+        outcome = "better" if (low > 0) == measure.higher_is_better else "worse"
+    return Comparison(
+        cases=len(differences),
+        estimate=float(unscale(differences.mean())),
+        low=float(unscale(low)),
+        high=float(unscale(high)),
+        wins=int((regrets < 0).sum()),
+        losses=int((regrets > 0).sum()),
+        worst_case=list(by_case)[regrets.argmax()],
+        worst=float(unscale(differences[regrets.argmax()])),
+        unfinished=sum(not row["finished"] for row in rows if row["policy"] == policy),
+        baseline_unfinished=sum(not row["finished"] for row in rows if row["policy"] == baseline),
+        outcome=outcome,
+    )
+
+
+def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple[str, int], float]]:
+    """Map policy, then case and seed, to the measure: its logarithm if ratios are wanted.
+
+    A run with no value, such as a crashed one, counts as the worst value in the rows.
+    """
+    values = np.array([row.get(measure.column) for row in rows], dtype=float)
+    known = values[np.isfinite(values)]
+    worst = (known.min() if measure.higher_is_better else known.max()) if len(known) else 1.0
+    values = np.where(np.isfinite(values), values, worst)
+    if measure.scale == "ratio":
+        values = np.log(np.maximum(values + measure.shift, 1e-12))
+    result: dict[str, dict[tuple[str, int], float]] = defaultdict(dict)
+    for row, value in zip(rows, values.tolist(), strict=True):
+        result[row["policy"]][row["case"], row["seed"]] = value
+    return result
+
+
+def bootstrap_interval(differences: np.ndarray) -> tuple[float, float]:
+    """Return a 95% interval for the mean. The same values always give the same interval."""
+    count = len(differences)
+    rng = np.random.default_rng(0)
+    means = np.array(
+        [differences[rng.integers(count, size=count)].mean() for _ in range(_RESAMPLES)]
+    )
+    # Resampling understates the spread of a few cases. Widen it as Student's t widens a normal
+    # interval, by the first terms of the quantile's expansion in 1 / degrees of freedom.
+    freedom = max(count - 1, 1)
+    widening = (count / freedom) ** 0.5 * (1 + 1.21 / freedom + 1.44 / freedom**2)
+    centre = differences.mean()
+    low, high = centre + widening * (np.quantile(means, [0.025, 0.975]) - centre)
+    return float(low), float(high)
+
+
+def format_estimate(comparison: Comparison, measure: Measure) -> str:
+    """Write an estimate with its interval."""
+    spec = ".3f" if measure.scale == "ratio" else "+.3g"
+    return f"{comparison.estimate:{spec}} ({comparison.low:{spec}} to {comparison.high:{spec}})"
+
+
+def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str) -> str:
+    """Say in one sentence whether the policy is better, worse, no different, or too few to tell."""
+    claim = {
+        "better": f"{policy} is better than {baseline}",
+        "worse": f"{policy} is worse than {baseline}",
+        "no different": f"{policy} is no different from {baseline}",
+        "too few cases": f"there are too few cases to tell {policy} from {baseline}",
+    }[comparison.outcome]
+    sentence = (
+        f"{claim[0].upper()}{claim[1:]}: {measure.label} {measure.scale} "
+        f"{format_estimate(comparison, measure).replace('(', '(95% interval ')} "
+        f"over {comparison.cases} cases, with {comparison.wins} won and {comparison.losses} lost"
+    )
+    if comparison.unfinished or comparison.baseline_unfinished:
+        sentence += (
+            f"; {comparison.unfinished} of its runs did not finish, "
+            f"against {comparison.baseline_unfinished}"
+        )
+    return sentence + "."

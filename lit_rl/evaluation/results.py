@@ -1,0 +1,90 @@
+"""An evaluation from start to end: results.csv, summary.json and the verdict."""
+
+import csv
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from lit_rl import __version__
+from lit_rl.evaluation.paired import compare, scaled_values, verdict
+from lit_rl.evaluation.report import as_html
+from lit_rl.evaluation.runner import Runner
+from lit_rl.files import write_json, write_text
+from lit_rl.task import Contender, Row, Task
+
+SUMMARY_FORMAT = 1
+
+
+def evaluate(
+    runner: Runner,
+    policies: Sequence[Contender],
+    baselines: Sequence[Contender],
+    folder: Path,
+    facts: dict[str, Any],
+) -> dict[str, Any]:
+    """Run the test cases, write the folder's result files, and return the summary."""
+    task, rows = runner.task, []
+    contenders, cases = [*policies, *baselines], task.cases("test")
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
+        columns = ["case", "policy", "status", *task.columns, "seed", "group"]
+        writer = csv.DictWriter(file, columns, extrasaction="ignore")
+        writer.writeheader()
+        total = len(contenders) * len(cases)
+        for row in tqdm(runner.rows(contenders, cases), "Test", total, leave=False, disable=None):
+            rows.append(row)
+            writer.writerow({column: _as_text(value) for column, value in row.items()})
+            file.flush()
+    summary = {"format": SUMMARY_FORMAT, "version": __version__, **facts}
+    summary |= _summarise(task, rows, policies, baselines)
+    summary["reused_rows"] = runner.reused
+    summary["verdict"] += task.conclude(folder, summary)
+    write_json(folder / "summary.json", summary)
+    write_text(folder / "report.html", as_html(summary))
+    return summary
+
+
+def _summarise(
+    task: Task, rows: list[Row], policies: Sequence[Contender], baselines: Sequence[Contender]
+) -> dict[str, Any]:
+    measure = task.objective()
+    groups = sorted({row["group"] for row in rows})
+    subsets = {"all": rows}
+    if len(groups) > 1:
+        subsets |= {group: [row for row in rows if row["group"] == group] for group in groups}
+    # The later baselines meet the first too, so that tuning alone can be judged.
+    pairs = [(policy, baseline) for policy in policies for baseline in baselines]
+    pairs += [(other, baselines[0]) for other in baselines[1:]]
+    comparisons, sentences = [], []
+    for policy, baseline in pairs:
+        for group, subset in subsets.items():
+            result = compare(subset, policy.name, baseline.name, measure)
+            names = {"policy": policy.name, "baseline": baseline.name, "group": group}
+            comparisons.append(names | asdict(result))
+            if group == "all" and policy in policies:
+                sentences.append(verdict(result, measure, policy.label, baseline.label))
+    values, described = scaled_values(rows, measure), {}
+    for contender in [*policies, *baselines]:
+        mean = sum(values[contender.name].values()) / len(values[contender.name])
+        described[contender.name] = {
+            "label": contender.label,
+            "mean": math.exp(mean) - measure.shift if measure.scale == "ratio" else mean,
+            "statuses": Counter(row["status"] for row in rows if row["policy"] == contender.name),
+        }
+    return {
+        "verdict": sentences,
+        "measure": asdict(measure),
+        "policies": described,
+        "comparisons": comparisons,
+    }
+
+
+def _as_text(value: Any) -> Any:
+    # A spreadsheet would run a file name that starts like a formula.
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

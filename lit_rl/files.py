@@ -1,0 +1,64 @@
+"""Writing files that a crash or a parallel run cannot leave half-made."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lit_rl.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The suffix is kept, since SCIP picks its writer by it.
+    scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a text file in one step."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, content: Any) -> None:
+    """Replace a JSON file in one step."""
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def claim_version(parent: Path) -> Path:
+    """Create the next `version_N` folder. `mkdir` is atomic, so no two runs get the same one."""
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        taken = (path.name.removeprefix("version_") for path in parent.glob("version_*"))
+        number = max((int(name) for name in taken if name.isdecimal()), default=-1) + 1
+        while True:
+            try:
+                (folder := parent / f"version_{number}").mkdir()
+                return folder
+            except FileExistsError:
+                number += 1
+    except OSError as error:
+        raise InputError(f"{parent}: cannot create a folder here: {error.strerror}") from None
+
+
+def cache_folder() -> Path:
+    """Return where generated instances and finished solves are kept. It is safe to delete."""
+    if chosen := os.environ.get("LIT_RL_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lit_rl"
+
+
+def digest(*parts: Any) -> str:
+    """Hash plain values, alike in every process."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

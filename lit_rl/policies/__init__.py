@@ -1,0 +1,1 @@
+"""TensorDict modules that act: in workers, in evaluation and in the programs of users."""

@@ -1,0 +1,101 @@
+"""What the core needs to know of a problem."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from torchrl.envs import EnvBase
+
+Split = Literal["train", "validation", "test"]
+Row = dict[str, Any]  # case, policy, status, seed, group, finished, then the task's measures
+LEARNED = "learned"
+
+
+@dataclass(frozen=True)
+class Case:
+    """One problem with one seed. Cases of the same name count once in an interval."""
+
+    name: str
+    seed: int = 0
+    group: str = ""  # results are also given for each group
+    source: Any = None  # what the task needs to open it
+    time_limit_s: float | None = None
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A baseline or a trained policy, in a form that can be sent to another process."""
+
+    name: str  # its `policy` in results.csv
+    label: str  # what a verdict calls it
+    recipe: Any  # the task's own description of a baseline, or a `SavedPolicy`
+    key: str  # equal keys promise equal behaviour, so finished cases can be reused
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The column that decides a verdict, and how two of its values are compared."""
+
+    column: str
+    label: str
+    scale: Literal["ratio", "difference"]
+    higher_is_better: bool = False
+    shift: float = 0.0  # added before a ratio is taken, so that zeros are harmless
+
+
+class Task(ABC):
+    """A problem: its environment, its split, its baselines and its score on one case.
+
+    A task is pickled for each worker, and its constructor must have no side effects.
+    """
+
+    columns: tuple[str, ...] = ()  # the measures that `score` returns
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Check the inputs, make the split and settle the baselines. Safe to repeat."""
+
+    @abstractmethod
+    def cases(self, split: Split) -> list[Case]:
+        """Return the cases of one split."""
+
+    @abstractmethod
+    def make_env(self) -> "EnvBase":
+        """Build an environment. An episodic one follows `lit_rl.episodes.EpisodicEnv`."""
+
+    @abstractmethod
+    def objective(self) -> Measure:
+        """Return the measure behind `best.ckpt` and the verdict."""
+
+    @abstractmethod
+    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+        """Return the named baselines, or the usual ones. The first is what users run today."""
+
+    @abstractmethod
+    def score(self, contender: Contender, case: Case) -> Row:
+        """Run the deployed code on one case. Return `status`, `finished` and the `columns`."""
+
+    def score_key(self, case: Case) -> str | None:
+        """Hash all that a score depends on besides the contender, or None to never reuse one."""
+        return None
+
+    def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
+        """Say what each phase is expected to cost."""
+        return []
+
+    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+        """Write the task's own files after an evaluation, and return sentences for the verdict."""
+        return []
+
+    def portable_options(self) -> dict[str, Any]:
+        """Return options as the saved config should hold them, such as paths made absolute."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what `prepare` settled, as plain values. It is saved in every checkpoint."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any], *, resuming: bool) -> None:
+        """Take over what an earlier run settled, to resume or evaluate it. Precedes `prepare`."""

@@ -1,0 +1,1 @@
+"""Problems to learn. Each is imported on its own, with its own heavy dependencies."""

@@ -1,0 +1,87 @@
+"""What the task tells its user: the cost ahead, and what to do with the result."""
+
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from lit_rl.files import write_text
+from lit_rl.pool import usable_cores
+from lit_rl.task import LEARNED, Case, Split
+from lit_rl.tasks.cutsel.calibration import Calibration, duration
+from lit_rl.tasks.cutsel.fixed import BEST_FIXED, STOCK, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.measures import MEASURES
+from lit_rl.tasks.cutsel.reading import format_settings
+
+FALLS_BACK = (
+    "Validation showed no gain, so the saved selector falls back: it leaves every round to SCIP "
+    "(--task.fallback=false turns that off)."
+)
+BY_SEED = (
+    "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
+)
+_FEW_BATCHES = 30
+
+
+def forecast(
+    calibration: Calibration,
+    cases: dict[Split, list[Case]],
+    workers: int,
+    episodes_per_batch: int,
+    budget_s: float | None,
+) -> list[str]:
+    """Estimate each phase, taking every solve to last as long as the baseline's in validation."""
+
+    def solve_s(split: Split) -> float:
+        limit_s = max(case.time_limit_s or 0.0 for case in cases[split])
+        if split == "test":  # a solve that hit the validation limit may run to this one
+            slow = calibration.unfinished / len(cases["validation"])
+            return slow * limit_s + (1 - slow) * min(
+                fmean(calibration.baseline_s.values()), limit_s
+            )
+        return fmean(min(seconds, limit_s) for seconds in calibration.baseline_s.values())
+
+    why = ""
+    if calibration.unfinished:
+        why = f" (the baseline did not finish {calibration.unfinished} validation cases)"
+    batch_s = episodes_per_batch * solve_s("train") / max(workers, 1)
+    training = f"{len(cases['train'])} cases, about {duration(batch_s)} a batch at first"
+    if budget_s is not None:
+        training += f", for {duration(budget_s)}"
+        if budget_s < _FEW_BATCHES * batch_s:
+            training += (
+                " (few batches: raise --trainer.max_time, or lower --task.train_time_limit_s)"
+            )
+    validation, test = len(cases["validation"]), len(cases["test"])
+    return [
+        f"Measure: {MEASURES[calibration.measure].label}{why}.",
+        f"Best fixed setting: {fixed_setting(calibration.best_fixed).label}.",
+        "Expected cost, at the baseline's pace:",
+        f"  training    {training}",
+        f"  validation  {validation} cases, about {duration(validation * solve_s('validation'))} "
+        "of one core for each checkpoint",
+        f"  test        {test} cases, about {duration(3 * test * solve_s('test') / usable_cores())}",
+    ]
+
+
+def recommend(
+    best: Fixed, parameters: dict[str, Any], folder: Path, summary: dict[str, Any]
+) -> list[str]:
+    """Write `best.set` if parameters can express the best fixed setting, and say if it wins."""
+    if best.schedule is None:
+        header = f"# The best fixed setting in validation: {best.label}.\n"
+        write_text(folder / "best.set", header + format_settings(parameters | best.parameters))
+    outcomes = {
+        (pair["policy"], pair["baseline"]): pair["outcome"]
+        for pair in summary["comparisons"]
+        if pair["group"] == "all"
+    }
+    if (
+        outcomes.get((BEST_FIXED, STOCK)) != "better"
+        or outcomes.get((LEARNED, BEST_FIXED)) == "better"
+    ):
+        return []
+    how = f"use {folder / 'best.set'}" if best.schedule is None else "no .set file can express it"
+    return [
+        f"Recommended: the best fixed setting ({best.label}), which beats the baseline and "
+        f"needs no model; {how}."
+    ]

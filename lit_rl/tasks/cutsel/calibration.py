@@ -1,0 +1,78 @@
+"""What the validation cases settle before training: the measure, limits, the best fixed setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tqdm import tqdm
+
+from lit_rl.evaluation.race import race
+from lit_rl.evaluation.runner import Runner
+from lit_rl.pool import usable_cores
+from lit_rl.task import Case, Contender
+from lit_rl.tasks.cutsel.fixed import fixed_setting
+from lit_rl.tasks.cutsel.measures import MEASURES
+
+_HOPELESS = 5  # times the baseline's time, after which a validation solve is cut short
+
+
+@dataclass
+class Calibration:
+    """Plain values, which are saved in every checkpoint."""
+
+    measure: str
+    baseline_s: dict[str, float]  # each validation case's slowest solve by the first baseline
+    unfinished: int
+    best_fixed: str = ""
+
+    def capped(self, cases: Sequence[Case], limit_s: float) -> list[Case]:
+        """Limit validation cases, so that a hopeless setting or checkpoint costs little."""
+        if self.measure != "time":
+            return [replace(case, time_limit_s=limit_s) for case in cases]
+        caps = {
+            name: round(_HOPELESS * seconds + 1, 1) for name, seconds in self.baseline_s.items()
+        }
+        return [replace(case, time_limit_s=min(limit_s, caps[case.name])) for case in cases]
+
+    def train_limit(self, validation_limit_s: float) -> float:
+        """Return the default limit on a training solve."""
+        if self.measure != "time":
+            return validation_limit_s
+        return min(validation_limit_s, max(1.0, 2 * max(self.baseline_s.values())))
+
+
+def calibrate(
+    runner: Runner, stock: Contender, candidates: Sequence[str], cases: list[Case], measure: str
+) -> Calibration:
+    """Solve the validation cases with the baseline, then race the fixed settings on them."""
+    limit_s = cases[0].time_limit_s or 0.0
+    print(
+        f"Baseline: solving {len(cases)} validation cases with {stock.label}, "
+        f"in at most {duration(len(cases) * limit_s / usable_cores())}.",
+        flush=True,
+    )
+    rows = list(
+        tqdm(runner.rows([stock], cases), "Baseline", len(cases), leave=False, disable=None)
+    )
+    unfinished = sum(not row["finished"] for row in rows)
+    if measure == "auto":
+        measure = "primal_dual_integral" if unfinished else "time"
+    slowest: dict[str, float] = {}
+    for row in rows:
+        slowest[row["case"]] = max(slowest.get(row["case"], 0), row.get("time", limit_s))
+    calibration = Calibration(measure, slowest, unfinished)
+    total_s = sum(row.get("time", limit_s) for row in rows)
+    print(
+        f"Fixed settings: racing {len(candidates)} on those cases by {MEASURES[measure].label}, in "
+        f"about {duration(len(candidates) * total_s / 2 / usable_cores())} (task.fixed_settings).",
+        flush=True,
+    )
+    contenders = [fixed_setting(name).contender(name) for name in candidates]
+    best = race(runner, contenders, calibration.capped(cases, limit_s), MEASURES[measure])
+    return replace(calibration, best_fixed=best.name)
+
+
+def duration(seconds: float) -> str:
+    """Write a rough length of time."""
+    if seconds < 120:
+        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,139 @@
+"""Finding instances, and dealing them into training, validation and test cases."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+import numpy as np
+
+from lit_rl.errors import InputError, require
+from lit_rl.evaluation.processes import ProcessDied, Processes
+from lit_rl.files import cache_folder, digest, replacing
+from lit_rl.task import Split
+from lit_rl.tasks.cutsel.generators import FAMILIES, MIX
+from lit_rl.tasks.cutsel.reading import inspect_instance, instance_format
+
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+_GENERATOR_VERSION = 1  # raise it with any change to what a generator builds
+_FOLDER_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
+
+
+@dataclass(frozen=True)
+class Instance:
+    """A problem in a file."""
+
+    name: str
+    path: str
+    content: str  # a hash, which follows the problem through renaming and zipping
+    family: str = ""
+    recipe: tuple[float, int, int, int] | None = None  # scale, split seed, split, number
+
+    def file(self) -> Path:
+        """Return the file. A generated one is written when it is first needed."""
+        path = Path(self.path)
+        if self.recipe is not None and not path.exists():
+            scale, *seed = self.recipe
+            model = FAMILIES[self.family](np.random.default_rng(seed), scale)
+            model.hideOutput()
+            with replacing(path) as scratch:
+                model.writeProblem(str(scratch), verbose=False)
+            model.free()
+        return path
+
+
+def families(source: str) -> Sequence[str] | None:
+    """Return the generators that a source names, or None if it is a path."""
+    names = MIX if source == "mix" else source.split("+")
+    return names if all(name in FAMILIES for name in names) else None
+
+
+def generate(
+    names: Sequence[str], scale: float, seed: int, split: Split, count: int
+) -> list[Instance]:
+    """Describe instances of the families in turn. No two splits share a random stream."""
+    instances = []
+    for index in range(count):
+        number, family = index // len(names), names[index % len(names)]
+        recipe = float(scale), seed, SPLITS.index(split), number
+        content = digest(_GENERATOR_VERSION, np.__version__, family, recipe)
+        path = cache_folder() / "instances" / f"{content}.mps"
+        instances.append(Instance(f"{family}-{split}-{number}", str(path), content, family, recipe))
+    return instances
+
+
+def split_folders(source: str) -> dict[Split, str] | None:
+    """Return a folder's train, validation and test subfolders, if it has all three."""
+    folder = Path(source).expanduser()
+    children = sorted(child for child in folder.glob("*") if child.is_dir())
+    found = {
+        split: str(child)
+        for split in SPLITS
+        for child in children
+        if re.fullmatch(_FOLDER_NAMES[split], child.name, re.IGNORECASE)
+    }
+    return found if len(found) == len(SPLITS) else None
+
+
+def find(source: str, option: str) -> list[Instance]:
+    """Check every instance in a folder, or one file. Copies of one problem count once."""
+    root = Path(source).expanduser()
+    if not source or not root.exists():
+        known = ["mix", *FAMILIES]
+        hint = ", ".join(get_close_matches(source, known, 1) or known)
+        raise InputError(f"{option}: {source!r} is no file, folder or generator ({hint})")
+    paths = [root]
+    if root.is_dir():
+        # Hidden files include the `._name.mps` companions that macOS leaves in archives.
+        paths = sorted(
+            path
+            for path in root.rglob("*")
+            if instance_format(path)
+            and not path.is_dir()
+            and not any(part.startswith(".") for part in path.relative_to(root).parts)
+        )
+        require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
+    instances: dict[str, Instance] = {}
+    for path, content in zip(paths, inspect_all(paths), strict=True):
+        name = path.relative_to(root).as_posix() if root.is_dir() else path.name
+        if content in instances:
+            print(f"{path} is a copy of {instances[content].name}, and is left out.")
+        else:
+            instances[content] = Instance(name, str(path.absolute()), content)
+    return list(instances.values())
+
+
+def inspect_all(paths: Sequence[Path]) -> list[str]:
+    """Check files in other processes, since SCIP's readers can crash on a malformed one."""
+    contents = []
+    with closing(Processes()) as pool:
+        for path, future in [(path, pool.call(inspect_instance, path)) for path in paths]:
+            try:
+                contents.append(future.result())
+            except ProcessDied:
+                raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
+    return contents
+
+
+def shuffled(instances: Sequence[Instance], seed: int) -> list[Instance]:
+    """Order instances by seed and content, whatever their names and wherever they lie."""
+    return sorted(instances, key=lambda instance: digest(seed, instance.content))
+
+
+def deal(
+    instances: Sequence[Instance], counts: dict[Split, int | None]
+) -> dict[Split, list[Instance]]:
+    """Give each split its count. By default the held-out ones get a quarter each."""
+    rest, dealt = list(instances), {}
+    for split in reversed(SPLITS):
+        default = len(rest) if split == "train" else max(1, len(instances) // 4)
+        count = counts[split] or default
+        dealt[split], rest = rest[:count], rest[count:]
+    if not dealt["train"]:
+        raise InputError(
+            f"task.validation_cases and task.test_cases leave none of the {len(instances)} "
+            "instances for training"
+        )
+    return dealt

@@ -1,0 +1,98 @@
+"""What is measured of a solve, and the rewards made from it."""
+
+import json
+import math
+import tempfile
+from pathlib import Path
+from typing import Any, Literal
+
+from pyscipopt import Model
+
+from lit_rl.task import Measure, Row
+from lit_rl.tasks.cutsel.features import bounded_gap
+
+MeasureName = Literal["time", "nodes", "gap", "primal_dual_integral", "bound_gain", "lp_iterations"]
+MEASURES: dict[str, Measure] = {
+    "time": Measure("time", "solving time", "ratio"),
+    "nodes": Measure("nodes", "node count", "ratio", shift=1),
+    "gap": Measure("gap", "primal-dual gap", "difference"),
+    "primal_dual_integral": Measure(
+        "primal_dual_integral", "primal-dual integral", "ratio", shift=0.01
+    ),
+    "bound_gain": Measure("bound_gain", "root bound gain", "difference", higher_is_better=True),
+    "lp_iterations": Measure("lp_iterations", "LP iterations", "ratio", shift=1),
+}
+COLUMNS = ("objective", *MEASURES, "cuts_kept", "cuts_offered", "selector_time")
+NO_OPTIMUM = {
+    "infeasible": "infeasible",
+    "unbounded": "unbounded",
+    "inforunbd": "infeasible or unbounded",
+}
+# Reaching a gap or a number of solutions that the user asked for is finishing.
+_CUT_SHORT = {"timelimit", "nodelimit", "totalnodelimit", "stallnodelimit", "memlimit"}
+_CUT_SHORT |= {"restartlimit", "userinterrupt", "terminate", "unknown"}
+
+
+def measure_solve(model: Model, seconds: float, selector_seconds: float) -> Row:
+    """Read the measures of a solve that took this much CPU time."""
+    status, statistics = model.getStatus(), _statistics(model)
+    primal, dual = model.getPrimalbound(), model.getDualbound()
+    selectors = statistics.get("cutsel", {}).get("plugins", {}).values()
+    kept = sum(selector["selected"] for selector in selectors)
+    if status == "timelimit":
+        # The limit is on the wall clock. On a busy machine, less CPU time must not look fast.
+        seconds = max(seconds, model.getParam("limits/time"))
+    has_objective = status not in NO_OPTIMUM and abs(primal) < model.infinity()
+    first_bound = statistics.get("root", {}).get("first_lp_value")
+    return {
+        "status": status,
+        "finished": status not in _CUT_SHORT,
+        "objective": primal if has_objective else None,
+        "time": seconds,
+        "nodes": model.getNTotalNodes(),
+        "gap": 0.0 if status in NO_OPTIMUM else bounded_gap(primal, dual, model.infinity()),
+        "primal_dual_integral": model.getPrimalDualIntegral(),
+        "bound_gain": bound_gain(first_bound, root_bound(model), first_bound),
+        "lp_iterations": _lp_iterations(model),
+        "cuts_kept": kept,
+        "cuts_offered": kept + sum(selector["filtered"] for selector in selectors),
+        "selector_time": selector_seconds,
+    }
+
+
+def _lp_iterations(model: Model) -> int:
+    """Count simplex iterations, strong branching's too: fewer cuts often mean more of those."""
+    if model.getNTotalNodes() == 0:
+        return 0  # SCIP refuses the question if it stopped in presolving
+    return model.getNLPIterations() + model.getNStrongbranchLPIterations()
+
+
+def root_bound(model: Model) -> float:
+    """Return the dual bound at the end of the root, which is the optimum if it ended there."""
+    bound = model.getDualboundRoot() if model.getNTotalNodes() else model.infinity()
+    return bound if abs(bound) < model.infinity() else model.getDualbound()
+
+
+def bound_gain(before: float | None, after: float, first: float | None) -> float:
+    """Return how far the dual bound moved, as a share of the first LP's value."""
+    if before is None or first is None or max(abs(before), abs(after)) >= 1e20:
+        return 0.0
+    return abs(after - before) / max(abs(first), 1.0)
+
+
+def final_reward(row: Row, measure: Measure) -> float:
+    """Return the reward of a whole solve: minus the logarithm of a cost, or minus the gap."""
+    if measure.scale == "difference":
+        return row[measure.column] if measure.higher_is_better else -row[measure.column]
+    cost = max(row[measure.column] + measure.shift, 1e-9)
+    if not row["finished"] and measure.column != "primal_dual_integral":
+        cost *= 2 + 8 * row["gap"]  # the work so far understates the work it would have needed
+    return -math.log(cost)
+
+
+def _statistics(model: Model) -> dict[str, Any]:
+    # SCIP's own counts cover stock runs too, where a counting plugin would slow the baseline.
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "statistics.json"
+        model.writeStatisticsJson(str(path))
+        return json.loads(path.read_bytes().decode(errors="replace"), strict=False)

@@ -1,0 +1,80 @@
+"""A trained selector in a user's own program."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from pyscipopt import Model
+
+from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan
+from lit_rl.tasks.cutsel.plugin import Attachment
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from lit_rl.checkpoint import SavedPolicy
+
+TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
+
+
+class CutSelector:
+    """A trained policy that plugs into any `pyscipopt.Model`. Get one from `load`.
+
+    Attributes:
+        settings: The SCIP parameters it was trained under, ready for `model.setParams`.
+        falls_back: Whether it leaves every round to SCIP, since validation showed no gain.
+    """
+
+    def __init__(
+        self, saved: "SavedPolicy", rounds: int | None, settings: dict[str, Any], fallback: bool
+    ) -> None:
+        self.settings = dict(settings)
+        self.falls_back = fallback and saved.gained is False
+        self._decider = None if self.falls_back else _PolicyDecider(saved)
+        self._rounds = rounds or ALL_ROUNDS
+
+    @classmethod
+    def load(cls, run: str | os.PathLike[str], fallback: bool | None = None) -> "CutSelector":
+        """Load a run folder's best checkpoint, or a checkpoint file.
+
+        Args:
+            run: The folder or file.
+            fallback: Whether to leave SCIP alone if validation showed no gain. The default is the
+                run's `task.fallback`.
+        """
+        from lit_rl import checkpoint  # brings in torch, which the baselines' processes never need
+
+        content = checkpoint.read(run, TASK_CLASS)
+        state = content["lit_rl"]["task"]["state"]
+        return cls(
+            checkpoint.SavedPolicy.from_checkpoint(content, run),
+            state["rounds"],
+            state["settings"] | state["parameters"],
+            state["fallback"] if fallback is None else fallback,
+        )
+
+    def attach(self, model: Model) -> Attachment:
+        """Plug into a model before `optimize`. Its parameters stay as they are.
+
+        Put the call in a `with` statement around `optimize` to have an error in the selector
+        raised as itself.
+        """
+        return Attachment(model, self._decider, self._rounds)
+
+
+class _PolicyDecider:
+    """Calls the policy's parts with bare tensors: a TensorDict would cost as much as they do."""
+
+    def __init__(self, saved: "SavedPolicy") -> None:
+        import torch
+
+        self._torch = torch
+        self._policy: Any = saved.build()
+
+    def plan(self, context: "np.ndarray", at_start: bool) -> Plan:
+        with self._torch.inference_mode():
+            return self._policy.plan(self._torch.from_numpy(context), at_start, explore=False)[0]
+
+    def pick(self, context: "np.ndarray", cuts: "np.ndarray", share: float, room: int) -> list[int]:
+        with self._torch.inference_mode():
+            order = self._policy.pick(self._torch.from_numpy(cuts), share, room, explore=False)[0]
+        return order.tolist()

@@ -1,0 +1,43 @@
+"""One measured solve, alike for training, evaluation and `solve`."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pyscipopt import Model
+
+from lit_rl.errors import InputError
+from lit_rl.task import Case, Row
+from lit_rl.tasks.cutsel.measures import measure_solve
+from lit_rl.tasks.cutsel.plugin import Attachment
+from lit_rl.tasks.cutsel.reading import new_model, read_instance
+
+_SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
+
+
+def open_case(case: Case, parameters: dict[str, Any]) -> Model:
+    """Return a model that holds the case. Its seed shifts the user's, and the lower limit holds."""
+    own: dict[str, Any] = {}
+    if case.time_limit_s is not None:
+        own["limits/time"] = min(case.time_limit_s, parameters.get("limits/time", 1e20))
+    for name in ("randomization/randomseedshift", "randomization/permutationseed"):
+        # The permutation seed does nothing unless the user's settings permute the problem.
+        if name.endswith("shift") or parameters.get("randomization/permutevars"):
+            own[name] = (parameters.get(name, 0) + case.seed) % _SEED_RANGE
+    model = new_model(parameters | own)
+    path = case.source.file()
+    try:
+        read_instance(model, path)
+    except OSError:
+        model.free()
+        raise InputError(f"{path}: could be read at the start, but no longer") from None
+    return model
+
+
+def solve(model: Model, attach: Callable[[Model], Attachment]) -> tuple[Row, Attachment]:
+    """Solve, and return the measures. The time is CPU time, the selector's own included."""
+    # SCIP's CPU clock (`timing/clocktype`) would slow the solve, so it keeps its wall clock.
+    started = time.process_time()
+    with attach(model) as attachment:
+        model.optimizeNogil()  # plain `optimize` would freeze every other thread
+    return measure_solve(model, time.process_time() - started, attachment.seconds), attachment

@@ -1,0 +1,288 @@
+"""The cut selection task."""
+
+import platform
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import pyscipopt
+
+from lit_rl.errors import require, require_positive
+from lit_rl.evaluation.runner import Runner
+from lit_rl.files import digest
+from lit_rl.policies.cut_terms import ALL_ROUNDS
+from lit_rl.task import Case, Contender, Measure, Row, Split, Task
+from lit_rl.tasks.cutsel import advice, instances
+from lit_rl.tasks.cutsel.calibration import Calibration, calibrate
+from lit_rl.tasks.cutsel.fixed import BEST_FIXED, CANDIDATES, STOCK, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.measures import COLUMNS, MEASURES, MeasureName
+from lit_rl.tasks.cutsel.plugin import Attachment
+from lit_rl.tasks.cutsel.reading import checked_parameters, read_settings
+from lit_rl.tasks.cutsel.selector import CutSelector
+from lit_rl.tasks.cutsel.solving import open_case, solve
+from lit_rl.tasks.cutsel.splits import Sources, Splits, is_by_seed
+
+if TYPE_CHECKING:
+    from torchrl.envs import EnvBase
+
+
+@dataclass(eq=False)
+class CutSelection(Task):
+    """Learn how SCIP should separate and select cuts on a set of MILPs.
+
+    Args:
+        instances: `mix`, a generator's name (join several with `+`), a folder, or one file.
+        validation_instances: A folder or generator for validation, in place of a split.
+        test_instances: A folder or generator for the test, in place of a split.
+        scale: Multiplies the size of generated instances.
+        split_seed: Seeds the split and the generators. `seed_everything` does not.
+        settings: A SCIP `.set` file. It applies everywhere, and becomes the baseline.
+        parameters: SCIP parameters by name, on top of `settings`.
+        rounds: How many root rounds the policy decides; null is all.
+        measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
+            integral if the baseline hits a limit in validation.
+        train_cases: Instances to train on; null is 400 generated ones, or half of a folder.
+        validation_cases: The same for validation; null is 40, or a quarter.
+        test_cases: The same for the test; null is 100, or a quarter.
+        train_time_limit_s: The limit on a training solve. If the measure is time, null is twice
+            the baseline's slowest validation solve; otherwise it is the validation limit.
+        validation_time_limit_s: The limit on a validation solve.
+        test_time_limit_s: The limit on a test solve.
+        scip_seeds: Each validation and test instance is solved with each of these seed shifts.
+        fixed_settings: The names that the best fixed setting is chosen among; null is the usual.
+        fallback: Whether a selector that shows no gain in validation leaves every round to SCIP.
+    """
+
+    instances: str = "mix"
+    validation_instances: str | None = None
+    test_instances: str | None = None
+    scale: float = 1.0
+    split_seed: int = 0
+    settings: str | None = None
+    parameters: dict[str, bool | int | float | str] = field(default_factory=dict)
+    rounds: int | None = None
+    measure: Literal["auto"] | MeasureName = "auto"
+    train_cases: int | None = None
+    validation_cases: int | None = None
+    test_cases: int | None = None
+    train_time_limit_s: float | None = None
+    validation_time_limit_s: float = 60.0
+    test_time_limit_s: float = 60.0
+    scip_seeds: list[int] = field(default_factory=lambda: [0])
+    fixed_settings: list[str] | None = None
+    fallback: bool = True
+
+    def __post_init__(self) -> None:
+        sizes = [
+            f"{split}_{what}" for split in instances.SPLITS for what in ("cases", "time_limit_s")
+        ]
+        require_positive(
+            "task", **{name: getattr(self, name) for name in ("scale", "rounds", *sizes)}
+        )
+        require(self.split_seed >= 0, "task.split_seed must be 0 or more")
+        require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
+        require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
+        for name in self.fixed_settings or ():
+            fixed_setting(name)
+        self.columns = COLUMNS
+        self._earlier: dict[str, Any] | None = None
+        self._resuming = False
+        self._splits: Splits = {}
+        self._settings: dict[str, Any] = {}
+        self._calibration: Calibration | None = None
+
+    def prepare(self) -> None:
+        if self._calibration is not None:
+            return
+        earlier = self._earlier
+        self.parameters = checked_parameters(self.parameters, "task.parameters")
+        if earlier is not None and _absolute(self.settings) == earlier["settings_file"]:
+            self._settings = earlier["settings"]  # the file may have changed or gone
+        elif self.settings is not None:
+            self._settings = read_settings(Path(self.settings).expanduser())
+        if earlier is None:
+            self._splits = self._sources().split()
+            limit_s = self.validation_time_limit_s
+            cases = [replace(case, time_limit_s=limit_s) for case in self._splits["validation"]]
+            candidates = self.fixed_settings or CANDIDATES
+            with Runner(self) as runner:
+                self._calibration = calibrate(
+                    runner, self._stock(), candidates, cases, self.measure
+                )
+            return
+        self._calibration = Calibration(**earlier["calibration"])
+        if self._resuming:
+            self._splits = self._sources().split()
+            self._require_same_problem(earlier)
+        else:
+            self._splits = {"test": self._test_cases_after(earlier)}
+
+    def cases(self, split: Split) -> list[Case]:
+        calibration, cases = self._calibrated, self._splits[split]
+        if split == "validation":
+            return calibration.capped(cases, self.validation_time_limit_s)
+        limit = self.test_time_limit_s
+        if split == "train":
+            limit = self.train_time_limit_s or calibration.train_limit(self.validation_time_limit_s)
+        return [replace(case, time_limit_s=limit) for case in cases]
+
+    def make_env(self) -> "EnvBase":
+        from lit_rl.tasks.cutsel.env import CutSelectionEnv  # brings in TorchRL
+
+        return CutSelectionEnv(self._scip_parameters, self.rounds or ALL_ROUNDS, self.objective())
+
+    def objective(self) -> Measure:
+        return MEASURES[self._calibrated.measure if self.measure == "auto" else self.measure]
+
+    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+        best = fixed_setting(self._calibrated.best_fixed)
+        special = {
+            STOCK: self._stock(),
+            BEST_FIXED: best.contender(BEST_FIXED, f"the best fixed setting ({best.label})"),
+        }
+        names = list(dict.fromkeys([STOCK, *(names or [BEST_FIXED])]))
+        if "all" in names:
+            names = [STOCK, *(self.fixed_settings or CANDIDATES)]
+        return [special.get(name) or fixed_setting(name).contender(name) for name in names]
+
+    def score(self, contender: Contender, case: Case) -> Row:
+        recipe, parameters = contender.recipe, self._scip_parameters
+        if isinstance(recipe, Fixed):
+            parameters = parameters | recipe.parameters
+
+            def attach(model: pyscipopt.Model) -> Attachment:
+                return Attachment(model, recipe if recipe.schedule else None)
+        else:
+            attach = CutSelector(recipe, self.rounds, parameters, self.fallback).attach
+        model = open_case(case, parameters)
+        try:
+            return solve(model, attach)[0]
+        finally:
+            model.free()
+
+    def score_key(self, case: Case) -> str:
+        options = self._scip_parameters, self.rounds, self.fallback
+        return digest(case.source.content, case.seed, case.time_limit_s, options, _platform())
+
+    def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
+        cases = {split: self.cases(split) for split in instances.SPLITS}
+        return advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
+
+    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+        best = fixed_setting(self._calibrated.best_fixed)
+        sentences = advice.recommend(best, self._scip_parameters, folder, summary)
+        if self.fallback and summary.get("gained") is False:
+            sentences.insert(0, advice.FALLS_BACK)
+        if is_by_seed(self._splits["test"]):
+            sentences.append(advice.BY_SEED)
+        return sentences
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "settings_file": _absolute(self.settings),
+            "settings": self._settings,
+            "parameters": self.parameters,
+            "rounds": self.rounds,
+            "fallback": self.fallback,
+            "test_options": self._test_options(),
+            "calibration": vars(self._calibrated),
+            "split": {
+                split: [
+                    {"case": c.name, "seed": c.seed, "content": c.source.content} for c in cases
+                ]
+                for split, cases in self._splits.items()
+            },
+        }
+
+    def load_state_dict(self, state: dict[str, Any], *, resuming: bool) -> None:
+        self._earlier, self._resuming = state, resuming
+
+    def portable_options(self) -> dict[str, Any]:
+        options = {"settings": _absolute(self.settings)}
+        for name in ("instances", "validation_instances", "test_instances"):
+            source = getattr(self, name)
+            options[name] = source if source and instances.families(source) else _absolute(source)
+        return options
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Workers are sent their cases one at a time.
+        return vars(self) | {"_splits": {}, "_earlier": None}
+
+    @property
+    def _calibrated(self) -> Calibration:
+        assert self._calibration is not None, "call prepare() first"
+        return self._calibration
+
+    @property
+    def _scip_parameters(self) -> dict[str, Any]:
+        return self._settings | self.parameters
+
+    def _stock(self) -> Contender:
+        label = "SCIP with the given settings" if self._scip_parameters else "stock SCIP"
+        return Fixed(label).contender(STOCK)
+
+    def _sources(self) -> Sources:
+        return Sources(
+            self.instances,
+            {"validation": self.validation_instances, "test": self.test_instances},
+            {
+                "train": self.train_cases,
+                "validation": self.validation_cases,
+                "test": self.test_cases,
+            },
+            self.scale,
+            self.split_seed,
+            tuple(dict.fromkeys(self.scip_seeds)),
+        )
+
+    def _test_options(self) -> dict[str, Any]:
+        names = ("instances", "test_instances", "test_cases", "split_seed", "scip_seeds", "scale")
+        options = vars(self) | self.portable_options()
+        return {name: options[name] for name in names}
+
+    def _test_cases_after(self, earlier: dict[str, Any]) -> list[Case]:
+        before, now = earlier["test_options"], self._test_options()
+        if now == before:
+            return self._sources().saved_test_cases(earlier["split"]["test"])
+        if (
+            now["instances"] != before["instances"]
+            and now["test_instances"] == before["test_instances"]
+        ):
+            self.validation_instances = self.test_instances = (
+                None  # the new source is what is meant
+            )
+        train, validation = earlier["split"]["train"], earlier["split"]["validation"]
+        by_seed = train[0]["content"] in {case["content"] for case in validation}
+        seen = {case["content"] for case in train + validation}
+        return self._sources().other_test_cases(seen, by_seed)
+
+    def _require_same_problem(self, earlier: dict[str, Any]) -> None:
+        now = self.state_dict()
+        changed = [
+            key for key in ("split", "settings", "parameters", "rounds") if now[key] != earlier[key]
+        ]
+        changed += ["measure"] * (self.objective().column != self._calibrated.measure)
+        require(
+            not changed,
+            f"cannot resume with another task {' and '.join(changed)}, since the saved scores "
+            "would not compare: use --init_from to start a new run from these weights",
+        )
+
+
+def _absolute(path: str | None) -> str | None:
+    return path and str(Path(path).expanduser().absolute())
+
+
+@cache
+def _platform() -> tuple[Any, ...]:
+    model = pyscipopt.Model()
+    version = model.getMajorVersion(), model.getMinorVersion(), model.getTechVersion()
+    return *version, pyscipopt.__version__, platform.node(), platform.machine(), _processor()
+
+
+def _processor() -> str:
+    # A cache in a shared home folder, or in a container, can outlive the machine behind a name.
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line for line in lines if line.startswith("model name")), platform.processor())
