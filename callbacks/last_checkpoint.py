@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -13,6 +13,7 @@ from lit_rl import __version__
 from lit_rl.checkpoint import FORMAT_VERSION, class_path
 from lit_rl.errors import require_positive
 from lit_rl.files import replacing
+from lit_rl.policies.base import Policy
 
 
 def checkpoint_folder(trainer: Trainer) -> Path:
@@ -45,7 +46,8 @@ class LastCheckpoint(Checkpoint):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        task, policy = trainer.datamodule.task, pl_module.policy  # type: ignore[attr-defined]
+        task = trainer.datamodule.task  # type: ignore[attr-defined]
+        policy = cast(Policy, pl_module.policy)
         checkpoint["lit_rl"] = {
             "format": FORMAT_VERSION,
             "version": __version__,

@@ -48,7 +48,7 @@ def collate(groups: list[Group], version: int) -> TensorDict:
 
 def _as_batch(group: Group, version: int) -> TensorDict:
     samples, trains = group.played(), group.skip() is None
-    steps = torch.cat([sample.episode["steps"] for sample in samples])
+    steps = TensorDict.cat([sample.episode["steps"] for sample in samples])
     lengths = torch.tensor([len(sample.episode["steps"]) for sample in samples])
     steps["episode"] = torch.repeat_interleave(lengths)
     steps["trains"] = torch.full([len(steps)], trains)

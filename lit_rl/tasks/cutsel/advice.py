@@ -52,6 +52,7 @@ def forecast(
                 " (few batches: raise --trainer.max_time, or lower --task.train_time_limit_s)"
             )
     validation, test = len(cases["validation"]), len(cases["test"])
+    test_s = 3 * test * solve_s("test") / usable_cores()  # the policy and two baselines
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
         f"Best fixed setting: {fixed_setting(calibration.best_fixed).label}.",
@@ -59,7 +60,7 @@ def forecast(
         f"  training    {training}",
         f"  validation  {validation} cases, about {duration(validation * solve_s('validation'))} "
         "of one core for each checkpoint",
-        f"  test        {test} cases, about {duration(3 * test * solve_s('test') / usable_cores())}",
+        f"  test        {test} cases, about {duration(test_s)}",
     ]
 
 

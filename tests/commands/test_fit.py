@@ -1,0 +1,129 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import lit_rl.configs
+from lit_rl import checkpoint
+from tests.commands.conftest import QUICK
+from tests.cutsel import problems
+
+TINY = [*QUICK, "--task.validation_cases=1", "--task.test_cases=1"]
+LOTS = [*TINY, "--task.instances=lot_sizing", "--task.scale=0.4"]
+OVERLAYS = sorted(path.stem for path in Path(lit_rl.configs.__file__).parent.glob("cutsel_*.yaml"))
+
+
+def test_a_run_folder_holds_all_that_is_promised(finished):
+    folder, output = finished
+    rows = list(csv.DictReader((folder / "results.csv").open()))
+    split = json.loads((folder / "split.json").read_text())
+    summary = json.loads((folder / "summary.json").read_text())
+
+    assert list(rows[0])[:3] == ["case", "policy", "status"]
+    assert sorted((row["case"], row["policy"]) for row in rows) == sorted(
+        (case["case"], policy)
+        for case in split["test"]
+        for policy in ("learned", "scip", "best_fixed")
+    )
+    assert all(sentence in output for sentence in summary["verdict"])
+    assert "too few cases" in output and "SCIP with the given settings" in output
+    assert "Expected cost" in output and (folder / "report.html").exists()
+    for name in ("last", "best"):
+        content = torch.load(folder / f"checkpoints/{name}.ckpt", weights_only=True)
+        assert content["lit_rl"]["config"]["values"] == yaml.safe_load(
+            (folder / "config.yaml").read_text()
+        )
+        assert content["state_dict"]["policy.context_normaliser.count"] > 0
+
+
+def test_tensorboard_gets_the_curves_and_the_config(finished):
+    events = EventAccumulator(str(finished[0])).Reload()
+    assert set(events.Tags()["scalars"]) >= {
+        *(f"train/{name}" for name in ("reward", "high_loss", "high_entropy", "high_grad_norm")),
+        *(f"episode/{name}" for name in ("time", "nodes", "gap", "share_kept")),
+        *(f"data/{name}" for name in ("collecting_s", "learning_s", "policy_lag_batches")),
+        "validation/evaluating_s",
+        "validation/against_best_fixed",
+    }
+    assert events.Scalars("validation/against_scip")[-1].step == 12
+    assert b"high_lr" in b"".join(events.PluginTagToContent("hparams").values())
+
+
+@pytest.mark.parametrize("overlay", OVERLAYS)
+def test_every_overlay_trains(overlay, cli):
+    cli("fit", "--config", "cutsel", "--config", overlay, *LOTS)
+    assert checkpoint.read("runs/cutsel/version_0")["global_step"] == 2
+
+
+def test_a_resume_needs_only_the_checkpoint_and_new_flags_win(finished, cli):
+    last = finished[0] / "checkpoints/last.ckpt"
+    before = last.read_bytes()
+    flags = ["--trainer.max_steps=14", "--model.high_lr=1e-5", "--data.workers=0"]
+
+    cli("fit", f"--ckpt_path={last}", *flags)
+
+    resumed = checkpoint.read("runs/cutsel/version_0/checkpoints/last.ckpt")
+    assert resumed["global_step"] == 14 and last.read_bytes() == before
+    assert 0.9e-5 < resumed["optimizer_states"][0]["param_groups"][0]["lr"] < 1e-5
+    assert resumed["lit_rl"]["config"]["values"]["model"]["init_args"]["high_lr"] == 1e-5
+    refusal = cli("fit", f"--ckpt_path={last}", "--task.split_seed=5", expect=2)
+    assert "another task split" in refusal and "--init_from" in refusal
+
+
+def test_a_warm_start_takes_the_weights_and_nothing_else(finished, cli):
+    flags = ["fit", "--config=cutsel", *LOTS, f"--init_from={finished[0]}"]
+    cli(*flags, "--trainer.max_steps=0")
+    source, warmed = checkpoint.read(finished[0]), checkpoint.read("runs/cutsel/version_0")
+    assert warmed["global_step"] == 0
+    for name, tensor in source["state_dict"].items():
+        assert not name.startswith("policy.") or torch.equal(tensor, warmed["state_dict"][name])
+    assert "another shape" in cli(*flags, "--model.policy.hidden=8", expect=2)
+
+
+def test_one_file_is_split_by_seed_and_the_verdict_says_so(cli, tmp_path):
+    file = problems.write_instances(tmp_path, 1) / "lot_sizing0.mps"
+    assert "split by SCIP seed" in cli("fit", "--config=cutsel", *TINY, f"--task.instances={file}")
+
+
+def test_a_folder_with_nothing_to_decide_stops_early(cli, tmp_path):
+    texts = [problems.PURE_LP, problems.INFEASIBLE, problems.UNBOUNDED, problems.PRESOLVED]
+    for number, text in enumerate(texts):
+        (tmp_path / f"{number}.lp").write_text(text)
+    message = cli("fit", "--config=cutsel", *TINY, "--task.instances=.", expect=2)
+    assert "no training case offers a choice" in message
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--task.instnaces=mix", "instnaces"),
+        ("--trainer.max_stesp=3", "max_stesp"),
+        ("--config=misspelt.yaml", "workres"),
+        ("--config=broken.yaml", "broken.yaml"),
+        ("--config=cutsell", "cutsell"),
+        ("--task.measure=speed", "measure"),
+        ("--task.rounds=0", "task.rounds"),
+        ("--data.workers=-1", "data.workers"),
+        ("--model.policy.share=2", "model.policy.share"),
+        ("--trainer.max_time=5min", "max_time"),
+        ("--task.instances=empty", "empty: no .mps"),
+        ("--task.instances=cut.mps", "cut.mps: truncated"),
+        ("--task.settings=absent.set", "absent.set"),
+        ("--task.parameters={limits/tiem: 1}", "limits/tiem"),
+        ("--ckpt_path=cut.mps", "cut.mps: not a checkpoint"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_run_folder(flag, words, cli, tmp_path):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "cut.mps").write_text("NAME cut\nROWS\n N obj\nCOLU")
+    (tmp_path / "misspelt.yaml").write_text("data:\n  init_args:\n    workres: 1\n")
+    (tmp_path / "broken.yaml").write_text("data: [1,\n")
+
+    message = cli("fit", "--config=cutsel", flag, expect=2)
+
+    assert words in message and message.count("\n") == 1 and len(message) < 400
+    assert not (tmp_path / "runs").exists()

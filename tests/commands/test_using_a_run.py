@@ -1,0 +1,88 @@
+import csv
+import subprocess
+import sys
+
+import pytest
+
+from lit_rl import checkpoint
+from lit_rl.tasks.cutsel import CutSelector
+from lit_rl.tasks.cutsel.reading import new_model
+from tests.commands.conftest import run_script
+from tests.cutsel import problems
+
+
+def results(folder):
+    return list(csv.DictReader((folder / "results.csv").open()))
+
+
+def test_evaluate_takes_the_runs_own_test_cases_from_anywhere(finished, cli, tmp_path):
+    output = cli("evaluate", finished[0], "--out=again")
+    assert sorted(map(str, results(tmp_path / "again"))) == sorted(map(str, results(finished[0])))
+    assert "6 rows came from the cache" in output
+
+
+def test_evaluate_other_cases_seeds_baselines_and_mean_weights(finished, tmp_path):
+    problems.write_instances(tmp_path / "new", 3, first=50)
+    runs = [finished[0], finished[0] / "checkpoints/last.ckpt", "--average"]
+    options = ["--task.instances", "new", "--task.scip_seeds=[0,1]", "--baselines=off,random_0.5"]
+
+    result = run_script("evaluate", *runs, *options, "--out=out", cwd=tmp_path)
+
+    assert result.returncode == 0, result.stderr
+    rows = results(tmp_path / "out")
+    assert len({(row["case"], row["seed"], row["policy"]) for row in rows}) == 3 * 2 * 4
+    assert all(float(row["selector_time"]) > 0 for row in rows if row["policy"] == "learned")
+
+
+def test_solve_writes_solutions_that_scip_accepts(finished, cli, tmp_path):
+    file = problems.write_instances(tmp_path, 1, first=60) / "lot_sizing60.mps"
+    (tmp_path / "none.lp").write_text(problems.INFEASIBLE)
+
+    output = cli("solve", finished[0], file, "none.lp", "--task.fallback=false")
+
+    (model := new_model({})).readProblem(str(file))
+    solution = model.readSolFile("lot_sizing60.sol")
+    value = model.getSolObjVal(solution)
+    assert model.checkSol(solution, original=True)
+    model.optimize()
+    assert value == pytest.approx(model.getObjVal())
+    assert "none.lp: infeasible" in output and "no solution" in (tmp_path / "none.sol").read_text()
+
+
+def test_a_selector_with_no_gain_falls_back_unless_told_not_to(finished):
+    stock = problems.generated()
+    stock.optimize()
+    for fallback in (None, False):
+        selector, model = CutSelector.load(finished[0], fallback), problems.generated()
+        attachment = selector.attach(model)
+        model.optimize()
+        assert model.getObjVal() == pytest.approx(stock.getObjVal())
+        assert selector.falls_back == (fallback is None) == (attachment.seconds == 0)
+    assert selector.settings == {"limits/gap": 1e-9}
+
+
+def test_a_users_program_needs_no_lightning(finished):
+    program = (
+        "import sys; from lit_rl.tasks.cutsel import CutSelector\n"
+        "CutSelector.load(sys.argv[1], fallback=False); print('lightning' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, finished[0]]) == b"False\n"
+
+
+def test_wrong_runs_and_files_are_named(finished, cli, tmp_path):
+    content = checkpoint.read(finished[0])
+    content["lit_rl"]["task"]["class_path"] = "lit_rl.tasks.other.Other"
+    checkpoint.write(content, tmp_path / "other.ckpt")
+    (tmp_path / "a.lp").write_text(problems.PURE_LP)
+
+    for args, words in [
+        (["solve", "other.ckpt", "a.lp"], "other.ckpt: a checkpoint of another task"),
+        (["fit", "--config=cutsel", "--init_from=other.ckpt"], "another task"),
+        (["solve", finished[0], "a.lp", "absent.mps"], "absent.mps"),
+        (["solve", finished[0], "a.lp", "b/a.mps"], "would both write"),
+        (["evaluate", finished[0].parent], "did you mean"),
+        (["evaluate", finished[0], "--task.sacle=2"], "sacle"),
+        (["evaluate", finished[0], finished[0]], "--average"),
+    ]:
+        assert words in cli(*args, expect=2)
+    assert not list(tmp_path.glob("*.sol"))

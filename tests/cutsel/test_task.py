@@ -1,0 +1,94 @@
+import pytest
+
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.errors import InputError
+from lit_rl.evaluation.results import evaluate
+from lit_rl.evaluation.runner import Runner
+from lit_rl.policies.cuts import CutPolicy
+from lit_rl.tasks.cutsel import CutSelection
+from lit_rl.tasks.cutsel.reading import read_settings
+from tests.cutsel.problems import write_instances
+
+FEW = {"validation_cases": 2, "test_cases": 2, "fixed_settings": ["off"]}
+
+
+def prepared(**options):
+    task = CutSelection(**{"instances": "lot_sizing", "scale": 0.5} | FEW | options)
+    task.prepare()
+    return task
+
+
+def rows(task, contenders):
+    with Runner(task, workers=1) as runner:
+        return list(runner.rows(contenders, task.cases("test"))), runner.reused
+
+
+def test_when_half_time_out_the_measure_is_the_integral_and_all_are_shown(tmp_path):
+    for first, split in enumerate(["train", "validation", "test"]):
+        write_instances(tmp_path / split, 1, scale=0.3, first=first)
+        write_instances(tmp_path / split, 1, "paper_independent_set", 3.0, first)
+    limits = {"validation_time_limit_s": 1, "test_time_limit_s": 1}
+    task = prepared(instances=str(tmp_path), **limits)
+    with Runner(task) as runner:
+        policy = SavedPolicy.of(CutPolicy()).contender()
+        summary = evaluate(runner, [policy], task.baselines(), tmp_path / "out", {})
+
+    assert summary["measure"]["column"] == "primal_dual_integral"
+    assert summary["policies"]["scip"]["statuses"] == {"optimal": 1, "timelimit": 1}
+    assert "over 2 cases" in summary["verdict"][0] and "did not finish" in summary["verdict"][0]
+    assert prepared().objective().column == "time"
+
+
+def test_the_cache_tells_settings_and_seeds_apart(tmp_path):
+    (settings := tmp_path / "my.set").write_text(
+        "limits/totalnodes = 1\nseparating/maxroundsroot=1"
+    )
+    stock = prepared(split_seed=7)
+    first, _ = rows(stock, stock.baselines()[:1])
+    assert rows(stock, stock.baselines()[:1]) == (first, 2)
+
+    own = prepared(split_seed=7, settings=str(settings), scale=1.0)
+    limited, reused = rows(own, own.baselines()[:1])
+    assert reused == 0 and {row["status"] for row in limited} == {"totalnodelimit"}
+    assert own.baselines()[0].label == "SCIP with the given settings"
+
+    seeds = prepared(split_seed=7, scip_seeds=[0, 1])
+    both, reused = rows(seeds, seeds.baselines()[:1])
+    assert (len(both), reused) == (4, 2)
+
+
+def test_a_winning_fixed_setting_is_written_and_recommended(tmp_path):
+    options = {"test_cases": 10, "validation_cases": 6, "parameters": {"limits/gap": 1e-9}}
+    candidates = ["efficacy_1", "root_rounds_1"]
+    task = prepared(
+        instances="auction",
+        scale=0.9,
+        measure="lp_iterations",
+        fixed_settings=candidates,
+        **options,
+    )
+    no_gain = SavedPolicy.of(CutPolicy())
+    no_gain.gained = False
+    with Runner(task) as runner:
+        summary = evaluate(
+            runner, [no_gain.contender()], task.baselines(), tmp_path, {"gained": False}
+        )
+
+    assert read_settings(tmp_path / "best.set") == {
+        "limits/gap": 1e-9,
+        "separating/maxroundsroot": 1,
+        "separating/maxrounds": 0,
+    }
+    assert summary["comparisons"][0]["estimate"] == 1  # the fallback is the baseline, exactly
+    text = " ".join(summary["verdict"])
+    assert "leaves every round to SCIP" in text and f"use {tmp_path / 'best.set'}" in text
+
+
+def test_every_fixed_setting_runs_and_differs():
+    task = prepared(scale=1.0, test_cases=1, validation_cases=1, test_time_limit_s=2)
+    names = ["off", "stop_after_2", "efficacy_0.3", "violation_0.3", "random_0.3"]
+    results, _ = rows(task, task.baselines(names))
+    assert {row["policy"] for row in results} == {"scip", *names}
+    assert len({(row["cuts_kept"], row["cuts_offered"]) for row in results}) == 6
+    with pytest.raises(InputError, match="'efficacy_7'"):
+        task.baselines(["efficacy_7"])

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+
+from lit_rl.evaluation.paired import bootstrap_interval, compare, verdict
+from lit_rl.task import Measure
+
+TIME = Measure("x", "time", "ratio")
+SCORE = Measure("x", "score", "difference", higher_is_better=True)
+
+
+def rows(ours, theirs, seeds=1):
+    return [
+        {"case": f"c{n // seeds}", "seed": n % seeds, "policy": name, "x": x, "finished": bool(x)}
+        for name, values in (("a", ours), ("b", theirs))
+        for n, x in enumerate(values)
+    ]
+
+
+def test_ratios_are_geometric_and_paired():
+    result = compare(rows([1, 50, 4000, 3], [4, 400, 2000, 3]), "a", "b", TIME)
+    assert result.estimate == pytest.approx(0.5)  # (1/4 × 1/8 × 2 × 1) ** (1/4)
+    assert (result.wins, result.losses, result.worst_case) == (2, 1, "c2")
+    assert result.worst == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("ours", "measure", "words"),
+    [
+        ([1, 2, 1, 2, 1, 2], TIME, "A is better than B"),
+        ([1, 2, 1, 2, 1, 2], SCORE, "A is worse than B"),
+        ([8, 9, 8, 9, 8, 9], SCORE, "A is better than B"),
+        ([8, 9, 8, 9, 8, 9], TIME, "A is worse than B"),
+        ([2, 8, 2, 8, 2, 8], TIME, "A is no different from B"),
+        ([4, 4, 4, 4, 4, 4], TIME, "A is no different from B"),
+        ([1, 1, 1, 1, 1], TIME, "There are too few cases"),
+    ],
+)
+def test_the_verdict(ours, measure, words):
+    result = compare(rows(ours, [4] * len(ours)), "a", "b", measure)
+    assert verdict(result, measure, "A", "B").startswith(words)
+
+
+def test_seeds_of_one_case_are_not_independent_evidence():
+    result = compare(rows([1] * 20, [2] * 20, seeds=10), "a", "b", TIME)
+    assert (result.cases, result.outcome) == (2, "too few cases")
+
+
+def test_a_crash_counts_as_the_worst_value_and_is_shown():
+    result = compare(rows([None, 1, 1], [1, 1, 8]), "a", "b", TIME)
+    assert (result.cases, result.losses, result.estimate) == (3, 1, pytest.approx(1))
+    assert "1 of its runs did not finish" in verdict(result, TIME, "A", "B")
+
+
+@pytest.mark.parametrize("cases", [6, 30])
+def test_the_interval_covers_the_truth_about_95_times_in_100(cases):
+    samples = np.random.default_rng(0).normal(size=(600, cases))
+    covered = [low < 0 < high for low, high in map(bootstrap_interval, samples)]
+    assert 0.92 < np.mean(covered) < 0.98

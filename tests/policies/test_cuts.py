@@ -1,0 +1,86 @@
+import math
+
+import pytest
+import torch
+from tensordict import TensorDict
+from torchrl.envs.utils import ExplorationType, set_exploration_type
+
+from lit_rl.episodes import pack
+from lit_rl.policies.cut_planners import SchedulePlanner
+from lit_rl.policies.cut_terms import CONTEXT_FEATURES, Question, cuts_to_keep
+from lit_rl.policies.cuts import CutPolicy
+
+
+def asked(question, cuts=0, share=0.5, device="cpu"):
+    return TensorDict(
+        question=int(question),
+        context=torch.rand(len(CONTEXT_FEATURES)),
+        cuts=torch.rand(cuts, 13),
+        share=share,
+        room=100,
+        next={"reward": [0.0]},
+    ).to(device)
+
+
+def played(policy, steps):
+    with set_exploration_type(ExplorationType.RANDOM):
+        steps = [policy(step) for step in steps]
+    return pack(steps, [*policy.in_keys, *policy.out_keys], ["cuts", "order"])
+
+
+@pytest.mark.parametrize(
+    ("share", "candidates", "room", "kept"), [(0.2, 50, 99, 10), (0.01, 5, 99, 1), (1, 50, 7, 7)]
+)
+def test_a_share_becomes_a_number_of_cuts(share, candidates, room, kept):
+    assert cuts_to_keep(share, candidates, room) == kept
+
+
+def test_only_the_heads_that_had_an_effect_are_scored():
+    choice = torch.tensor([[1, 2, 3, 4, 1], [1, 0, 3, 4, 1], [1, 2, 3, 4, 1]])
+    at_start = torch.tensor([True, False, False])
+    log_prob, _ = SchedulePlanner(3, 4).score(torch.rand(3, 3), at_start, choice)
+    # By the starting odds. SCIP's own selector has no use for a share.
+    expected = [1 / 4, 3 / 6 * 2 / 14 * 3 / 4, 1 / 6 * 1 / 5 * 2 / 14 * 3 / 4]
+    assert log_prob.exp().tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    ("high_level", "high_steps"), [("schedule", [0, 1]), ("share", [2, 3]), ("none", None)]
+)
+def test_each_level_is_credited_with_its_own_steps_alone(high_level, high_steps, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    policy = CutPolicy(high_level, share=None).to(device)
+    sizes = [(Question.START, 0), (Question.PLAN, 0), (Question.PICK, 3), (Question.PICK, 40)]
+    batch = played(
+        policy, [asked(*size, device=device) for size in [*sizes, (Question.NOTHING, 0)]]
+    )
+
+    expected = {"low": [2, 3]} | ({"high": high_steps} if high_steps else {})
+    assert policy.levels().keys() == expected.keys()
+    for level, steps in expected.items():
+        policy.zero_grad()
+        likelihood = policy.likelihood(batch, level, torch.ones(5, dtype=bool, device=device))
+        likelihood.log_prob.sum().backward()
+        assert likelihood.acted.nonzero().flatten().tolist() == steps
+        assert (likelihood.log_prob[~likelihood.acted] == 0).all()
+        touched = {id(p) for p in policy.parameters() if p.grad is not None}
+        assert touched and touched <= {id(p) for p in policy.levels()[level].parameters()}
+
+
+def test_the_pointer_learns_to_pick_by_a_feature():
+    policy = CutPolicy("none", share=0.2, efficacy_prior=0)
+    optimiser = torch.optim.Adam(policy.parameters(), 0.01)
+    for _ in range(60):
+        steps = [asked(Question.PICK, 10, share=0.2) for _ in range(16)]
+        batch = played(policy, steps)
+        reward = torch.stack([step["cuts"][step["order"], 3].mean() for step in steps])
+        log_prob = policy.likelihood(batch, "low", torch.ones(16, dtype=bool)).log_prob
+        optimiser.zero_grad()
+        (-(reward - reward.mean()) * log_prob).mean().backward()
+        optimiser.step()
+        batch["steps", "trains"] = torch.ones(16, dtype=bool)
+        policy.observe(batch)
+    assert reward.mean() > 0.75  # chance is 0.5, and the best two of ten average 0.86
+    assert policy.cut_normaliser.mean[3] == pytest.approx(2 * math.log(2) - 1, abs=0.01)
