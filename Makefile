@@ -17,7 +17,7 @@ lint: install
 	rm -rf build/lint && mkdir -p build/lint
 	cp -Rp lit_rl scripts pyproject.toml build/lint && cp -Rp callbacks configs build/lint/lit_rl
 	cd build/lint && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache lit_rl scripts
-	cd build/lint && ../../$(BIN)/lint-imports --no-cache
+	cd build/lint && ../../$(BIN)/lint-imports --no-cache --no-logo
 
 install: .venv/installed
 

@@ -18,9 +18,9 @@ model:
     baseline: leave_one_out
     high_lr: 0.01
     low_lr: 0.001
-    lr_half_life_batches: 150
+    lr_half_life_batches: 100
     # Rewards are minus log time, so a bonus of 0.1 keeps trying what is about 10% slower.
-    high_entropy_bonus: 0.15
+    high_entropy_bonus: 0.25
     entropy_half_life_batches: 50
 
 data:
@@ -31,8 +31,8 @@ data:
     samples: 4
 
 benchmark:
-  every_steps: 50
+  every_steps: 60
 
 trainer:
   accelerator: cpu # the networks are tiny, and the time goes to SCIP
-  max_time: "00:00:05:00" # days:hours:minutes:seconds
+  max_time: "00:00:04:30" # days:hours:minutes:seconds

@@ -6,6 +6,7 @@ task:
 
 model:
   class_path: lit_rl.algorithms.Reinforce
+  prior_init_args: discard
   init_args:
     policy:
       class_path: lit_rl.policies.cuts.CutPolicy

@@ -143,8 +143,10 @@ class EpisodeWorker:
                 self._collector.assign(*message)
             payload = self._collector.next()["payload"]
         except (RuntimeError, EOFError, OSError) as error:
-            codes = [process.exitcode for process in self._processes]
-            raise WorkerError(f"a worker died on {job.case.name} (exit code {codes})") from error
+            if not self._processes:
+                raise
+            code = self._processes[0].exitcode
+            raise WorkerError(f"a worker died on {job.case.name} (exit code {code})") from error
         self._version = weights.version
         result = pickle.loads(payload.cpu().numpy().tobytes())
         if isinstance(result, Exception):

@@ -28,6 +28,7 @@ class Outcome:
 
     measures: dict[str, float] = field(default_factory=dict)
     skip: str | None = None  # why the case offers nothing to learn
+    unsure: bool = False  # the policy declined to look, so the case may yet offer nothing
     system_s: float = 0.0  # time spent inside the real system
 
 

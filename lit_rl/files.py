@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -38,18 +39,24 @@ def write_json(path: Path, content: Any) -> None:
 
 def claim_version(parent: Path) -> Path:
     """Create the next `version_N` folder. `mkdir` is atomic, so no two runs get the same one."""
+    require_writable(parent)
+    taken = (path.name.removeprefix("version_") for path in parent.glob("version_*"))
+    number = max((int(name) for name in taken if name.isdecimal()), default=-1) + 1
+    while True:
+        try:
+            (folder := parent / f"version_{number}").mkdir()
+            return folder
+        except FileExistsError:
+            number += 1
+
+
+def require_writable(folder: Path) -> None:
+    """Create a folder for results, and fail now rather than after the work."""
     try:
-        parent.mkdir(parents=True, exist_ok=True)
-        taken = (path.name.removeprefix("version_") for path in parent.glob("version_*"))
-        number = max((int(name) for name in taken if name.isdecimal()), default=-1) + 1
-        while True:
-            try:
-                (folder := parent / f"version_{number}").mkdir()
-                return folder
-            except FileExistsError:
-                number += 1
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"{parent}: cannot create a folder here: {error.strerror}") from None
+        raise InputError(f"{folder}: cannot write here: {error.strerror}") from None
 
 
 def cache_folder() -> Path:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
 Split = Literal["train", "validation", "test"]
+Purpose = Literal["resume", "evaluate", "warm_start"]
 Row = dict[str, Any]  # case, policy, status, seed, group, finished, then the task's measures
 LEARNED = "learned"
 
@@ -43,6 +44,7 @@ class Measure:
     scale: Literal["ratio", "difference"]
     higher_is_better: bool = False
     shift: float = 0.0  # added before a ratio is taken, so that zeros are harmless
+    counts_work: bool = False  # then a run that was cut short shows less than it would have needed
 
 
 class Task(ABC):
@@ -77,8 +79,8 @@ class Task(ABC):
     def score(self, contender: Contender, case: Case) -> Row:
         """Run the deployed code on one case. Return `status`, `finished` and the `columns`."""
 
-    def score_key(self, case: Case) -> str | None:
-        """Hash all that a score depends on besides the contender, or None to never reuse one."""
+    def score_key(self, contender: Contender, case: Case) -> str | None:
+        """Hash all that a score depends on but the time limit, or None to never reuse one."""
         return None
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
@@ -97,5 +99,5 @@ class Task(ABC):
         """Return what `prepare` settled, as plain values. It is saved in every checkpoint."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any], *, resuming: bool) -> None:
-        """Take over what an earlier run settled, to resume or evaluate it. Precedes `prepare`."""
+    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
+        """Take over what an earlier run settled, as far as it applies. Precedes `prepare`."""

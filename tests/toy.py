@@ -127,7 +127,7 @@ class ToyTask(Task):
         row = {"return": payoff(action, case.source), "pid": os.getpid()}
         return {"status": "done", "finished": True, **row}
 
-    def score_key(self, case):
+    def score_key(self, contender, case):
         return case.name if self.cached else None
 
 

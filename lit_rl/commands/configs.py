@@ -4,11 +4,24 @@ import re
 from importlib import resources
 from pathlib import Path
 
-from lit_rl.errors import InputError
+import yaml
+
+from lit_rl.errors import InputError, require
 
 
-def find_config(name: str) -> Path:
-    """Return a config file by its path, or a packaged one by its name."""
+def checked_config(name: str) -> Path:
+    """Return a config file by its path, or a packaged one by its name, if it holds YAML."""
+    path = _find(name)
+    try:
+        with path.open("rb") as file:
+            content = yaml.safe_load(file)
+    except (yaml.YAMLError, OSError) as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
+    require(isinstance(content, dict), f"{path}: expected sections such as task, model and data")
+    return path
+
+
+def _find(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
         return path
     packaged = {p.stem: p for p in Path(str(resources.files("lit_rl.configs"))).glob("*.yaml")}
@@ -21,7 +34,9 @@ def find_config(name: str) -> Path:
 def concise(error: Exception) -> InputError:
     """Keep the lines of a parser's error that say what is wrong, and drop its echo of values."""
     lines = [line.strip(" -") for line in str(error).splitlines()]
-    noise = re.compile(r"(Given value|Subtypes:|Errors:|Expected a <class 'NoneType'>|$)")
+    noise = re.compile(
+        r"(Given value|Does not validate against|Subtypes:|Errors:|Expected a <class 'NoneType'>|$)"
+    )
     return InputError(
         " ".join(dict.fromkeys(line for line in lines if not noise.match(line)))[:600]
     )

@@ -32,7 +32,7 @@ def run(argv: list[str]) -> None:
     policies = list(map(SavedPolicy.from_checkpoint, contents, options.runs))
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
     task = _build_task(header, overrides, options.runs[0])
-    task.load_state_dict(header["task"]["state"], resuming=False)
+    task.load_state_dict(header["task"]["state"], "evaluate")
     task.prepare()
     names = [name for given in options.baselines or () for name in given.split(",")]
     baselines = task.baselines(names or None)
@@ -47,8 +47,7 @@ def run(argv: list[str]) -> None:
         except KeyboardInterrupt as error:
             error.add_note("Run the command again, without --fresh, to go on from here.")
             raise
-    reused = f" ({runner.reused} rows came from the cache; --fresh measures all anew)"
-    print(f"{as_text(summary)}\n\nResults: {folder}{reused * bool(runner.reused)}")
+    print(f"{as_text(summary)}\n\nResults: {folder}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -85,7 +84,7 @@ def _build_task(header: dict[str, Any], overrides: list[str], origin: str) -> Ta
     parser.add_subclass_arguments(Task, "task")
     try:
         config = parser.parse_args(overrides, namespace=parser.parse_object({"task": saved}))
-        return parser.instantiate_classes(config).task
+        return parser.instantiate(config).task
     except argparse.ArgumentError as error:
         raise concise(error) from None
     except ValueError as error:

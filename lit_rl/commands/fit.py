@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 import shlex
 import time
 import warnings
@@ -18,7 +19,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lit_rl import checkpoint
 from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint, Progress
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import concise, find_config, root_cause
+from lit_rl.commands.configs import checked_config, concise, root_cause
 from lit_rl.errors import InputError, require
 from lit_rl.evaluation.report import as_text
 from lit_rl.evaluation.results import evaluate
@@ -32,6 +33,12 @@ _TRAINER_DEFAULTS = {
     "max_epochs": -1,
     "log_every_n_steps": 1,
     "enable_model_summary": False,
+}
+_UNSUPPORTED = {
+    "gradient_clip_val": "model.max_grad_norm",
+    "min_steps": "trainer.max_steps",
+    "min_epochs": "trainer.max_epochs",
+    "fast_dev_run": "trainer.max_steps=1",
 }
 
 
@@ -107,6 +114,7 @@ class _FitCLI(LightningCLI):
         self.task: Task = self.config_init.task
         if self.config.trainer.enable_progress_bar is not False:
             kwargs["callbacks"] = [*_as_list(self.config_init.trainer.callbacks), Progress()]
+        _check_trainer_options(self.config.trainer)
         # The run folder, and so the logger, comes once all input has been checked.
         trainer = super().instantiate_trainer(**kwargs, logger=False)
         require(
@@ -118,7 +126,7 @@ class _FitCLI(LightningCLI):
         """Check the inputs, then claim a run folder and write the config and split into it."""
         if self._resumed is not None:
             self._require_same_classes()
-            self.task.load_state_dict(self._resumed["lit_rl"]["task"]["state"], resuming=True)
+            self.task.load_state_dict(self._resumed["lit_rl"]["task"]["state"], "resume")
         elif self.config.init_from is not None:
             self._warm_start(self.config.init_from)
         self.datamodule.check(self.model)
@@ -154,6 +162,7 @@ class _FitCLI(LightningCLI):
     def _warm_start(self, source: str) -> None:
         content = checkpoint.read(source, checkpoint.class_path(type(self.task)))
         saved = SavedPolicy.from_checkpoint(content, source)
+        self.task.load_state_dict(content["lit_rl"]["task"]["state"], "warm_start")
         try:
             saved.load_into(self.model.policy)
         except RuntimeError:
@@ -175,7 +184,7 @@ def _resolve(argv: list[str]) -> tuple[list[str], str, checkpoint.Checkpoint | N
     names, resumed = [], None
     for index, (flag, value) in enumerate(zip(words, words[1:], strict=False), 1):  # noqa: RUF007
         if flag in ("--config", "-c"):
-            words[index] = str(path := find_config(value))
+            words[index] = str(path := checked_config(value))
             # A run's own config.yaml is named after the folder that holds its versions.
             is_saved = path.name == "config.yaml" and path.parent.name.startswith("version_")
             names.append(path.absolute().parent.parent.name if is_saved else path.stem)
@@ -185,6 +194,20 @@ def _resolve(argv: list[str]) -> tuple[list[str], str, checkpoint.Checkpoint | N
     if resumed is not None and resumed["lit_rl"]["config"] is not None:
         names.append(resumed["lit_rl"]["config"]["name"])
     return words, Path(names[0]).name if names else "run", resumed
+
+
+def _check_trainer_options(options: Any) -> None:
+    """Refuse at once what Lightning would refuse late, or what could keep it from stopping."""
+    for name, instead in _UNSUPPORTED.items():
+        require(not options[name], f"trainer.{name} is not supported: use {instead}")
+    require(
+        options.accumulate_grad_batches == 1,
+        "trainer.accumulate_grad_batches is not supported: use data.cases_per_batch",
+    )
+    require(
+        not isinstance(options.max_time, str) or re.fullmatch(r"\d+(:\d\d){3}", options.max_time),
+        f"trainer.max_time must be DD:HH:MM:SS, such as 00:00:10:00, not {options.max_time}",
+    )
 
 
 def _resume_path(given: str) -> Path:

@@ -2,11 +2,12 @@
 
 import argparse
 import re
+import signal
 from pathlib import Path
 from typing import Any
 
 from lit_rl.errors import require
-from lit_rl.files import replacing
+from lit_rl.files import replacing, require_writable
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances import inspect_all
@@ -31,8 +32,9 @@ def run(argv: list[str]) -> None:
         require(0 < options.time_limit_s <= 1e20, "--time_limit_s must be above 0")
         parameters = parameters | {"limits/time": options.time_limit_s}
     inspect_all(files)
+    require_writable(solutions[0].parent)
     if selector.falls_back:
-        print("Validation showed no gain, so this selector leaves every round to SCIP.")
+        print("Validation did not show a gain, so this selector leaves every round to SCIP.")
     for file, solution in zip(files, solutions, strict=True):
         row = _solve_file(selector, parameters, file, solution)
         objective = "none" if row["objective"] is None else f"{row['objective']:.12g}"
@@ -50,13 +52,15 @@ def _solve_file(
 ) -> Row:
     model = new_model(parameters)
     model.setParam("misc/catchctrlc", True)  # so that Ctrl-C still writes the best solution found
+    # Python's handler could not run until the solve returned.
+    handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
+        read_instance(model, file)
+        row, _ = solve(model, selector.attach)
         with replacing(solution) as scratch:
-            scratch.touch()  # a folder that cannot be written fails now, not after the solve
-            read_instance(model, file)
-            row, _ = solve(model, selector.attach)
             model.writeBestSol(str(scratch))
     finally:
+        signal.signal(signal.SIGTERM, handler)
         model.free()
     return row
 

@@ -18,6 +18,7 @@ class Group:
 
     case: Case
     futures: list[Future[Played]]
+    skip: str | None = None  # why it trains nothing
 
     def done(self) -> bool:
         """Whether every sample has ended."""
@@ -27,9 +28,9 @@ class Group:
         """Return the samples, or raise the first one's error."""
         return [future.result() for future in self.futures]
 
-    def skip(self) -> str | None:
-        """Say why the case teaches nothing. One sample may show it where the others could not."""
-        return next((sample.outcome.skip for sample in self.played() if sample.outcome.skip), None)
+    def is_unsure(self) -> bool:
+        """Whether no sample showed if the case offers a choice."""
+        return all(sample.outcome.unsure for sample in self.played())
 
 
 def draw_jobs(cases: list[Case], samples: int, seed: int, rank: int, number: int) -> list[Job]:
@@ -47,7 +48,7 @@ def collate(groups: list[Group], version: int) -> TensorDict:
 
 
 def _as_batch(group: Group, version: int) -> TensorDict:
-    samples, trains = group.played(), group.skip() is None
+    samples, trains = group.played(), group.skip is None
     steps = TensorDict.cat([sample.episode["steps"] for sample in samples])
     lengths = torch.tensor([len(sample.episode["steps"]) for sample in samples])
     steps["episode"] = torch.repeat_interleave(lengths)

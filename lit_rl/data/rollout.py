@@ -63,7 +63,8 @@ class RolloutData(LightningDataModule):
         self.batches_per_epoch = batches_per_epoch
         self.synchronous = synchronous or workers == 0
         self._seed: int | None = None
-        self._groups_drawn = self._groups_taken = self._groups_trained = 0
+        self._groups_drawn = self._groups_taken = 0
+        self._offered_choice = False
         self._skipped: dict[str, str] = {}
         self._pending: list[Group] = []
         self._pool: Pool | None = None
@@ -116,7 +117,7 @@ class RolloutData(LightningDataModule):
         return {
             "seed": self._seed,
             "groups_taken": self._groups_taken,
-            "groups_trained": self._groups_trained,
+            "offered_choice": self._offered_choice,
             "skipped": dict(self._skipped),
             "seconds": dict(self._times.seconds),
         }
@@ -124,7 +125,7 @@ class RolloutData(LightningDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._seed, self._skipped = state_dict["seed"], dict(state_dict["skipped"])
         self._groups_drawn = self._groups_taken = state_dict["groups_taken"]
-        self._groups_trained = state_dict["groups_trained"]
+        self._offered_choice = state_dict["offered_choice"]
         self._times.seconds = dict(state_dict["seconds"])
 
     def close(self) -> None:
@@ -154,8 +155,8 @@ class RolloutData(LightningDataModule):
             self._start()
             if not (groups := self._gather()):
                 return
-            batch = collate(groups, self._weights.version)
             self._account(groups)
+            batch = collate(groups, self._weights.version)
             batch["figures"] = self._figures()
             handed = time.perf_counter()
             self._times.seconds["collecting"] += handed - asked
@@ -238,16 +239,18 @@ class RolloutData(LightningDataModule):
         for group in groups:
             self._groups_taken += 1
             self._times.seconds["in_system"] += sum(s.outcome.system_s for s in group.played())
-            if reason := group.skip():
-                self._skipped[group.case.name] = reason
+            # One sample may show that there is nothing to learn where the others could not.
+            reasons = [sample.outcome.skip for sample in group.played() if sample.outcome.skip]
+            if reasons:
+                group.skip = self._skipped[group.case.name] = reasons[0]
+            elif group.is_unsure():
+                group.skip = self._skipped.get(group.case.name)
             else:
-                self._groups_trained += 1
-        # A stray trained group is no counter-example: its samples may all have declined to look.
-        hardly_trained = self._groups_trained <= 0.2 * self._groups_taken
-        if hardly_trained and all(case.name in self._skipped for case in self.task.cases("train")):
+                self._offered_choice = True
+        if not self._offered_choice and len(self._skipped) == len(self.task.cases("train")):
             counts = Counter(self._skipped.values())
-            reasons = ", ".join(f"{count} {reason}" for reason, count in counts.most_common())
-            raise InputError(f"nothing to learn: no training case offers a choice ({reasons})")
+            why = ", ".join(f"{count} {reason}" for reason, count in counts.most_common())
+            raise InputError(f"nothing to learn: no training case offers a choice ({why})")
 
     def _figures(self) -> dict[str, float]:
         return {**self._times.figures(), "skipped_cases": float(len(self._skipped))}

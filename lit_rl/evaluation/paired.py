@@ -66,12 +66,19 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
 def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple[str, int], float]]:
     """Map policy, then case and seed, to the measure: its logarithm if ratios are wanted.
 
-    A run with no value, such as a crashed one, counts as the worst value in the rows.
+    A run with no value, such as a crashed one, counts as the worst value in the rows. A run
+    that was cut short never counts as less work than another's on the same case.
     """
     values = np.array([row.get(measure.column) for row in rows], dtype=float)
     known = values[np.isfinite(values)]
     worst = (known.min() if measure.higher_is_better else known.max()) if len(known) else 1.0
     values = np.where(np.isfinite(values), values, worst)
+    if measure.counts_work:
+        most: dict[tuple[str, int], float] = defaultdict(float)
+        for row, value in zip(rows, values.tolist(), strict=True):
+            most[row["case"], row["seed"]] = max(most[row["case"], row["seed"]], value)
+        finished = [row["finished"] for row in rows]
+        values = np.where(finished, values, [most[row["case"], row["seed"]] for row in rows])
     if measure.scale == "ratio":
         values = np.log(np.maximum(values + measure.shift, 1e-12))
     result: dict[str, dict[tuple[str, int], float]] = defaultdict(dict)
@@ -84,9 +91,8 @@ def bootstrap_interval(differences: np.ndarray) -> tuple[float, float]:
     """Return a 95% interval for the mean. The same values always give the same interval."""
     count = len(differences)
     rng = np.random.default_rng(0)
-    means = np.array(
-        [differences[rng.integers(count, size=count)].mean() for _ in range(_RESAMPLES)]
-    )
+    draws = (rng.integers(count, size=(_RESAMPLES // 10, count)) for _ in range(10))  # for memory
+    means = np.concatenate([differences[draw].mean(1) for draw in draws])
     # Resampling understates the spread of a few cases. Widen it as Student's t widens a normal
     # interval, by the first terms of the quantile's expansion in 1 / degrees of freedom.
     freedom = max(count - 1, 1)

@@ -20,6 +20,7 @@ def race(
     A contender leaves only once it is clearly behind the leader on the same cases.
     """
     alive, rows = list(contenders), list[Row]()
+    cases = sorted(cases, key=lambda case: case.seed)  # or early heats could be one instance's
     for start in range(0, len(cases), _HEAT):
         rows += runner.rows(alive, cases[start : start + _HEAT])
         values = scaled_values(rows, measure)

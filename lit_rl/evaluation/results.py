@@ -14,7 +14,7 @@ from lit_rl import __version__
 from lit_rl.evaluation.paired import compare, scaled_values, verdict
 from lit_rl.evaluation.report import as_html
 from lit_rl.evaluation.runner import Runner
-from lit_rl.files import write_json, write_text
+from lit_rl.files import require_writable, write_json, write_text
 from lit_rl.task import Contender, Row, Task
 
 SUMMARY_FORMAT = 1
@@ -30,7 +30,7 @@ def evaluate(
     """Run the test cases, write the folder's result files, and return the summary."""
     task, rows = runner.task, []
     contenders, cases = [*policies, *baselines], task.cases("test")
-    folder.mkdir(parents=True, exist_ok=True)
+    require_writable(folder)
     with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
         columns = ["case", "policy", "status", *task.columns, "seed", "group"]
         writer = csv.DictWriter(file, columns, extrasaction="ignore")
@@ -44,6 +44,11 @@ def evaluate(
     summary |= _summarise(task, rows, policies, baselines)
     summary["reused_rows"] = runner.reused
     summary["verdict"] += task.conclude(folder, summary)
+    if runner.reused:
+        summary["verdict"].append(
+            f"{runner.reused} of {len(rows)} rows came from the cache, measured at another time; "
+            "`evaluate --fresh` measures all side by side."
+        )
     write_json(folder / "summary.json", summary)
     write_text(folder / "report.html", as_html(summary))
     return summary

@@ -1,18 +1,12 @@
 """Scoring contenders on cases in worker processes, reusing what has been scored before."""
 
-import json
 from collections.abc import Iterator, Sequence
-from concurrent.futures import as_completed
-from contextlib import suppress
-from pathlib import Path
+from concurrent.futures import Future, as_completed
 from types import TracebackType
 
-from lit_rl import __version__
+from lit_rl.evaluation.cache import recall, remember
 from lit_rl.evaluation.processes import ProcessDied, Processes
-from lit_rl.files import cache_folder, digest, write_json
 from lit_rl.task import Case, Contender, Row, Task
-
-CRASHED = "crashed"
 
 
 class Runner:
@@ -36,39 +30,35 @@ class Runner:
 
     def rows(self, contenders: Sequence[Contender], cases: Sequence[Case]) -> Iterator[Row]:
         """Yield a row for each contender and case, as they finish."""
-        known, running = [], {}
+        known: list[Row] = []
+        running: dict[Future[Row], tuple[Case, str | None, list[Row]]] = {}
         for number, case in enumerate(cases):
             # Interleaved, and each contender goes first in turn, so that drift hits all alike.
             turn = number % len(contenders)
+            alike: dict[str, list[Row]] = {}  # contenders that behave alike share one run
             for contender in [*contenders[turn:], *contenders[:turn]]:
                 identity: Row = {"case": case.name, "policy": contender.name}
                 identity |= {"seed": case.seed, "group": case.group}
-                path = self._cache_path(contender, case)
-                if (score := self._recall(path)) is not None:
+                key = self.task.score_key(contender, case)
+                if key and self.reuse and (score := recall(key, case)):
                     known.append(identity | score)
+                elif key in alike:
+                    alike[key].append(identity)
                 else:
-                    running[self.pool.call(self.task.score, contender, case)] = identity, path
+                    identities = alike[key or contender.name] = [identity]
+                    running[self.pool.call(self.task.score, contender, case)] = (
+                        case,
+                        key,
+                        identities,
+                    )
         self.reused += len(known)
         yield from known
         for future in as_completed(running):
-            identity, path = running[future]
+            case, key, identities = running[future]
             try:
                 score = future.result()
             except ProcessDied:
-                yield identity | {"status": CRASHED, "finished": False}
-                continue
-            if path is not None:
-                with suppress(OSError):  # a cache that cannot be written only costs time
-                    write_json(path, score)
-            yield identity | score
-
-    def _cache_path(self, contender: Contender, case: Case) -> Path | None:
-        if (key := self.task.score_key(case)) is None:
-            return None
-        return cache_folder() / "scores" / f"{digest(__version__, contender.key, key)}.json"
-
-    def _recall(self, path: Path | None) -> Row | None:
-        if path is not None and self.reuse:
-            with suppress(OSError, ValueError):
-                return json.loads(path.read_text(encoding="utf-8"))
-        return None
+                score, key = {"status": "crashed", "finished": False}, None
+            if key:
+                remember(key, case, score)
+            yield from (identity | score for identity in identities)

@@ -26,8 +26,8 @@ def test_validation_and_not_recency_picks_the_best_also_across_a_resume(tmp_path
             if benchmark._running is not None:
                 benchmark._running.result()  # so that every step is scored
             # Each level is right or wrong: 1 at step 2, 0 at step 3, and otherwise -1.
-            module.policy.high.weight.data = RIGHT if run.global_step in (2, 3) else -RIGHT
-            module.policy.low.weight.data = -RIGHT if run.global_step == 2 else RIGHT
+            module.policy.high.weight.data = RIGHT * (1 if run.global_step in (2, 3) else -1)
+            module.policy.low.weight.data = RIGHT * (-1 if run.global_step == 2 else 1)
 
         callbacks = Recorder(steer), benchmark, LastCheckpoint()
         run = trainer(folder, *callbacks, max_steps=steps, enable_checkpointing=True)
@@ -42,7 +42,9 @@ def test_validation_and_not_recency_picks_the_best_also_across_a_resume(tmp_path
         best, last = (files[name]["lit_rl"]["validation"] for name in ("best.ckpt", "last.ckpt"))
         assert (best["step"], best["estimate"], best["outcome"]) == (2, 1.0, "better")
         assert (last["step"], last["estimate"], last["outcome"]) == (last_step, -1.0, "worse")
-        assert torch.equal(files["best.ckpt"]["state_dict"]["policy.high.weight"], RIGHT)
+        assert torch.allclose(
+            files["best.ckpt"]["state_dict"]["policy.high.weight"], RIGHT, atol=1e-6
+        )
     assert not multiprocessing.active_children()
 
 

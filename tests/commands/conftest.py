@@ -8,7 +8,7 @@ from tests.cutsel.problems import PURE_LP, write_instances
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 QUICK = [
-    "--task.fixed_settings=[off]",
+    "--task.fixed_settings=[no_cuts]",
     "--data.workers=0",
     "--data.cases_per_batch=2",
     "--trainer.max_steps=2",

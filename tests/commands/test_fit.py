@@ -110,6 +110,7 @@ def test_a_folder_with_nothing_to_decide_stops_early(cli, tmp_path):
         ("--data.workers=-1", "data.workers"),
         ("--model.policy.share=2", "model.policy.share"),
         ("--trainer.max_time=5min", "max_time"),
+        ("--trainer.gradient_clip_val=1", "model.max_grad_norm"),
         ("--task.instances=empty", "empty: no .mps"),
         ("--task.instances=cut.mps", "cut.mps: truncated"),
         ("--task.settings=absent.set", "absent.set"),

@@ -18,13 +18,18 @@ def results(folder):
 def test_evaluate_takes_the_runs_own_test_cases_from_anywhere(finished, cli, tmp_path):
     output = cli("evaluate", finished[0], "--out=again")
     assert sorted(map(str, results(tmp_path / "again"))) == sorted(map(str, results(finished[0])))
-    assert "6 rows came from the cache" in output
+    assert "9 of 9 rows came from the cache" in output
 
 
 def test_evaluate_other_cases_seeds_baselines_and_mean_weights(finished, tmp_path):
     problems.write_instances(tmp_path / "new", 3, first=50)
     runs = [finished[0], finished[0] / "checkpoints/last.ckpt", "--average"]
-    options = ["--task.instances", "new", "--task.scip_seeds=[0,1]", "--baselines=off,random_0.5"]
+    options = [
+        "--task.instances",
+        "new",
+        "--task.scip_seeds=[0,1]",
+        "--baselines=no_cuts,random_0.5",
+    ]
 
     result = run_script("evaluate", *runs, *options, "--out=out", cwd=tmp_path)
 

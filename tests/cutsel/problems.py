@@ -13,7 +13,9 @@ PRESOLVED = "Maximize\n obj: 3 x + 2 y\nSubject To\n c: x + y <= 1\nBinary\n x y
 
 
 def generated(family="lot_sizing", scale=0.5, seed=0):
-    model = FAMILIES[family](np.random.default_rng(seed), scale)
+    # A shorter horizon than the product's, so that lot sizing stays quick with few cuts.
+    shorter = {"periods": 8} if family == "lot_sizing" else {}
+    model = FAMILIES[family](np.random.default_rng(seed), scale, **shorter)
     model.hideOutput()
     return model
 

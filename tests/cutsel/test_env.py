@@ -95,7 +95,7 @@ def test_under_two_candidates_are_no_choice(candidates):
     # No separator runs but Gomory's, which may add only so many cuts a round.
     only = {name: -1 for name in problems.generated().getParams() if name.endswith("sepafreq")}
     for name in problems.generated().getParams():
-        if name.startswith("separating/") and name.endswith("freq") and "gomory" not in name:
+        if name.startswith("separating/") and name.endswith("/freq") and "gomory" not in name:
             only[name] = -1
     only |= {"separating/gomory/maxsepacutsroot": candidates, "limits/totalnodes": 1}
     steps, _, outcome = play(case(), parameters=only)

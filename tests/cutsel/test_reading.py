@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lit_rl.errors import InputError
+from lit_rl.tasks.cutsel.plugin import Attachment
 from lit_rl.tasks.cutsel.reading import (
     format_settings,
     inspect_instance,
@@ -12,6 +13,7 @@ from lit_rl.tasks.cutsel.reading import (
     read_instance,
     read_settings,
 )
+from lit_rl.tasks.cutsel.solving import solve
 from tests.cutsel.problems import generated
 
 
@@ -32,7 +34,7 @@ def texts(tmp_path_factory):
         ("A.{}.GZ", gzip.compress),
         ("café 1.2.{}", lambda text: b"\xef\xbb\xbf" + text),
         ("crlf.{}", lambda text: text.replace(b"\n", b"\r\n")),
-        ("no-last-newline.{}", bytes.rstrip),
+        ("named.{}", lambda text: text.replace(b"lot_sizing", rb'C:\data\"p"')),
     ],
 )
 def test_files_as_people_save_them_give_the_same_optimum(kind, name, save, texts, tmp_path):
@@ -40,8 +42,8 @@ def test_files_as_people_save_them_give_the_same_optimum(kind, name, save, texts
     path.write_bytes(save(texts[0][kind]))
     inspect_instance(path)
     read_instance(model := new_model({}), path)
-    model.optimize()
-    assert model.getObjVal() == pytest.approx(texts[1])
+    row, _ = solve(model, lambda model: Attachment(model, None))
+    assert row["objective"] == pytest.approx(texts[1])
 
 
 @given(st.sampled_from(["mps", "lp", "cip"]), st.floats(0, 0.99), st.booleans())

@@ -1,6 +1,7 @@
 import csv
 
 import pytest
+import torch
 
 from lit_rl.algorithms import HierarchicalReinforce
 from lit_rl.checkpoint import SavedPolicy
@@ -16,26 +17,25 @@ from tests.toy import trainer
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    import torch
-
     torch.manual_seed(0)
+    # With one node and a few rounds, solves are quick, and more cuts mean a better bound.
     task = CutSelection(
         "lot_sizing",
-        scale=0.4,
-        measure="lp_iterations",
+        scale=0.5,
+        parameters={"limits/totalnodes": 1, "separating/maxroundsroot": 3},
+        measure="bound_gain",
         validation_cases=1,
         test_cases=12,
-        fixed_settings=["off"],
-        fallback=False,
+        fixed_settings=["no_cuts"],
     )
     module = HierarchicalReinforce(CutPolicy(), high_lr=0.03)
     untrained = SavedPolicy.of(module.policy)
-    data = RolloutData(task, workers=2, cases_per_batch=2, synchronous=True)
+    data = RolloutData(task, workers=0, cases_per_batch=2)
     trainer(tmp_path_factory.mktemp("run"), max_steps=50).fit(module, data)
     return task, untrained, SavedPolicy.of(module.policy)
 
 
-def test_training_on_real_solves_cuts_lp_iterations_on_held_out_instances(trained):
+def test_training_on_real_solves_helps_on_held_out_instances(trained):
     task, untrained, policy = trained
     with Runner(task) as runner:
         contenders = [policy.contender(), untrained.contender("untrained")]
@@ -44,7 +44,7 @@ def test_training_on_real_solves_cuts_lp_iterations_on_held_out_instances(traine
 
 
 def test_no_selector_changes_an_answer(trained, milp):
-    task, _, policy = trained
+    task, policy = CutSelection(fallback=False), trained[2]
     # An untrained pointer with no prior, which picks every round's cuts all but at random.
     untrained = SavedPolicy.of(CutPolicy("none", share=0.5, efficacy_prior=0))
     cases = [Case(one.name, 0, "", one) for one in find(str(milp), "milp")]

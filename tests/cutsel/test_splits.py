@@ -46,7 +46,7 @@ def test_a_folder_is_split_by_its_own_seed_wherever_it_lies(tmp_path):
 
     dealt = names(sources(folder).split())
 
-    assert [len(dealt[split]) for split in SPLITS] == [6, 3, 3]
+    assert [len(dealt[split]) for split in SPLITS] == [4, 4, 4]
     assert {name for split in dealt.values() for name in split} == {
         f"lot_sizing{n}.mps" for n in range(12)
     }
@@ -74,11 +74,24 @@ def test_one_file_is_split_by_scip_seed(tmp_path):
     assert len(set(seeds)) == len(seeds) and is_by_seed(splits["test"])
 
 
-def test_other_test_cases_leave_out_what_the_run_has_seen(tmp_path):
-    splits = sources(write_instances(tmp_path, 8)).split()
+def test_no_later_test_holds_what_the_weights_have_seen(tmp_path):
+    earlier = sources(write_instances(tmp_path / "a", 8))
+    splits = earlier.split()
     seen = {case.source.content for case in splits["train"] + splits["validation"]}
-    others = sources(write_instances(tmp_path, 1, first=8)).other_test_cases(seen, by_seed=False)
+    more = sources(write_instances(tmp_path / "b", 9))
+
+    others = more.test_cases_after(earlier, [], seen)
+
     assert {case.name for case in others} == {*names(splits)["test"], "lot_sizing8.mps"}
+    wider = replace(more, counts={"train": None, "validation": 1, "test": 7}).split(seen)
+    assert wider["test"] and not {case.source.content for case in wider["test"]} & seen
+
+
+def test_a_test_folder_is_never_pooled_with_the_training_files(tmp_path):
+    write_instances(tmp_path / "train", 1)
+    write_instances(tmp_path / "test", 1, first=1)
+    with pytest.raises(InputError, match="but not validation"):
+        sources(tmp_path).split()
 
 
 def test_a_wrong_source_is_named(tmp_path):

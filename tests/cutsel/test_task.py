@@ -9,7 +9,7 @@ from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.reading import read_settings
 from tests.cutsel.problems import write_instances
 
-FEW = {"validation_cases": 2, "test_cases": 2, "fixed_settings": ["off"]}
+FEW = {"validation_cases": 2, "test_cases": 2, "fixed_settings": ["no_cuts"]}
 
 
 def prepared(**options):
@@ -43,50 +43,48 @@ def test_the_cache_tells_settings_and_seeds_apart(tmp_path):
     (settings := tmp_path / "my.set").write_text(
         "limits/totalnodes = 1\nseparating/maxroundsroot=1"
     )
-    stock = prepared(split_seed=7)
+    stock = prepared(split_seed=7, scale=0.6)
     first, _ = rows(stock, stock.baselines()[:1])
     assert rows(stock, stock.baselines()[:1]) == (first, 2)
 
-    own = prepared(split_seed=7, settings=str(settings), scale=1.0)
+    own = prepared(split_seed=7, settings=str(settings), scale=0.6)
     limited, reused = rows(own, own.baselines()[:1])
     assert reused == 0 and {row["status"] for row in limited} == {"totalnodelimit"}
     assert own.baselines()[0].label == "SCIP with the given settings"
 
-    seeds = prepared(split_seed=7, scip_seeds=[0, 1])
+    seeds = prepared(split_seed=7, scale=0.6, scip_seeds=[0, 1])
     both, reused = rows(seeds, seeds.baselines()[:1])
     assert (len(both), reused) == (4, 2)
 
 
-def test_a_winning_fixed_setting_is_written_and_recommended(tmp_path):
-    options = {"test_cases": 10, "validation_cases": 6, "parameters": {"limits/gap": 1e-9}}
-    candidates = ["efficacy_1", "root_rounds_1"]
+def test_the_fallback_is_the_baseline_and_a_winning_setting_is_recommended(tmp_path):
     task = prepared(
-        instances="auction",
-        scale=0.9,
-        measure="lp_iterations",
-        fixed_settings=candidates,
-        **options,
+        measure="bound_gain",
+        scale=0.6,
+        test_cases=6,
+        parameters={"limits/totalnodes": 1, "separating/maxroundsroot": 1},
+        fixed_settings=["no_cuts", "root_rounds_8"],
     )
-    no_gain = SavedPolicy.of(CutPolicy())
-    no_gain.gained = False
+    policy = SavedPolicy.of(CutPolicy())
+    policy.gained = False
     with Runner(task) as runner:
         summary = evaluate(
-            runner, [no_gain.contender()], task.baselines(), tmp_path, {"gained": False}
+            runner, [policy.contender()], task.baselines(), tmp_path, {"gained": False}
         )
 
     assert read_settings(tmp_path / "best.set") == {
-        "limits/gap": 1e-9,
-        "separating/maxroundsroot": 1,
+        "limits/totalnodes": 1,
+        "separating/maxroundsroot": 8,
         "separating/maxrounds": 0,
     }
-    assert summary["comparisons"][0]["estimate"] == 1  # the fallback is the baseline, exactly
+    assert summary["comparisons"][0]["wins"] == summary["comparisons"][0]["losses"] == 0
     text = " ".join(summary["verdict"])
     assert "leaves every round to SCIP" in text and f"use {tmp_path / 'best.set'}" in text
 
 
 def test_every_fixed_setting_runs_and_differs():
-    task = prepared(scale=1.0, test_cases=1, validation_cases=1, test_time_limit_s=2)
-    names = ["off", "stop_after_2", "efficacy_0.3", "violation_0.3", "random_0.3"]
+    task = prepared(scale=0.6, test_cases=1, validation_cases=1, test_time_limit_s=2)
+    names = ["no_cuts", "stop_after_2", "efficacy_0.3", "violation_0.3", "random_0.3"]
     results, _ = rows(task, task.baselines(names))
     assert {row["policy"] for row in results} == {"scip", *names}
     assert len({(row["cuts_kept"], row["cuts_offered"]) for row in results}) == 6

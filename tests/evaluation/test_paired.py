@@ -51,6 +51,12 @@ def test_a_crash_counts_as_the_worst_value_and_is_shown():
     assert "1 of its runs did not finish" in verdict(result, TIME, "A", "B")
 
 
+def test_a_run_cut_short_never_wins_on_work():
+    cut_short = [row | {"finished": row["policy"] == "b"} for row in rows([1, 9], [4, 3])]
+    result = compare(cut_short, "a", "b", Measure("x", "nodes", "ratio", counts_work=True))
+    assert (result.wins, result.losses, result.estimate) == (0, 1, pytest.approx(3**0.5))
+
+
 @pytest.mark.parametrize("cases", [6, 30])
 def test_the_interval_covers_the_truth_about_95_times_in_100(cases):
     samples = np.random.default_rng(0).normal(size=(600, cases))

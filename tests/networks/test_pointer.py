@@ -58,7 +58,9 @@ def test_a_wide_beam_finds_the_likeliest_sequence_and_a_beam_of_one_is_greedy(se
 
     [best] = decoded(pointer, items, 3, "beam", beams=64)
 
-    assert probabilities[sequences.index(best)] == pytest.approx(probabilities.max(), rel=1e-4)
+    assert probabilities[sequences.index(best)] == pytest.approx(
+        float(probabilities.max()), rel=1e-4
+    )
     assert decoded(pointer, items, 3, "beam") == decoded(pointer, items, 3, "greedy")
 
 

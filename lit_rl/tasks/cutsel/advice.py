@@ -4,6 +4,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.files import write_text
 from lit_rl.pool import usable_cores
 from lit_rl.task import LEARNED, Case, Split
@@ -13,8 +14,8 @@ from lit_rl.tasks.cutsel.measures import MEASURES
 from lit_rl.tasks.cutsel.reading import format_settings
 
 FALLS_BACK = (
-    "Validation showed no gain, so the saved selector falls back: it leaves every round to SCIP "
-    "(--task.fallback=false turns that off)."
+    "Validation did not show a gain, so the saved selector falls back: it leaves every round to "
+    "SCIP (--task.fallback=false turns that off)."
 )
 BY_SEED = (
     "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
@@ -61,6 +62,16 @@ def forecast(
         f"  validation  {validation} cases, about {duration(validation * solve_s('validation'))} "
         "of one core for each checkpoint",
         f"  test        {test} cases, about {duration(test_s)}",
+    ]
+
+
+def too_few(calibration: Calibration) -> list[str]:
+    """Warn if validation cannot show any gain, however large."""
+    if (count := len(calibration.baseline_s)) >= LEAST_CASES:
+        return []
+    return [
+        f"Validation needs {LEAST_CASES} cases to show a gain and has {count}, "
+        "so the fallback is certain: raise --task.validation_cases, or use --task.fallback=false."
     ]
 
 

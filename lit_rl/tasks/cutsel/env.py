@@ -135,7 +135,7 @@ class CutSelectionEnv(EnvBase):
         started = time.perf_counter()
         self._free()
         system_s = self._system_s + time.perf_counter() - started - attachment.seconds
-        return Outcome(measures, skip, system_s)
+        return Outcome(measures, skip, attachment.most_candidates < 2, system_s)
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self._free()

@@ -5,16 +5,18 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
+from pyscipopt import Model
 
 from lit_rl.errors import InputError
 from lit_rl.files import digest
 from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan, Ranker
 from lit_rl.task import Contender
+from lit_rl.tasks.cutsel.plugin import Attachment
 
 STOCK, BEST_FIXED = "scip", "best_fixed"
 # The best fixed setting is chosen among these. Parameters come first, so they win an exact tie.
 CANDIDATES = (
-    "off",
+    "no_cuts",
     "root_rounds_1",
     "root_rounds_5",
     "stop_after_1",
@@ -43,6 +45,10 @@ class Fixed:
     def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
         raise AssertionError("no fixed plan uses the pointer")
 
+    def attach(self, model: Model) -> Attachment:
+        """Carry out the plan in a model. Parameters alone need no plugin."""
+        return Attachment(model, self if self.schedule else None)
+
     def contender(self, name: str, label: str | None = None) -> Contender:
         """Enter this setting in an evaluation."""
         key = digest(self.parameters, self.schedule and asdict(self.schedule))
@@ -51,7 +57,7 @@ class Fixed:
 
 def fixed_setting(name: str) -> Fixed:
     """Return the setting that a name such as `stop_after_5` or `efficacy_0.2` stands for."""
-    if name == "off":
+    if name == "no_cuts":
         return Fixed("separation off", {"separating/maxroundsroot": 0, "separating/maxrounds": 0})
     if match := re.fullmatch(r"(root_rounds|stop_after)_([1-9]\d{0,5})", name):
         rounds = int(match[2])
@@ -66,6 +72,6 @@ def fixed_setting(name: str) -> Fixed:
         plan = Plan(ALL_ROUNDS, ranker=Ranker[match[1].upper()], share=share)
         return Fixed(f"{100 * share:g}% of the cuts {how}", schedule=plan)
     raise InputError(
-        f"no baseline is called {name!r}: use {STOCK}, {BEST_FIXED}, off, root_rounds_N, "
+        f"no baseline is called {name!r}: use {STOCK}, {BEST_FIXED}, no_cuts, root_rounds_N, "
         "stop_after_N, or efficacy_S, violation_S or random_S with a share S such as 0.2"
     )

@@ -144,7 +144,7 @@ def _clique_partition(neighbours: list[set[int]]) -> list[list[int]]:
 
 
 FAMILIES: dict[str, Callable[[Generator, float], Model]] = {
-    "lot_sizing": partial(lot_sizing, products=6, periods=8),
+    "lot_sizing": partial(lot_sizing, products=6, periods=12),
     "auction": partial(auction, items=40, bids=160),
     "independent_set": partial(independent_set, nodes=190),
     "set_cover": partial(set_cover, rows=180, columns=300),

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from lit_rl.errors import InputError, require
+from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.processes import ProcessDied, Processes
 from lit_rl.files import cache_folder, digest, replacing
 from lit_rl.task import Split
@@ -64,17 +65,21 @@ def generate(
     return instances
 
 
-def split_folders(source: str) -> dict[Split, str] | None:
-    """Return a folder's train, validation and test subfolders, if it has all three."""
-    folder = Path(source).expanduser()
-    children = sorted(child for child in folder.glob("*") if child.is_dir())
+def split_folders(source: str) -> dict[Split, str]:
+    """Return a folder's train, validation and test subfolders, if it has more than one of them."""
+    children = sorted(child for child in Path(source).expanduser().glob("*") if child.is_dir())
     found = {
         split: str(child)
         for split in SPLITS
         for child in children
         if re.fullmatch(_FOLDER_NAMES[split], child.name, re.IGNORECASE)
     }
-    return found if len(found) == len(SPLITS) else None
+    return found if len(found) > 1 else {}
+
+
+def absolute(source: str | None) -> str | None:
+    """Return a path as it would be meant from anywhere, and a generator's name as it is."""
+    return source if not source or families(source) else str(Path(source).expanduser().absolute())
 
 
 def find(source: str, option: str) -> list[Instance]:
@@ -127,8 +132,10 @@ def deal(
 ) -> dict[Split, list[Instance]]:
     """Give each split its count. By default the held-out ones get a quarter each."""
     rest, dealt = list(instances), {}
+    # Up to a third, if that makes enough cases for a verdict.
+    held_out = max(len(instances) // 4, min(len(instances) // 3, LEAST_CASES))
     for split in reversed(SPLITS):
-        default = len(rest) if split == "train" else max(1, len(instances) // 4)
+        default = len(rest) if split == "train" else held_out
         count = counts[split] or default
         dealt[split], rest = rest[:count], rest[count:]
     if not dealt["train"]:

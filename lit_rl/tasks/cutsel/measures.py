@@ -13,14 +13,14 @@ from lit_rl.tasks.cutsel.features import bounded_gap
 
 MeasureName = Literal["time", "nodes", "gap", "primal_dual_integral", "bound_gain", "lp_iterations"]
 MEASURES: dict[str, Measure] = {
-    "time": Measure("time", "solving time", "ratio"),
-    "nodes": Measure("nodes", "node count", "ratio", shift=1),
+    "time": Measure("time", "solving time", "ratio", counts_work=True),
+    "nodes": Measure("nodes", "node count", "ratio", shift=1, counts_work=True),
     "gap": Measure("gap", "primal-dual gap", "difference"),
     "primal_dual_integral": Measure(
         "primal_dual_integral", "primal-dual integral", "ratio", shift=0.01
     ),
     "bound_gain": Measure("bound_gain", "root bound gain", "difference", higher_is_better=True),
-    "lp_iterations": Measure("lp_iterations", "LP iterations", "ratio", shift=1),
+    "lp_iterations": Measure("lp_iterations", "LP iterations", "ratio", shift=1, counts_work=True),
 }
 COLUMNS = ("objective", *MEASURES, "cuts_kept", "cuts_offered", "selector_time")
 NO_OPTIMUM = {
@@ -85,7 +85,7 @@ def final_reward(row: Row, measure: Measure) -> float:
     if measure.scale == "difference":
         return row[measure.column] if measure.higher_is_better else -row[measure.column]
     cost = max(row[measure.column] + measure.shift, 1e-9)
-    if not row["finished"] and measure.column != "primal_dual_integral":
+    if measure.counts_work and not row["finished"]:
         cost *= 2 + 8 * row["gap"]  # the work so far understates the work it would have needed
     return -math.log(cost)
 
@@ -95,4 +95,10 @@ def _statistics(model: Model) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "statistics.json"
         model.writeStatisticsJson(str(path))
-        return json.loads(path.read_bytes().decode(errors="replace"), strict=False)
+        text = path.read_bytes().decode(errors="replace")
+    # Only two tables are parsed: the whole is not valid JSON if the problem's name holds a quote.
+    tables = {}
+    for name in ("cutsel", "root"):
+        if (start := text.rfind(f'"{name}": {{"description"')) >= 0:
+            tables[name] = json.JSONDecoder().raw_decode(text, text.index("{", start))[0]
+    return tables

@@ -9,6 +9,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -101,8 +102,6 @@ def checked_parameters(parameters: dict[str, Any], origin: object) -> dict[str, 
     defaults = model.getParams()
     for name, value in parameters.items():
         if name not in defaults:
-            from difflib import get_close_matches
-
             hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, defaults, 1))
             raise InputError(f"{origin}: SCIP has no parameter {name}{hint}")
         try:
@@ -132,7 +131,10 @@ def _as_type_of(default: Any, value: Any) -> Any:
         if not float(value).is_integer():
             raise ValueError(value)
         return int(value) if str(value).lstrip("+-").isdecimal() else int(float(value))
-    return type(default)(value)
+    if isinstance(default, float):
+        # SCIP writes its largest number rounded up, which Python would read as infinite.
+        return max(min(float(value), sys.float_info.max), -sys.float_info.max)
+    return str(value)
 
 
 def _open(path: Path) -> Any:

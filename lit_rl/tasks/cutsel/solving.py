@@ -1,9 +1,13 @@
 """One measured solve, alike for training, evaluation and `solve`."""
 
+import platform
 import time
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+import pyscipopt
 from pyscipopt import Model
 
 from lit_rl.errors import InputError
@@ -41,3 +45,29 @@ def solve(model: Model, attach: Callable[[Model], Attachment]) -> tuple[Row, Att
     with attach(model) as attachment:
         model.optimizeNogil()  # plain `optimize` would freeze every other thread
     return measure_solve(model, time.process_time() - started, attachment.seconds), attachment
+
+
+def score_case(
+    case: Case, parameters: dict[str, Any], attach: Callable[[Model], Attachment]
+) -> Row:
+    """Solve a case. A failure of SCIP's own, such as numerical trouble, is a result too."""
+    model = open_case(case, parameters)
+    try:
+        return solve(model, attach)[0]
+    except Exception as error:
+        if not str(error).startswith("SCIP: "):  # PySCIPOpt has no error class of its own
+            raise
+        return {"status": "error", "finished": False}
+    finally:
+        model.free()
+
+
+@cache
+def machine() -> tuple[Any, ...]:
+    """Name the solver and the hardware: a measurement holds for these alone."""
+    model, info = Model(), Path("/proc/cpuinfo")
+    scip = model.getMajorVersion(), model.getMinorVersion(), model.getTechVersion()
+    # A cache in a container's home folder can outlive the machine behind a host name.
+    lines = info.read_text().splitlines() if info.exists() else []
+    processor = next((line for line in lines if line.startswith("model name")), platform.machine())
+    return *scip, pyscipopt.__version__, platform.node(), processor

@@ -1,7 +1,8 @@
 """From the task's options to the cases of each split."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from lit_rl.errors import InputError, require
@@ -20,69 +21,72 @@ class Sources:
     """Where the cases come from. The fields are the task's options of like name."""
 
     instances: str
-    held_out: Mapping[Split, str | None]
-    counts: Mapping[Split, int | None]
+    held_out: dict[Split, str | None]
+    counts: dict[Split, int | None]
     scale: float
     split_seed: int
     scip_seeds: tuple[int, ...]
 
-    def split(self) -> Splits:
-        """Return the cases of all three splits."""
-        if (named := self._named()) is not None:
+    def split(self, seen: Set[str] = frozenset()) -> Splits:
+        """Return the cases of all three splits. The test gets none of the contents in `seen`."""
+        if instances.families(self.instances) and Path(self.instances).exists():
+            print(f"{self.instances} names a generator; for the folder, write ./{self.instances}.")
+        if named := self._named():
             found = {split: self._take(named[split], split) for split in SPLITS}
             _require_disjoint(found)
-            return {split: self._cases(found[split], split) for split in SPLITS}
-        files = instances.find(self.instances, "task.instances")
-        if len(files) < len(SPLITS):
-            return {split: self._by_seed(files, split) for split in SPLITS}
-        dealt = instances.deal(instances.shuffled(files, self.split_seed), dict(self.counts))
-        return {split: self._cases(dealt[split], split) for split in SPLITS}
+        else:
+            files = instances.find(self.instances, "task.instances")
+            if len(files) < len(SPLITS):
+                return {split: self._by_seed(files, split) for split in SPLITS}
+            found = instances.deal(instances.shuffled(files, self.split_seed), self.counts)
+        found["test"] = _unseen(found["test"], seen, self._test_source())
+        return {split: self._cases(found[split], split) for split in SPLITS}
 
-    def saved_test_cases(self, saved: list[dict[str, Any]]) -> list[Case]:
-        """Return the very cases that a run set aside for its test."""
-        source = self._test_source()
-        if instances.families(source):
-            return self._cases(self._take(source, "test"), "test")
-        files = {file.content: file for file in instances.find(source, "task.instances")}
-        for case in saved:
-            require(
-                case["content"] in files, f"{source}: test case {case['case']} changed or is gone"
-            )
-        return [Case(case["case"], case["seed"], "", files[case["content"]]) for case in saved]
-
-    def other_test_cases(self, seen: set[str], by_seed: bool) -> list[Case]:
-        """Return test cases for a finished run: the source's, less the contents it has `seen`."""
-        source = self._test_source()
+    def test_cases_after(
+        self, earlier: "Sources", saved: list[dict[str, Any]], seen: Set[str]
+    ) -> list[Case]:
+        """Return a finished run's `saved` test cases, or others if the sources have changed."""
+        sources = self
+        if self.instances != earlier.instances and self.held_out == earlier.held_out:
+            sources = replace(self, held_out={})  # the new source is what is meant
+        source = sources._test_source()
         if instances.families(source):
             return self._cases(self._take(source, "test"), "test")
         files = instances.find(source, "task.instances")
-        fresh = [file for file in files if file.content not in seen]
-        if len(files) < len(SPLITS) and (by_seed or fresh == files) and len(self.scip_seeds) == 1:
-            return self._by_seed(files, "test")
-        fresh = files if by_seed else fresh
-        require(fresh, f"{source}: this run was trained or validated on every instance there")
-        if len(fresh) < len(files):
-            print(f"{len(files) - len(fresh)} instances are left out: the run has seen them.")
-        return self._cases(
-            instances.shuffled(fresh, self.split_seed)[: self.counts["test"]], "test"
-        )
+        if self == earlier:
+            by_content = {file.content: file for file in files}
+            for case in saved:
+                require(
+                    case["content"] in by_content, f"{source}: {case['case']} changed or is gone"
+                )
+            return [Case(c["case"], c["seed"], "", by_content[c["content"]]) for c in saved]
+        # Only a run that was split by seed has seen its own test files.
+        tested_by_seed = {case["content"] for case in saved} & seen
+        if len(files) < len(SPLITS):
+            if all(file.content in tested_by_seed for file in files):
+                return self._by_seed(files, "test")
+            if len(self.scip_seeds) == 1:
+                return self._by_seed(_unseen(files, seen, source), "test")
+        files = instances.shuffled(_unseen(files, seen, source), self.split_seed)
+        return self._cases(files[: self.counts["test"]], "test")
 
     def _test_source(self) -> str:
-        return self.held_out["test"] or (self._named() or {}).get("test") or self.instances
+        return self.held_out.get("test") or self._named().get("test", self.instances)
 
-    def _named(self) -> dict[Split, str] | None:
-        """Return a source for each split, unless one set of files is to be dealt out."""
+    def _named(self) -> dict[Split, str]:
+        """Return a source for each split, or none if one set of files is to be dealt out."""
         named = instances.split_folders(self.instances)
         if instances.families(self.instances):
             named = dict.fromkeys(SPLITS, self.instances)
-        given = {split: source for split, source in self.held_out.items() if source}
-        if named is None and len(given) == 2:
-            named = {"train": self.instances}
+        if given := {split: source for split, source in self.held_out.items() if source}:
+            named = (named or {"train": self.instances}) | given
+        missing = " and ".join(split for split in SPLITS if split not in named)
         require(
-            named is not None or not given,
-            "task.validation_instances and task.test_instances must be given together",
+            not named or not missing,
+            f"{self.instances}: some splits are given, but not {missing}: add a folder of that "
+            "name, or use task.validation_instances and task.test_instances",
         )
-        return None if named is None else named | given
+        return named
 
     def _take(self, source: str, split: Split) -> list[Instance]:
         count = self.counts[split]
@@ -105,6 +109,16 @@ class Sources:
 def is_by_seed(cases: list[Case]) -> bool:
     """Whether these cases are SCIP seeds of a file or two, rather than different instances."""
     return all(case.name.endswith(f"#{case.seed}") for case in cases)
+
+
+def _unseen(found: list[Instance], seen: Set[str], source: str) -> list[Instance]:
+    fresh = [one for one in found if one.content not in seen]
+    require(fresh, f"{source}: these weights were trained or validated on every test instance")
+    if len(fresh) < len(found):
+        print(
+            f"{len(found) - len(fresh)} instances are left out of the test: the weights saw them."
+        )
+    return fresh
 
 
 def _require_disjoint(found: dict[Split, list[Instance]]) -> None:

@@ -1,26 +1,21 @@
 """The cut selection task."""
 
-import platform
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
-
-import pyscipopt
 
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.runner import Runner
 from lit_rl.files import digest
 from lit_rl.policies.cut_terms import ALL_ROUNDS
-from lit_rl.task import Case, Contender, Measure, Row, Split, Task
+from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split, Task
 from lit_rl.tasks.cutsel import advice, instances
 from lit_rl.tasks.cutsel.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.fixed import BEST_FIXED, CANDIDATES, STOCK, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.measures import COLUMNS, MEASURES, MeasureName
-from lit_rl.tasks.cutsel.plugin import Attachment
 from lit_rl.tasks.cutsel.reading import checked_parameters, read_settings
 from lit_rl.tasks.cutsel.selector import CutSelector
-from lit_rl.tasks.cutsel.solving import open_case, solve
+from lit_rl.tasks.cutsel.solving import machine, score_case
 from lit_rl.tasks.cutsel.splits import Sources, Splits, is_by_seed
 
 if TYPE_CHECKING:
@@ -74,20 +69,17 @@ class CutSelection(Task):
     fallback: bool = True
 
     def __post_init__(self) -> None:
-        sizes = [
-            f"{split}_{what}" for split in instances.SPLITS for what in ("cases", "time_limit_s")
-        ]
-        require_positive(
-            "task", **{name: getattr(self, name) for name in ("scale", "rounds", *sizes)}
-        )
+        sizes = [name for name in vars(self) if name.endswith(("_cases", "_time_limit_s"))]
+        require_positive("task", **{name: vars(self)[name] for name in ["scale", "rounds", *sizes]})
         require(self.split_seed >= 0, "task.split_seed must be 0 or more")
         require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
         require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
         for name in self.fixed_settings or ():
             fixed_setting(name)
         self.columns = COLUMNS
-        self._earlier: dict[str, Any] | None = None
-        self._resuming = False
+        self._earlier: dict[str, Any] = {}
+        self._purpose: Purpose | None = None
+        self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._splits: Splits = {}
         self._settings: dict[str, Any] = {}
         self._calibration: Calibration | None = None
@@ -95,28 +87,25 @@ class CutSelection(Task):
     def prepare(self) -> None:
         if self._calibration is not None:
             return
-        earlier = self._earlier
+        earlier, continues = self._earlier, self._purpose in ("resume", "evaluate")
         self.parameters = checked_parameters(self.parameters, "task.parameters")
-        if earlier is not None and _absolute(self.settings) == earlier["settings_file"]:
+        if continues and self.portable_options()["settings"] == earlier["settings_file"]:
             self._settings = earlier["settings"]  # the file may have changed or gone
         elif self.settings is not None:
             self._settings = read_settings(Path(self.settings).expanduser())
-        if earlier is None:
-            self._splits = self._sources().split()
-            limit_s = self.validation_time_limit_s
-            cases = [replace(case, time_limit_s=limit_s) for case in self._splits["validation"]]
-            candidates = self.fixed_settings or CANDIDATES
-            with Runner(self) as runner:
-                self._calibration = calibrate(
-                    runner, self._stock(), candidates, cases, self.measure
-                )
-            return
-        self._calibration = Calibration(**earlier["calibration"])
-        if self._resuming:
-            self._splits = self._sources().split()
-            self._require_same_problem(earlier)
+        if self._purpose == "evaluate":
+            before, saved = Sources(**earlier["sources"]), earlier["split"]["test"]
+            self._splits = {"test": self._sources().test_cases_after(before, saved, self._seen)}
         else:
-            self._splits = {"test": self._test_cases_after(earlier)}
+            self._splits = self._sources().split(self._seen)
+        if continues:
+            self._calibration = Calibration(**earlier["calibration"])
+            self._require_resumable()
+            return
+        limit_s, names = self.validation_time_limit_s, self.fixed_settings or CANDIDATES
+        cases = [replace(case, time_limit_s=limit_s) for case in self._splits["validation"]]
+        with Runner(self) as runner:
+            self._calibration = calibrate(runner, self._stock(), names, cases, self.measure)
 
     def cases(self, split: Split) -> list[Case]:
         calibration, cases = self._calibrated, self._splits[split]
@@ -137,10 +126,9 @@ class CutSelection(Task):
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         best = fixed_setting(self._calibrated.best_fixed)
-        special = {
-            STOCK: self._stock(),
-            BEST_FIXED: best.contender(BEST_FIXED, f"the best fixed setting ({best.label})"),
-        }
+        whose = "the training run's" if self._purpose == "evaluate" else "the"
+        label = f"{whose} best fixed setting ({best.label})"
+        special = {STOCK: self._stock(), BEST_FIXED: best.contender(BEST_FIXED, label)}
         names = list(dict.fromkeys([STOCK, *(names or [BEST_FIXED])]))
         if "all" in names:
             names = [STOCK, *(self.fixed_settings or CANDIDATES)]
@@ -149,43 +137,41 @@ class CutSelection(Task):
     def score(self, contender: Contender, case: Case) -> Row:
         recipe, parameters = contender.recipe, self._scip_parameters
         if isinstance(recipe, Fixed):
-            parameters = parameters | recipe.parameters
+            return score_case(case, parameters | recipe.parameters, recipe.attach)
+        selector = CutSelector(recipe, self.rounds, parameters, self.fallback)
+        return score_case(case, parameters, selector.attach)
 
-            def attach(model: pyscipopt.Model) -> Attachment:
-                return Attachment(model, recipe if recipe.schedule else None)
-        else:
-            attach = CutSelector(recipe, self.rounds, parameters, self.fallback).attach
-        model = open_case(case, parameters)
-        try:
-            return solve(model, attach)[0]
-        finally:
-            model.free()
-
-    def score_key(self, case: Case) -> str:
-        options = self._scip_parameters, self.rounds, self.fallback
-        return digest(case.source.content, case.seed, case.time_limit_s, options, _platform())
+    def score_key(self, contender: Contender, case: Case) -> str:
+        behaviour: Any = contender.key
+        if not isinstance(contender.recipe, Fixed):
+            # A selector that falls back is the baseline: timing it apart would only add noise.
+            falls_back = self.fallback and contender.recipe.gained is False
+            behaviour = self._stock().key if falls_back else [contender.key, self.rounds]
+        return digest(behaviour, case.source.content, case.seed, self._scip_parameters, machine())
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
         cases = {split: self.cases(split) for split in instances.SPLITS}
-        return advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
+        lines = advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
+        return lines + advice.too_few(self._calibrated) * self.fallback
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         best = fixed_setting(self._calibrated.best_fixed)
         sentences = advice.recommend(best, self._scip_parameters, folder, summary)
         if self.fallback and summary.get("gained") is False:
-            sentences.insert(0, advice.FALLS_BACK)
+            sentences[:0] = [advice.FALLS_BACK, *advice.too_few(self._calibrated)]
         if is_by_seed(self._splits["test"]):
             sentences.append(advice.BY_SEED)
         return sentences
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "settings_file": _absolute(self.settings),
+            "settings_file": self.portable_options()["settings"],
             "settings": self._settings,
             "parameters": self.parameters,
             "rounds": self.rounds,
             "fallback": self.fallback,
-            "test_options": self._test_options(),
+            "sources": asdict(self._sources()),
+            "seen_before": sorted(self._seen),
             "calibration": vars(self._calibrated),
             "split": {
                 split: [
@@ -195,19 +181,22 @@ class CutSelection(Task):
             },
         }
 
-    def load_state_dict(self, state: dict[str, Any], *, resuming: bool) -> None:
-        self._earlier, self._resuming = state, resuming
+    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
+        self._earlier, self._purpose, self._seen = state, purpose, set(state["seen_before"])
+        if purpose != "resume":
+            used = state["split"]["train"] + state["split"]["validation"]
+            self._seen |= {case["content"] for case in used}
 
     def portable_options(self) -> dict[str, Any]:
-        options = {"settings": _absolute(self.settings)}
-        for name in ("instances", "validation_instances", "test_instances"):
-            source = getattr(self, name)
-            options[name] = source if source and instances.families(source) else _absolute(source)
-        return options
+        names = ("instances", "validation_instances", "test_instances")
+        settings = self.settings and str(Path(self.settings).expanduser().absolute())
+        return {name: instances.absolute(vars(self)[name]) for name in names} | {
+            "settings": settings
+        }
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers are sent their cases one at a time.
-        return vars(self) | {"_splits": {}, "_earlier": None}
+        return vars(self) | {"_splits": {}, "_earlier": {}, "_seen": set()}
 
     @property
     def _calibrated(self) -> Calibration:
@@ -223,66 +212,24 @@ class CutSelection(Task):
         return Fixed(label).contender(STOCK)
 
     def _sources(self) -> Sources:
+        options = vars(self) | self.portable_options()
         return Sources(
-            self.instances,
-            {"validation": self.validation_instances, "test": self.test_instances},
-            {
-                "train": self.train_cases,
-                "validation": self.validation_cases,
-                "test": self.test_cases,
-            },
+            options["instances"],
+            {split: options[f"{split}_instances"] for split in instances.SPLITS[1:]},
+            {split: options[f"{split}_cases"] for split in instances.SPLITS},
             self.scale,
             self.split_seed,
             tuple(dict.fromkeys(self.scip_seeds)),
         )
 
-    def _test_options(self) -> dict[str, Any]:
-        names = ("instances", "test_instances", "test_cases", "split_seed", "scip_seeds", "scale")
-        options = vars(self) | self.portable_options()
-        return {name: options[name] for name in names}
-
-    def _test_cases_after(self, earlier: dict[str, Any]) -> list[Case]:
-        before, now = earlier["test_options"], self._test_options()
-        if now == before:
-            return self._sources().saved_test_cases(earlier["split"]["test"])
-        if (
-            now["instances"] != before["instances"]
-            and now["test_instances"] == before["test_instances"]
-        ):
-            self.validation_instances = self.test_instances = (
-                None  # the new source is what is meant
-            )
-        train, validation = earlier["split"]["train"], earlier["split"]["validation"]
-        by_seed = train[0]["content"] in {case["content"] for case in validation}
-        seen = {case["content"] for case in train + validation}
-        return self._sources().other_test_cases(seen, by_seed)
-
-    def _require_same_problem(self, earlier: dict[str, Any]) -> None:
-        now = self.state_dict()
-        changed = [
-            key for key in ("split", "settings", "parameters", "rounds") if now[key] != earlier[key]
-        ]
+    def _require_resumable(self) -> None:
+        if self._purpose != "resume":
+            return
+        now, keys = self.state_dict(), ("split", "settings", "parameters", "rounds")
+        changed = [key for key in keys if now[key] != self._earlier[key]]
         changed += ["measure"] * (self.objective().column != self._calibrated.measure)
         require(
             not changed,
             f"cannot resume with another task {' and '.join(changed)}, since the saved scores "
             "would not compare: use --init_from to start a new run from these weights",
         )
-
-
-def _absolute(path: str | None) -> str | None:
-    return path and str(Path(path).expanduser().absolute())
-
-
-@cache
-def _platform() -> tuple[Any, ...]:
-    model = pyscipopt.Model()
-    version = model.getMajorVersion(), model.getMinorVersion(), model.getTechVersion()
-    return *version, pyscipopt.__version__, platform.node(), platform.machine(), _processor()
-
-
-def _processor() -> str:
-    # A cache in a shared home folder, or in a container, can outlive the machine behind a name.
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line for line in lines if line.startswith("model name")), platform.processor())
