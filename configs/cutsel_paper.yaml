@@ -3,7 +3,7 @@
 # The baseline is then SCIP's selector in this setting, which can be far slower than stock SCIP.
 task:
   init_args:
-    instances: paper_independent_set
+    instances: paper_set_cover
     rounds: 1
     measure: time
     validation_time_limit_s: 300
