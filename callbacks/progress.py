@@ -3,8 +3,10 @@
 from typing import Any
 
 from lightning import LightningModule, Trainer
-from lightning.pytorch.callbacks import ProgressBar, Timer
+from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
+
+from lit_rl.data.time_sheet import run_timer
 
 _FORMAT = "Training {percentage:3.0f}%|{bar:12}| {elapsed}<{remaining}{postfix}"
 
@@ -63,7 +65,7 @@ def _share_done(trainer: Trainer) -> float:
         shares.append(trainer.global_step / trainer.max_steps)
     if trainer.max_epochs is not None and trainer.max_epochs > 0:
         shares.append(trainer.current_epoch / trainer.max_epochs)
-    for timer in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(timer, Timer) and (left := timer.time_remaining()) is not None:
-            shares.append(timer.time_elapsed() / max(timer.time_elapsed() + left, 1e-9))
+    if (timer := run_timer(trainer)) is not None:
+        elapsed = timer.time_elapsed()
+        shares.append(elapsed / max(elapsed + (timer.time_remaining() or 0), 1e-9))
     return min(max(shares), 1.0)

@@ -35,4 +35,4 @@ benchmark:
 
 trainer:
   accelerator: cpu # the networks are tiny, and the time goes to SCIP
-  max_time: "00:00:04:30" # days:hours:minutes:seconds
+  max_time: "00:00:04:00" # days:hours:minutes:seconds

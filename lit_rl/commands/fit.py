@@ -2,44 +2,24 @@
 
 import argparse
 import logging
-import re
 import shlex
 import time
 import warnings
 from pathlib import Path
 from typing import Any
 
-import yaml
-from lightning import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import Timer
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import TensorBoardLogger
+from lightning import Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl import checkpoint
-from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint, Progress
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import checked_config, concise, root_cause
-from lit_rl.errors import InputError, require
+from lit_rl.commands.configs import concise, root_cause
+from lit_rl.commands.fit_cli import FitCLI
+from lit_rl.data.time_sheet import time_left_s
 from lit_rl.evaluation.report import as_text
 from lit_rl.evaluation.results import evaluate
 from lit_rl.evaluation.runner import Runner
-from lit_rl.files import claim_version, write_json, write_text
 from lit_rl.task import Task
-
-_TRAINER_DEFAULTS = {
-    "default_root_dir": "runs",
-    "devices": 1,
-    "max_epochs": -1,
-    "log_every_n_steps": 1,
-    "enable_model_summary": False,
-}
-_UNSUPPORTED = {
-    "gradient_clip_val": "model.max_grad_norm",
-    "min_steps": "trainer.max_steps",
-    "min_epochs": "trainer.max_epochs",
-    "fast_dev_run": "trainer.max_steps=1",
-}
 
 
 def run(argv: list[str]) -> None:
@@ -47,7 +27,7 @@ def run(argv: list[str]) -> None:
     started = time.monotonic()
     _quieten_lightning()
     try:
-        cli = _FitCLI(argv)
+        cli = FitCLI(argv)
     except argparse.ArgumentError as error:
         raise concise(error) from None
     except (ValueError, MisconfigurationException) as error:
@@ -63,7 +43,7 @@ def run(argv: list[str]) -> None:
     training = cli.datamodule.summary() | {"steps": cli.trainer.global_step}
     if skipped := training.get("skipped"):
         listed = "; ".join(f"{case} ({reason})" for case, reason in list(skipped.items())[:5])
-        print(f"{len(skipped)} training cases trained nothing at times, such as: {listed}.")
+        print(f"{len(skipped)} training cases had nothing to teach, such as: {listed}.")
     try:
         summary = _test(task, folder, training)
     except KeyboardInterrupt as error:
@@ -72,158 +52,8 @@ def run(argv: list[str]) -> None:
     print(f"\n{as_text(summary)}\n\nRun folder: {folder} ({time.monotonic() - started:.0f} s)")
 
 
-class _FitCLI(LightningCLI):
-    """Builds a run from, in rising precedence: a resumed checkpoint's config, files, and flags."""
-
-    def __init__(self, argv: list[str]) -> None:
-        self._argv, self._name, self._resumed = _resolve(argv)
-        super().__init__(
-            LightningModule,
-            LightningDataModule,
-            subclass_mode_model=True,
-            subclass_mode_data=True,
-            save_config_callback=None,
-            trainer_defaults=_TRAINER_DEFAULTS,
-            seed_everything_default=0,
-            parser_kwargs={"prog": "lit-rl fit", "description": __doc__, "exit_on_error": False},
-            run=False,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-        )
-
-    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_subclass_arguments(Task, "task", required=True)
-        parser.link_arguments("task", "data.init_args.task", apply_on="instantiate")
-        parser.add_lightning_class_args(CheckpointBenchmark, "benchmark")
-        parser.add_lightning_class_args(LastCheckpoint, "checkpoint")
-        parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
-        parser.add_argument(
-            "--init_from", type=str | None, help="A run whose weights to start with."
-        )
-
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        saved = self._resumed["lit_rl"]["config"] if self._resumed else None
-        earlier = saved and parser.parse_object(saved["values"])
-        self.config = parser.parse_args(self._argv, namespace=earlier)
-        if self.config.ckpt_path is not None and self._resumed is None:  # named in a config file
-            self._resumed = _read_to_resume(self.config.ckpt_path)
-        if self.config.ckpt_path is not None:
-            self.config.ckpt_path = str(_resume_path(self.config.ckpt_path))
-
-    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        self.task: Task = self.config_init.task
-        if self.config.trainer.enable_progress_bar is not False:
-            kwargs["callbacks"] = [*_as_list(self.config_init.trainer.callbacks), Progress()]
-        _check_trainer_options(self.config.trainer)
-        # The run folder, and so the logger, comes once all input has been checked.
-        trainer = super().instantiate_trainer(**kwargs, logger=False)
-        require(
-            trainer.world_size == 1, "trainer.devices: training on several is not supported yet"
-        )
-        return trainer
-
-    def open_run(self) -> Path:
-        """Check the inputs, then claim a run folder and write the config and split into it."""
-        if self._resumed is not None:
-            self._require_same_classes()
-            self.task.load_state_dict(self._resumed["lit_rl"]["task"]["state"], "resume")
-        elif self.config.init_from is not None:
-            self._warm_start(self.config.init_from)
-        self.datamodule.check(self.model)
-        self.task.prepare()
-        folder = claim_version(Path(self.config.trainer.default_root_dir).expanduser() / self._name)
-        values = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
-        values["task"].setdefault("init_args", {}).update(self.task.portable_options())
-        write_text(folder / "config.yaml", yaml.safe_dump(values, sort_keys=False))
-        write_json(folder / "split.json", self.task.state_dict().get("split", {}))
-        self.config_init.checkpoint.config = {"name": self._name, "values": values}
-        logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
-        # HParams shows only the metrics that are named together with the config.
-        watched = [f"validation/against_{baseline.name}" for baseline in self.task.baselines()]
-        logger.log_hyperparams(values, dict.fromkeys(watched, float("nan")))
-        own_loggers = self.config_init.trainer.logger
-        self.trainer.loggers = [logger, *([] if own_loggers is True else _as_list(own_loggers))]
-        print(f"Run folder: {folder}")
-        return folder
-
-    def _require_same_classes(self) -> None:
-        assert self._resumed is not None
-        path, task = self.config.ckpt_path, checkpoint.class_path(type(self.task))
-        checkpoint.read(path, task)
-        saved = self._resumed["state_dict"]
-        shapes = {name: tensor.shape for name, tensor in self.model.state_dict().items()}
-        earlier = (self._resumed["lit_rl"]["config"] or {}).get("values", {}).get("model", {})
-        require(
-            shapes == {name: tensor.shape for name, tensor in saved.items()}
-            and earlier.get("class_path") in (None, self.config.model.class_path),
-            f"{path}: its model differs from this config's, in its class, size or baseline",
-        )
-
-    def _warm_start(self, source: str) -> None:
-        content = checkpoint.read(source, checkpoint.class_path(type(self.task)))
-        saved = SavedPolicy.from_checkpoint(content, source)
-        self.task.load_state_dict(content["lit_rl"]["task"]["state"], "warm_start")
-        try:
-            saved.load_into(self.model.policy)
-        except RuntimeError:
-            raise InputError(
-                f"--init_from {source}: its policy ({saved.init_args}) has another shape than "
-                "this config's"
-            ) from None
-
-
-def _resolve(argv: list[str]) -> tuple[list[str], str, checkpoint.Checkpoint | None]:
-    """Return the arguments with configs as paths, the run's name, and the checkpoint to resume."""
-    words = [
-        part
-        for word in argv
-        for part in (
-            word.split("=", 1) if word.startswith(("--config=", "--ckpt_path=")) else [word]
-        )
-    ]
-    names, resumed = [], None
-    for index, (flag, value) in enumerate(zip(words, words[1:], strict=False), 1):  # noqa: RUF007
-        if flag in ("--config", "-c"):
-            words[index] = str(path := checked_config(value))
-            # A run's own config.yaml is named after the folder that holds its versions.
-            is_saved = path.name == "config.yaml" and path.parent.name.startswith("version_")
-            names.append(path.absolute().parent.parent.name if is_saved else path.stem)
-        elif flag == "--ckpt_path" and value != "null":
-            resumed = _read_to_resume(value)
-    require(argv, "give a config, such as --config cutsel, or see --help")
-    if resumed is not None and resumed["lit_rl"]["config"] is not None:
-        names.append(resumed["lit_rl"]["config"]["name"])
-    return words, Path(names[0]).name if names else "run", resumed
-
-
-def _check_trainer_options(options: Any) -> None:
-    """Refuse at once what Lightning would refuse late, or what could keep it from stopping."""
-    for name, instead in _UNSUPPORTED.items():
-        require(not options[name], f"trainer.{name} is not supported: use {instead}")
-    require(
-        options.accumulate_grad_batches == 1,
-        "trainer.accumulate_grad_batches is not supported: use data.cases_per_batch",
-    )
-    require(
-        not isinstance(options.max_time, str) or re.fullmatch(r"\d+(:\d\d){3}", options.max_time),
-        f"trainer.max_time must be DD:HH:MM:SS, such as 00:00:10:00, not {options.max_time}",
-    )
-
-
-def _resume_path(given: str) -> Path:
-    last = Path(given).expanduser() / "checkpoints" / "last.ckpt"
-    return (last if last.is_file() else checkpoint.locate(given)).absolute()
-
-
-def _read_to_resume(given: str) -> checkpoint.Checkpoint:
-    content = checkpoint.read(_resume_path(given))
-    checkpoint.require_own_classes(content["lit_rl"]["config"], given)
-    return content
-
-
 def _print_forecast(trainer: Trainer, task: Task, data: Any) -> None:
-    timers = [c for c in trainer.callbacks if isinstance(c, Timer)]  # type: ignore[attr-defined]
-    budget_s = timers[0].time_remaining() if timers else None
+    budget_s = time_left_s(trainer)
     print("\n".join(task.forecast(data.workers, data.episodes_per_batch, budget_s)), flush=True)
 
 
@@ -238,10 +68,6 @@ def _test(task: Task, folder: Path, training: dict[str, Any]) -> dict[str, Any]:
     }
     with Runner(task) as runner:
         return evaluate(runner, [policy.contender()], task.baselines(), folder, facts)
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
 
 
 def _quieten_lightning() -> None:

@@ -1,7 +1,8 @@
 """Groups of episodes on one case: drawing them, and joining them into a batch."""
 
+from collections import Counter
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from tensordict import TensorDict
 
 from lit_rl.collector import Job, Played
 from lit_rl.episodes import concatenate
+from lit_rl.errors import InputError
 from lit_rl.task import Case
 
 
@@ -28,9 +30,30 @@ class Group:
         """Return the samples, or raise the first one's error."""
         return [future.result() for future in self.futures]
 
-    def is_unsure(self) -> bool:
-        """Whether no sample showed if the case offers a choice."""
-        return all(sample.outcome.unsure for sample in self.played())
+
+@dataclass
+class Skips:
+    """Which cases have offered nothing to learn, and why."""
+
+    reasons: dict[str, str] = field(default_factory=dict)
+    any_choice: bool = False
+
+    def judge(self, group: Group) -> None:
+        """Set a finished group's `skip`. One sample may show what the others could not."""
+        outcomes = [sample.outcome for sample in group.played()]
+        if reasons := [outcome.skip for outcome in outcomes if outcome.skip]:
+            group.skip = self.reasons[group.case.name] = reasons[0]
+        elif all(outcome.unsure for outcome in outcomes):
+            group.skip = self.reasons.get(group.case.name)
+        else:
+            self.any_choice = True
+
+    def require_a_choice(self, cases: int) -> None:
+        """Stop the run if all cases have been skipped, and none has ever offered a choice."""
+        if not self.any_choice and len(self.reasons) == cases:
+            counts = Counter(self.reasons.values()).most_common()
+            why = ", ".join(f"{count} {reason}" for reason, count in counts)
+            raise InputError(f"nothing to learn: no training case offers a choice ({why})")
 
 
 def draw_jobs(cases: list[Case], samples: int, seed: int, rank: int, number: int) -> list[Job]:

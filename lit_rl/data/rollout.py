@@ -2,22 +2,21 @@
 
 import copy
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
+from dataclasses import asdict
 from typing import Any, cast
 
 import torch
 from lightning import LightningDataModule, LightningModule, Trainer
-from lightning.pytorch.callbacks import Timer
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collector import EpisodeWorker, Job, Played, Weights
-from lit_rl.data.groups import Group, collate, draw_jobs
-from lit_rl.data.time_sheet import TimeSheet
+from lit_rl.data.groups import Group, Skips, collate, draw_jobs
+from lit_rl.data.time_sheet import TimeSheet, time_left_s
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.policies.base import Policy
 from lit_rl.pool import Pool, limited, usable_cores
@@ -64,8 +63,7 @@ class RolloutData(LightningDataModule):
         self.synchronous = synchronous or workers == 0
         self._seed: int | None = None
         self._groups_drawn = self._groups_taken = 0
-        self._offered_choice = False
-        self._skipped: dict[str, str] = {}
+        self._skips = Skips()
         self._pending: list[Group] = []
         self._pool: Pool | None = None
         self._own_worker: EpisodeWorker | None = None
@@ -109,7 +107,7 @@ class RolloutData(LightningDataModule):
         """Return the totals of training so far."""
         return {
             "episodes": self._groups_taken * self.samples,
-            "skipped": dict(sorted(self._skipped.items())),
+            "skipped": dict(sorted(self._skips.reasons.items())),
             **self._figures(),
         }
 
@@ -117,15 +115,13 @@ class RolloutData(LightningDataModule):
         return {
             "seed": self._seed,
             "groups_taken": self._groups_taken,
-            "offered_choice": self._offered_choice,
-            "skipped": dict(self._skipped),
+            "skips": asdict(self._skips),
             "seconds": dict(self._times.seconds),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._seed, self._skipped = state_dict["seed"], dict(state_dict["skipped"])
+        self._seed, self._skips = state_dict["seed"], Skips(**state_dict["skips"])
         self._groups_drawn = self._groups_taken = state_dict["groups_taken"]
-        self._offered_choice = state_dict["offered_choice"]
         self._times.seconds = dict(state_dict["seconds"])
 
     def close(self) -> None:
@@ -230,30 +226,19 @@ class RolloutData(LightningDataModule):
     def _told_to_stop(self) -> bool:
         # Lightning looks at its clock only between batches, and one batch may take hours.
         trainer = self._trainer
-        timers = [c for c in trainer.callbacks if isinstance(c, Timer)]  # type: ignore[attr-defined]
-        left = [remaining for timer in timers if (remaining := timer.time_remaining()) is not None]
-        trainer.should_stop |= trainer.received_sigterm or min(left, default=1) <= 0
+        left_s = time_left_s(trainer)
+        trainer.should_stop |= trainer.received_sigterm or (left_s is not None and left_s <= 0)
         return trainer.should_stop
 
     def _account(self, groups: list[Group]) -> None:
         for group in groups:
             self._groups_taken += 1
             self._times.seconds["in_system"] += sum(s.outcome.system_s for s in group.played())
-            # One sample may show that there is nothing to learn where the others could not.
-            reasons = [sample.outcome.skip for sample in group.played() if sample.outcome.skip]
-            if reasons:
-                group.skip = self._skipped[group.case.name] = reasons[0]
-            elif group.is_unsure():
-                group.skip = self._skipped.get(group.case.name)
-            else:
-                self._offered_choice = True
-        if not self._offered_choice and len(self._skipped) == len(self.task.cases("train")):
-            counts = Counter(self._skipped.values())
-            why = ", ".join(f"{count} {reason}" for reason, count in counts.most_common())
-            raise InputError(f"nothing to learn: no training case offers a choice ({why})")
+            self._skips.judge(group)
+        self._skips.require_a_choice(len(self.task.cases("train")))
 
     def _figures(self) -> dict[str, float]:
-        return {**self._times.figures(), "skipped_cases": float(len(self._skipped))}
+        return {**self._times.figures(), "skipped_cases": float(len(self._skips.reasons))}
 
 
 class _Stream(IterableDataset[TensorDict]):

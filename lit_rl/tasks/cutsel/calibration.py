@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from tqdm import tqdm
 
@@ -37,7 +38,7 @@ class Calibration:
         """Return the default limit on a training solve."""
         if self.measure != "time":
             return validation_limit_s
-        return min(validation_limit_s, max(1.0, 2 * max(self.baseline_s.values())))
+        return min(validation_limit_s, max(1.0, 3 * fmean(self.baseline_s.values())))
 
 
 def calibrate(

@@ -57,7 +57,7 @@ class Fixed:
 
 def fixed_setting(name: str) -> Fixed:
     """Return the setting that a name such as `stop_after_5` or `efficacy_0.2` stands for."""
-    if name == "no_cuts":
+    if name == "no_cuts":  # not `off`, which YAML reads as false
         return Fixed("separation off", {"separating/maxroundsroot": 0, "separating/maxrounds": 0})
     if match := re.fullmatch(r"(root_rounds|stop_after)_([1-9]\d{0,5})", name):
         rounds = int(match[2])

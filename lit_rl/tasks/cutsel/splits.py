@@ -10,7 +10,7 @@ from lit_rl.task import Case, Split
 from lit_rl.tasks.cutsel import instances
 from lit_rl.tasks.cutsel.instances import SPLITS, Instance
 
-_GENERATED: dict[Split, int] = {"train": 400, "validation": 40, "test": 100}
+_GENERATED: dict[Split, int] = {"train": 400, "validation": 32, "test": 100}
 _SEEDS_OF_ONE_FILE: dict[Split, int] = {"train": 100, "validation": 10, "test": 20}
 _SEEDS_APART = 100_000
 Splits = dict[Split, list[Case]]

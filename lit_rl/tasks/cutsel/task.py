@@ -37,11 +37,11 @@ class CutSelection(Task):
         rounds: How many root rounds the policy decides; null is all.
         measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
             integral if the baseline hits a limit in validation.
-        train_cases: Instances to train on; null is 400 generated ones, or half of a folder.
-        validation_cases: The same for validation; null is 40, or a quarter.
+        train_cases: Instances to train on; null is 400 generated ones, or the rest of a folder.
+        validation_cases: The same for validation; null is 32, or a quarter.
         test_cases: The same for the test; null is 100, or a quarter.
-        train_time_limit_s: The limit on a training solve. If the measure is time, null is twice
-            the baseline's slowest validation solve; otherwise it is the validation limit.
+        train_time_limit_s: The limit on a training solve. If the measure is time, null is three
+            times the baseline's mean in validation; otherwise it is the validation limit.
         validation_time_limit_s: The limit on a validation solve.
         test_time_limit_s: The limit on a test solve.
         scip_seeds: Each validation and test instance is solved with each of these seed shifts.
