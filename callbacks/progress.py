@@ -50,6 +50,7 @@ class Progress(ProgressBar):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._bar is not None:
+            self._bar.update(_share_done(trainer) - self._bar.n)
             self._bar.close()
 
     def on_exception(

@@ -88,8 +88,8 @@ class Task(ABC):
         return []
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        """Write the task's own files after an evaluation, and return sentences for the verdict."""
-        return []
+        """Write the task's own files after an evaluation, and return the verdict with its notes."""
+        return summary["verdict"]
 
     def portable_options(self) -> dict[str, Any]:
         """Return options as the saved config should hold them, such as paths made absolute."""

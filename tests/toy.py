@@ -4,6 +4,7 @@ the opposite. Each case adds its own large offset, which only a baseline can tak
 import os
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 from lightning import Callback, Trainer
@@ -80,7 +81,8 @@ class ToyEnv(EnvBase):
         if self.number == self.task.exiting:
             os._exit(7)
         if self.number == self.task.blocked:
-            while not os.path.exists(self.task.release):  # noqa: PTH110
+            Path(self.task.release).with_name("held").touch()
+            while not Path(self.task.release).exists():
                 time.sleep(0.01)
         reward = payoff(tensordict["action"], self.number) + 2.0 * (self.number % 2)
         return self._reset().update({"reward": [reward], "done": [True], "terminated": [True]})

@@ -18,6 +18,11 @@ def checked_config(name: str) -> Path:
     except (yaml.YAMLError, OSError) as error:
         raise InputError(f"{path}: {' '.join(str(error).split())}") from None
     require(isinstance(content, dict), f"{path}: expected sections such as task, model and data")
+    trainer = content.get("trainer")
+    require(
+        not isinstance(trainer, dict) or not isinstance(trainer.get("max_time"), int),
+        f'{path}: write trainer.max_time as "DD:HH:MM:SS", in quotes: YAML took it for a number',
+    )
     return path
 
 

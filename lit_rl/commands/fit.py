@@ -3,6 +3,8 @@
 import argparse
 import logging
 import shlex
+import shutil
+import sys
 import time
 import warnings
 from pathlib import Path
@@ -38,18 +40,25 @@ def run(argv: list[str]) -> None:
         cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.config.ckpt_path)
     except BaseException as error:
         if (last := folder / "checkpoints" / "last.ckpt").exists():
-            error.add_note(f"Resume with: lit-rl fit --ckpt_path={shlex.quote(str(last))}")
+            error.add_note(f"Resume with: {_program('fit')} --ckpt_path={shlex.quote(str(last))}")
         raise
     training = cli.datamodule.summary() | {"steps": cli.trainer.global_step}
     if skipped := training.get("skipped"):
         listed = "; ".join(f"{case} ({reason})" for case, reason in list(skipped.items())[:5])
-        print(f"{len(skipped)} training cases had nothing to teach, such as: {listed}.")
+        print(f"Training cases with nothing to teach: {len(skipped)}, such as {listed}.")
     try:
         summary = _test(task, folder, training)
     except KeyboardInterrupt as error:
-        error.add_note(f"Finish the test with: lit-rl evaluate {shlex.quote(str(folder))}")
+        error.add_note(f"Finish the test with: {_program('evaluate')} {shlex.quote(str(folder))}")
         raise
     print(f"\n{as_text(summary)}\n\nRun folder: {folder} ({time.monotonic() - started:.0f} s)")
+
+
+def _program(command: str) -> str:
+    """Spell a command so that it works as typed, also where the environment is not activated."""
+    installed = Path(sys.executable).with_name("lit-rl")
+    needs_path = installed.exists() and shutil.which("lit-rl") != str(installed)
+    return f"{shlex.quote(str(installed)) if needs_path else 'lit-rl'} {command}"
 
 
 def _print_forecast(trainer: Trainer, task: Task, data: Any) -> None:

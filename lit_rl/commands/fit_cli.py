@@ -17,7 +17,12 @@ from lit_rl.errors import InputError, require
 from lit_rl.files import claim_version, write_json, write_text
 from lit_rl.task import Task
 
-_DESCRIPTION = "Train, then evaluate the best checkpoint on the test split."
+_USAGE = "lit-rl fit --config NAME_OR_FILE [--config OVERLAY ...] [--KEY=VALUE ...]"
+_DESCRIPTION = (
+    "Train, then evaluate the best checkpoint on the test split. For example: lit-rl fit --config "
+    "cutsel --task.instances=DIR --task.settings=FILE.set --trainer.max_time=00:01:00:00. "
+    "To see all of a task's keys: --task.help lit_rl.tasks.cutsel.CutSelection."
+)
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
     "devices": 1,
@@ -48,6 +53,7 @@ class FitCLI(LightningCLI):
             seed_everything_default=0,
             parser_kwargs={
                 "prog": "lit-rl fit",
+                "usage": _USAGE,
                 "description": _DESCRIPTION,
                 "exit_on_error": False,
             },
@@ -155,7 +161,12 @@ def _resolve(argv: list[str]) -> tuple[list[str], str, checkpoint.Checkpoint | N
             names.append(path.absolute().parent.parent.name if is_saved else path.stem)
         elif flag == "--ckpt_path" and value != "null":
             resumed = _read_to_resume(value)
-    require(argv, "give a config, such as --config cutsel, or see --help")
+    names_a_task = any(word.partition("=")[0] in ("--task", "--task.class_path") for word in words)
+    asks_for_help = any(word == "-h" or word.partition("=")[0].endswith("help") for word in words)
+    require(
+        names or resumed or names_a_task or asks_for_help,
+        "give a config first, such as --config cutsel, or see --help",
+    )
     if resumed is not None and resumed["lit_rl"]["config"] is not None:
         names.append(resumed["lit_rl"]["config"]["name"])
     return words, Path(names[0]).name if names else "run", resumed

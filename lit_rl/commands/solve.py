@@ -35,14 +35,14 @@ def run(argv: list[str]) -> None:
     require_writable(solutions[0].parent)
     if selector.falls_back:
         print("Validation did not show a gain, so this selector leaves every round to SCIP.")
+    elif not selector.validated:
+        print("These weights were never validated, so they may be slower than SCIP alone.")
     for file, solution in zip(files, solutions, strict=True):
         row = _solve_file(selector, parameters, file, solution)
-        objective = "none" if row["objective"] is None else f"{row['objective']:.12g}"
-        print(
-            f"{file}: {row['status']}, objective {objective}, gap {row['gap']:.2%}, "
-            f"{row['time']:.2f} s, {row['nodes']} nodes -> {solution}",
-            flush=True,
-        )
+        found = "no solution"
+        if row["objective"] is not None:
+            found = f"objective {row['objective']:.12g}, gap {row['gap']:.2%}"
+        print(f"{file}: {row['status']}, {found}, {row['time']:.2f} s -> {solution}", flush=True)
         if row["status"] == "userinterrupt":
             raise KeyboardInterrupt
 

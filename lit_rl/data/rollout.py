@@ -108,7 +108,7 @@ class RolloutData(LightningDataModule):
         return {
             "episodes": self._groups_taken * self.samples,
             "skipped": dict(sorted(self._skips.reasons.items())),
-            **self._figures(),
+            **self._times.figures(),
         }
 
     def state_dict(self) -> dict[str, Any]:

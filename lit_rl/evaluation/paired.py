@@ -113,7 +113,7 @@ def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str
     claim = {
         "better": f"{policy} is better than {baseline}",
         "worse": f"{policy} is worse than {baseline}",
-        "no different": f"{policy} is no different from {baseline}",
+        "no different": f"{policy} is no different from {baseline}, as far as these cases show",
         "too few cases": f"there are too few cases to tell {policy} from {baseline}",
     }[comparison.outcome]
     sentence = (

@@ -43,7 +43,7 @@ def evaluate(
     summary = {"format": SUMMARY_FORMAT, "version": __version__, **facts}
     summary |= _summarise(task, rows, policies, baselines)
     summary["reused_rows"] = runner.reused
-    summary["verdict"] += task.conclude(folder, summary)
+    summary["verdict"] = task.conclude(folder, summary)
     if runner.reused:
         summary["verdict"].append(
             f"{runner.reused} of {len(rows)} rows came from the cache, measured at another time; "

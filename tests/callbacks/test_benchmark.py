@@ -55,7 +55,8 @@ def test_ctrl_c_in_the_middle_of_a_step_waits_for_its_end(tmp_path):
                 signal.raise_signal(signal.SIGINT)
 
     run = trainer(tmp_path, LastCheckpoint(), max_steps=9, enable_checkpointing=True)
-    handler = signal.getsignal(signal.SIGINT)
+    # A shell starts background jobs with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(SystemExit):
             run.fit(Interrupted(ToyPolicy()), RolloutData(ToyTask(), workers=0))

@@ -89,6 +89,10 @@ def test_one_file_is_split_by_seed_and_the_verdict_says_so(cli, tmp_path):
     assert "split by SCIP seed" in cli("fit", "--config=cutsel", *TINY, f"--task.instances={file}")
 
 
+def test_a_missing_config_is_asked_for(cli):
+    assert "--config cutsel" in cli("fit", "--task.instances=mix", expect=2)
+
+
 def test_a_folder_with_nothing_to_decide_stops_early(cli, tmp_path):
     texts = [problems.PURE_LP, problems.INFEASIBLE, problems.UNBOUNDED, problems.PRESOLVED]
     for number, text in enumerate(texts):
@@ -104,6 +108,7 @@ def test_a_folder_with_nothing_to_decide_stops_early(cli, tmp_path):
         ("--trainer.max_stesp=3", "max_stesp"),
         ("--config=misspelt.yaml", "workres"),
         ("--config=broken.yaml", "broken.yaml"),
+        ("--config=days.yaml", "in quotes"),
         ("--config=cutsell", "cutsell"),
         ("--task.measure=speed", "measure"),
         ("--task.rounds=0", "task.rounds"),
@@ -122,6 +127,7 @@ def test_bad_input_gets_one_line_and_no_run_folder(flag, words, cli, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "cut.mps").write_text("NAME cut\nROWS\n N obj\nCOLU")
     (tmp_path / "misspelt.yaml").write_text("data:\n  init_args:\n    workres: 1\n")
+    (tmp_path / "days.yaml").write_text("trainer:\n  max_time: 1:00:00:00\n")
     (tmp_path / "broken.yaml").write_text("data: [1,\n")
 
     message = cli("fit", "--config=cutsel", flag, expect=2)

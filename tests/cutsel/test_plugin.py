@@ -20,7 +20,7 @@ def work(model):
 
 @pytest.mark.parametrize("family", MIX)
 def test_leaving_every_round_to_scip_is_stock_scip(family):
-    stock, plugged = generated(family, 0.8, 2), generated(family, 0.8, 2)
+    stock, plugged = generated(family, 1.0, 0), generated(family, 1.0, 0)
     stock.optimize()
     run(plugged, Script(Plan(), Plan(1)))
     assert work(plugged) == work(stock) and work(stock)[2] > 0

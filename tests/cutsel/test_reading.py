@@ -14,7 +14,7 @@ from lit_rl.tasks.cutsel.reading import (
     read_settings,
 )
 from lit_rl.tasks.cutsel.solving import solve
-from tests.cutsel.problems import generated
+from tests.cutsel.problems import PURE_LP, generated
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,15 @@ def test_a_file_cut_anywhere_is_refused(texts, tmp_path_factory, kind, share, zi
     path = tmp_path_factory.mktemp("cut") / f"short.{kind}{'.gz' * zipped}"
     path.write_bytes(content[: int(share * len(content))])
     with pytest.raises(InputError, match=r"short\..*truncated"):
+        inspect_instance(path)
+
+
+@pytest.mark.parametrize(
+    "content", [PURE_LP.encode("utf-16"), PURE_LP.replace("\n", "\r").encode()]
+)
+def test_text_that_scip_cannot_read_is_not_called_truncated(content, tmp_path):
+    (path := tmp_path / "a.lp").write_bytes(content)
+    with pytest.raises(InputError, match="save it as UTF-8"):
         inspect_instance(path)
 
 

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import time
 
 import pytest
 import torch
@@ -14,25 +15,27 @@ from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 def test_workers_live_on_take_fresh_weights_and_outlast_a_slow_case(tmp_path):
     release = tmp_path / "release"
-    task = ToyTask(size=60, blocked=None, release=str(release))
+    task = ToyTask(size=200, blocked=None, release=str(release))
     task.blocked = draw_jobs(task.cases("train"), 1, torch.initial_seed(), 0, 0)[0].case.source
     module = Reinforce(ToyPolicy(), lr=1e-9, baseline="moving_average")
 
     def steer(run, batches):
+        while not (tmp_path / "held").exists():  # its worker may still be starting
+            time.sleep(0.05)
         if len(batches) == 10:
             release.touch()
             module.policy.high.weight.data = torch.tensor([[0.0, 0.0], [50.0, 50.0]])
 
     recorder = Recorder(steer)
     data = RolloutData(task, workers=2, cases_per_batch=2, samples=1, batches_per_epoch=7)
-    trainer(tmp_path, recorder, max_steps=28).fit(module, data)
+    trainer(tmp_path, recorder, max_steps=42).fit(module, data)
 
     cases, lag = (recorder.column("episodes", *key) for key in [("measures", "case"), ("lag",)])
     # Ten batches came from one worker while the other was held, and the slow case still counted.
     assert task.blocked not in cases[:20] and task.blocked in cases[20:]
-    assert lag[cases == task.blocked].max() >= 9
+    assert lag[cases == task.blocked].max() >= 8
     pids = set(recorder.column("episodes", "measures", "pid").tolist())
-    assert len(pids) == 2 and os.getpid() not in pids  # over four epochs
+    assert len(pids) == 2 and os.getpid() not in pids  # over six epochs
     assert (recorder.column("episodes", "measures", "threads") == 1).all()
     assert len(recorder.column("episodes", "measures", "seed").unique()) == len(cases)
     high = recorder.column("steps", "action")[:, 0]

@@ -57,7 +57,7 @@ def forecast(
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
         f"Best fixed setting: {fixed_setting(calibration.best_fixed).label}.",
-        "Expected cost, at the baseline's pace:",
+        "Expected cost, if all goes at the baseline's pace in validation:",
         f"  training    {training}",
         f"  validation  {validation} cases, about {duration(validation * solve_s('validation'))} "
         "of one core for each checkpoint",

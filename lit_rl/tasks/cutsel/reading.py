@@ -18,6 +18,7 @@ from pyscipopt import Model
 from lit_rl.errors import InputError, require
 
 _BOM = b"\xef\xbb\xbf"
+_WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _NAME = re.compile(r"\.(mps|lp|cip)(\.gz)?$", re.IGNORECASE)
 # SCIP reads an LP or CIP file that was cut short as a smaller problem, and says nothing.
 _LAST_WORD = {"mps": "ENDATA", "lp": "END", "cip": "END"}
@@ -33,6 +34,7 @@ def instance_format(path: Path) -> str | None:
 def inspect_instance(path: Path) -> str:
     """Check that SCIP can read a whole problem from a file, and return the hash of its content."""
     kind = instance_format(path)
+    require(not path.is_dir(), f"{path}: a folder; name the files in it")
     if kind is None:
         raise InputError(f"{path}: not an .mps, .lp or .cip file (gzipped or not)")
     last_word = re.compile(rb"^[ \t]*%b\b" % _LAST_WORD[kind].encode(), re.I | re.M)
@@ -80,7 +82,7 @@ def read_settings(path: Path) -> dict[str, Any]:
         raw = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
-    is_wide = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
+    is_wide = raw.startswith(_WIDE_MARKS)
     settings: dict[str, Any] = {}
     for number, line in enumerate(
         raw.decode("utf-16" if is_wide else "utf-8-sig", "replace").splitlines(), 1
@@ -147,7 +149,12 @@ def _blocks(path: Path) -> Iterator[bytes]:
     """Yield a file's text in blocks of whole lines, unzipped and with no byte-order mark."""
     try:
         with _open(path) as file:
-            yield file.readline().removeprefix(_BOM)
+            first = file.readline()
+            require(
+                not first.startswith(_WIDE_MARKS) and b"\r" not in first.rstrip(),
+                f"{path}: SCIP cannot read UTF-16 or CR line ends: save it as UTF-8 with LF",
+            )
+            yield first.removeprefix(_BOM)
             while block := file.read(1 << 20):
                 yield block + file.readline()
     except (EOFError, zlib.error, gzip.BadGzipFile):

@@ -21,6 +21,7 @@ class CutSelector:
 
     Attributes:
         settings: The SCIP parameters it was trained under, ready for `model.setParams`.
+        validated: Whether these weights were ever scored on validation cases.
         falls_back: Whether it leaves every round to SCIP, since validation showed no gain.
     """
 
@@ -28,6 +29,7 @@ class CutSelector:
         self, saved: "SavedPolicy", rounds: int | None, settings: dict[str, Any], fallback: bool
     ) -> None:
         self.settings = dict(settings)
+        self.validated = saved.gained is not None
         self.falls_back = fallback and saved.gained is False
         self._decider = None if self.falls_back else _PolicyDecider(saved)
         self._rounds = rounds or ALL_ROUNDS

@@ -156,7 +156,8 @@ class CutSelection(Task):
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         best = fixed_setting(self._calibrated.best_fixed)
-        sentences = advice.recommend(best, self._scip_parameters, folder, summary)
+        recommendation = advice.recommend(best, self._scip_parameters, folder, summary)
+        sentences = summary["verdict"] + recommendation
         if self.fallback and summary.get("gained") is False:
             sentences[:0] = [advice.FALLS_BACK, *advice.too_few(self._calibrated)]
         if is_by_seed(self._splits["test"]):
