@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from pyscipopt import SCIP_RESULT, Presol
 
 from lit_rl.errors import InputError
 from lit_rl.policies.cut_terms import ALL_ROUNDS, CONTEXT_FEATURES, Plan, Ranker
@@ -142,6 +143,20 @@ def test_outside_a_block_an_error_still_fails_the_solve_and_is_shown(monkeypatch
     with pytest.raises(Exception, match="SCIP"):
         model.optimize()
     assert shown == [ZeroDivisionError]
+
+
+def test_a_solve_that_stops_in_a_restart_is_measured_quietly(capfd):
+    class StopInRestart(Presol):
+        def presolexec(self, *args):
+            if self.model.getNTotalNodes():
+                self.model.interruptSolve()
+            return {"result": SCIP_RESULT.DIDNOTRUN}
+
+    model = generated(scale=1.0)
+    model.includePresol(StopInRestart(), "stop", "", 10**8, -1)
+    run(model, Script(Plan(2, True, Ranker.POINTER), pick=lambda *_: model.restartSolve() or [0]))
+    assert model.getStageName() == "PRESOLVING" and work(model)[0] > 0
+    assert capfd.readouterr().err == ""
 
 
 def test_a_model_can_be_solved_again_but_not_attached_twice():

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
-from pyscipopt import Model
+from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Measure, Row
 from lit_rl.tasks.cutsel.features import bounded_gap
@@ -63,7 +63,9 @@ def measure_solve(model: Model, seconds: float, selector_seconds: float) -> Row:
 def _lp_iterations(model: Model) -> int:
     """Count simplex iterations, strong branching's too: fewer cuts often mean more of those."""
     if model.getNTotalNodes() == 0:
-        return 0  # SCIP refuses the question if it stopped in presolving
+        return 0
+    if model.getStage() < SCIP_STAGE.SOLVING:  # stopped in a restart: SCIP gives this count alone
+        return model.getNLPIterations()
     return model.getNLPIterations() + model.getNStrongbranchLPIterations()
 
 
