@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from lit_rl import __version__
 from lit_rl.checkpoint import FORMAT_VERSION, class_path
+from lit_rl.data.feed import feed_of
 from lit_rl.errors import require_positive
 from lit_rl.files import replacing
 from lit_rl.policies.base import Policy
@@ -46,7 +47,7 @@ class LastCheckpoint(Checkpoint):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        task = trainer.datamodule.task  # type: ignore[attr-defined]
+        task = feed_of(trainer).task
         policy = cast(Policy, pl_module.policy)
         checkpoint["lit_rl"] = {
             "format": FORMAT_VERSION,

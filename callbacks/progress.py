@@ -1,11 +1,13 @@
 """One progress bar for the whole run, where Lightning's starts anew each epoch."""
 
+import time
 from typing import Any
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
+from lit_rl.data.feed import feed_of
 from lit_rl.data.time_sheet import run_timer
 
 _FORMAT = "Training {percentage:3.0f}%|{bar:12}| {elapsed}<{remaining}{postfix}"
@@ -17,6 +19,7 @@ class Progress(ProgressBar):
     def __init__(self) -> None:
         super().__init__()
         self._bar: tqdm[Any] | None = None
+        self._shown_at = 0.0
         self.is_enabled = True
 
     def enable(self) -> None:
@@ -42,9 +45,11 @@ class Progress(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         assert self._bar is not None
-        figures = {
-            name.split("/")[-1]: value for name, value in trainer.progress_bar_metrics.items()
-        }
+        if time.monotonic() - self._shown_at < 0.1:  # a small network's step takes a millisecond
+            return
+        self._shown_at = time.monotonic()
+        shown = feed_of(trainer).headline() | dict(trainer.progress_bar_metrics)
+        figures = {name.split("/")[-1]: value for name, value in shown.items()}
         self._bar.set_postfix({"step": str(trainer.global_step), **figures}, refresh=False)
         self._bar.update(_share_done(trainer) - self._bar.n)
 
@@ -61,7 +66,7 @@ class Progress(ProgressBar):
 
 def _share_done(trainer: Trainer) -> float:
     """Return the progress towards whichever limit is nearest."""
-    shares = [0.0]
+    shares = [feed_of(trainer).share_done()]
     if trainer.max_steps > 0:
         shares.append(trainer.global_step / trainer.max_steps)
     if trainer.max_epochs is not None and trainer.max_epochs > 0:

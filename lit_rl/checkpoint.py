@@ -4,7 +4,6 @@ A checkpoint is Lightning's dictionary with one more entry, `lit_rl`: see docs/f
 """
 
 import hashlib
-import importlib
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from lit_rl.errors import InputError, require
 from lit_rl.files import digest, replacing
+from lit_rl.imports import Trust, import_class
 from lit_rl.policies.base import Policy
 from lit_rl.task import LEARNED, Contender
 
@@ -59,9 +59,15 @@ def read(run: str | os.PathLike[str], task: str | None = None) -> Checkpoint:
         header["format"] <= FORMAT_VERSION,
         f"{path}: written in format {header['format']} by a newer lit_rl; upgrade to read it",
     )
-    found = header["task"]["class_path"]
-    require(task in (None, found), f"{path}: a checkpoint of another task ({found}), not of {task}")
+    if task is not None:
+        require_task(checkpoint, task, path)
     return checkpoint
+
+
+def require_task(checkpoint: Checkpoint, task: str, origin: object) -> None:
+    """Refuse a checkpoint of another task than the one with this class path."""
+    found = checkpoint["lit_rl"]["task"]["class_path"]
+    require(found == task, f"{origin}: a checkpoint of another task ({found}), not of {task}")
 
 
 def write(checkpoint: Checkpoint, path: Path) -> None:
@@ -70,17 +76,6 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
         torch.save(checkpoint, file)
         file.flush()
         os.fsync(file.fileno())
-
-
-def require_own_classes(content: Any, origin: object) -> None:
-    """Refuse saved settings that would import a class from outside this package."""
-    if isinstance(content, dict):
-        named = str(content.get("class_path", "lit_rl."))
-        require(named.startswith("lit_rl."), f"{origin}: names {named}, which is not in lit_rl")
-        content = list(content.values())
-    if isinstance(content, list):
-        for item in content:
-            require_own_classes(item, origin)
 
 
 @dataclass
@@ -98,10 +93,12 @@ class SavedPolicy:
         return cls(class_path(type(policy)), policy.init_args, _arrays(policy.state_dict()))
 
     @classmethod
-    def from_checkpoint(cls, checkpoint: Checkpoint, origin: object) -> "SavedPolicy":
+    def from_checkpoint(
+        cls, checkpoint: Checkpoint, origin: object, trust: Trust | None = None
+    ) -> "SavedPolicy":
         """Take the policy out of a checkpoint that was read from `origin`."""
         header = checkpoint["lit_rl"]
-        require_own_classes(header["policy"], origin)
+        (trust or Trust()).require_all(header["policy"], origin)
         weights = {
             name.removeprefix("policy."): tensor
             for name, tensor in checkpoint["state_dict"].items()
@@ -129,10 +126,7 @@ class SavedPolicy:
 
     def build(self) -> Policy:
         """Return the policy on the CPU, leaving the caller's random state as it was."""
-        module, _, name = self.class_path.rpartition(".")
-        kind = getattr(importlib.import_module(module), name, None)
-        if not (isinstance(kind, type) and issubclass(kind, Policy)):
-            raise InputError(f"{self.class_path} is not a policy")
+        kind = import_class(self.class_path, Policy, "the checkpoint's policy")
         with torch.random.fork_rng(devices=[]):
             policy = kind(**self.init_args)
         self.load_into(policy)

@@ -1,4 +1,4 @@
-"""TorchRL collectors that play one assigned episode at a time.
+"""TorchRL collectors that play one assigned job at a time.
 
 Each worker is a `MultiSyncCollector` of its own. With several workers in one, every batch waits
 for the slowest solve, and `MultiAsyncCollector` drops a batch that it cannot queue within a second.
@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,20 +19,11 @@ from tensordict import TensorDict
 from torchrl.collectors import Collector, MultiSyncCollector
 from torchrl.envs.utils import set_exploration_type
 
-from lit_rl.episodes import Outcome, pack
 from lit_rl.errors import InputError, WorkerError
+from lit_rl.jobs import Job
 from lit_rl.policies.base import Policy
 from lit_rl.pool import become_worker
-from lit_rl.task import Case, Task
-
-
-@dataclass(frozen=True)
-class Job:
-    """One episode to play."""
-
-    case: Case
-    env_seed: int  # shared by the samples of a group
-    policy_seed: int
+from lit_rl.task import Task
 
 
 @dataclass(frozen=True)
@@ -43,61 +34,41 @@ class Weights:
     arrays: dict[str, np.ndarray]
 
 
-@dataclass
-class Played:
-    """A finished episode."""
+class Played(NamedTuple):
+    """A finished job."""
 
-    episode: TensorDict  # as `lit_rl.episodes.pack` lays it out
-    outcome: Outcome
+    result: Any
     version: int  # of the weights that played it
 
 
-class EpisodeCollector(Collector):
-    """A collector whose rollout is one whole episode, however long."""
+class JobCollector(Collector):
+    """A collector whose rollout is one job: a whole episode, or a segment of a stream."""
 
     _job: Job
 
     def assign(self, job: Job, weights: Weights | None) -> None:
-        """Choose the next episode, and take newer weights if there are any."""
+        """Choose the next job, and take newer weights if there are any."""
         self._job = job
         if weights is not None:
             self.policy.load_state_dict({k: torch.as_tensor(a) for k, a in weights.arrays.items()})
 
-    def rollout(self) -> TensorDict:
+    def attempt(self) -> Any:
+        """Return the job's result or its error, of which TorchRL would report only an exit code."""
         try:
-            episode, outcome = self._play()
-            result: Any = episode.to_dict(), outcome
+            with torch.no_grad(), set_exploration_type(self.exploration_type):
+                return self._job.play(self.env, self.policy, self.policy_device)
         except InputError as error:
-            result = error
+            return error
         except Exception:
-            # TorchRL would report no more than the worker's exit code.
-            result = WorkerError(f"{self._job.case.name} failed:\n{traceback.format_exc()}")
+            return WorkerError(f"{self._job.name} failed:\n{traceback.format_exc()}")
+
+    def rollout(self) -> TensorDict:
         # One tensor of bytes, since each tensor costs a shared-memory segment and an open file.
-        arrays = torch.utils._pytree.tree_map_only(torch.Tensor, lambda t: t.cpu().numpy(), result)
-        payload = torch.frombuffer(bytearray(pickle.dumps(arrays)), dtype=torch.uint8)
+        payload = torch.frombuffer(bytearray(pickle.dumps(self.attempt())), dtype=torch.uint8)
         return TensorDict(payload=payload, collector={"traj_ids": torch.tensor(0)})
 
-    @torch.no_grad()
-    def _play(self) -> tuple[TensorDict, Outcome]:
-        env, steps = self.env, []
-        torch.manual_seed(self._job.policy_seed)
-        env.assign(self._job.case, self._job.env_seed)
-        step = env.reset()
-        with set_exploration_type(self.exploration_type):
-            while True:
-                step = self.policy(step.to(self.policy_device)).to(env.device)
-                steps.append(step := env.step(step))
-                if step["next", "done"]:
-                    break
-                step = env.step_mdp(step)
-        specs = dict(env.observation_spec.items()) | dict(env.full_action_spec.items())
-        ragged = [key for key, spec in specs.items() if spec.shape[:1] == (-1,)]
-        keys = dict.fromkeys([*specs, *self.policy.out_keys])
-        episode = pack(steps, list(keys), ragged)
-        return episode, env.finish(episode)
 
-
-class EpisodeWorker:
+class CollectorWorker:
     """Plays jobs in a process of its own, or in this one, with the newest weights at each start."""
 
     def __init__(
@@ -115,16 +86,16 @@ class EpisodeWorker:
                 _unpickle_policy, pickle.dumps(copy.deepcopy(policy)), device
             ),
             "policy_device": device,
-            "frames_per_batch": 1,
+            "frames_per_batch": task.envs_per_worker,
             "use_buffers": False,
             "trust_policy": True,
         }
         if in_process:
-            self._collector = EpisodeCollector(task.make_env, **options)
+            self._collector = JobCollector(task.make_env, **options)
         else:
             self._collector = MultiSyncCollector(
                 [task.make_env],
-                collector_class=EpisodeCollector,
+                collector_class=JobCollector,
                 init_fn=become_worker,
                 num_threads=torch.get_num_threads(),
                 num_sub_threads=1,
@@ -133,27 +104,24 @@ class EpisodeWorker:
         self._processes = getattr(self._collector, "procs", [])
 
     def run(self, job: Job) -> Played:
-        """Play one episode."""
+        """Play one job."""
         weights = self._newest_weights()
         message = job, weights if weights.version != self._version else None
-        try:
-            if self._processes:
+        if self._processes:
+            try:
                 self._collector.map_fn("assign", [message])
-            else:
-                self._collector.assign(*message)
-            payload = self._collector.next()["payload"]
-        except (RuntimeError, EOFError, OSError) as error:
-            if not self._processes:
-                raise
-            code = self._processes[0].exitcode
-            raise WorkerError(f"a worker died on {job.case.name} (exit code {code})") from error
+                payload = self._collector.next()["payload"]
+            except (RuntimeError, EOFError, OSError) as error:
+                code = self._processes[0].exitcode
+                raise WorkerError(f"a worker died on {job.name} (exit code {code})") from error
+            result = pickle.loads(payload.cpu().numpy().data)
+        else:
+            self._collector.assign(*message)
+            result = self._collector.attempt()
         self._version = weights.version
-        result = pickle.loads(payload.cpu().numpy().tobytes())
         if isinstance(result, Exception):
             raise result
-        episode = TensorDict(result[0])
-        episode["steps"].auto_batch_size_(1)
-        return Played(episode, result[1], weights.version)
+        return Played(result, weights.version)
 
     def kill(self) -> None:
         """End the process now. Asking would wait for its solve."""

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from lit_rl.errors import InputError
+from lit_rl.imports import Trust
+
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
@@ -54,6 +57,13 @@ class Task(ABC):
     """
 
     columns: tuple[str, ...] = ()  # the measures that `score` returns
+    envs_per_worker = 1  # the batch size of `make_env`
+    trust = Trust()  # for checkpoints that the task reads itself; the commands set it
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        """Name what these constructor options would import, so that it can be vouched for."""
+        return []
 
     @abstractmethod
     def prepare(self) -> None:
@@ -78,6 +88,18 @@ class Task(ABC):
     @abstractmethod
     def score(self, contender: Contender, case: Case) -> Row:
         """Run the deployed code on one case. Return `status`, `finished` and the `columns`."""
+
+    def spaces(self) -> dict[str, Any]:
+        """Describe observations and actions. `fit` gives it to a policy that takes `spaces`."""
+        return {}
+
+    def goal(self) -> float | None:
+        """Return the value of the objective at which the problem counts as solved, if any."""
+        return None
+
+    def record(self, contender: Contender, case: Case, path: Path) -> None:
+        """Save a GIF of one case."""
+        raise InputError(f"--gif: {type(self).__name__} has nothing to draw")
 
     def score_key(self, contender: Contender, case: Case) -> str | None:
         """Hash all that a score depends on but the time limit, or None to never reuse one."""

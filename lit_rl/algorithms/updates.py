@@ -1,4 +1,4 @@
-"""What the policy gradient modules share: one optimiser step, and the figures of a batch."""
+"""What the algorithms share: one optimiser step, and the figures of a batch of episodes."""
 
 import torch
 from lightning import LightningModule
@@ -7,7 +7,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from lit_rl.algorithms.policy_gradient import episode_returns
-from lit_rl.errors import require
+from lit_rl.errors import InputError
 
 
 def descend(
@@ -25,12 +25,12 @@ def descend(
     optimiser.zero_grad()
     module.manual_backward(loss)
     parameters = [p for group in optimiser.param_groups for p in group["params"]]
-    norm = torch.nn.utils.clip_grad_norm_(parameters, max_grad_norm or torch.inf)
-    require(
-        norm.isfinite(),
-        f"the gradient is not finite at step {module.global_step}: "
-        "check the rewards, or lower the learning rate",
-    )
+    norm = torch.nn.utils.clip_grad_norm_(parameters, max_grad_norm or torch.inf, foreach=True)
+    if not (loss.detach() + norm).isfinite():
+        raise InputError(
+            f"the loss or its gradient is NaN or infinite at step {module.global_step}: "
+            "check the rewards and observations, or lower the learning rate"
+        )
     for group in optimiser.param_groups:
         group["lr"] = lr
     optimiser.step()

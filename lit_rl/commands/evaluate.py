@@ -14,6 +14,7 @@ from lit_rl.evaluation.report import as_text
 from lit_rl.evaluation.results import evaluate
 from lit_rl.evaluation.runner import Runner
 from lit_rl.files import claim_version
+from lit_rl.imports import Trust
 from lit_rl.task import Task
 
 
@@ -29,23 +30,33 @@ def run(argv: list[str]) -> None:
         first,
         *(checkpoint.read(r, header["task"]["class_path"]) for r in options.runs[1:]),
     ]
-    policies = list(map(SavedPolicy.from_checkpoint, contents, options.runs))
+    trust = Trust.of(options.trust, overrides)
+    policies = [
+        SavedPolicy.from_checkpoint(content, origin, trust)
+        for content, origin in zip(contents, options.runs, strict=True)
+    ]
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
-    task = _build_task(header, overrides, options.runs[0])
+    task = _build_task(header, overrides, options.runs[0], trust)
+    task.trust = trust
     task.load_state_dict(header["task"]["state"], "evaluate")
     task.prepare()
     names = [name for given in options.baselines or () for name in given.split(",")]
     baselines = task.baselines(names or None)
+    if options.gif is not None:
+        task.record(policy.contender(), task.cases("test")[0], options.gif.expanduser())
+        print(f"The first test case is in {options.gif}.", flush=True)
     facts = {
         "gained": policy.gained,
         "checkpoints": [str(checkpoint.locate(r)) for r in options.runs],
     }
-    folder = _folder(options, is_plain=own == options.runs[:1] and not overrides)
+    changes = overrides or options.baselines or len(options.runs) > 1
+    folder = _folder(options, is_plain=not changes)
     with Runner(task, options.workers, reuse=not options.fresh) as runner:
         try:
             summary = evaluate(runner, [policy.contender()], baselines, folder, facts)
         except KeyboardInterrupt as error:
-            error.add_note("Run the command again, without --fresh, to go on from here.")
+            if task.score_key(baselines[0], task.cases("test")[0]):
+                error.add_note("Run the command again, without --fresh, to go on from here.")
             raise
     print(f"{as_text(summary)}\n\nResults: {folder}")
 
@@ -59,10 +70,16 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder or checkpoint file")
     parser.add_argument("--average", action="store_true", help="evaluate the RUNs' mean weights")
-    parser.add_argument("--baselines", action="append", help="names joined by commas, or `all`")
+    parser.add_argument(
+        "--baselines", action="append", help="the task's own names, joined by commas"
+    )
     parser.add_argument("--out", type=Path, help="where results go (RUN/evaluations/version_N)")
     parser.add_argument("--workers", type=int, help="processes (one for each core)")
     parser.add_argument("--fresh", action="store_true", help="reuse no finished case")
+    parser.add_argument("--gif", type=Path, metavar="FILE", help="also record the first episode")
+    parser.add_argument(
+        "--trust", action="append", metavar="MODULE", help="a module that RUN may import"
+    )
     return parser
 
 
@@ -75,11 +92,11 @@ def _set_apart_task_options(argv: list[str]) -> tuple[list[str], list[str]]:
     return own, overrides
 
 
-def _build_task(header: dict[str, Any], overrides: list[str], origin: str) -> Task:
+def _build_task(header: dict[str, Any], overrides: list[str], origin: str, trust: Trust) -> Task:
     saved = {"class_path": header["task"]["class_path"]}
     if header["config"] is not None:
         saved = header["config"]["values"]["task"]
-    checkpoint.require_own_classes(saved, origin)
+    trust.require_all(saved, origin)
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(Task, "task")
     try:

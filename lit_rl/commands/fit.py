@@ -10,7 +10,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from lightning import Trainer
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl import checkpoint
@@ -35,12 +34,16 @@ def run(argv: list[str]) -> None:
     except (ValueError, MisconfigurationException) as error:
         raise root_cause(error) from None
     folder, task = cli.open_run(), cli.task
+    trust = "".join(f" --trust {module}" for module in cli.own_modules)
     try:
-        _print_forecast(cli.trainer, task, cli.datamodule)
+        for line in cli.datamodule.forecast(time_left_s(cli.trainer)):
+            print(line, flush=True)
         cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.config.ckpt_path)
     except BaseException as error:
         if (last := folder / "checkpoints" / "last.ckpt").exists():
-            error.add_note(f"Resume with: {_program('fit')} --ckpt_path={shlex.quote(str(last))}")
+            error.add_note(
+                f"Resume with: {_program('fit')} --ckpt_path={shlex.quote(str(last))}{trust}"
+            )
         raise
     training = cli.datamodule.summary() | {"steps": cli.trainer.global_step}
     if skipped := training.get("skipped"):
@@ -49,7 +52,9 @@ def run(argv: list[str]) -> None:
     try:
         summary = _test(task, folder, training)
     except KeyboardInterrupt as error:
-        error.add_note(f"Finish the test with: {_program('evaluate')} {shlex.quote(str(folder))}")
+        error.add_note(
+            f"Finish the test with: {_program('evaluate')} {shlex.quote(str(folder))}{trust}"
+        )
         raise
     print(f"\n{as_text(summary)}\n\nRun folder: {folder} ({time.monotonic() - started:.0f} s)")
 
@@ -61,14 +66,9 @@ def _program(command: str) -> str:
     return f"{shlex.quote(str(installed)) if needs_path else 'lit-rl'} {command}"
 
 
-def _print_forecast(trainer: Trainer, task: Task, data: Any) -> None:
-    budget_s = time_left_s(trainer)
-    print("\n".join(task.forecast(data.workers, data.episodes_per_batch, budget_s)), flush=True)
-
-
 def _test(task: Task, folder: Path, training: dict[str, Any]) -> dict[str, Any]:
     best = checkpoint.read(folder)
-    policy = SavedPolicy.from_checkpoint(best, folder)
+    policy = SavedPolicy.from_checkpoint(best, folder, task.trust)
     print(f"Testing best.ckpt, from step {best['global_step']}.", flush=True)
     facts = {
         "gained": policy.gained,
@@ -88,5 +88,6 @@ def _quieten_lightning() -> None:
         "Trying to infer the `batch_size`",
         r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
         "GPU available but not used",
+        r"Found \d+ module\(s\) in eval mode",  # a target network
     ):
         warnings.filterwarnings("ignore", message=message)

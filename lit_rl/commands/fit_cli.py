@@ -10,11 +10,20 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from lit_rl import checkpoint
-from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint, Progress
+from lit_rl.callbacks import (
+    CheckpointBenchmark,
+    EpsilonDecay,
+    LastCheckpoint,
+    Progress,
+    StopOnReward,
+    TargetSync,
+    WeightSync,
+)
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import checked_config
+from lit_rl.commands.arguments import read_to_resume, resolve, resume_path
 from lit_rl.errors import InputError, require
 from lit_rl.files import claim_version, write_json, write_text
+from lit_rl.imports import outside_modules
 from lit_rl.task import Task
 
 _USAGE = "lit-rl fit --config NAME_OR_FILE [--config OVERLAY ...] [--KEY=VALUE ...]"
@@ -30,6 +39,13 @@ _TRAINER_DEFAULTS = {
     "log_every_n_steps": 1,
     "enable_model_summary": False,
 }
+# Sections, so that a flag or an overlay can change one key: a list would be replaced whole.
+_SCHEDULES = {
+    "target": TargetSync,
+    "epsilon": EpsilonDecay,
+    "weights": WeightSync,
+    "stop": StopOnReward,
+}
 _UNSUPPORTED = {
     "gradient_clip_val": "model.max_grad_norm",
     "min_steps": "trainer.max_steps",
@@ -42,7 +58,7 @@ class FitCLI(LightningCLI):
     """Builds a run from, in rising precedence: a resumed checkpoint's config, files, and flags."""
 
     def __init__(self, argv: list[str]) -> None:
-        self._argv, self._name, self._resumed = _resolve(argv)
+        self._argv, self._name, self._resumed, self._trust = resolve(argv)
         super().__init__(
             LightningModule,
             LightningDataModule,
@@ -65,26 +81,37 @@ class FitCLI(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_subclass_arguments(Task, "task", required=True)
         parser.link_arguments("task", "data.init_args.task", apply_on="instantiate")
+        parser.link_arguments(
+            "task",
+            "model.init_args.policy.init_args.spaces",
+            compute_fn=lambda task: task.spaces(),
+            apply_on="instantiate",
+        )
+        for section, kind in _SCHEDULES.items():
+            parser.add_argument(f"--{section}", type=kind | None, help=f"A {kind.__name__}.")
         parser.add_lightning_class_args(CheckpointBenchmark, "benchmark")
         parser.add_lightning_class_args(LastCheckpoint, "checkpoint")
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
         parser.add_argument(
             "--init_from", type=str | None, help="A run whose weights to start with."
         )
+        parser.add_argument("--trust", metavar="MODULE", help="A module that those may import.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         saved = self._resumed["lit_rl"]["config"] if self._resumed else None
         earlier = saved and parser.parse_object(saved["values"])
         self.config = parser.parse_args(self._argv, namespace=earlier)
         if self.config.ckpt_path is not None and self._resumed is None:  # named in a config file
-            self._resumed = _read_to_resume(self.config.ckpt_path)
+            self._resumed = read_to_resume(self.config.ckpt_path, self._trust)
         if self.config.ckpt_path is not None:
-            self.config.ckpt_path = str(_resume_path(self.config.ckpt_path))
+            self.config.ckpt_path = str(resume_path(self.config.ckpt_path))
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         self.task: Task = self.config_init.task
-        if self.config.trainer.enable_progress_bar is not False:
-            kwargs["callbacks"] = [*_as_list(self.config_init.trainer.callbacks), Progress()]
+        self.task.trust = self._trust
+        schedules = [one for name in _SCHEDULES if (one := self.config_init[name]) is not None]
+        progress = [Progress()] * (self.config.trainer.enable_progress_bar is not False)
+        kwargs["callbacks"] = [*schedules, *_as_list(self.config_init.trainer.callbacks), *progress]
         _check_trainer_options(self.config.trainer)
         # The run folder, and so the logger, comes once all input has been checked.
         trainer = super().instantiate_trainer(**kwargs, logger=False)
@@ -103,7 +130,9 @@ class FitCLI(LightningCLI):
         self.datamodule.check(self.model)
         self.task.prepare()
         folder = claim_version(Path(self.config.trainer.default_root_dir).expanduser() / self._name)
-        values = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        values = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        del values["trust"]  # it is the user's to give, each time
+        self.own_modules = outside_modules(values)
         values["task"].setdefault("init_args", {}).update(self.task.portable_options())
         write_text(folder / "config.yaml", yaml.safe_dump(values, sort_keys=False))
         write_json(folder / "split.json", self.task.state_dict().get("split", {}))
@@ -119,8 +148,8 @@ class FitCLI(LightningCLI):
 
     def _require_same_classes(self) -> None:
         assert self._resumed is not None
-        path, task = self.config.ckpt_path, checkpoint.class_path(type(self.task))
-        checkpoint.read(path, task)
+        path = self.config.ckpt_path
+        checkpoint.require_task(self._resumed, checkpoint.class_path(type(self.task)), path)
         saved = self._resumed["state_dict"]
         shapes = {name: tensor.shape for name, tensor in self.model.state_dict().items()}
         earlier = (self._resumed["lit_rl"]["config"] or {}).get("values", {}).get("model", {})
@@ -132,44 +161,15 @@ class FitCLI(LightningCLI):
 
     def _warm_start(self, source: str) -> None:
         content = checkpoint.read(source, checkpoint.class_path(type(self.task)))
-        saved = SavedPolicy.from_checkpoint(content, source)
+        saved = SavedPolicy.from_checkpoint(content, source, self._trust)
         self.task.load_state_dict(content["lit_rl"]["task"]["state"], "warm_start")
         try:
             saved.load_into(self.model.policy)
         except RuntimeError:
+            options = {key: value for key, value in saved.init_args.items() if key != "spaces"}
             raise InputError(
-                f"--init_from {source}: its policy ({saved.init_args}) has another shape than "
-                "this config's"
+                f"--init_from {source}: its policy ({options}) has another shape than this config's"
             ) from None
-
-
-def _resolve(argv: list[str]) -> tuple[list[str], str, checkpoint.Checkpoint | None]:
-    """Return the arguments with configs as paths, the run's name, and the checkpoint to resume."""
-    words = [
-        part
-        for word in argv
-        for part in (
-            word.split("=", 1) if word.startswith(("--config=", "--ckpt_path=")) else [word]
-        )
-    ]
-    names, resumed = [], None
-    for index, (flag, value) in enumerate(zip(words, words[1:], strict=False), 1):  # noqa: RUF007
-        if flag in ("--config", "-c"):
-            words[index] = str(path := checked_config(value))
-            # A run's own config.yaml is named after the folder that holds its versions.
-            is_saved = path.name == "config.yaml" and path.parent.name.startswith("version_")
-            names.append(path.absolute().parent.parent.name if is_saved else path.stem)
-        elif flag == "--ckpt_path" and value != "null":
-            resumed = _read_to_resume(value)
-    names_a_task = any(word.partition("=")[0] in ("--task", "--task.class_path") for word in words)
-    asks_for_help = any(word == "-h" or word.partition("=")[0].endswith("help") for word in words)
-    require(
-        names or resumed or names_a_task or asks_for_help,
-        "give a config first, such as --config cutsel, or see --help",
-    )
-    if resumed is not None and resumed["lit_rl"]["config"] is not None:
-        names.append(resumed["lit_rl"]["config"]["name"])
-    return words, Path(names[0]).name if names else "run", resumed
 
 
 def _check_trainer_options(options: Any) -> None:
@@ -178,23 +178,12 @@ def _check_trainer_options(options: Any) -> None:
         require(not options[name], f"trainer.{name} is not supported: use {instead}")
     require(
         options.accumulate_grad_batches == 1,
-        "trainer.accumulate_grad_batches is not supported: use data.cases_per_batch",
+        "trainer.accumulate_grad_batches is not supported: raise the batch size in `data`",
     )
     require(
         not isinstance(options.max_time, str) or re.fullmatch(r"\d+(:\d\d){3}", options.max_time),
         f"trainer.max_time must be DD:HH:MM:SS, such as 00:00:10:00, not {options.max_time}",
     )
-
-
-def _resume_path(given: str) -> Path:
-    last = Path(given).expanduser() / "checkpoints" / "last.ckpt"
-    return (last if last.is_file() else checkpoint.locate(given)).absolute()
-
-
-def _read_to_resume(given: str) -> checkpoint.Checkpoint:
-    content = checkpoint.read(_resume_path(given))
-    checkpoint.require_own_classes(content["lit_rl"]["config"], given)
-    return content
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from lit_rl.collector import Job, Played
-from lit_rl.episodes import concatenate
+from lit_rl.collector import Played
+from lit_rl.episodes import Outcome, concatenate
 from lit_rl.errors import InputError
+from lit_rl.jobs import EpisodeJob
 from lit_rl.task import Case
 
 
@@ -26,9 +27,9 @@ class Group:
         """Whether every sample has ended."""
         return all(future.done() for future in self.futures)
 
-    def played(self) -> list[Played]:
-        """Return the samples, or raise the first one's error."""
-        return [future.result() for future in self.futures]
+    def outcomes(self) -> list[Outcome]:
+        """Return how the samples ended, or raise the first one's error."""
+        return [future.result().result.outcome for future in self.futures]
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Skips:
 
     def judge(self, group: Group) -> None:
         """Set a finished group's `skip`. One sample may show what the others could not."""
-        outcomes = [sample.outcome for sample in group.played()]
+        outcomes = group.outcomes()
         if reasons := [outcome.skip for outcome in outcomes if outcome.skip]:
             group.skip = self.reasons[group.case.name] = reasons[0]
         elif all(outcome.unsure for outcome in outcomes):
@@ -56,13 +57,15 @@ class Skips:
             raise InputError(f"nothing to learn: no training case offers a choice ({why})")
 
 
-def draw_jobs(cases: list[Case], samples: int, seed: int, rank: int, number: int) -> list[Job]:
+def draw_jobs(
+    cases: list[Case], samples: int, seed: int, rank: int, number: int
+) -> list[EpisodeJob]:
     """Return the jobs of the nth group. Cases come in a new order in each pass."""
     sweep, place = divmod(number, len(cases))
     case = cases[np.random.default_rng([seed, rank, 0, sweep]).permutation(len(cases))[place]]
     seeds = np.random.default_rng([seed, rank, 1, number]).integers(2**31 - 1, size=samples + 1)
     env_seed, *policy_seeds = seeds.tolist()
-    return [Job(case, env_seed, policy_seed) for policy_seed in policy_seeds]
+    return [EpisodeJob(case, env_seed, policy_seed) for policy_seed in policy_seeds]
 
 
 def collate(groups: list[Group], version: int) -> TensorDict:
@@ -71,9 +74,10 @@ def collate(groups: list[Group], version: int) -> TensorDict:
 
 
 def _as_batch(group: Group, version: int) -> TensorDict:
-    samples, trains = group.played(), group.skip is None
-    steps = TensorDict.cat([sample.episode["steps"] for sample in samples])
-    lengths = torch.tensor([len(sample.episode["steps"]) for sample in samples])
+    samples, outcomes = [future.result() for future in group.futures], group.outcomes()
+    packed, trains = [sample.result.packed() for sample in samples], group.skip is None
+    steps = TensorDict.cat([episode["steps"] for episode in packed])
+    lengths = torch.tensor([len(episode["steps"]) for episode in packed])
     steps["episode"] = torch.repeat_interleave(lengths)
     steps["trains"] = torch.full([len(steps)], trains)
     episodes = TensorDict(
@@ -81,13 +85,13 @@ def _as_batch(group: Group, version: int) -> TensorDict:
         trains=torch.full([len(samples)], trains),
         lag=torch.tensor([version - sample.version for sample in samples]),
         measures={
-            name: torch.tensor([float(sample.outcome.measures[name]) for sample in samples])
-            for name in samples[0].outcome.measures
+            name: torch.tensor([float(outcome.measures[name]) for outcome in outcomes])
+            for name in outcomes[0].measures
         },
         batch_size=[len(samples)],
     )
     ragged = {
-        key: torch.cat([sample.episode["ragged", key] for sample in samples])
-        for key in samples[0].episode["ragged"].keys()  # noqa: SIM118 (iterating gives rows)
+        key: torch.cat([episode["ragged", key] for episode in packed])
+        for key in packed[0]["ragged"].keys()  # noqa: SIM118 (iterating gives rows)
     }
     return TensorDict(steps=steps, episodes=episodes, ragged=ragged)

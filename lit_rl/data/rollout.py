@@ -8,22 +8,23 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, cast
 
-import torch
-from lightning import LightningDataModule, LightningModule, Trainer
+from lightning import LightningModule
 from tensordict import TensorDict
-from torch.utils.data import IterableDataset
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.collector import EpisodeWorker, Job, Played, Weights
+from lit_rl.collector import CollectorWorker, Played, Weights
+from lit_rl.data.feed import Feed, checked_devices, told_to_stop
 from lit_rl.data.groups import Group, Skips, collate, draw_jobs
-from lit_rl.data.time_sheet import TimeSheet, time_left_s
-from lit_rl.errors import InputError, require, require_positive
+from lit_rl.data.time_sheet import TimeSheet
+from lit_rl.errors import require, require_positive
+from lit_rl.jobs import EpisodeJob
 from lit_rl.policies.base import Policy
 from lit_rl.pool import Pool, limited, usable_cores
+from lit_rl.streams import StreamTask
 from lit_rl.task import Task
 
 
-class RolloutData(LightningDataModule):
+class RolloutData(Feed):
     """Play training cases in worker processes that live for the whole run.
 
     Args:
@@ -48,6 +49,9 @@ class RolloutData(LightningDataModule):
         synchronous: bool = False,
     ) -> None:
         super().__init__()
+        require(
+            not isinstance(task, StreamTask), f"RolloutData cannot play a {type(task).__name__}"
+        )
         require(workers >= 0, f"data.workers must be 0 or more, not {workers}")
         require_positive(
             "data",
@@ -55,18 +59,15 @@ class RolloutData(LightningDataModule):
             samples=samples,
             batches_per_epoch=batches_per_epoch,
         )
-        self.task, self.workers, self.devices = task, workers, devices or ["cpu"]
-        for device in self.devices:
-            _require_device(device)
+        self.task, self.workers, self.devices = task, workers, checked_devices(devices)
         self.cases_per_batch, self.samples = cases_per_batch, samples
         self.batches_per_epoch = batches_per_epoch
         self.synchronous = synchronous or workers == 0
-        self._seed: int | None = None
         self._groups_drawn = self._groups_taken = 0
         self._skips = Skips()
         self._pending: list[Group] = []
         self._pool: Pool | None = None
-        self._own_worker: EpisodeWorker | None = None
+        self._own_worker: CollectorWorker | None = None
         self._weights = Weights(0, {})
         self._times = TimeSheet(max(workers, 1))
 
@@ -76,18 +77,16 @@ class RolloutData(LightningDataModule):
         return self.cases_per_batch * self.samples
 
     def check(self, module: LightningModule) -> None:
-        """Refuse an algorithm that these batches cannot feed."""
-        least = getattr(module, "least_samples", 1)
+        least = getattr(module, "least_samples", 0)
+        require(least, f"RolloutData cannot feed {type(module).__name__}")
         require(self.samples >= least, f"this model.baseline needs data.samples of {least} or more")
 
     def setup(self, stage: str) -> None:
-        self.check(self._trainer.lightning_module)
-        if self._seed is None:
-            self._seed = torch.initial_seed()
-        self.task.prepare()
+        super().setup(stage)
+        self._cases = self.task.cases("train")
 
-    def train_dataloader(self) -> IterableDataset[TensorDict]:
-        return _Stream(self)
+    def forecast(self, budget_s: float | None) -> list[str]:
+        return self.task.forecast(self.workers, self.episodes_per_batch, budget_s)
 
     @contextmanager
     def sparing_cores(self, cores: int) -> Iterator[None]:
@@ -104,7 +103,6 @@ class RolloutData(LightningDataModule):
             self._times.set_active(self.workers)
 
     def summary(self) -> dict[str, Any]:
-        """Return the totals of training so far."""
         return {
             "episodes": self._groups_taken * self.samples,
             "skipped": dict(sorted(self._skips.reasons.items())),
@@ -113,19 +111,18 @@ class RolloutData(LightningDataModule):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "seed": self._seed,
+            "seed": self.run_seed,
             "groups_taken": self._groups_taken,
             "skips": asdict(self._skips),
             "seconds": dict(self._times.seconds),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._seed, self._skips = state_dict["seed"], Skips(**state_dict["skips"])
+        self.run_seed, self._skips = state_dict["seed"], Skips(**state_dict["skips"])
         self._groups_drawn = self._groups_taken = state_dict["groups_taken"]
         self._times.seconds = dict(state_dict["seconds"])
 
     def close(self) -> None:
-        """End the workers. Safe to repeat."""
         self._pending.clear()
         self._times.stop()
         if self._pool is not None:
@@ -134,18 +131,7 @@ class RolloutData(LightningDataModule):
             self._own_worker.close()
         self._pool = self._own_worker = None
 
-    def teardown(self, stage: str) -> None:
-        self.close()
-
-    def on_exception(self, exception: BaseException) -> None:
-        self.close()  # Lightning skips `teardown` after an error
-
-    @property
-    def _trainer(self) -> Trainer:
-        assert self.trainer is not None
-        return self.trainer
-
-    def _batches(self) -> Iterator[TensorDict]:
+    def batches(self) -> Iterator[TensorDict]:
         for _ in range(self.batches_per_epoch):
             asked = time.perf_counter()
             self._start()
@@ -161,15 +147,15 @@ class RolloutData(LightningDataModule):
 
     def _start(self) -> None:
         """Publish the learner's weights, and start the workers if this is the first batch."""
-        policy = cast(Policy, self._trainer.lightning_module.policy)
+        policy = cast(Policy, self.fitting.lightning_module.policy)
         self._weights = Weights(self._weights.version + 1, SavedPolicy.of(policy).arrays)
         if self._pool is not None or self._own_worker is not None:
             return
         template = copy.deepcopy(policy).cpu()
 
-        def make_worker(index: int) -> EpisodeWorker:
+        def make_worker(index: int) -> CollectorWorker:
             device = self.devices[index % len(self.devices)]
-            worker = EpisodeWorker(
+            worker = CollectorWorker(
                 self.task, template, lambda: self._weights, device, not self.workers
             )
             self._times.start()
@@ -193,7 +179,7 @@ class RolloutData(LightningDataModule):
             if len(finished) == self.cases_per_batch:
                 self._pending = [group for group in self._pending if group not in finished]
                 return finished
-            if self._told_to_stop():
+            if told_to_stop(self.fitting):
                 return []
             wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
 
@@ -208,14 +194,13 @@ class RolloutData(LightningDataModule):
             backlog = sum(group.done() for group in self._pending) > self.cases_per_batch
             return self.synchronous or backlog or unfinished >= ahead
 
-        assert self._seed is not None
-        cases, rank = self.task.cases("train"), self._trainer.global_rank
-        while not has_enough() and not self._told_to_stop():
-            jobs = draw_jobs(cases, self.samples, self._seed, rank, self._groups_drawn)
+        rank = self.fitting.global_rank
+        while not has_enough() and not told_to_stop(self.fitting):
+            jobs = draw_jobs(self._cases, self.samples, self.run_seed, rank, self._groups_drawn)
             self._pending.append(Group(jobs[0].case, [self._submit(job) for job in jobs]))
             self._groups_drawn += 1
 
-    def _submit(self, job: Job) -> Future[Played]:
+    def _submit(self, job: EpisodeJob) -> Future[Played]:
         if self._pool is not None:
             return self._pool.submit(job)
         assert self._own_worker is not None
@@ -223,40 +208,12 @@ class RolloutData(LightningDataModule):
         future.set_result(self._own_worker.run(job))
         return future
 
-    def _told_to_stop(self) -> bool:
-        # Lightning looks at its clock only between batches, and one batch may take hours.
-        trainer = self._trainer
-        left_s = time_left_s(trainer)
-        trainer.should_stop |= trainer.received_sigterm or (left_s is not None and left_s <= 0)
-        return trainer.should_stop
-
     def _account(self, groups: list[Group]) -> None:
         for group in groups:
             self._groups_taken += 1
-            self._times.seconds["in_system"] += sum(s.outcome.system_s for s in group.played())
+            self._times.seconds["in_system"] += sum(o.system_s for o in group.outcomes())
             self._skips.judge(group)
-        self._skips.require_a_choice(len(self.task.cases("train")))
+        self._skips.require_a_choice(len(self._cases))
 
     def _figures(self) -> dict[str, float]:
         return {**self._times.figures(), "skipped_cases": float(len(self._skips.reasons))}
-
-
-class _Stream(IterableDataset[TensorDict]):
-    """Handed to Lightning bare: a DataLoader's collation cannot take a TensorDict."""
-
-    def __init__(self, data: RolloutData) -> None:
-        self._data = data
-
-    def __len__(self) -> int:
-        # Without a length Lightning reads a batch ahead, which makes the data an update older.
-        return self._data.batches_per_epoch
-
-    def __iter__(self) -> Iterator[TensorDict]:
-        return self._data._batches()
-
-
-def _require_device(name: str) -> None:
-    try:
-        torch.empty(0, device=name)
-    except (RuntimeError, AssertionError):
-        raise InputError(f"data.devices: this machine has no device {name!r}") from None

@@ -30,6 +30,24 @@ class Comparison:
     outcome: Literal["better", "worse", "no different", "too few cases"]
 
 
+@dataclass(frozen=True)
+class Mean:
+    """One policy's own mean, geometric if ratios are wanted, with its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+def mean_of(rows: Sequence[Row], policy: str, measure: Measure) -> Mean:
+    """Average a policy's rows."""
+    values = np.array([v for _, v in sorted(scaled_values(rows, measure)[policy].items())])
+    figures = np.array([values.mean(), *bootstrap_interval(values)])
+    return Mean(
+        *(np.exp(figures) - measure.shift if measure.scale == "ratio" else figures).tolist()
+    )
+
+
 def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Comparison:
     """Compare two policies on the cases and seeds that both ran.
 

@@ -1,7 +1,6 @@
 """An evaluation from start to end: results.csv, summary.json and the verdict."""
 
 import csv
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from lit_rl import __version__
-from lit_rl.evaluation.paired import compare, scaled_values, verdict
+from lit_rl.evaluation.paired import compare, mean_of, verdict
 from lit_rl.evaluation.report import as_html
 from lit_rl.evaluation.runner import Runner
 from lit_rl.files import require_writable, write_json, write_text
@@ -73,12 +72,11 @@ def _summarise(
             comparisons.append(names | asdict(result))
             if group == "all" and policy in policies:
                 sentences.append(verdict(result, measure, policy.label, baseline.label))
-    values, described = scaled_values(rows, measure), {}
+    described = {}
     for contender in [*policies, *baselines]:
-        mean = sum(values[contender.name].values()) / len(values[contender.name])
         described[contender.name] = {
             "label": contender.label,
-            "mean": math.exp(mean) - measure.shift if measure.scale == "ratio" else mean,
+            "mean": mean_of(rows, contender.name, measure).estimate,
             "statuses": Counter(row["status"] for row in rows if row["policy"] == contender.name),
         }
     return {

@@ -35,22 +35,15 @@ class Runner:
         for number, case in enumerate(cases):
             # Interleaved, and each contender goes first in turn, so that drift hits all alike.
             turn = number % len(contenders)
-            alike: dict[str, list[Row]] = {}  # contenders that behave alike share one run
-            for contender in [*contenders[turn:], *contenders[:turn]]:
-                identity: Row = {"case": case.name, "policy": contender.name}
-                identity |= {"seed": case.seed, "group": case.group}
-                key = self.task.score_key(contender, case)
+            for key, alike in self._by_behaviour([*contenders[turn:], *contenders[:turn]], case):
+                identities = [
+                    {"case": case.name, "policy": one.name, "seed": case.seed, "group": case.group}
+                    for one in alike
+                ]
                 if key and self.reuse and (score := recall(key, case)):
-                    known.append(identity | score)
-                elif key in alike:
-                    alike[key].append(identity)
+                    known += [identity | score for identity in identities]
                 else:
-                    identities = alike[key or contender.name] = [identity]
-                    running[self.pool.call(self.task.score, contender, case)] = (
-                        case,
-                        key,
-                        identities,
-                    )
+                    running[self.pool.call(self.task.score, alike[0], case)] = case, key, identities
         self.reused += len(known)
         yield from known
         for future in as_completed(running):
@@ -62,3 +55,13 @@ class Runner:
             if key:
                 remember(key, case, score)
             yield from (identity | score for identity in identities)
+
+    def _by_behaviour(
+        self, contenders: list[Contender], case: Case
+    ) -> list[tuple[str | None, list[Contender]]]:
+        """Group the contenders that can share one run, by their key."""
+        groups: dict[str, tuple[str | None, list[Contender]]] = {}
+        for contender in contenders:
+            key = self.task.score_key(contender, case)
+            groups.setdefault(key or contender.name, (key, []))[1].append(contender)
+        return list(groups.values())

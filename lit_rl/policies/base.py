@@ -4,8 +4,12 @@ from abc import ABC, abstractmethod
 from typing import Any, Literal, NamedTuple
 
 from tensordict import TensorDict
-from tensordict.nn import TensorDictModuleBase
+from tensordict.nn import InteractionType, TensorDictModuleBase
+from tensordict.nn.probabilistic import interaction_type
 from torch import Tensor, nn
+
+from lit_rl.policies.greedy import best_legal, epsilon_greedy
+from lit_rl.streams import MASK
 
 Level = Literal["high", "low"]
 
@@ -20,6 +24,11 @@ class Policy(TensorDictModuleBase):
     def __init__(self, **init_args: Any) -> None:
         super().__init__()
         self.init_args = init_args
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        """Name what these constructor options would import, so that it can be vouched for."""
+        return []
 
 
 class Likelihood(NamedTuple):
@@ -49,3 +58,25 @@ class StochasticPolicy(Policy, ABC):
 
     def observe(self, batch: TensorDict) -> None:
         """Update running statistics."""
+
+
+class ValuePolicy(Policy, ABC):
+    """A policy that DQN can train: it scores a fixed number of actions, or of padded candidates.
+
+    A state holds the keys of a `lit_rl.streams.Layout`. Its `action_mask` [B, A], if it has one,
+    marks the legal actions. When exploring, a step must also hold `epsilon` [B].
+    """
+
+    @abstractmethod
+    def values(self, state: TensorDict) -> Tensor:  # [B, A]
+        """Return the expected return of each action. Illegal ones may get any finite value."""
+
+    @abstractmethod
+    def features(self, state: TensorDict) -> Tensor:  # [B, F]
+        """Return what the values are computed from, for grouping like states."""
+
+    def forward(self, step: TensorDict) -> TensorDict:
+        legal = step.get(MASK, None)
+        if interaction_type() != InteractionType.RANDOM:
+            return step.set("action", best_legal(self.values(step), legal))
+        return step.set("action", epsilon_greedy(self.values(step), legal, step.get("epsilon")))

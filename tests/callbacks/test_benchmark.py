@@ -23,8 +23,8 @@ def test_validation_and_not_recency_picks_the_best_also_across_a_resume(tmp_path
         module, benchmark = Reinforce(ToyPolicy(), lr=1e-9), CheckpointBenchmark(1, keep=2)
 
         def steer(run, batches):
-            if benchmark._running is not None:
-                benchmark._running.result()  # so that every step is scored
+            for running in benchmark._running:
+                running.result()  # so that every step is scored
             # Each level is right or wrong: 1 at step 2, 0 at step 3, and otherwise -1.
             module.policy.high.weight.data = RIGHT * (1 if run.global_step in (2, 3) else -1)
             module.policy.low.weight.data = RIGHT * (-1 if run.global_step == 2 else 1)

@@ -1,0 +1,48 @@
+"""Ending a run that has reached its goal."""
+
+from typing import Any
+
+from lightning import Callback, LightningModule, Trainer
+
+from lit_rl.callbacks.benchmark import CheckpointBenchmark, Score
+from lit_rl.data.feed import feed_of
+from lit_rl.errors import require, require_positive
+
+
+class StopOnReward(Callback):
+    """Stop once the whole 95% interval of a checkpoint's validation mean reaches a threshold.
+
+    Args:
+        threshold: Null is the task's own, such as an environment's `reward_threshold`. If it has
+            none, training goes on.
+        times: How many checkpoints in a row must reach it.
+    """
+
+    def __init__(self, threshold: float | None = None, times: int = 1) -> None:
+        require_positive("stop", times=times)
+        self.threshold, self.times = threshold, times
+        self._streak = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"streak": self._streak}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._streak = state_dict["streak"]
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        callbacks = trainer.callbacks  # type: ignore[attr-defined]
+        benchmarks = [one for one in callbacks if isinstance(one, CheckpointBenchmark)]
+        require(benchmarks, "StopOnReward needs a CheckpointBenchmark callback")
+        benchmarks[0].listeners.append(lambda score: self._judge(trainer, score))
+
+    def _judge(self, trainer: Trainer, score: Score) -> None:
+        task = feed_of(trainer).task
+        threshold = task.goal() if self.threshold is None else self.threshold
+        if threshold is None:
+            return
+        measure, mean = task.objective(), score.mean
+        reached = mean.low >= threshold if measure.higher_is_better else mean.high <= threshold
+        self._streak = self._streak + 1 if reached else 0
+        if self._streak >= self.times and not trainer.should_stop:
+            trainer.should_stop = True
+            trainer.lightning_module.print(f"The goal of {threshold:g} is reached.", flush=True)

@@ -1,0 +1,131 @@
+"""Deep Q-learning from replayed transitions."""
+
+import copy
+from typing import cast
+
+import torch
+from lightning import LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from tensordict import TensorDict
+from torch import Tensor
+
+from lit_rl.algorithms.temporal_difference import LossName, td_loss, td_targets
+from lit_rl.algorithms.updates import descend
+from lit_rl.curves import curve_step, is_log_step, log_curves
+from lit_rl.errors import require, require_positive
+from lit_rl.policies.base import ValuePolicy
+from lit_rl.streams import MASK
+
+
+class DQN(LightningModule):
+    """Fit action values, one step for each batch. `TargetSync` keeps `target` up to date.
+
+    Args:
+        policy: What is trained.
+        gamma: The discount of one step.
+        n_step: How many rewards a target adds up before it bootstraps.
+        double: Let the online network choose the next action, and the target network price it.
+        loss: `huber` or `squared`.
+        lr: AdamW's starting rate.
+        final_lr: The rate falls linearly to this; null keeps it.
+        lr_decay_frames: How long that fall lasts.
+        adam_eps: AdamW's epsilon.
+        weight_decay: AdamW's weight decay.
+        max_grad_norm: Longer gradients are scaled down to this; null leaves them.
+        reward_only_steps: The first steps fit the immediate reward alone, so that the values of a
+            network that knows nothing yet are not bootstrapped from.
+    """
+
+    def __init__(
+        self,
+        policy: ValuePolicy,
+        gamma: float = 0.99,
+        n_step: int = 1,
+        double: bool = True,
+        loss: LossName = "huber",
+        lr: float = 1e-3,
+        final_lr: float | None = None,
+        lr_decay_frames: int = 1_000_000,
+        adam_eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        max_grad_norm: float | None = 10.0,
+        reward_only_steps: int = 0,
+    ) -> None:
+        super().__init__()
+        require(0 <= gamma <= 1, f"model.gamma must be 0 to 1, not {gamma}")
+        require_positive(
+            "model",
+            n_step=n_step,
+            lr=lr,
+            lr_decay_frames=lr_decay_frames,
+            adam_eps=adam_eps,
+            max_grad_norm=max_grad_norm,
+        )
+        require(
+            min(final_lr or 0, weight_decay, reward_only_steps) >= 0,
+            "model.final_lr, weight_decay and reward_only_steps must be 0 or more",
+        )
+        # Manual, so that a gradient that is not finite is caught before it reaches the weights.
+        self.automatic_optimization = False
+        self.policy = policy
+        self.target = copy.deepcopy(policy).requires_grad_(False).eval()
+        self.target_is_synced = False  # set by the callback that does it
+        # `double` is taken: it is the method of a module that changes its precision.
+        self.gamma, self.n_step, self.is_double, self.loss_name = gamma, n_step, double, loss
+        self.lr, self.lr_decay_frames = lr, lr_decay_frames
+        self.final_lr = lr if final_lr is None else final_lr
+        self.adam_eps, self.weight_decay = adam_eps, weight_decay
+        self.max_grad_norm, self.reward_only_steps = max_grad_norm, reward_only_steps
+
+    def train(self, mode: bool = True) -> "DQN":
+        super().train(mode)
+        self.target.eval()
+        return self
+
+    def on_train_start(self) -> None:
+        require(self.target_is_synced, "DQN needs a TargetSync callback: the `target` section")
+        for group in self.trainer.optimizers[0].param_groups:  # a checkpoint brings its own
+            group.update(eps=self.adam_eps, weight_decay=self.weight_decay)
+
+    def training_step(self, batch: TensorDict, batch_idx: int) -> None:
+        loss, taken = self.loss(batch)
+        decayed = min(curve_step(self.trainer) / self.lr_decay_frames, 1)
+        lr = self.lr + (self.final_lr - self.lr) * decayed
+        logs = is_log_step(self.trainer)
+        optimiser = cast(LightningOptimizer, self.optimizers())
+        norm = descend(self, optimiser, loss, lr, self.max_grad_norm)
+        if logs:
+            figures = {"loss": loss.detach(), "q": taken.mean(), "grad_norm": norm, "lr": lr}
+            log_curves(self.trainer, {f"train/{k}": float(v) for k, v in figures.items()})
+
+    def loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+        """Return the loss and the taken actions' values [B]. Leave `td_error` [B] in the batch."""
+        target = self._targets(batch)
+        taken = self.policy.values(batch).gather(1, batch.get("action")[:, None])[:, 0].float()
+        batch.set("td_error", taken.detach() - target)
+        return td_loss(taken, target, self.loss_name, batch.get("weight", None)), taken.detach()
+
+    @torch.no_grad()
+    def describe(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
+        """Return the target network's features [B, F] and the TD targets [B], for a sampler."""
+        batch = batch.to(self.device)
+        return self.target.features(batch), self._targets(batch)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.policy.parameters(), lr=self.lr, fused=True)
+
+    @torch.no_grad()
+    def _targets(self, batch: TensorDict) -> Tensor:
+        after = batch.get("next")
+        if self.global_step < self.reward_only_steps:
+            return after.get("reward")[:, 0]
+        pricing = self.target.values(after).float()
+        return td_targets(
+            after.get("reward"),
+            batch.get("steps"),
+            after.get("terminated"),
+            self.gamma,
+            next_choosing=self.policy.values(after) if self.is_double else pricing,
+            next_pricing=pricing,
+            next_legal=after.get(MASK, None),
+        )

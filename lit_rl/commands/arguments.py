@@ -1,0 +1,63 @@
+"""What `fit` must know before its parser runs: config files, a checkpoint, and what to trust."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from lit_rl import checkpoint
+from lit_rl.commands.configs import checked_config
+from lit_rl.errors import require
+from lit_rl.imports import Trust
+
+_SPLIT = ("--config=", "--ckpt_path=", "--trust=")
+
+
+class Arguments(NamedTuple):
+    """A command line, read ahead."""
+
+    words: list[str]  # with each config as a path
+    name: str  # of the run
+    resumed: checkpoint.Checkpoint | None
+    trust: Trust
+
+
+def resolve(argv: list[str]) -> Arguments:
+    """Find the configs, and read the checkpoint to resume."""
+    words = [
+        p for word in argv for p in (word.split("=", 1) if word.startswith(_SPLIT) else [word])
+    ]
+    names, texts, modules, given = [], [], [], "null"
+    for index, (flag, value) in enumerate(zip(words, words[1:], strict=False), 1):  # noqa: RUF007
+        if flag in ("--config", "-c"):
+            words[index] = str(path := checked_config(value))
+            texts.append(path.read_text(encoding="utf-8", errors="replace"))
+            # A run's own config.yaml is named after the folder that holds its versions.
+            is_saved = path.name == "config.yaml" and path.parent.name.startswith("version_")
+            names.append(path.absolute().parent.parent.name if is_saved else path.stem)
+        elif flag == "--trust":
+            modules.append(value)
+        elif flag == "--ckpt_path":
+            given = value
+    trust = Trust.of(modules, [*words, *texts])
+    resumed = None if given == "null" else read_to_resume(given, trust)
+    names_a_task = any(word.partition("=")[0] in ("--task", "--task.class_path") for word in words)
+    asks_for_help = any(word == "-h" or word.partition("=")[0].endswith("help") for word in words)
+    require(
+        names or resumed or names_a_task or asks_for_help,
+        "give a config first, such as --config cutsel, or see --help",
+    )
+    if resumed is not None and resumed["lit_rl"]["config"] is not None:
+        names.append(resumed["lit_rl"]["config"]["name"])
+    return Arguments(words, Path(names[0]).name if names else "run", resumed, trust)
+
+
+def resume_path(given: str) -> Path:
+    """Return the file to resume from: a run folder stands for its last checkpoint."""
+    last = Path(given).expanduser() / "checkpoints" / "last.ckpt"
+    return (last if last.is_file() else checkpoint.locate(given)).absolute()
+
+
+def read_to_resume(given: str, trust: Trust) -> checkpoint.Checkpoint:
+    """Read a checkpoint whose config is about to be parsed, which imports what it names."""
+    content = checkpoint.read(resume_path(given))
+    trust.require_all(content["lit_rl"]["config"], given)
+    return content

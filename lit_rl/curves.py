@@ -1,0 +1,24 @@
+"""The axis of a run's curves."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lightning import Trainer
+
+
+def curve_step(trainer: "Trainer") -> int:
+    """Return the environment frames so far if the DataModule counts them, else optimiser steps."""
+    return getattr(trainer.datamodule, "frames", trainer.global_step)  # type: ignore[attr-defined]
+
+
+def is_log_step(trainer: "Trainer") -> bool:
+    """Whether this is one of every `trainer.log_every_n_steps`."""
+    every = trainer.log_every_n_steps  # type: ignore[attr-defined]
+    return every > 0 and trainer.global_step % every == 0
+
+
+def log_curves(trainer: "Trainer", figures: Mapping[str, float]) -> None:
+    """Write to the loggers directly. `LightningModule.log` costs as much as a small update."""
+    for logger in trainer.loggers:
+        logger.log_metrics(dict(figures), curve_step(trainer))

@@ -1,0 +1,30 @@
+"""Keeping samples in step with collected transitions."""
+
+from dataclasses import dataclass
+
+
+@dataclass
+class Pace:
+    """Compares counts rather than speeds, so an error is always paid back.
+
+    The counts start with an empty buffer, and frames of the warm-up earn no samples.
+    """
+
+    samples_per_frame: float
+    warmup_frames: int
+    batch_size: int
+    collected: int = 0
+    sampled: int = 0
+
+    def allows_batch(self) -> bool:
+        """Whether the learner has earned another batch."""
+        return self.wants_no_more(self.collected)
+
+    def wants_no_more(self, frames: int) -> bool:
+        """Whether this many collected frames would pay for the next batch."""
+        earned = (frames - self.warmup_frames) * self.samples_per_frame
+        return earned >= self.sampled + self.batch_size
+
+    def achieved(self) -> float:
+        """Return the samples for each frame collected since the warm-up."""
+        return self.sampled / max(self.collected - self.warmup_frames, 1)

@@ -1,0 +1,258 @@
+"""The off-policy DataModule: actors fill a buffer, and batches are drawn from it."""
+
+import copy
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import fmean
+from typing import Any, cast
+
+import numpy as np
+import torch
+from lightning import LightningModule, Trainer
+from tensordict import TensorDict
+
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.collector import CollectorWorker, Played, Weights
+from lit_rl.curves import is_log_step, log_curves
+from lit_rl.data.actors import Actors
+from lit_rl.data.buffer import ReplayBuffer
+from lit_rl.data.feed import Feed, checked_devices, feed_of, told_to_stop
+from lit_rl.data.pace import Pace
+from lit_rl.data.placement import Placement, Storage, place, size_text
+from lit_rl.data.ring import Ring, bytes_per_row
+from lit_rl.data.samplers import Sampler, Source
+from lit_rl.errors import require, require_positive
+from lit_rl.files import cache_folder
+from lit_rl.jobs import SegmentJob
+from lit_rl.policies.base import Policy
+from lit_rl.streams import StreamTask
+from lit_rl.task import Task
+
+_RECENT_EPISODES = 100
+
+
+class ReplayData(Feed):
+    """Replay transitions at a set number of samples for each one collected.
+
+    Args:
+        task: The problem.
+        workers: Collector processes; 0 collects in the training process.
+        asynchronous: Let the workers collect while the learner trains. Otherwise the two take
+            turns, and a run repeats exactly.
+        devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
+        batch_size: Transitions in a batch.
+        samples_per_frame: Transitions trained on for each one collected.
+        steps_per_job: Steps of a worker's environments between its writes to the buffer.
+        warmup_frames: Frames collected before the first batch. A new run plays them at random.
+        max_frames: Training ends after this many frames; null sets no limit.
+        capacity: Rows in the buffer. Each frame takes one, and so does each reset.
+        storage: Where it lives. `auto` is the learner's GPU if it fits there, else main memory.
+        storage_dir: The folder for `disk`; null is the cache folder.
+        sampler: How batches are drawn; null is uniformly.
+        batches_per_epoch: What `trainer.max_epochs` counts.
+        learner_threads: Threads for the learner's arithmetic on a CPU; null leaves torch's own.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        workers: int = 0,
+        asynchronous: bool = False,
+        devices: list[str] | None = None,
+        batch_size: int = 256,
+        samples_per_frame: float = 8.0,
+        steps_per_job: int = 4,
+        warmup_frames: int = 1000,
+        max_frames: int | None = None,
+        capacity: int = 100_000,
+        storage: Storage = "auto",
+        storage_dir: str | None = None,
+        sampler: Sampler | None = None,
+        batches_per_epoch: int = 1000,
+        learner_threads: int | None = None,
+    ) -> None:
+        super().__init__()
+        require(isinstance(task, StreamTask), f"ReplayData cannot play a {type(task).__name__}")
+        require(workers >= 0, f"data.workers must be 0 or more, not {workers}")
+        require(warmup_frames >= 0, f"data.warmup_frames must be 0 or more, not {warmup_frames}")
+        require_positive(
+            "data",
+            batch_size=batch_size,
+            samples_per_frame=samples_per_frame,
+            steps_per_job=steps_per_job,
+            max_frames=max_frames,
+            capacity=capacity,
+            batches_per_epoch=batches_per_epoch,
+            learner_threads=learner_threads,
+        )
+        for name, limit in (("capacity", capacity), ("max_frames", max_frames)):
+            require(
+                limit is None or warmup_frames <= limit,
+                f"data.warmup_frames ({warmup_frames}) is larger than data.{name} ({limit})",
+            )
+        self.task, self.devices = cast(StreamTask, task), checked_devices(devices)
+        self.workers, self.asynchronous = workers, asynchronous and workers > 0
+        self.batch_size, self.samples_per_frame = batch_size, samples_per_frame
+        self.steps_per_job, self.batches_per_epoch = steps_per_job, batches_per_epoch
+        self.warmup_frames, self.max_frames = warmup_frames, max_frames
+        self.capacity, self.storage, self.storage_dir = capacity, storage, storage_dir
+        self.sampler, self.learner_threads = sampler or Sampler(), learner_threads
+        # Callbacks take these over. The first maps frames and a count of environments to epsilons.
+        self.epsilons: Callable[[int, int], np.ndarray] = lambda frames, envs: np.full(envs, 0.1)
+        self.publishes_by_itself = True
+        self.frames = self._episodes = 0
+        self._actors: Actors | None = None
+        self._latest: dict[str, float] = {}
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_EPISODES)
+
+    def check(self, module: LightningModule) -> None:
+        require(hasattr(module, "n_step"), f"ReplayData cannot feed {type(module).__name__}")
+        self._layout = self.task.layout()
+        self._columns = self._layout.envs * max(self.workers, 1)
+        least = self._columns * (self.steps_per_job + (self._layout.stack or 1) + 2)
+        require(
+            self.capacity >= least,
+            f"data.capacity must be at least {least} for {self._columns} environments",
+        )
+        self._place(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+
+    def publish(self) -> None:
+        """Give the learner's present weights to each job that starts from now on."""
+        trainer = self.fitting
+        self._weights = Weights(trainer.global_step, SavedPolicy.of(self._policy).arrays)
+
+    def share_done(self) -> float:
+        return self.frames / self.max_frames if self.max_frames else 0.0
+
+    def headline(self) -> dict[str, Any]:
+        figures = self._figures()
+        shown = {
+            name: figures[name] for name in ("train/return", "data/epsilon") if name in figures
+        }
+        return {"frames": str(self.frames), **shown}
+
+    def summary(self) -> dict[str, Any]:
+        figures = {name.split("/")[1]: value for name, value in self._figures().items()}
+        return {"frames": self.frames, "episodes": self._episodes, **figures}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self.run_seed, "frames": self.frames, "episodes": self._episodes}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.run_seed, self.frames = state_dict["seed"], state_dict["frames"]
+        self._episodes = state_dict["episodes"]
+
+    def close(self) -> None:
+        if self._actors is not None:
+            self._actors.close()
+            torch.set_num_threads(self._threads_before)
+            del self._buffer
+        self._actors = None
+
+    def batches(self) -> Iterator[TensorDict]:
+        trainer = self.fitting
+        actors, device = self._actors or self._start(), trainer.strategy.root_device
+        for _ in range(self.batches_per_epoch):
+            # The algorithm leaves its errors in the batch, as TorchRL's losses do.
+            if self._batch is not None and (error := self._batch.get("td_error", None)) is not None:
+                self._buffer.learned(error)
+            self._batch = None
+            trainer.should_stop |= self.share_done() >= 1
+            if not actors.earn_batch(self._freshen, self._told_to_stop):
+                return
+            batch = self._buffer.sample(self.batch_size, self.frames)
+            self._batch = batch if device == self._device else batch.to(device)
+            self._latest["data/samples_per_frame"] = actors.pace.achieved()
+            self._latest["data/learner_waiting_s"] = actors.learner_waiting_s
+            self._latest["data/actor_waiting_s"] = actors.actor_waiting_s
+            if is_log_step(trainer):
+                log_curves(trainer, self._figures())
+            yield self._batch
+
+    def transfer_batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        return batch  # it is there already, and a copy would not bring its errors back
+
+    @property
+    def _policy(self) -> Policy:
+        return cast(Policy, self.fitting.lightning_module.policy)
+
+    @property
+    def _bytes(self) -> int:
+        return self.capacity * bytes_per_row(self._layout)
+
+    def _place(self, learner: torch.device) -> Placement:
+        folder = Path(self.storage_dir).expanduser() if self.storage_dir else cache_folder()
+        return place(self.storage, self._bytes, learner, folder)
+
+    def _start(self) -> Actors:
+        trainer, module = self.fitting, cast(Any, self.fitting.lightning_module)
+        # With the frames in the seed, a resumed run does not replay the first episodes.
+        streams = np.random.default_rng([self.run_seed, trainer.global_rank, self.frames])
+        sampling, *self._seeding = streams.spawn(1 + max(self.workers, 1))
+        placement = self._place(trainer.strategy.root_device)
+        ring = Ring(self._layout, self._columns, self.capacity // self._columns, placement.allocate)
+        module.print(f"Replay buffer: {ring.size:,} rows, {size_text(self._bytes)}, {placement}.")
+        source = Source(ring, module.n_step, sampling, module.describe)
+        self._buffer, self._device = ReplayBuffer(source, self.sampler), ring.device
+        self._batch: TensorDict | None = None
+        self._threads_before = torch.get_num_threads()
+        torch.set_num_threads(self.learner_threads or self._threads_before)
+        self.publish()
+        template = copy.deepcopy(self._policy).cpu()
+
+        def make_worker(actor: int) -> CollectorWorker:
+            device = self.devices[actor % len(self.devices)]
+            return CollectorWorker(
+                self.task, template, lambda: self._weights, device, not self.workers
+            )
+
+        self._actors = Actors(
+            make_worker,
+            self._make_job,
+            self._store,
+            Pace(self.samples_per_frame, self.warmup_frames, self.batch_size),
+            self.steps_per_job * self._layout.envs,
+            self.workers,
+            self.asynchronous,
+        )
+        return self._actors
+
+    def _freshen(self) -> None:
+        if self.publishes_by_itself and self._weights.version != self.fitting.global_step:
+            self.publish()
+
+    def _make_job(self, actor: int) -> SegmentJob:
+        epsilons = np.ones(self._columns)
+        if self.frames >= self.warmup_frames:
+            epsilons = self.epsilons(self.frames, self._columns)
+        self._latest["data/epsilon"] = float(epsilons.mean())
+        own = epsilons.reshape(-1, self._layout.envs)[actor]
+        seed = int(self._seeding[actor].integers(2**63))
+        return SegmentJob(f"actor {actor}", self._layout, self.steps_per_job, own, seed)
+
+    def _store(self, actor: int, played: Played) -> int:
+        segment, frames = played.result, played.result.frames
+        self._buffer.write(actor * self._layout.envs, segment.rows)
+        self.frames += frames
+        self._episodes += len(segment.returns)
+        self._recent.extend(list(zip(segment.returns, segment.lengths, strict=True)))
+        self._latest["data/policy_lag_steps"] = self.fitting.global_step - played.version
+        return frames
+
+    def _told_to_stop(self) -> bool:
+        self.fitting.should_stop |= self.share_done() >= 1
+        return told_to_stop(self.fitting)
+
+    def _figures(self) -> dict[str, float]:
+        figures = dict(self._latest)
+        if recent := list(self._recent):
+            figures["train/return"], figures["train/length"] = map(fmean, zip(*recent, strict=True))
+        return figures
+
+
+def replay_of(trainer: Trainer, section: str) -> ReplayData:
+    """Return the DataModule for a callback that works with replay alone."""
+    data = feed_of(trainer)
+    require(isinstance(data, ReplayData), f"{section}: does not apply to {type(data).__name__}")
+    return cast(ReplayData, data)

@@ -1,0 +1,87 @@
+"""Importing what a config names, and refusing what only a checkpoint names."""
+
+import importlib
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lit_rl.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class Trust:
+    """What a checkpoint may import from outside this package. An import runs code."""
+
+    modules: tuple[str, ...] = ()  # these, and all beneath them
+    own_words: str = ""  # the user's flags and config files: whatever they name in full
+
+    @classmethod
+    def of(cls, modules: Sequence[str] | None, own_words: Sequence[str] = ()) -> "Trust":
+        """Take `--trust` or `trust=`, where a bare string is one module."""
+        names = (modules,) if isinstance(modules, str) else tuple(modules or ())
+        return cls(names, "\n".join(own_words))
+
+    def require(self, name: str, origin: object) -> None:
+        """Refuse a `module.Class` or `module:Id` that nobody has vouched for."""
+        module = _module_of(name)
+        require(
+            any(f"{module}.".startswith(f"{one}.") for one in ("lit_rl", *self.modules))
+            or re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", self.own_words),
+            f"{origin}: names {name}, which is not in lit_rl. If you trust that code, add "
+            f"--trust {module} (in Python, trust=[{module!r}])",
+        )
+
+    def require_all(self, settings: Any, origin: object) -> None:
+        """Refuse saved settings that name such a class, or give one of ours such a name."""
+        for name in _named(settings, origin):
+            self.require(name, origin)
+
+
+def outside_modules(settings: Any) -> list[str]:
+    """List the modules that a user would have to trust, to load these settings again."""
+    modules = map(_module_of, _named(settings, "config"))
+    return sorted({module for module in modules if not module.startswith("lit_rl.")})
+
+
+def _named(settings: Any, origin: object) -> Iterator[str]:
+    """Yield each name before importing it, so that the caller can still refuse."""
+    if isinstance(settings, dict):
+        if "class_path" in settings:
+            yield (path := str(settings["class_path"]))
+            if imports := getattr(import_class(path, object, str(origin)), "imports", None):
+                yield from imports(settings.get("init_args") or {})
+        settings = list(settings.values())
+    if isinstance(settings, list | tuple):
+        for item in settings:
+            yield from _named(item, origin)
+
+
+def _module_of(name: str) -> str:
+    return name.rpartition(":" if ":" in name else ".")[0]
+
+
+def import_module(name: str, option: str) -> ModuleType:
+    """Import a module that is installed, or lies in the current folder."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)  # last, so that it shadows nothing; spawned workers inherit it
+    try:
+        return importlib.import_module(name)
+    except Exception as error:  # a user's module may raise anything
+        raise InputError(f"{option}: cannot import {name!r}: {error!r}") from None
+
+
+def import_class(path: str, base: type, option: str) -> Any:
+    """Return the subclass of `base` that `module.Class` names."""
+    module, _, name = path.rpartition(".")
+    require(module, f"{option}: expected module.Class, not {path!r}")
+    kind = getattr(import_module(module, option), name, None)
+    require(kind is not None, f"{option}: {module} has no {name}")
+    require(
+        isinstance(kind, type) and issubclass(kind, base),
+        f"{option}: {path} is not a {base.__name__}",
+    )
+    return kind

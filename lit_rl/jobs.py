@@ -1,0 +1,124 @@
+"""What a worker can be asked to play. Results hold NumPy arrays, which pickle by value."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torchrl.envs import EnvBase
+
+from lit_rl.episodes import Outcome, pack
+from lit_rl.policies.base import Policy
+from lit_rl.streams import Layout
+from lit_rl.task import Case
+
+
+class Job(Protocol):
+    """A piece of collecting."""
+
+    @property
+    def name(self) -> str:
+        """What an error calls it."""
+
+    def play(self, env: EnvBase, policy: Policy, device: torch.device) -> Any:
+        """Do it, in the worker. `device` is the policy's."""
+
+
+@dataclass
+class Episode:
+    """A finished episode."""
+
+    arrays: dict[str, Any]
+    outcome: Outcome
+
+    def packed(self) -> TensorDict:
+        """Return it as `lit_rl.episodes.pack` lays it out."""
+        episode = TensorDict(self.arrays)
+        episode["steps"].auto_batch_size_(1)
+        return episode
+
+
+@dataclass(frozen=True)
+class EpisodeJob:
+    """One whole episode, however long."""
+
+    case: Case
+    env_seed: int  # shared by the samples of a group
+    policy_seed: int
+
+    @property
+    def name(self) -> str:
+        return self.case.name
+
+    def play(self, env: EnvBase, policy: Policy, device: torch.device) -> Episode:
+        torch.manual_seed(self.policy_seed)
+        env.assign(self.case, self.env_seed)
+        step, steps = env.reset(), []
+        while True:
+            step = policy(step.to(device)).to(env.device)
+            steps.append(step := env.step(step))
+            if step["next", "done"]:
+                break
+            step = env.step_mdp(step)
+        specs = dict(env.observation_spec.items()) | dict(env.full_action_spec.items())
+        ragged = [key for key, spec in specs.items() if spec.shape[:1] == (-1,)]
+        episode = pack(steps, list(dict.fromkeys([*specs, *policy.out_keys])), ragged)
+        outcome = env.finish(episode)
+        return Episode(episode.cpu().numpy(), outcome)
+
+
+@dataclass
+class Segment:
+    """The next rows of one worker's streams."""
+
+    rows: dict[str, np.ndarray]  # [T, N, ...], as `lit_rl.streams` describes
+    returns: list[float]  # of the episodes that ended in it
+    lengths: list[int]
+
+    @property
+    def frames(self) -> int:
+        """How many transitions it holds."""
+        return int(np.count_nonzero(self.rows["step_count"]))
+
+
+@dataclass(frozen=True)
+class SegmentJob:
+    """A number of steps of every environment, from where the worker's last job left them."""
+
+    name: str
+    layout: Layout
+    steps: int
+    epsilon: np.ndarray  # [N]
+    seed: int  # used by a worker's first job alone
+
+    def play(self, env: EnvBase, policy: Policy, device: torch.device) -> Segment:
+        rows: list[dict[str, np.ndarray]] = []
+        # The place in the stream is kept on the environment, so a new worker starts with a reset.
+        if (step := vars(env).get("latest_step")) is None:
+            torch.manual_seed(self.seed)
+            env.set_seed(self.seed)
+            step = env.reset().set("reward", torch.zeros(self.layout.envs, 1))
+            rows.append(self._row(step, torch.zeros(self.layout.envs, dtype=torch.long)))
+        epsilon = torch.as_tensor(self.epsilon, dtype=torch.float32)
+        returns, lengths = [], []
+        for _ in range(self.steps):
+            step.set("epsilon", epsilon)
+            action = policy(step if device.type == "cpu" else step.to(device)).get("action").cpu()
+            step = env.step(step.set("action", action)).pop("next")
+            rows.append(self._row(step, action))
+            if (done := step.get("done").numpy()[:, 0]).any():
+                returns += step.get("episode_return").numpy()[done].tolist()
+                lengths += rows[-1]["step_count"][done].tolist()
+        env.latest_step = step
+        return Segment({k: np.array([row[k] for row in rows]) for k in rows[0]}, returns, lengths)
+
+    def _row(self, step: TensorDict, action: torch.Tensor) -> dict[str, np.ndarray]:
+        row = {key: step.get(key).numpy() for key in (*self.layout.state, "step_count")}
+        if self.layout.stack:
+            row["observation"] = row["observation"][:, -1]
+        row["action"], row["reward"] = action.numpy(), step.get("reward").numpy()[:, 0]
+        row["terminated"] = step.get("terminated").numpy()[:, 0]
+        if (end_of_life := step.get("end_of_life", None)) is not None:
+            row["terminated"] = row["terminated"] | end_of_life.numpy()
+        return row

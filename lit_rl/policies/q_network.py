@@ -1,0 +1,115 @@
+"""Action values from observations: an encoder, then a plain or a dueling head."""
+
+from typing import Any
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor, nn
+
+from lit_rl.errors import InputError, require
+from lit_rl.imports import import_class
+from lit_rl.networks.encoders import NATURE_CONVOLUTIONS, Encoder
+from lit_rl.policies.base import ValuePolicy
+from lit_rl.streams import MASK
+
+
+class QNetwork(ValuePolicy):
+    """Epsilon-greedy on a network that is chosen from the observation space.
+
+    Args:
+        spaces: What `task.spaces()` returns. `fit` fills it in.
+        hidden: The widths of the fully connected layers.
+        convolutions: For images, the channels, kernel and stride of each layer; null is the
+            Nature CNN's.
+        layer_norm: Normalise each fully connected layer, which steadies high learning rates.
+        dueling: Learn a state's value apart from each action's advantage.
+        encoder: Your own `module.Class` in place of the layers above. It is built as
+            `Class(shape, **encoder_kwargs)`, and maps a batch of observations to features [B, F].
+        encoder_kwargs: Its further arguments.
+    """
+
+    def __init__(
+        self,
+        spaces: dict[str, Any],
+        hidden: tuple[int, ...] = (64, 64),
+        convolutions: list[tuple[int, int, int]] | None = None,
+        layer_norm: bool = True,
+        dueling: bool = False,
+        encoder: str | None = None,
+        encoder_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        layers = [list(layer) for layer in convolutions or NATURE_CONVOLUTIONS]
+        super().__init__(
+            spaces=spaces,
+            hidden=list(hidden),
+            convolutions=layers,
+            layer_norm=layer_norm,
+            dueling=dueling,
+            encoder=encoder,
+            encoder_kwargs=encoder_kwargs,
+        )
+        require("observations" in spaces, "QNetwork needs a task with observation spaces")
+        require(min(hidden, default=1) > 0, "model.policy.hidden needs widths above 0")
+        require(min(map(min, layers)) > 0, "model.policy.convolutions needs numbers above 0")
+        parts = spaces["observations"]
+        self.in_keys, self.out_keys = list(parts), ["action"]
+        self.dueling, self._is_own = dueling, encoder is not None
+        if encoder is None:
+            self.encoder: nn.Module = Encoder(parts, hidden, layers, layer_norm)
+            width = self.encoder.width
+        else:
+            width = self._build_own(encoder, encoder_kwargs or {}, parts)
+        self.head = nn.Linear(width, spaces["actions"] + dueling)
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        return [options["encoder"]] if options.get("encoder") else []
+
+    def features(self, state: TensorDict) -> Tensor:
+        parts = {key: state.get(key) for key in self.in_keys}
+        return self.encoder(_as_given(parts) if self._is_own else parts)
+
+    def values(self, state: TensorDict) -> Tensor:
+        outputs = self.head(self.features(state))
+        if not self.dueling:
+            return outputs
+        return dueling_values(outputs[:, :1], outputs[:, 1:], state.get(MASK, None))
+
+    def _build_own(self, path: str, kwargs: dict[str, Any], parts: dict[str, Any]) -> int:
+        kind = import_class(path, nn.Module, "model.policy.encoder")
+        shapes = {key: tuple(part["shape"]) for key, part in parts.items()}
+        zeros = {
+            key: torch.zeros(2, *shapes[key], dtype=getattr(torch, part["dtype"]))
+            for key, part in parts.items()
+        }
+        try:
+            self.encoder = kind(_as_given(shapes), **kwargs)
+            with torch.no_grad():
+                shape = list(self.encoder.eval()(_as_given(zeros)).shape)
+        except Exception as error:
+            raise InputError(f"model.policy.encoder: {path} failed: {error!r}") from None
+        require(
+            len(shape) == 2 and shape[0] == 2,
+            f"model.policy.encoder: {path} must return [B, F], not {shape} for a batch of 2",
+        )
+        self.encoder.train()
+        return shape[1]
+
+
+def dueling_values(
+    value: Tensor,  # [B, 1]
+    advantage: Tensor,  # [B, A]
+    legal: Tensor | None,  # [B, A] bool
+) -> Tensor:  # [B, A]
+    """Centre the advantages on the legal actions, which are the only ones ever trained."""
+    if legal is None:
+        return value + advantage - advantage.mean(-1, keepdim=True)
+    count = legal.sum(-1, keepdim=True).clamp(min=1)
+    return value + advantage - (advantage * legal).sum(-1, keepdim=True) / count
+
+
+def _as_given(parts: dict[str, Any]) -> Any:
+    """A user's encoder gets a plain observation bare, and the parts of another by their paths."""
+    if "observation" in parts:
+        return parts["observation"]
+    return {key.removeprefix("observation/"): part for key, part in parts.items()}

@@ -1,0 +1,58 @@
+"""The layout of endless streams of steps, shared by environments, collectors and replay.
+
+Shapes: T time, N environments, B batch, A actions, n steps of a return.
+
+Each step of each environment is one row, which tells of an arrival:
+
+    the keys of `Layout.state`   where the environment is now
+    step_count                   steps since its reset. At 0 the row is a start, and no transition
+    action, reward               what led here
+    terminated                   whether nothing after this row counts towards the return
+
+An episode of L steps is L + 1 rows. So its last observation is kept like any other, a truncation
+needs no flag, and the newest row is already a whole transition.
+
+A batch is a TensorDict [B]:
+
+    the state keys, action
+    next     the state keys, up to n steps later; `terminated`; and `reward` [B, n], zero-padded
+    steps    how many steps later that is
+    weight   the importance weight, if the sampler has one
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lit_rl.task import Task
+
+MASK = "action_mask"
+
+
+class Field(NamedTuple):
+    """One key of a row."""
+
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What one worker's environments produce."""
+
+    envs: int
+    state: dict[str, Field]  # as stored
+    # If set, `observation` is the latest so many stored frames, with zeros before a reset.
+    stack: int | None = None
+
+
+class StreamTask(Task):
+    """A task whose environment is a batch [N] that resets itself in the step after an end.
+
+    Its steps hold the state keys, `step_count`, `episode_return`, and optionally `end_of_life`,
+    which ends a return but not the episode.
+    """
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Describe the rows, so that a buffer can be sized before any worker starts."""

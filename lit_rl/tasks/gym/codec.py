@@ -1,0 +1,152 @@
+"""Between Gymnasium's spaces and the flat arrays that policies and buffers take."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from lit_rl.errors import InputError, require
+from lit_rl.streams import MASK, Field
+
+MaskSource = Literal["auto", "observation", "info"]
+MOST_ACTIONS = MOST_CATEGORIES = 65_536  # each is a column of a dense layer
+_LEAST_IMAGE_SIDE = 36  # what the Nature CNN needs
+_WIDEST_SCALED = 256  # wider bounds are usually placeholders, and would shrink values to nothing
+
+
+@dataclass(frozen=True)
+class Codec:
+    """Plain values, which are saved in every checkpoint."""
+
+    parts: dict[str, dict[str, Any]]  # as `lit_rl.networks.encoders` has them, with their `path`
+    action_sizes: Any  # a number, or nested lists of them
+    action_starts: Any
+    mask_source: Literal["observation", "info"] | None
+    mask_key: str
+
+    @classmethod
+    def of(
+        cls, observations: Space[Any], actions: Space[Any], mask: MaskSource | None, key: str
+    ) -> "Codec":
+        """Describe an environment's spaces, or say why DQN cannot take them."""
+        has_key = isinstance(observations, spaces.Dict) and key in observations.spaces
+        require(has_key or mask != "observation", f"its observation has no entry {key!r}")
+        source = ("observation" if has_key else None) if mask == "auto" else mask
+        leaves = dict(_leaves(observations, ()))
+        if source == "observation" and len(leaves) > 1:
+            del leaves[(key,)]
+        parts = {
+            "/".join(["observation", *map(str, path)]): {"path": list(path), **_part(space)}
+            for path, space in leaves.items()
+        }
+        sizes, starts = _choices(actions)
+        codec = cls(parts, sizes, starts, source, key)
+        require(codec.actions <= MOST_ACTIONS, f"it has over {MOST_ACTIONS:,} actions")
+        return codec
+
+    @property
+    def actions(self) -> int:
+        """How many there are. Each combination of a MultiDiscrete's choices is one."""
+        return math.prod(np.ravel(self.action_sizes).tolist())
+
+    def fields(self) -> dict[str, Field]:
+        """Describe what `encode` returns for one environment."""
+        fields = {key: Field(tuple(p["shape"]), p["dtype"]) for key, p in self.parts.items()}
+        return fields | ({MASK: Field((self.actions,), "bool")} if self.mask_source else {})
+
+    def encode(self, observation: Any, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Flatten one observation, or a vector environment's batch of them."""
+        state = {}
+        for key, part in self.parts.items():
+            value = observation
+            for step in part["path"]:
+                value = value[step]
+            if part["kind"] == "categories":
+                value = np.subtract(value, part["start"])
+            state[key] = np.asarray(value, part["dtype"])
+        if self.mask_source:
+            state[MASK] = self._mask(observation if self.mask_source == "observation" else info)
+        return state
+
+    def encode_one(self, observation: Any, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Flatten one observation into a batch of one, and check it."""
+        try:
+            state = self.encode(observation, info)
+        except InputError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise InputError(f"the observation does not fit the trained space: {error!r}") from None
+        for key, field in self.fields().items():
+            value, sizes = state[key], self.parts.get(key, {}).get("sizes")
+            if value.shape != field.shape:
+                raise InputError(f"expected {key} of shape {field.shape}, not {value.shape}")
+            if sizes and not ((value >= 0).all() and (value.ravel() < sizes).all()):
+                raise InputError(f"{key} lies outside its space")
+            if value.dtype.kind == "f" and not np.isfinite(value).all():
+                raise InputError(f"{key} holds NaN or infinity")
+        require(MASK not in state or state[MASK].any(), "the action mask allows no action")
+        return {key: value[None].copy() for key, value in state.items()}
+
+    def decode(self, indices: np.ndarray) -> np.ndarray:
+        """Turn the policy's choices [N] into the environment's actions [N, ...]."""
+        if isinstance(self.action_sizes, int):
+            return indices + self.action_starts
+        choices = np.stack(np.unravel_index(indices, np.ravel(self.action_sizes).tolist()), -1)
+        return choices.reshape(-1, *np.shape(self.action_sizes)) + self.action_starts
+
+    def _mask(self, holder: Mapping[str, Any]) -> np.ndarray:
+        if self.mask_key not in holder:
+            raise InputError(f"the action mask is missing: {self.mask_source}[{self.mask_key!r}]")
+        return np.asarray(holder[self.mask_key], bool)
+
+
+def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Space[Any]]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for name, inner in items:
+            yield from _leaves(inner, (*path, name))
+    else:
+        yield path, space
+
+
+def _part(space: Space[Any]) -> dict[str, Any]:
+    shape = [int(side) for side in space.shape or ()]
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes, start = _choices(space)
+        sizes = np.ravel(sizes).tolist()
+        require(sum(sizes) <= MOST_CATEGORIES, f"{space} has over {MOST_CATEGORIES:,} categories")
+        return dict(kind="categories", shape=shape, dtype="int64", sizes=sizes, start=start)  # noqa: C408
+    if isinstance(space, spaces.MultiBinary):
+        space = spaces.Box(0, 1, shape, np.uint8)
+    if not isinstance(space, spaces.Box):
+        raise InputError(f"its observation holds a {type(space).__name__}: add a wrapper")
+    dtype = "uint8" if space.dtype == np.uint8 else "float32"
+    if dtype == "uint8" and len(shape) in (2, 3) and space.high.max() > 127:
+        channels_last = len(shape) == 3 and shape[2] < shape[0]
+        if min(shape[:2] if channels_last else shape[-2:]) >= _LEAST_IMAGE_SIDE:
+            return {"kind": "image", "shape": shape, "dtype": dtype, "channels_last": channels_last}
+    low, high = (
+        np.nan_to_num(bound.astype(float).ravel()) / 2 for bound in (space.low, space.high)
+    )
+    scaled = (high > low) & (high - low <= _WIDEST_SCALED / 2)
+    centre, scale = np.where(scaled, high + low, 0), 1 / np.where(scaled, high - low, 1)
+    if np.ptp(centre) == np.ptp(scale) == 0:
+        centre, scale = centre[:1], scale[:1]
+    bounds = {"centre": centre.tolist(), "scale": scale.tolist()}
+    return {"kind": "vector", "shape": shape, "dtype": dtype, **bounds}
+
+
+def _choices(space: Space[Any]) -> tuple[Any, Any]:
+    if isinstance(space, spaces.Discrete):
+        return int(space.n), int(space.start)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.tolist(), space.start.tolist()
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(space.shape, 2).tolist(), 0
+    kind = "continuous" if isinstance(space, spaces.Box) else "of an unsupported kind"
+    raise InputError(
+        f"its actions are {kind} ({space}), and DQN needs Discrete, MultiDiscrete or MultiBinary"
+    )

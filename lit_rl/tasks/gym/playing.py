@@ -1,0 +1,65 @@
+"""One evaluation episode, and its GIF."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+
+from lit_rl.errors import InputError, require
+from lit_rl.files import replacing, require_writable
+from lit_rl.task import Row
+from lit_rl.tasks.gym.agent import Agent, RandomAgent
+
+_MOST_GIF_STEPS = 3000  # all frames are held in memory until the file is written
+
+
+def play(
+    env: gymnasium.Env[Any, Any],
+    agent: Agent | RandomAgent,
+    seed: int,
+    most_steps: int,
+    watch: Callable[[], None] = lambda: None,
+) -> Row:
+    """Play from a reset seed to the end, or to the cap."""
+    observation, info = env.reset(seed=seed)
+    total, status, length = 0.0, "capped", 0
+    watch()
+    while length < most_steps and status == "capped":
+        observation, reward, terminated, truncated, info = env.step(agent.act(observation, info))
+        total, length = total + float(reward), length + 1
+        if not math.isfinite(total):
+            raise InputError(f"the environment gave a reward of {reward} with reset seed {seed}")
+        if terminated or truncated:
+            status = "terminated" if terminated else "truncated"
+        watch()
+    return {"status": status, "finished": status != "capped", "return": total, "length": length}
+
+
+def record(
+    env: gymnasium.Env[Any, Any], agent: Agent | RandomAgent, seed: int, most_steps: int, path: Path
+) -> None:
+    """Save an episode of an environment that renders as `rgb_array`."""
+    from PIL import Image
+
+    require(not path.is_dir(), f"--gif {path}: is a folder")
+    require_writable(path.parent)
+    frames: list[Image.Image] = []
+
+    def watch() -> None:
+        screen: Any = env.render()
+        require(screen is not None, "--gif: the environment renders no rgb_array")
+        frames.append(Image.fromarray(screen).quantize(method=Image.Quantize.FASTOCTREE))
+
+    try:
+        play(env, agent, seed, min(most_steps, _MOST_GIF_STEPS), watch)
+    except gymnasium.error.DependencyNotInstalled:
+        raise InputError(
+            "--gif needs pygame: pip install '.[render]' in the lit_rl folder"
+        ) from None
+    delay_ms = max(20, 1000 // env.metadata.get("render_fps", 30))  # browsers slow shorter ones
+    with replacing(path) as scratch:
+        frames[0].save(
+            scratch, "GIF", save_all=True, append_images=frames[1:], duration=delay_ms, loop=0
+        )

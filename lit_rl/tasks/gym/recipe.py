@@ -1,0 +1,93 @@
+"""Building the user's environment, alike for workers, validation, `evaluate` and `Agent`."""
+
+import difflib
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+
+from lit_rl.errors import InputError, require
+from lit_rl.imports import import_class, import_module
+from lit_rl.tasks.gym import atari
+
+Wrapper = str | dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options of `Gym` that say which environment it is."""
+
+    env_id: str
+    env_kwargs: dict[str, Any]
+    wrappers: list[Wrapper]
+    max_episode_steps: int | None
+
+    def imports(self) -> list[str]:
+        """Name what building it would import from outside Gymnasium."""
+        paths = [path for path, _ in self._wrappers() if not path.startswith("gymnasium.wrappers.")]
+        return paths + [self.env_id] * (":" in self.env_id)
+
+    def spec(self) -> EnvSpec:
+        """Look the id up. Without a version it is the newest."""
+        module, colon, name = self.env_id.rpartition(":")
+        if colon:
+            import_module(module, "task.env_id")
+        if _newest(name) is None:
+            with suppress(ImportError):
+                import ale_py  # noqa: F401 (registers the games)
+        if (spec := _newest(name)) is not None:
+            return spec
+        known = {one.lower(): one for one in gymnasium.registry}
+        require(not name.startswith("ALE/") or "ale/pong-v5" in known, atari.MISSING)
+        near = difflib.get_close_matches(name.lower(), known, n=3)
+        hint = f"did you mean {' or '.join(known[one] for one in near)}?"
+        hint = hint if near else "give your own as module:Id, where the module registers it"
+        raise InputError(f"task.env_id: no environment is called {name!r}; {hint}")
+
+    @property
+    def is_atari(self) -> bool:
+        """Whether ale-py's own vector environment plays it."""
+        return self.spec().entry_point == "ale_py.env:AtariEnv"
+
+    def single(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+        """Build one environment as evaluation plays it: whole episodes and raw rewards."""
+        if self.is_atari:
+            return atari.SingleGame(self._atari_options(), render_mode)
+        wrappers = [
+            (import_class(path, gymnasium.Wrapper, "task.wrappers"), kwargs)
+            for path, kwargs in self._wrappers()
+        ]
+        kwargs = self.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
+        spec, doing = self.spec(), f"task.env_id: cannot make {self.env_id}"
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                env = gymnasium.make(spec, self.max_episode_steps, True, **kwargs)
+            for kind, options in wrappers:
+                doing = f"task.wrappers: cannot apply {kind.__name__}"
+                env = kind(env, **options)
+        except Exception as error:  # a user's constructor may raise anything
+            raise InputError(f"{doing}: {type(error).__name__}: {error}") from None
+        return env
+
+    def vector(self, envs: int) -> VectorEnv[Any, Any, Any]:
+        """Build environments that reset themselves in the step after an end."""
+        if self.is_atari:
+            return atari.vector(self._atari_options(), envs)
+        return SyncVectorEnv([self.single] * envs, autoreset_mode=AutoresetMode.NEXT_STEP)
+
+    def _atari_options(self) -> dict[str, Any]:
+        require(not self.wrappers, "task.wrappers: ale-py preprocesses itself; use task.env_kwargs")
+        return atari.options(self.spec().kwargs, self.env_kwargs, self.max_episode_steps)
+
+    def _wrappers(self) -> list[tuple[str, dict[str, Any]]]:
+        entries = [{one: {}} if isinstance(one, str) else one for one in self.wrappers]
+        return [pair for entry in entries for pair in entry.items()]
+
+
+def _newest(name: str) -> EnvSpec | None:
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
+    return gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)

@@ -1,0 +1,207 @@
+"""The Gymnasium task."""
+
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.errors import InputError, require, require_positive
+from lit_rl.streams import Field, Layout, StreamTask
+from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split
+from lit_rl.tasks.gym import playing
+from lit_rl.tasks.gym.agent import TASK_CLASS, Agent, RandomAgent
+from lit_rl.tasks.gym.codec import Codec, MaskSource
+from lit_rl.tasks.gym.recipe import Recipe, Wrapper
+
+if TYPE_CHECKING:
+    from torchrl.envs import EnvBase
+
+RANDOM = "random"
+_MOST_CASES = 100_000  # in a split, so that all seeds stay below those of training
+_MOST_SPLIT_SEED = 5000
+
+
+@dataclass(eq=False)
+class Gym(StreamTask):
+    """Learn to play a Gymnasium environment with discrete actions.
+
+    Args:
+        env_id: A registered id, or `module:Id` for one that your module registers.
+        env_kwargs: Arguments of the environment; for Atari, of ale-py's `AtariVectorEnv`.
+        wrappers: Each is `module.Class`, or `{module.Class: {its: arguments}}`. Innermost first.
+        max_episode_steps: Truncates episodes everywhere; null is the registered limit.
+        action_mask: Where legal actions are marked. `auto` is the observation if it has the key,
+            and never `info`; null ignores masks.
+        action_mask_key: The mask's name there.
+        envs_per_worker: Environments that a worker steps together.
+        clip_rewards: Clip to -1 and 1 in training; null does so for Atari alone.
+        end_on_life_loss: In Atari training, a lost life ends the return.
+        baseline: `random`, or another run to compare with.
+        split_seed: Picks the reset seeds of validation and test. `seed_everything` does not.
+        validation_cases: Episodes that score a checkpoint.
+        test_cases: Episodes of the test.
+        max_evaluation_steps: Caps those episodes, even if the environment never ends them.
+    """
+
+    env_id: str = "CartPole-v1"
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    wrappers: list[Wrapper] = field(default_factory=list)
+    max_episode_steps: int | None = None
+    action_mask: MaskSource | None = "auto"
+    action_mask_key: str = "action_mask"
+    envs_per_worker: int = 16
+    clip_rewards: bool | None = None
+    end_on_life_loss: bool = True
+    baseline: str = RANDOM
+    split_seed: int = 0
+    validation_cases: int = 32
+    test_cases: int = 100
+    max_evaluation_steps: int = 27_000
+
+    def __post_init__(self) -> None:
+        sizes = [name for name in vars(self) if name.endswith(("_cases", "_steps", "_worker"))]
+        require_positive("task", **{name: vars(self)[name] for name in sizes})
+        require(
+            max(self.validation_cases, self.test_cases) <= _MOST_CASES,
+            f"task.validation_cases and test_cases must be at most {_MOST_CASES:,}",
+        )
+        require(
+            0 <= self.split_seed <= _MOST_SPLIT_SEED,
+            f"task.split_seed must be 0 to {_MOST_SPLIT_SEED}, not {self.split_seed}",
+        )
+        self.columns = ("return", "length")
+        self._recipe = Recipe(self.env_id, self.env_kwargs, self.wrappers, self.max_episode_steps)
+        self._earlier: dict[str, Any] = {}
+        self._purpose: Purpose | None = None
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        return Recipe(options.get("env_id", ""), {}, options.get("wrappers", []), None).imports()
+
+    def prepare(self) -> None:
+        now = self.state_dict()
+        if self._purpose is not None:
+            self._require_same_spaces(self._earlier, "the checkpoint")
+        if self._purpose == "resume":
+            changed = [
+                key for key in ("recipe", "split", "scoring") if now[key] != self._earlier[key]
+            ]
+            require(
+                not changed,
+                "cannot resume with another environment, baseline or validation, since the saved "
+                "scores would not compare: use --init_from to start a new run from these weights",
+            )
+        self.baselines()
+
+    def cases(self, split: Split) -> list[Case]:
+        if split == "train":
+            return []  # its episodes go on from seeds that no case has
+        first = (2 * self.split_seed + (split == "test")) * _MOST_CASES
+        count = self.test_cases if split == "test" else self.validation_cases
+        return [Case(f"seed-{seed}", seed) for seed in range(first, first + count)]
+
+    def spaces(self) -> dict[str, Any]:
+        return {"observations": self._codec.parts, "actions": self._codec.actions}
+
+    def layout(self) -> Layout:
+        fields = self._codec.fields()
+        if not self._recipe.is_atari:
+            return Layout(self.envs_per_worker, fields)
+        stack, *frame = fields["observation"].shape
+        return Layout(self.envs_per_worker, {"observation": Field(tuple(frame), "uint8")}, stack)
+
+    def make_env(self) -> "EnvBase":
+        from lit_rl.tasks.gym.env import GymStreams  # brings in TorchRL
+
+        is_atari = self._recipe.is_atari
+        clips = is_atari if self.clip_rewards is None else self.clip_rewards
+        lives = is_atari and self.end_on_life_loss
+        return GymStreams(self._recipe, self._codec, self.envs_per_worker, clips, lives)
+
+    def objective(self) -> Measure:
+        return Measure("return", "return", "difference", higher_is_better=True)
+
+    def goal(self) -> float | None:
+        return self._recipe.spec().reward_threshold
+
+    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+        if names is not None:
+            return [self._contender(name, name) for name in dict.fromkeys(names)]
+        return [self._contender(self.baseline, "other_run")]
+
+    def score(self, contender: Contender, case: Case) -> Row:
+        with closing(self._recipe.single()) as env:
+            agent = self._agent(contender, case)
+            return playing.play(env, agent, case.seed, self.max_evaluation_steps)
+
+    def record(self, contender: Contender, case: Case, path: Path) -> None:
+        with closing(self._recipe.single("rgb_array")) as env:
+            agent = self._agent(contender, case)
+            playing.record(env, agent, case.seed, self.max_evaluation_steps, path)
+
+    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+        if (goal := self.goal()) is None:
+            return summary["verdict"]
+        mean = next(iter(summary["policies"].values()))["mean"]
+        side = "reaches" if mean >= goal else "is short of"
+        note = f"Its mean return of {mean:.4g} {side} the environment's threshold of {goal:g}."
+        return [*summary["verdict"], note]
+
+    def portable_options(self) -> dict[str, Any]:
+        if self.baseline == RANDOM:
+            return {}
+        return {"baseline": str(Path(self.baseline).expanduser().absolute())}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "recipe": asdict(self._recipe),
+            "codec": asdict(self._codec),
+            "split": {"seed": self.split_seed, "validation": self.validation_cases},
+            "scoring": self.portable_options() | {"steps": self.max_evaluation_steps},
+        }
+
+    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
+        self._earlier, self._purpose = state, purpose
+
+    @cached_property
+    def _codec(self) -> Codec:
+        with closing(self._recipe.single()) as env:
+            try:
+                spaces = env.observation_space, env.action_space
+                codec = Codec.of(*spaces, self.action_mask, self.action_mask_key)
+                codec.encode_one(*env.reset(seed=0))
+            except InputError as error:
+                raise InputError(f"task.env_id {self.env_id}: {error}") from None
+            except Exception as error:
+                raise InputError(f"task.env_id {self.env_id}: reset failed: {error!r}") from None
+        return codec
+
+    def _agent(self, contender: Contender, case: Case) -> Agent | RandomAgent:
+        if contender.recipe is None:
+            return RandomAgent(self._codec, case.seed)
+        return Agent(contender.recipe, self._codec, self._recipe)
+
+    def _contender(self, source: str, name: str) -> Contender:
+        if source == RANDOM:
+            return Contender(RANDOM, "a random policy", None, RANDOM)
+        try:
+            content = checkpoint.read(source, TASK_CLASS)
+        except InputError as error:
+            raise InputError(f"a baseline is `{RANDOM}` or another run: {error}") from None
+        self._require_same_spaces(content["lit_rl"]["task"]["state"], source)
+        saved = SavedPolicy.from_checkpoint(content, source, self.trust)
+        return Contender(name, f"the run {source}", saved, saved.contender().key)
+
+    def _require_same_spaces(self, state: dict[str, Any], origin: str) -> None:
+        def outline(codec: Codec) -> Any:
+            kinds = [(part["kind"], part.get("sizes")) for part in codec.parts.values()]
+            return codec.fields(), kinds, codec.action_sizes
+
+        require(
+            outline(Codec(**state["codec"])) == outline(self._codec),
+            f"{origin} was trained on {state['recipe']['env_id']}, with other observations, "
+            f"actions or masks than this {self.env_id} has",
+        )
