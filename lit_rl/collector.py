@@ -89,6 +89,7 @@ class CollectorWorker:
             "frames_per_batch": task.envs_per_worker,
             "use_buffers": False,
             "trust_policy": True,
+            "auto_register_policy_transforms": False,
         }
         if in_process:
             self._collector = JobCollector(task.make_env, **options)

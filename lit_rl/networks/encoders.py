@@ -7,6 +7,7 @@ whether its `channels_last`.
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -27,6 +28,7 @@ class Encoder(nn.Module):
         hidden: Sequence[int],
         convolutions: Sequence[Sequence[int]],
         layer_norm: bool,
+        motion_gain: float,
     ) -> None:
         super().__init__()
         self.keys, self.parts, self.layers = list(parts), nn.ModuleList(), nn.Sequential()
@@ -34,7 +36,7 @@ class Encoder(nn.Module):
         for part in parts.values():
             flatten: _Image | _Categories | _Vector
             if part["kind"] == "image":
-                flatten = _Image(part["shape"], part["channels_last"], convolutions)
+                flatten = _Image(part["shape"], part["channels_last"], convolutions, motion_gain)
             elif part["kind"] == "categories":
                 flatten = _Categories(part["sizes"])
             else:
@@ -81,8 +83,14 @@ class _Categories(nn.Module):
 
 
 class _Image(nn.Module):
+    mixing: Tensor
+
     def __init__(
-        self, shape: Sequence[int], channels_last: bool, convolutions: Sequence[Sequence[int]]
+        self,
+        shape: Sequence[int],
+        channels_last: bool,
+        convolutions: Sequence[Sequence[int]],
+        motion_gain: float,
     ) -> None:
         super().__init__()
         self.channels_last, self.layers = channels_last, nn.ModuleList()
@@ -90,6 +98,10 @@ class _Image(nn.Module):
             [1, *shape] if len(shape) == 2 else [shape[2], *shape[:2]] if channels_last else shape
         )
         channels, *sides = planes
+        mixing = torch.eye(channels)  # [what the first layer sees, the image's channels]
+        if motion_gain:
+            mixing[:-1] = motion_gain * mixing.diff(dim=0)
+        self.register_buffer("mixing", mixing, persistent=False)
         for width, kernel, stride in convolutions:
             require(
                 min(sides) >= kernel,
@@ -101,10 +113,15 @@ class _Image(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:  # uint8
         if images.ndim == 3:
-            images = images[:, None]
-        elif self.channels_last:
-            images = images.permute(0, 3, 1, 2)
-        hidden = images.float().div_(255)
-        for layer in self.layers:
-            hidden = F.relu_(layer(hidden))
-        return hidden.flatten(1)
+            images = images[..., None]
+        elif not self.channels_last:
+            # Convolutions are faster with channels last in memory, and this is the fastest way there.
+            images = torch.stack(images.unbind(1), -1)
+        hidden = images.permute(0, 3, 1, 2).float().div_(255)
+        first: Any = self.layers[0]
+        # Mixing the weights equals mixing the channels, and costs next to nothing.
+        weight = torch.einsum("oshw,sc->ochw", first.weight, self.mixing)
+        hidden = F.conv2d(hidden, weight, first.bias, first.stride).relu_()
+        for layer in islice(self.layers, 1, None):
+            hidden = layer(hidden).relu_()
+        return hidden.permute(0, 2, 3, 1).flatten(1)

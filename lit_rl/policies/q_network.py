@@ -21,6 +21,8 @@ class QNetwork(ValuePolicy):
         hidden: The widths of the fully connected layers.
         convolutions: For images, the channels, kernel and stride of each layer; null is the
             Nature CNN's.
+        motion_gain: For stacked frames, show the first layer the newest frame and this multiple of
+            each change between frames. At 0 it sees the frames themselves.
         layer_norm: Normalise each fully connected layer, which steadies high learning rates.
         dueling: Learn a state's value apart from each action's advantage.
         encoder: Your own `module.Class` in place of the layers above. It is built as
@@ -33,6 +35,7 @@ class QNetwork(ValuePolicy):
         spaces: dict[str, Any],
         hidden: tuple[int, ...] = (64, 64),
         convolutions: list[tuple[int, int, int]] | None = None,
+        motion_gain: float = 0.0,
         layer_norm: bool = True,
         dueling: bool = False,
         encoder: str | None = None,
@@ -43,6 +46,7 @@ class QNetwork(ValuePolicy):
             spaces=spaces,
             hidden=list(hidden),
             convolutions=layers,
+            motion_gain=motion_gain,
             layer_norm=layer_norm,
             dueling=dueling,
             encoder=encoder,
@@ -55,7 +59,7 @@ class QNetwork(ValuePolicy):
         self.in_keys, self.out_keys = list(parts), ["action"]
         self.dueling, self._is_own = dueling, encoder is not None
         if encoder is None:
-            self.encoder: nn.Module = Encoder(parts, hidden, layers, layer_norm)
+            self.encoder: nn.Module = Encoder(parts, hidden, layers, layer_norm, motion_gain)
             width = self.encoder.width
         else:
             width = self._build_own(encoder, encoder_kwargs or {}, parts)

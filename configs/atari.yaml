@@ -1,0 +1,55 @@
+# Atari as Actor-Sharer-Learner, sized for two CPU cores: one acts while the other learns.
+# Another game: --task.env_id=ALE/Breakout-v5. The published scale: --config atari_gpu.
+seed_everything: 0
+
+task:
+  class_path: lit_rl.tasks.gym.Gym
+  init_args:
+    env_id: ALE/Pong-v5
+    envs_per_worker: 16
+    validation_cases: 6
+    test_cases: 30
+
+model:
+  class_path: lit_rl.algorithms.DQN
+  init_args:
+    policy:
+      class_path: lit_rl.policies.q_network.QNetwork
+      init_args:
+        # An eighth of the Nature CNN's arithmetic. For that one: null, with hidden [512].
+        convolutions: [[16, 4, 4], [32, 3, 2], [32, 3, 2]]
+        motion_gain: 4
+        hidden: [256]
+        dueling: true
+    n_step: 5
+    double: false # saves a pass through the network
+    lr: 0.0005
+    final_lr: 0.0001
+    lr_decay_frames: 3000000
+    adam_eps: 0.00001
+
+data:
+  class_path: lit_rl.data.ReplayData
+  init_args:
+    workers: 1
+    asynchronous: true
+    batch_size: 64
+    samples_per_frame: 4
+    steps_per_job: 16
+    warmup_frames: 10000
+    capacity: 300000
+    learner_threads: 1
+
+target:
+  every_steps: 250
+epsilon:
+  end: 0.01
+  decay_frames: 150000
+weights:
+  every_steps: 20
+benchmark:
+  every_steps: 15000
+
+trainer:
+  max_time: "00:00:30:00"
+  log_every_n_steps: 200
