@@ -9,6 +9,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("this machine has no CUDA GPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["LIT_RL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
@@ -26,3 +31,20 @@ def milp():
     if not (folder / "optima.csv").exists():
         pytest.skip("the MIPLIB files are not in ../shared/milp")
     return folder
+
+
+@pytest.fixture
+def cli(capfd, monkeypatch, tmp_path):
+    """Run a command in this process, which saves the imports, from an empty folder."""
+    from lit_rl.cli import main
+
+    def call(*args, expect=0):
+        monkeypatch.setattr("signal.signal", lambda *args: None)
+        with pytest.raises(SystemExit) as exit:
+            main(list(map(str, args)))
+        out, err = capfd.readouterr()
+        assert exit.value.code == expect, err
+        return err if expect else out
+
+    monkeypatch.chdir(tmp_path)
+    return call

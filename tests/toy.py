@@ -149,9 +149,13 @@ class Recorder(Callback):
 
 
 def trainer(folder, *callbacks, **options):
-    defaults = {"logger": False, "enable_checkpointing": False, "max_epochs": -1}
+    defaults = {
+        "accelerator": "cpu",
+        "logger": False,
+        "enable_checkpointing": False,
+        "max_epochs": -1,
+    }
     return Trainer(
-        accelerator="cpu",
         default_root_dir=folder,
         callbacks=list(callbacks),
         enable_progress_bar=False,

@@ -37,20 +37,3 @@ def finished(tmp_path_factory):
     assert result.returncode == 0 and not result.stderr, result.stderr
     (home / "my.set").unlink()  # the checkpoints must stand alone
     return home / "runs/cutsel/version_0", result.stdout
-
-
-@pytest.fixture
-def cli(capfd, monkeypatch, tmp_path):
-    """Run a command in this process, which saves the imports, from an empty folder."""
-    from lit_rl.cli import main
-
-    def call(*args, expect=0):
-        monkeypatch.setattr("signal.signal", lambda *args: None)
-        with pytest.raises(SystemExit) as exit:
-            main(list(map(str, args)))
-        out, err = capfd.readouterr()
-        assert exit.value.code == expect, err
-        return err if expect else out
-
-    monkeypatch.chdir(tmp_path)
-    return call
