@@ -115,7 +115,7 @@ class _Image(nn.Module):
         if images.ndim == 3:
             images = images[..., None]
         elif not self.channels_last:
-            # Convolutions are faster with channels last in memory, and this is the fastest way there.
+            # Convolutions are faster with channels last, and `contiguous` takes 4 times as long.
             images = torch.stack(images.unbind(1), -1)
         hidden = images.permute(0, 3, 1, 2).float().div_(255)
         first: Any = self.layers[0]

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 from lit_rl.algorithms import DQN
-from lit_rl.callbacks import TargetSync
+from lit_rl.callbacks import LastCheckpoint, TargetSync
 from lit_rl.data import ReplayData
 from lit_rl.policies.q_network import QNetwork
 from lit_rl.tasks.gym import Gym
@@ -62,9 +62,9 @@ class Masked(gymnasium.Env):
     action_space = spaces.Discrete(4)
 
     def __init__(self, where="observation"):
-        self.where, blind = where, spaces.Discrete(1)
-        both = spaces.Dict(action_mask=spaces.MultiBinary(4), view=blind)
-        self.observation_space = both if where == "observation" else blind
+        self.where, view = where, spaces.Discrete(3)
+        both = spaces.Dict(action_mask=spaces.MultiBinary(4), view=view)
+        self.observation_space = both if where == "observation" else view
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -80,8 +80,8 @@ class Masked(gymnasium.Env):
     def _offer(self):
         self.mask = self.np_random.permutation([1, 1, 0, 0]).astype("int8") * bool(self.left)
         if self.where == "observation":
-            return {"action_mask": self.mask, "view": 0}, {}
-        return 0, {"action_mask": self.mask}
+            return {"action_mask": self.mask, "view": self.left}, {}
+        return self.left, {"action_mask": self.mask}
 
 
 CUES = {
@@ -159,8 +159,9 @@ def learner(task, network=None, **options):
 
 
 def train(folder, model, data, steps, *callbacks, ckpt_path=None, **options):
+    saves = any(isinstance(one, LastCheckpoint) for one in callbacks)
     synced = any(isinstance(one, TargetSync) for one in callbacks)
     callbacks = [*callbacks, *[TargetSync(10)] * (not synced)]
-    fitting = trainer(folder, *callbacks, max_steps=steps, **options)
+    fitting = trainer(folder, *callbacks, max_steps=steps, enable_checkpointing=saves, **options)
     fitting.fit(model, datamodule=data, ckpt_path=ckpt_path)
     return fitting

@@ -49,8 +49,6 @@ def test_only_the_heads_that_had_an_effect_are_scored():
     ("high_level", "high_steps"), [("schedule", [0, 1]), ("share", [2, 3]), ("none", None)]
 )
 def test_each_level_is_credited_with_its_own_steps_alone(high_level, high_steps, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
     policy = CutPolicy(high_level, share=None).to(device)
     sizes = [(Question.START, 0), (Question.PLAN, 0), (Question.PICK, 3), (Question.PICK, 40)]
     batch = played(

@@ -1,0 +1,191 @@
+"""DQN beside Stable-Baselines3, in one process. It needs `pip install -e '.[peers,atari]'`.
+
+    python scripts/benchmarks/dqn.py            # all parts, on an otherwise idle machine
+    python scripts/benchmarks/dqn.py cartpole   # or cluster, or pong; further flags go to `fit`
+
+Each side calls the same watcher as it trains, with its frames so far and its greedy policy.
+"""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+Greedy = Callable[[np.ndarray], np.ndarray]
+Watcher = Callable[[int, Greedy], bool]  # returns whether to stop
+
+SEEDS = range(5)
+ZOO_CARTPOLE = {
+    "learning_rate": 2.3e-3,
+    "batch_size": 64,
+    "buffer_size": 100_000,
+    "learning_starts": 1000,
+    "target_update_interval": 10,
+    "train_freq": 256,
+    "gradient_steps": 128,
+    "exploration_fraction": 0.16,
+    "exploration_final_eps": 0.04,
+    "policy_kwargs": {"net_arch": [256, 256]},
+}
+# The peer's defaults for Atari: the Nature CNN, one-step plain DQN, and 32 samples for 4 steps.
+LIKE_THE_PEER = [
+    "--model.policy.convolutions=null",
+    "--model.policy.hidden=[512]",
+    "--model.policy.motion_gain=0",
+    "--model.policy.layer_norm=false",
+    "--model.policy.dueling=false",
+    "--model.n_step=1",
+    "--data.samples_per_frame=8",
+    "--data.warmup_frames=1000",
+    "--data.capacity=50000",
+]
+
+
+class TimeToSolve:
+    """Plays 100 fresh episodes after each quarter second of training, with the clock stopped."""
+
+    def __init__(self) -> None:
+        self.seconds, self.frames, self.solved = 0.0, 0, False
+        self._envs = gymnasium.make_vec("CartPole-v1", 100, "vector_entry_point")
+        self._envs.reset(seed=2**31)
+        self._since = time.perf_counter()
+
+    def __call__(self, frames: int, greedy: Greedy) -> bool:
+        if self.solved or (trained_s := time.perf_counter() - self._since) < 0.25:
+            return self.solved
+        self.seconds, self.frames = self.seconds + trained_s, frames
+        observation, _ = self._envs.reset()
+        alive, lost = np.ones(100, bool), 0
+        for _ in range(499):  # the first step pays in any case
+            observation, _, fell, _, _ = self._envs.step(greedy(observation))
+            alive &= ~fell
+            if (lost := lost + int((~alive).sum())) > (500 - 475) * 100:
+                break
+        else:
+            self.solved = True
+        self._since = time.perf_counter()
+        return self.solved
+
+
+class Speed:
+    """Counts frames for 40 s, from well after the warm-up."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, int] | None = None
+        self.frames_per_s = 0.0
+
+    def __call__(self, frames: int, greedy: Greedy) -> bool:
+        if frames < 1600:
+            return False
+        self._first = self._first or (time.perf_counter(), frames)
+        seconds = time.perf_counter() - self._first[0]
+        self.frames_per_s = (frames - self._first[1]) / seconds
+        return seconds > 40
+
+
+def train_ours(flags: list[str], watch: Callable[[], Watcher]) -> tuple[Any, float]:
+    """Train what `fit` would, without its own validation. Return the watcher, and bytes a frame."""
+    from lightning.pytorch.callbacks import LambdaCallback
+
+    from lit_rl.callbacks import CheckpointBenchmark
+    from lit_rl.commands.fit_cli import FitCLI
+
+    def greedy(observation: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            values = cli.model.policy.values({"observation": torch.from_numpy(observation)})
+        return values.argmax(1).numpy()
+
+    def look(trainer: Any, *args: Any) -> None:
+        trainer.should_stop |= watcher(cli.datamodule.frames, greedy)
+
+    def weigh(*args: Any) -> None:
+        ring = cli.datamodule._buffer._ring
+        arrays = [*ring._stored.values(), *ring._books.values()]
+        used = np.minimum(ring._written, ring.rows).sum() / ring.size
+        held = ring.holds(ring.ticket_of(np.arange(ring.size)).clip(0)).sum()
+        sizes.append(sum(array.nbytes for array in arrays) * used / held)
+
+    torch.set_num_threads(1)  # as the command does
+    sizes: list[float] = []
+    with tempfile.TemporaryDirectory() as root:
+        cli: Any = FitCLI([*flags, "--stop=null", f"--trainer.default_root_dir={root}"])
+        cli.open_run()
+        kept = [one for one in cli.trainer.callbacks if not isinstance(one, CheckpointBenchmark)]
+        cli.trainer.callbacks = [*kept, LambdaCallback(on_train_batch_end=look, on_train_end=weigh)]
+        watcher = watch()
+        cli.trainer.fit(cli.model, datamodule=cli.datamodule)
+    return watcher, sizes[0]
+
+
+def train_peer(model: Any, frames: int, threads: int, watch: Callable[[], Watcher]) -> Any:
+    """Train a model of Stable-Baselines3, and return the watcher."""
+
+    def greedy(observation: np.ndarray) -> np.ndarray:
+        return model.predict(observation, deterministic=True)[0]
+
+    torch.set_num_threads(threads)
+    watcher = watch()
+    model.learn(frames, lambda *args: not watcher(model.num_timesteps, greedy))
+    return watcher
+
+
+def report(name: str, runs: list[TimeToSolve]) -> float:
+    each = (f"{run.seconds:.1f} s, {run.frames}" + " (unsolved)" * (not run.solved) for run in runs)
+    seconds, frames = median(r.seconds for r in runs), median(r.frames for r in runs)
+    print(f"== {name}: median {seconds:.1f} s, {frames} frames. Each: {'; '.join(each)}")
+    return seconds
+
+
+def solve_ours(flags: list[str]) -> list[TimeToSolve]:
+    lines = (["--config=cartpole", f"--seed_everything={seed}", *flags] for seed in SEEDS)
+    return [train_ours(line, TimeToSolve)[0] for line in lines]
+
+
+def cartpole(flags: list[str]) -> None:
+    from stable_baselines3 import DQN
+
+    ours = report("lit_rl", solve_ours(flags))
+    for threads in (1, 2):
+        models = (DQN("MlpPolicy", "CartPole-v1", seed=seed, **ZOO_CARTPOLE) for seed in SEEDS)
+        runs = [train_peer(model, 50_000, threads, TimeToSolve) for model in models]
+        print(f"== {report(f'peer, {threads} threads', runs) / ours:.1f} times as long")
+
+
+def cluster(flags: list[str]) -> None:
+    report("uniform", solve_ours(flags))
+    report("cluster", solve_ours(["--config=cartpole_cluster", *flags]))
+
+
+def pong(flags: list[str]) -> None:
+    import ale_py  # noqa: F401 (registers the games)
+    from stable_baselines3 import DQN
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    for threads in (1, 2):
+        env = VecFrameStack(make_atari_env("ALE/Pong-v5", env_kwargs={"frameskip": 1}), 4)
+        model: Any = DQN("CnnPolicy", env, buffer_size=50_000, learning_starts=1000)
+        speed = train_peer(model, 10**6, threads, Speed).frames_per_s
+        size = sum(getattr(part, "nbytes", 0) for part in vars(model.replay_buffer).values())
+        print(f"== peer, {threads} threads: {speed:.0f} steps/s, {size / 50_000:,.0f} bytes")
+    for batch in (32, 256):
+        options = [f"--data.batch_size={batch}", "--data.learner_threads=2", *flags]
+        watcher, each = train_ours(["--config=atari", *LIKE_THE_PEER, *options], Speed)
+        print(f"== lit_rl, batch {batch}: {watcher.frames_per_s:.0f} steps/s, {each:,.0f} bytes")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (cartpole, cluster, pong)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", choices=parts, nargs="?")
+    known, rest = parser.parse_known_args()
+    for name in [known.part] if known.part else parts:
+        parts[name](rest)
