@@ -95,8 +95,8 @@ class DQN(LightningModule):
         optimiser = cast(LightningOptimizer, self.optimizers())
         norm = descend(self, optimiser, loss, lr, self.max_grad_norm)
         if logs:
-            figures = {"loss": loss.detach(), "q": taken.mean(), "grad_norm": norm, "lr": lr}
-            log_curves(self.trainer, {f"train/{k}": float(v) for k, v in figures.items()})
+            figures = {"loss": loss.item(), "q": taken.mean().item(), "grad_norm": norm.item()}
+            log_curves(self.trainer, {f"train/{k}": v for k, v in (figures | {"lr": lr}).items()})
 
     def loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Return the loss and the taken actions' values [B]. Leave `td_error` [B] in the batch."""

@@ -54,6 +54,8 @@ class ReplayData(Feed):
         learner_threads: Threads for the learner's arithmetic on a CPU; null leaves torch's own.
     """
 
+    task: StreamTask
+
     def __init__(
         self,
         task: Task,
@@ -103,6 +105,7 @@ class ReplayData(Feed):
         self.publishes_by_itself = True
         self.frames = self._episodes = 0
         self._actors: Actors | None = None
+        self._batch: TensorDict | None = None
         self._latest: dict[str, float] = {}
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_EPISODES)
 
@@ -127,7 +130,7 @@ class ReplayData(Feed):
 
     def headline(self) -> dict[str, Any]:
         figures = self._figures()
-        shown = {
+        shown: dict[str, float] = {
             name: figures[name] for name in ("train/return", "data/epsilon") if name in figures
         }
         return {"frames": str(self.frames), **shown}
@@ -195,7 +198,7 @@ class ReplayData(Feed):
         module.print(f"Replay buffer: {ring.size:,} rows, {size_text(self._bytes)}, {placement}.")
         source = Source(ring, module.n_step, sampling, module.describe)
         self._buffer, self._device = ReplayBuffer(source, self.sampler), ring.device
-        self._batch: TensorDict | None = None
+        self._batch = None
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(self.learner_threads or self._threads_before)
         self.publish()

@@ -21,7 +21,7 @@ Greedy = Callable[[np.ndarray], np.ndarray]
 Watcher = Callable[[int, Greedy], bool]  # returns whether to stop
 
 SEEDS = range(5)
-ZOO_CARTPOLE = {
+ZOO_CARTPOLE: dict[str, Any] = {
     "learning_rate": 2.3e-3,
     "batch_size": 64,
     "buffer_size": 100_000,

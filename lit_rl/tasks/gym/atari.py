@@ -24,7 +24,7 @@ def options(registered: dict[str, Any], own: dict[str, Any], steps: int | None) 
     """Return the arguments of `AtariVectorEnv`. Every id skips 4 frames, unless the user says."""
     for name in own.keys() & _FIXED.keys():
         raise InputError(f"task.env_kwargs: {name} is fixed; see clip_rewards and end_on_life_loss")
-    chosen = registered | {"frameskip": 4, "num_threads": 1} | own | _FIXED
+    chosen: dict[str, Any] = registered | {"frameskip": 4, "num_threads": 1} | own | _FIXED
     if steps is not None:
         chosen["max_num_frames_per_episode"] = steps * chosen["frameskip"]
     return chosen

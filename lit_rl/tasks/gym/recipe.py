@@ -84,8 +84,10 @@ class Recipe:
         return atari.options(self.spec().kwargs, self.env_kwargs, self.max_episode_steps)
 
     def _wrappers(self) -> list[tuple[str, dict[str, Any]]]:
-        entries = [{one: {}} if isinstance(one, str) else one for one in self.wrappers]
-        return [pair for entry in entries for pair in entry.items()]
+        pairs: list[tuple[str, dict[str, Any]]] = []
+        for one in self.wrappers:
+            pairs += [(one, {})] if isinstance(one, str) else one.items()
+        return pairs
 
 
 def _newest(name: str) -> EnvSpec | None:
