@@ -127,7 +127,7 @@ class FitCLI(LightningCLI):
             self.task.load_state_dict(self._resumed["lit_rl"]["task"]["state"], "resume")
         elif self.config.init_from is not None:
             self._warm_start(self.config.init_from)
-        self.datamodule.check(self.model)
+        self.datamodule.check(self.model, self.trainer.strategy.root_device)
         self.task.prepare()
         folder = claim_version(Path(self.config.trainer.default_root_dir).expanduser() / self._name)
         values = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))

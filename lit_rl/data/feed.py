@@ -23,7 +23,7 @@ class Feed(LightningDataModule, ABC):
     run_seed = -1  # taken from torch's at set-up, unless a checkpoint brings one
 
     @abstractmethod
-    def check(self, module: LightningModule) -> None:
+    def check(self, module: LightningModule, learner: torch.device) -> None:
         """Refuse an algorithm, or sizes, that cannot work."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Feed(LightningDataModule, ABC):
         return self.trainer
 
     def setup(self, stage: str) -> None:
-        self.check(self.fitting.lightning_module)
+        self.check(self.fitting.lightning_module, self.fitting.strategy.root_device)
         if self.run_seed < 0:
             self.run_seed = torch.initial_seed()
         self.task.prepare()

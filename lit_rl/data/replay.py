@@ -1,6 +1,7 @@
 """The off-policy DataModule: actors fill a buffer, and batches are drawn from it."""
 
 import copy
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -39,7 +40,7 @@ class ReplayData(Feed):
         task: The problem.
         workers: Collector processes; 0 collects in the training process.
         asynchronous: Let the workers collect while the learner trains. Otherwise the two take
-            turns, and a run repeats exactly.
+            turns, and the weights at each step repeat exactly.
         devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
         batch_size: Transitions in a batch.
         samples_per_frame: Transitions trained on for each one collected.
@@ -109,7 +110,7 @@ class ReplayData(Feed):
         self._latest: dict[str, float] = {}
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_EPISODES)
 
-    def check(self, module: LightningModule) -> None:
+    def check(self, module: LightningModule, learner: torch.device) -> None:
         require(hasattr(module, "n_step"), f"ReplayData cannot feed {type(module).__name__}")
         self._layout = self.task.layout()
         self._columns = self._layout.envs * max(self.workers, 1)
@@ -118,7 +119,7 @@ class ReplayData(Feed):
             self.capacity >= least,
             f"data.capacity must be at least {least} for {self._columns} environments",
         )
-        self._place(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+        self._place(learner)
 
     def publish(self) -> None:
         """Give the learner's present weights to each job that starts from now on."""
@@ -196,6 +197,8 @@ class ReplayData(Feed):
         placement = self._place(trainer.strategy.root_device)
         ring = Ring(self._layout, self._columns, self.capacity // self._columns, placement.allocate)
         module.print(f"Replay buffer: {ring.size:,} rows, {size_text(self._bytes)}, {placement}.")
+        if self.frames and self.frames + self.warmup_frames >= (self.max_frames or math.inf):
+            module.print("No frames are left to train on: raise data.max_frames to go on.")
         source = Source(ring, module.n_step, sampling, module.describe)
         self._buffer, self._device = ReplayBuffer(source, self.sampler), ring.device
         self._batch = None

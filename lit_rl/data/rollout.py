@@ -76,7 +76,7 @@ class RolloutData(Feed):
         """How many episodes a batch holds."""
         return self.cases_per_batch * self.samples
 
-    def check(self, module: LightningModule) -> None:
+    def check(self, module: LightningModule, learner: torch.device) -> None:
         least = getattr(module, "least_samples", 0)
         require(least, f"RolloutData cannot feed {type(module).__name__}")
         require(self.samples >= least, f"this model.baseline needs data.samples of {least} or more")

@@ -94,13 +94,12 @@ class _Image(nn.Module):
     ) -> None:
         super().__init__()
         self.channels_last, self.layers = channels_last, nn.ModuleList()
-        planes = (
-            [1, *shape] if len(shape) == 2 else [shape[2], *shape[:2]] if channels_last else shape
-        )
-        channels, *sides = planes
+        sides = shape[-3:-1] if channels_last else shape[-2:]
+        channels = math.prod(shape) // math.prod(sides)
         mixing = torch.eye(channels)  # [what the first layer sees, the image's channels]
         if motion_gain:
-            mixing[:-1] = motion_gain * mixing.diff(dim=0)
+            colours = channels // shape[0] if len(shape) == 4 else 1
+            mixing[:-colours] = motion_gain * (mixing[colours:] - mixing[:-colours])
         self.register_buffer("mixing", mixing, persistent=False)
         for width, kernel, stride in convolutions:
             require(
@@ -112,11 +111,11 @@ class _Image(nn.Module):
         self.width = channels * math.prod(sides)
 
     def forward(self, images: Tensor) -> Tensor:  # uint8
-        if images.ndim == 3:
-            images = images[..., None]
-        elif not self.channels_last:
+        if not self.channels_last:
             # Convolutions are faster with channels last, and `contiguous` takes 4 times as long.
-            images = torch.stack(images.unbind(1), -1)
+            images = torch.stack(images.reshape(len(images), -1, *images.shape[-2:]).unbind(1), -1)
+        elif images.ndim == 5:  # a stack of colour frames
+            images = torch.cat(images.unbind(1), -1)
         hidden = images.permute(0, 3, 1, 2).float().div_(255)
         first: Any = self.layers[0]
         # Mixing the weights equals mixing the channels, and costs next to nothing.

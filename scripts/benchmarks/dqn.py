@@ -22,6 +22,7 @@ Watcher = Callable[[int, Greedy], bool]  # returns whether to stop
 
 SEEDS = range(5)
 ZOO_CARTPOLE: dict[str, Any] = {
+    "device": "cpu",
     "learning_rate": 2.3e-3,
     "batch_size": 64,
     "buffer_size": 100_000,
@@ -41,6 +42,7 @@ LIKE_THE_PEER = [
     "--model.policy.layer_norm=false",
     "--model.policy.dueling=false",
     "--model.n_step=1",
+    "--trainer.accelerator=cpu",
     "--data.samples_per_frame=8",
     "--data.warmup_frames=1000",
     "--data.capacity=50000",
@@ -168,12 +170,19 @@ def pong(flags: list[str]) -> None:
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
-    for threads in (1, 2):
-        env = VecFrameStack(make_atari_env("ALE/Pong-v5", env_kwargs={"frameskip": 1}), 4)
-        model: Any = DQN("CnnPolicy", env, buffer_size=50_000, learning_starts=1000)
+    # The peer's default first. Then it gets our 16 environments, at each batch size that we use.
+    for envs, batch, threads in [(1, 32, 1), (1, 32, 2), (16, 32, 2), (16, 256, 2)]:
+        games = make_atari_env("ALE/Pong-v5", envs, env_kwargs={"frameskip": 1})
+        pace = {
+            "train_freq": max(batch // (8 * envs), 1),
+            "gradient_steps": max(8 * envs // batch, 1),
+        }
+        sizes: dict[str, Any] = {"buffer_size": 50_000, "learning_starts": 1000, **pace}
+        model = DQN("CnnPolicy", VecFrameStack(games, 4), batch_size=batch, device="cpu", **sizes)
         speed = train_peer(model, 10**6, threads, Speed).frames_per_s
         size = sum(getattr(part, "nbytes", 0) for part in vars(model.replay_buffer).values())
-        print(f"== peer, {threads} threads: {speed:.0f} steps/s, {size / 50_000:,.0f} bytes")
+        name = f"peer, {envs} environments, batch {batch}, {threads} threads"
+        print(f"== {name}: {speed:.0f} steps/s, {size / 50_000:,.0f} bytes")
     for batch in (32, 256):
         options = [f"--data.batch_size={batch}", "--data.learner_threads=2", *flags]
         watcher, each = train_ours(["--config=atari", *LIKE_THE_PEER, *options], Speed)

@@ -100,6 +100,7 @@ def test_a_users_own_parts_apply_everywhere_and_need_trust_later(cli):
         ("--task.env_id=Pendulum-v1", "continuous"),
         ("--task.env_kwargs={gravity: 3}", "gravity"),
         ("--task.wrappers=[os.system]", "not a Wrapper"),
+        ("--task.wrappers=[gymnasium.wrappers.NormalizeObservation]", "statistics anew"),
         ("--task.action_mask=info", "mask is missing"),
         ("--task.baseline=nothing", "`random` or another run"),
         ("--data.capacity=100000000000000", "needs 2,900,000.0 GB"),

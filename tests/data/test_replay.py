@@ -105,7 +105,7 @@ def test_max_frames_ends_training(tmp_path, capsys):
 def test_a_buffer_that_cannot_fit_says_what_it_needs(storage):
     task = Gym("CartPole-v1")
     with pytest.raises(InputError, match=r"needs 29,000,000\.0 GB"):
-        ReplayData(task, capacity=10**15, storage=storage).check(learner(task))
+        ReplayData(task, capacity=10**15, storage=storage).check(learner(task), torch.device("cpu"))
 
 
 @pytest.mark.gpu

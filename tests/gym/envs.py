@@ -36,7 +36,7 @@ class Steady(gymnasium.Env):
 
     observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
-    def __init__(self, reward=1.0, ends=False, delay_s=0.0, fault=None, after=0):
+    def __init__(self, reward=1.0, ends=False, delay_s=0.0, fault=None, after=0, render_mode=None):
         self.reward, self.ends, self.delay_s = reward, ends, delay_s
         self.fault, self.left = fault, after
 
@@ -92,6 +92,10 @@ CUES = {
     "dict": (
         spaces.Dict(a=spaces.Box(0, 1, ()), b=spaces.Dict(c=spaces.MultiBinary(2))),
         lambda cue: {"a": np.array(0.5, "f"), "b": {"c": np.array([1, cue], "int8")}},
+    ),
+    "image_stack": (
+        spaces.Box(0, 255, (2, 36, 36, 3), np.uint8),
+        lambda cue: np.full((2, 36, 36, 3), [255 * cue, 99, 0], np.uint8),
     ),
     "image": (
         spaces.Box(0, 255, (36, 40, 3), np.uint8),

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
+import torch
+from gymnasium import spaces
 from torchrl.envs.utils import check_env_specs
 
 from lit_rl.callbacks import EpsilonDecay, LastCheckpoint
 from lit_rl.errors import InputError
+from lit_rl.networks.encoders import Encoder
 from lit_rl.tasks.gym import Agent, Gym
+from lit_rl.tasks.gym.codec import Codec
 from tests.gym.envs import CUES, Tapped, learner, task_of, train
 
 
@@ -55,3 +59,40 @@ def test_splits_and_training_share_no_reset_seed():
     env.set_seed(0)
     env.reset()
     assert len(set(seeds)) == len(seeds) and max(seeds) < min(env._vector.np_random_seed)
+
+
+@pytest.mark.parametrize(
+    "shape", [(40, 50), (4, 40, 50), (40, 50, 3), (4, 40, 50, 3), (4, 3, 40, 50)]
+)
+def test_every_layout_of_an_image_gets_convolutions(shape):
+    codec = Codec.of(spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2), None, "")
+    encoder = Encoder(codec.parts, (), [(7, 10, 10)], False, 4.0)
+    assert encoder({"observation": torch.zeros(2, *shape, dtype=torch.uint8)}).shape == (
+        2,
+        7 * 4 * 5,
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"max_episode_steps": 80},
+        {"max_evaluation_steps": 80},
+        {"wrappers": ["gymnasium.wrappers.ClipReward"]},
+        {"env_kwargs": {"gravity": 1}},
+    ],
+)
+def test_a_changed_environment_loses_its_registered_threshold(change):
+    assert Gym("Acrobot-v1").goal() == -100 and Gym("Acrobot-v1", **change).goal() is None
+
+
+def test_an_empty_mask_at_an_end_leaves_every_action_to_bootstrap_from():
+    env = task_of("Masked").make_env()
+    steps = env.rollout(2, lambda step: step.set("action", step["action_mask"].int().argmax(1)))
+    assert steps["next", "action_mask"].sum(-1).tolist() == [[2, 4]] * 4
+
+
+def test_a_gif_of_an_environment_that_cannot_draw_is_refused(tmp_path):
+    task = task_of("Steady")
+    with pytest.raises(InputError, match="renders no rgb_array"):
+        task.record(task.baselines()[0], task.cases("test")[0], tmp_path / "a.gif")

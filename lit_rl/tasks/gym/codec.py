@@ -124,9 +124,10 @@ def _part(space: Space[Any]) -> dict[str, Any]:
     if not isinstance(space, spaces.Box):
         raise InputError(f"its observation holds a {type(space).__name__}: add a wrapper")
     dtype = "uint8" if space.dtype == np.uint8 else "float32"
-    if dtype == "uint8" and len(shape) in (2, 3) and space.high.max() > 127:
-        channels_last = len(shape) == 3 and shape[2] < shape[0]
-        if min(shape[:2] if channels_last else shape[-2:]) >= _LEAST_IMAGE_SIDE:
+    if dtype == "uint8" and len(shape) in (2, 3, 4) and space.high.max() > 127:
+        channels_last = len(shape) > 2 and shape[-1] < shape[-3]
+        sides = shape[-3:-1] if channels_last else shape[-2:]
+        if min(sides) >= _LEAST_IMAGE_SIDE:
             return {"kind": "image", "shape": shape, "dtype": dtype, "channels_last": channels_last}
     low, high = (
         np.nan_to_num(bound.astype(float).ravel()) / 2 for bound in (space.low, space.high)

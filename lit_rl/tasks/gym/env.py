@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
 from lit_rl.streams import MASK
 from lit_rl.tasks.gym.codec import Codec
 from lit_rl.tasks.gym.recipe import Recipe
@@ -94,8 +94,12 @@ class GymStreams(EnvBase):
         if self._codec.mask_source == "info":
             info = info | {self._codec.mask_key: self._masks(info, excused)}
         arrays = self._codec.encode(observation, info) | more
-        if MASK in arrays and not (arrays[MASK].any(1) | excused).all():
-            raise InputError(f"{self._name}: its action mask allows no action in mid-episode")
+        if MASK in arrays and (empty := ~arrays[MASK].any(1)).any():
+            require(
+                excused[empty].all(),
+                f"{self._name}: its action mask allows no action in mid-episode",
+            )
+            arrays[MASK] = arrays[MASK] | empty[:, None]  # a truncation still needs a next value
         arrays |= {"step_count": self._counts, "episode_return": self._returns}
         if self._end_on_life_loss:
             arrays["end_of_life"] = (info["lives"] < self._lives) & (self._counts > 0)

@@ -48,17 +48,17 @@ def record(
     frames: list[Image.Image] = []
 
     def watch() -> None:
-        screen: Any = env.render()
-        require(screen is not None, "--gif: the environment renders no rgb_array")
-        frames.append(Image.fromarray(screen).quantize(method=Image.Quantize.FASTOCTREE))
+        try:
+            screen: Any = env.render()
+            frames.append(Image.fromarray(screen).quantize(method=Image.Quantize.FASTOCTREE))
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise InputError(f"--gif: {error}") from None
+        except Exception as error:  # a user's `render` may raise or return anything
+            raise InputError(f"--gif: the environment renders no rgb_array: {error!r}") from None
 
-    try:
-        play(env, agent, seed, min(most_steps, _MOST_GIF_STEPS), watch)
-    except gymnasium.error.DependencyNotInstalled:
-        raise InputError(
-            "--gif needs pygame: pip install '.[render]' in the lit_rl folder"
-        ) from None
-    delay_ms = max(20, 1000 // env.metadata.get("render_fps", 30))  # browsers slow shorter ones
+    play(env, agent, seed, min(most_steps, _MOST_GIF_STEPS), watch)
+    # Browsers slow down shorter delays.
+    delay_ms = max(20, 1000 // (env.metadata.get("render_fps") or 30))
     with replacing(path) as scratch:
         frames[0].save(
             scratch, "GIF", save_all=True, append_images=frames[1:], duration=delay_ms, loop=0

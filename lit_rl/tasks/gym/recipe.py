@@ -1,20 +1,23 @@
 """Building the user's environment, alike for workers, validation, `evaluate` and `Agent`."""
 
+import copy
 import difflib
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from lit_rl.errors import InputError, require
 from lit_rl.imports import import_class, import_module
 from lit_rl.tasks.gym import atari
 
 Wrapper = str | dict[str, dict[str, Any]]
+_RUNNING_STATISTICS = (NormalizeObservation, NormalizeReward)
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class Recipe:
         """Whether ale-py's own vector environment plays it."""
         return self.spec().entry_point == "ale_py.env:AtariEnv"
 
+    def without_threads(self) -> "Recipe":
+        """Leave out Atari's thread count, which belongs to the machine and changes no game."""
+        kept = {k: v for k, v in self.env_kwargs.items() if k != "num_threads" or not self.is_atari}
+        return replace(self, env_kwargs=kept)
+
     def single(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """Build one environment as evaluation plays it: whole episodes and raw rewards."""
         if self.is_atari:
@@ -61,14 +69,22 @@ class Recipe:
             (import_class(path, gymnasium.Wrapper, "task.wrappers"), kwargs)
             for path, kwargs in self._wrappers()
         ]
-        kwargs = self.env_kwargs | ({"render_mode": render_mode} if render_mode else {})
+        for kind, _ in wrappers:
+            require(
+                not issubclass(kind, _RUNNING_STATISTICS),
+                f"task.wrappers: {kind.__name__} would start its statistics anew in each "
+                "evaluation episode; use a fixed scale, such as RescaleObservation",
+            )
+        # Copies, since an environment may change a list that it is given.
+        kwargs = copy.deepcopy(self.env_kwargs)
+        kwargs |= {"render_mode": render_mode} if render_mode else {}
         spec, doing = self.spec(), f"task.env_id: cannot make {self.env_id}"
         try:
             with warnings.catch_warnings(action="ignore"):
                 env = gymnasium.make(spec, self.max_episode_steps, True, **kwargs)
             for kind, options in wrappers:
                 doing = f"task.wrappers: cannot apply {kind.__name__}"
-                env = kind(env, **options)
+                env = kind(env, **copy.deepcopy(options))
         except Exception as error:  # a user's constructor may raise anything
             raise InputError(f"{doing}: {type(error).__name__}: {error}") from None
         return env

@@ -125,7 +125,11 @@ class Gym(StreamTask):
         return Measure("return", "return", "difference", higher_is_better=True)
 
     def goal(self) -> float | None:
-        return self._recipe.spec().reward_threshold
+        spec = self._recipe.spec()
+        is_cut_short = self.max_evaluation_steps < (spec.max_episode_steps or 0)
+        # The registered threshold says nothing of an environment that has been changed.
+        is_changed = self.env_kwargs or self.wrappers or self.max_episode_steps or is_cut_short
+        return None if is_changed else spec.reward_threshold
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         if names is not None:
@@ -157,7 +161,7 @@ class Gym(StreamTask):
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "recipe": asdict(self._recipe),
+            "recipe": asdict(self._recipe.without_threads()),
             "codec": asdict(self._codec),
             "split": {"seed": self.split_seed, "validation": self.validation_cases},
             "scoring": self.portable_options() | {"steps": self.max_evaluation_steps},
