@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, cast
 
+import torch
 from lightning import LightningModule
 from tensordict import TensorDict
 
