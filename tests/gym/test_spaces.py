@@ -88,8 +88,10 @@ def test_a_changed_environment_loses_its_registered_threshold(change):
 
 def test_an_empty_mask_at_an_end_leaves_every_action_to_bootstrap_from():
     env = task_of("Masked").make_env()
-    steps = env.rollout(2, lambda step: step.set("action", step["action_mask"].int().argmax(1)))
-    assert steps["next", "action_mask"].sum(-1).tolist() == [[2, 4]] * 4
+    step = env.reset()
+    for legal in (2, 4):
+        step = env.step(step.set("action", step["action_mask"].int().argmax(1)))["next"]
+        assert step["action_mask"].sum(1).tolist() == [legal] * 4
 
 
 def test_a_gif_of_an_environment_that_cannot_draw_is_refused(tmp_path):
