@@ -15,8 +15,14 @@ model:
       class_path: lit_rl.policies.q_network.QNetwork
       init_args:
         hidden: [64, 64]
-    n_step: 5
-    lr: 0.002
+        dueling: true
+    gamma: 0.995
+    n_step: 10
+    double: false
+    loss: squared # Huber's loss would mute the rare falls, which teach the most
+    lr: 0.005
+    final_lr: 0.001
+    lr_decay_frames: 200000
 
 data:
   class_path: lit_rl.data.ReplayData
@@ -27,13 +33,14 @@ data:
     steps_per_job: 4
     warmup_frames: 1000
     max_frames: 400000
-    capacity: 100000
+    capacity: 40000
+    sampler: lit_rl.data.PrioritisedSampler
 
 target:
-  every_steps: 20
+  every_steps: 5
 epsilon:
-  end: 0.05
-  decay_frames: 20000
+  end: 0.02
+  decay_frames: 10000
 stop:
   threshold: null # the environment's own: 475 for CartPole
 benchmark:

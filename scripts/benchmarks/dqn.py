@@ -160,7 +160,7 @@ def cartpole(flags: list[str]) -> None:
 
 
 def cluster(flags: list[str]) -> None:
-    report("uniform", solve_ours(flags))
+    report("uniform", solve_ours(["--data.sampler=null", *flags]))
     report("cluster", solve_ours(["--config=cartpole_cluster", *flags]))
 
 
