@@ -1,10 +1,10 @@
 """What the algorithms share: one optimiser step, and the figures of a batch of episodes."""
 
-import torch
 from lightning import LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
+from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
 from lit_rl.algorithms.policy_gradient import episode_returns
 from lit_rl.errors import InputError
@@ -25,12 +25,14 @@ def descend(
     optimiser.zero_grad()
     module.manual_backward(loss)
     parameters = [p for group in optimiser.param_groups for p in group["params"]]
-    norm = torch.nn.utils.clip_grad_norm_(parameters, max_grad_norm or torch.inf, foreach=True)
+    norm = get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
     if not (loss.detach() + norm).isfinite():
         raise InputError(
             f"the loss or its gradient is NaN or infinite at step {module.global_step}: "
             "check the rewards and observations, or lower the learning rate"
         )
+    if max_grad_norm is not None and norm > max_grad_norm:
+        clip_grads_with_norm_(parameters, max_grad_norm, norm, foreach=True)
     for group in optimiser.param_groups:
         group["lr"] = lr
     optimiser.step()

@@ -1,12 +1,30 @@
 """Finding config files, and making jsonargparse's complaints short."""
 
+import ast
 import re
+from contextlib import suppress
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import yaml
+from jsonargparse import get_loader, set_loader
 
 from lit_rl.errors import InputError, require
+
+_load_yaml = get_loader("yaml")
+
+
+def keep_nested_nulls() -> None:
+    """jsonargparse hands `--a.b.c=null` down as Python's `None`, which YAML reads as a word."""
+
+    def load(text: str) -> Any:
+        if "None" in text:
+            with suppress(ValueError, SyntaxError, TypeError):
+                return ast.literal_eval(text)
+        return _load_yaml(text)
+
+    set_loader("yaml", load, (yaml.YAMLError,))
 
 
 def checked_config(name: str) -> Path:

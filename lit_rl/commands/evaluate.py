@@ -8,7 +8,7 @@ from jsonargparse import ArgumentParser
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import concise, root_cause
+from lit_rl.commands.configs import concise, keep_nested_nulls, root_cause
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.report import as_text
 from lit_rl.evaluation.results import evaluate
@@ -97,6 +97,7 @@ def _build_task(header: dict[str, Any], overrides: list[str], origin: str, trust
     if header["config"] is not None:
         saved = header["config"]["values"]["task"]
     trust.require_all(saved, origin)
+    keep_nested_nulls()
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(Task, "task")
     try:

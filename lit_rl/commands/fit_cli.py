@@ -21,6 +21,7 @@ from lit_rl.callbacks import (
 )
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.commands.arguments import read_to_resume, resolve, resume_path
+from lit_rl.commands.configs import keep_nested_nulls
 from lit_rl.errors import InputError, require
 from lit_rl.files import claim_version, write_json, write_text
 from lit_rl.imports import outside_modules
@@ -59,6 +60,7 @@ class FitCLI(LightningCLI):
 
     def __init__(self, argv: list[str]) -> None:
         self._argv, self._name, self._resumed, self._trust = resolve(argv)
+        keep_nested_nulls()
         super().__init__(
             LightningModule,
             LightningDataModule,

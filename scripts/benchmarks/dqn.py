@@ -43,6 +43,9 @@ LIKE_THE_PEER = [
     "--model.policy.dueling=false",
     "--model.n_step=1",
     "--trainer.accelerator=cpu",
+    "--data.workers=0",  # at this ratio the learner needs both cores
+    "--data.learner_threads=2",
+    "--data.steps_per_job=4",
     "--data.samples_per_frame=8",
     "--data.warmup_frames=1000",
     "--data.capacity=50000",
@@ -183,10 +186,12 @@ def pong(flags: list[str]) -> None:
         size = sum(getattr(part, "nbytes", 0) for part in vars(model.replay_buffer).values())
         name = f"peer, {envs} environments, batch {batch}, {threads} threads"
         print(f"== {name}: {speed:.0f} steps/s, {size / 50_000:,.0f} bytes")
-    for batch in (32, 256):
-        options = [f"--data.batch_size={batch}", "--data.learner_threads=2", *flags]
+    has_bf16 = torch.cpu._is_avx512_bf16_supported()
+    for batch, precision in [(32, "32"), (256, "32"), *[(256, "bf16-mixed")] * has_bf16]:
+        options = [f"--data.batch_size={batch}", f"--trainer.precision={precision}", *flags]
         watcher, each = train_ours(["--config=atari", *LIKE_THE_PEER, *options], Speed)
-        print(f"== lit_rl, batch {batch}: {watcher.frames_per_s:.0f} steps/s, {each:,.0f} bytes")
+        name = f"lit_rl, batch {batch}, precision {precision}"
+        print(f"== {name}: {watcher.frames_per_s:.0f} steps/s, {each:,.0f} bytes")
 
 
 if __name__ == "__main__":

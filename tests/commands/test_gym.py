@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -127,3 +128,17 @@ def test_a_nan_stops_the_run_and_leaves_a_good_checkpoint(cli, fault, message):
     assert saved["global_step"] > 0 and all(
         t.isfinite().all() for t in saved["state_dict"].values()
     )
+
+
+def test_a_nested_option_can_be_set_to_null(cli):
+    flags = "--model.policy.convolutions=null", "--model.policy.encoder_kwargs={a: null}"
+    printed = yaml.safe_load(cli("fit", "--config=atari", *flags, "--print_config"))
+    options = printed["model"]["init_args"]["policy"]["init_args"]
+    assert options["convolutions"] is None and options["encoder_kwargs"] == {"a": None}
+
+
+def test_the_gpu_overlay_is_a_valid_config(cli):
+    printed = yaml.safe_load(cli("fit", "--config=atari", "--config=atari_gpu", "--print_config"))
+    task, data = (printed[section]["init_args"] for section in ("task", "data"))
+    assert task["envs_per_worker"] * data["samples_per_frame"] / data["batch_size"] == 32
+    assert task["env_id"] == "ALE/Pong-v5" and printed["trainer"]["max_time"] is None
