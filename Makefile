@@ -8,7 +8,7 @@ run: install  ## Train and evaluate. Pass overrides as ARGS="--task.instances=DI
 	$(BIN)/python scripts/fit.py --config $(CONFIG) $(ARGS)
 
 test: lint  ## Run the linters and every test.
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # mypy and import-linter read folders, not setuptools' package-dir, so they get the installed layout.
 lint: install
