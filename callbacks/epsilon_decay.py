@@ -12,7 +12,7 @@ _SPREAD_FLOOR, _SPREAD_WIDTH = 0.01, 0.8  # those of Actor-Sharer-Learner (arXiv
 
 
 class EpsilonDecay(Callback):
-    """Send each job the epsilons for its frame. Its only state is the run's frames and epoch.
+    """Lower the chance of a random action as the run's frames or epochs go by.
 
     Args:
         start: Epsilon at frame 0.

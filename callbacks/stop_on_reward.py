@@ -1,5 +1,6 @@
 """Ending a run that has reached its goal."""
 
+import math
 from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
@@ -20,6 +21,7 @@ class StopOnReward(Callback):
 
     def __init__(self, threshold: float | None = None, times: int = 1) -> None:
         require_positive("stop", times=times)
+        require(math.isfinite(threshold or 0), f"stop.threshold must be finite, not {threshold}")
         self.threshold, self.times = threshold, times
         self._streak = 0
 

@@ -56,6 +56,10 @@ def _find(name: str) -> Path:
 
 def concise(error: Exception) -> InputError:
     """Keep the lines of a parser's error that say what is wrong, and drop its echo of values."""
+    if "Not a valid subclass of" in str(error) and 'Parser key "task"' in str(error):
+        return InputError(
+            "task has no class_path: an overlay goes after --config cutsel or the like"
+        )
     lines = [line.strip(" -") for line in str(error).splitlines()]
     noise = re.compile(
         r"(Given value|Does not validate against|Subtypes:|Errors:|Expected a <class 'NoneType'>|$)"

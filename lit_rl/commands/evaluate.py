@@ -71,7 +71,10 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a run folder or checkpoint file")
     parser.add_argument("--average", action="store_true", help="evaluate the RUNs' mean weights")
     parser.add_argument(
-        "--baselines", action="append", help="the task's own names, joined by commas"
+        "--baselines",
+        action="append",
+        help="joined by commas: the task's own names, such as scip or all; "
+        "for Gymnasium, random or a RUN",
     )
     parser.add_argument("--out", type=Path, help="where results go (RUN/evaluations/version_N)")
     parser.add_argument("--workers", type=int, help="processes (one for each core)")

@@ -10,6 +10,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from lit_rl import checkpoint
+from lit_rl.algorithms import DQN
 from lit_rl.callbacks import (
     CheckpointBenchmark,
     EpsilonDecay,
@@ -22,6 +23,7 @@ from lit_rl.callbacks import (
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.commands.arguments import read_to_resume, resolve, resume_path
 from lit_rl.commands.configs import keep_nested_nulls
+from lit_rl.data import ReplayData
 from lit_rl.errors import InputError, require
 from lit_rl.files import claim_version, write_json, write_text
 from lit_rl.imports import outside_modules
@@ -124,6 +126,7 @@ class FitCLI(LightningCLI):
 
     def open_run(self) -> Path:
         """Check the inputs, then claim a run folder and write the config and split into it."""
+        self._check_schedules()
         if self._resumed is not None:
             self._require_same_classes()
             self.task.load_state_dict(self._resumed["lit_rl"]["task"]["state"], "resume")
@@ -147,6 +150,14 @@ class FitCLI(LightningCLI):
         self.trainer.loggers = [logger, *([] if own_loggers is True else _as_list(own_loggers))]
         print(f"Run folder: {folder}")
         return folder
+
+    def _check_schedules(self) -> None:
+        """The callbacks would refuse too, but only once the task has been prepared."""
+        given = [name for name in _SCHEDULES if self.config_init[name] is not None]
+        if isinstance(self.model, DQN):
+            require("target" in given, "DQN needs the `target` section")
+        elif given and not isinstance(self.datamodule, ReplayData):
+            raise InputError(f"{given[0]}: does not apply to {type(self.model).__name__}")
 
     def _require_same_classes(self) -> None:
         assert self._resumed is not None

@@ -106,6 +106,8 @@ def test_a_users_own_parts_apply_everywhere_and_need_trust_later(cli):
         ("--task.baseline=nothing", "`random` or another run"),
         ("--data.capacity=100000000000000", "needs 2,900,000.0 GB"),
         ("--data.warmup_frames=200000", "larger than data.capacity"),
+        ("--target=null", "`target` section"),
+        ("--stop.threshold=.nan", "finite"),
         ("--target.tau=2", "target.tau"),
         ("--epsilon.end=2", "epsilon.end"),
         pytest.param("--data.storage=cuda", "no CUDA", marks=NO_CUDA),
@@ -119,9 +121,15 @@ def test_bad_input_is_named_before_a_run_folder_exists(cli, flag, message):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"), [("reward", "gave a reward of nan"), ("observation", "NaN or infinite")]
+    ("fault", "message"),
+    [
+        ("reward", "gave a reward of nan"),
+        ("observation", "observation holds NaN"),
+        ("huge", "loss or its gradient is NaN or infinite"),
+        ("shape", "another shape"),
+    ],
 )
-def test_a_nan_stops_the_run_and_leaves_a_good_checkpoint(cli, fault, message):
+def test_a_faulty_step_stops_the_run_and_leaves_a_good_checkpoint(cli, fault, message):
     env = f"--task.env_id={ENVS}:Steady-v0", f"--task.env_kwargs={{fault: {fault}, after: 90}}"
     assert message in cli("fit", *QUICK, *env, "--checkpoint.every_s=0.001", expect=2)
     saved = checkpoint.read("runs/cartpole/version_0")
@@ -142,3 +150,9 @@ def test_the_gpu_overlay_is_a_valid_config(cli):
     task, data = (printed[section]["init_args"] for section in ("task", "data"))
     assert task["envs_per_worker"] * data["samples_per_frame"] / data["batch_size"] == 32
     assert task["env_id"] == "ALE/Pong-v5" and printed["trainer"]["max_time"] is None
+
+
+def test_configs_that_do_not_go_together_are_refused_at_once(cli):
+    assert "stop: does not apply" in cli("fit", "--config=cutsel", "--stop.times=2", expect=2)
+    Path("mine.yaml").write_text("task: {init_args: {env_id: Acrobot-v1}}")
+    assert "an overlay goes after" in cli("fit", "--config=mine.yaml", expect=2)

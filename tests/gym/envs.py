@@ -53,7 +53,8 @@ class Steady(gymnasium.Env):
         if fault == "exit":
             os._exit(7)
         observation = np.full(1, np.nan if fault == "observation" else 0, "f")
-        return observation, np.nan if fault == "reward" else self.reward, self.ends, False, {}
+        reward = {"reward": np.nan, "huge": 1e30}.get(fault, self.reward)
+        return np.zeros(2, "f") if fault == "shape" else observation, reward, self.ends, False, {}
 
 
 class Masked(gymnasium.Env):

@@ -98,3 +98,12 @@ def test_a_gif_of_an_environment_that_cannot_draw_is_refused(tmp_path):
     task = task_of("Steady")
     with pytest.raises(InputError, match="renders no rgb_array"):
         task.record(task.baselines()[0], task.cases("test")[0], tmp_path / "a.gif")
+
+
+def test_a_mask_survives_stacking_and_is_never_lost_in_silence(tmp_path):
+    stack = {"gymnasium.wrappers.FrameStackObservation": {"stack_size": 2}}
+    agent = trained(tmp_path, task_of("Masked", wrappers=[stack]), 20)  # an illegal action raises
+    masks = np.array([[1, 0, 0, 0], [0, 0, 1, 0]])
+    assert agent.act({"action_mask": masks, "view": [2, 1]}) == 2
+    with pytest.raises(InputError, match="hide the action mask"):
+        task_of("Masked", wrappers=["gymnasium.wrappers.FlattenObservation"]).spaces()

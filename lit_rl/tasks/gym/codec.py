@@ -26,16 +26,18 @@ class Codec:
     action_starts: Any
     mask_source: Literal["observation", "info"] | None
     mask_key: str
+    mask_is_stacked: bool  # by a wrapper that stacks the whole observation; the newest counts
 
     @classmethod
     def of(
         cls, observations: Space[Any], actions: Space[Any], mask: MaskSource | None, key: str
     ) -> "Codec":
         """Describe an environment's spaces, or say why DQN cannot take them."""
-        has_key = isinstance(observations, spaces.Dict) and key in observations.spaces
+        leaves = dict(_leaves(observations, ()))
+        has_key = (key,) in leaves
         require(has_key or mask != "observation", f"its observation has no entry {key!r}")
         source = ("observation" if has_key else None) if mask == "auto" else mask
-        leaves = dict(_leaves(observations, ()))
+        is_stacked = source == "observation" and len(leaves[(key,)].shape or ()) == 2
         if source == "observation" and len(leaves) > 1:
             del leaves[(key,)]
         parts = {
@@ -43,7 +45,7 @@ class Codec:
             for path, space in leaves.items()
         }
         sizes, starts = _choices(actions)
-        codec = cls(parts, sizes, starts, source, key)
+        codec = cls(parts, sizes, starts, source, key, is_stacked)
         require(codec.actions <= MOST_ACTIONS, f"it has over {MOST_ACTIONS:,} actions")
         return codec
 
@@ -100,7 +102,8 @@ class Codec:
     def _mask(self, holder: Mapping[str, Any]) -> np.ndarray:
         if self.mask_key not in holder:
             raise InputError(f"the action mask is missing: {self.mask_source}[{self.mask_key!r}]")
-        return np.asarray(holder[self.mask_key], bool)
+        mask = np.asarray(holder[self.mask_key], bool)
+        return mask[..., -1, :] if self.mask_is_stacked else mask
 
 
 def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Space[Any]]]:

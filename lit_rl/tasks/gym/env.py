@@ -3,6 +3,7 @@
 TorchRL's `GymWrapper` resets in mid-step, and so keeps two observations for each step.
 """
 
+import traceback
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,15 @@ class GymStreams(EnvBase):
 
     def _step(self, tensordict: TensorDict) -> TensorDict:
         actions = self._codec.decode(tensordict.get("action").numpy())
-        observation, reward, terminated, truncated, info = self._vector.step(actions)
+        try:
+            observation, reward, terminated, truncated, info = self._vector.step(actions)
+        except ValueError as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            if any("gymnasium" in f.filename and "concatenate" in f.name for f in frames):
+                raise InputError(
+                    f"{self._name}: a step gave an observation of another shape than its space's"
+                ) from None
+            raise
         if not np.isfinite(reward).all():
             at = int(np.isfinite(reward).argmin())
             raise InputError(
@@ -94,7 +103,10 @@ class GymStreams(EnvBase):
         if self._codec.mask_source == "info":
             info = info | {self._codec.mask_key: self._masks(info, excused)}
         arrays = self._codec.encode(observation, info) | more
-        if MASK in arrays and (empty := ~arrays[MASK].any(1)).any():
+        for key in self._codec.parts:
+            if arrays[key].dtype.kind == "f" and not np.isfinite(arrays[key]).all():
+                raise InputError(f"{self._name}: {key} holds NaN or infinity")
+        if MASK in arrays and (empty := np.asarray(~arrays[MASK].any(1))).any():
             require(
                 excused[empty].all(),
                 f"{self._name}: its action mask allows no action in mid-episode",

@@ -43,6 +43,7 @@ def record(
     """Save an episode of an environment that renders as `rgb_array`."""
     from PIL import Image
 
+    require(path.suffix.lower() == ".gif", f"--gif {path}: the name must end in .gif")
     require(not path.is_dir(), f"--gif {path}: is a folder")
     require_writable(path.parent)
     frames: list[Image.Image] = []

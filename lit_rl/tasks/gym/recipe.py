@@ -47,9 +47,11 @@ class Recipe:
         known = {one.lower(): one for one in gymnasium.registry}
         require(not name.startswith("ALE/") or "ale/pong-v5" in known, atari.MISSING)
         near = difflib.get_close_matches(name.lower(), known, n=3)
-        hint = f"did you mean {' or '.join(known[one] for one in near)}?"
-        hint = hint if near else "give your own as module:Id, where the module registers it"
-        raise InputError(f"task.env_id: no environment is called {name!r}; {hint}")
+        hint = f"did you mean {' or '.join(known[one] for one in near)}? " if near else ""
+        raise InputError(
+            f"task.env_id: no environment is called {name!r}: {hint}"
+            "Give your own as module:Id, where the module registers it"
+        )
 
     @property
     def is_atari(self) -> bool:
@@ -78,7 +80,7 @@ class Recipe:
         # Copies, since an environment may change a list that it is given.
         kwargs = copy.deepcopy(self.env_kwargs)
         kwargs |= {"render_mode": render_mode} if render_mode else {}
-        spec, doing = self.spec(), f"task.env_id: cannot make {self.env_id}"
+        spec, doing = self.spec(), f"task.env_id and env_kwargs: cannot make {self.env_id}"
         try:
             with warnings.catch_warnings(action="ignore"):
                 env = gymnasium.make(spec, self.max_episode_steps, True, **kwargs)

@@ -176,6 +176,11 @@ class Gym(StreamTask):
             try:
                 spaces = env.observation_space, env.action_space
                 codec = Codec.of(*spaces, self.action_mask, self.action_mask_key)
+                bare = getattr(env.unwrapped.observation_space, "spaces", ())
+                require(
+                    codec.mask_source or not self.action_mask or self.action_mask_key not in bare,
+                    "its wrappers hide the action mask; to go without, set task.action_mask=null",
+                )
                 codec.encode_one(*env.reset(seed=0))
             except InputError as error:
                 raise InputError(f"task.env_id {self.env_id}: {error}") from None
