@@ -104,7 +104,7 @@ def test_a_gradient_that_is_not_finite_stops_before_the_weights_change(tmp_path)
             batch["steps", "reward"][0] = torch.nan
 
     module = flat()
-    with pytest.raises(InputError, match="not finite"):
+    with pytest.raises(InputError, match="NaN or infinite"):
         trainer(tmp_path, Poison(), max_steps=1).fit(module, data())
     assert module.policy.high.weight.isfinite().all()
 
