@@ -1,17 +1,20 @@
 """What the rollout and replay DataModules share, and what commands and callbacks ask of them."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning import LightningDataModule, LightningModule, Trainer
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
+from lit_rl.collector import CollectorWorker, Weights
 from lit_rl.data.time_sheet import time_left_s
 from lit_rl.errors import InputError
+from lit_rl.policies.base import Policy
 from lit_rl.task import Task
 
 
@@ -19,6 +22,9 @@ class Feed(LightningDataModule, ABC):
     """A DataModule whose batches come from collectors. They start with the first batch."""
 
     task: Task
+    workers: int
+    devices: list[str]
+    _weights: Weights  # what the next job gets
     batches_per_epoch: int
     run_seed = -1  # taken from torch's at set-up, unless a checkpoint brings one
 
@@ -74,6 +80,22 @@ class Feed(LightningDataModule, ABC):
 
     def on_exception(self, exception: BaseException) -> None:
         self.close()  # Lightning skips `teardown` after an error
+
+    @property
+    def _policy(self) -> Policy:
+        return cast(Policy, self.fitting.lightning_module.policy)
+
+    def _worker_maker(self) -> Callable[[int], CollectorWorker]:
+        """Copy the policy now, since workers are built later and in other threads."""
+        template = copy.deepcopy(self._policy).cpu()
+
+        def make_worker(index: int) -> CollectorWorker:
+            device = self.devices[index % len(self.devices)]
+            return CollectorWorker(
+                self.task, template, lambda: self._weights, device, not self.workers
+            )
+
+        return make_worker
 
 
 class _Stream(IterableDataset[TensorDict]):

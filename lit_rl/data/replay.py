@@ -1,6 +1,5 @@
 """The off-policy DataModule: actors fill a buffer, and batches are drawn from it."""
 
-import copy
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from lightning import LightningModule, Trainer
 from tensordict import TensorDict
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.collector import CollectorWorker, Played, Weights
+from lit_rl.collector import Played, Weights
 from lit_rl.curves import is_log_step, log_curves
 from lit_rl.data.actors import Actors
 from lit_rl.data.buffer import ReplayBuffer
@@ -26,7 +25,6 @@ from lit_rl.data.samplers import Sampler, Source
 from lit_rl.errors import require, require_positive
 from lit_rl.files import cache_folder
 from lit_rl.jobs import SegmentJob
-from lit_rl.policies.base import Policy
 from lit_rl.streams import StreamTask
 from lit_rl.task import Task
 
@@ -178,10 +176,6 @@ class ReplayData(Feed):
         return batch  # it is there already, and a copy would not bring its errors back
 
     @property
-    def _policy(self) -> Policy:
-        return cast(Policy, self.fitting.lightning_module.policy)
-
-    @property
     def _bytes(self) -> int:
         return self.capacity * bytes_per_row(self._layout)
 
@@ -205,16 +199,8 @@ class ReplayData(Feed):
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(self.learner_threads or self._threads_before)
         self.publish()
-        template = copy.deepcopy(self._policy).cpu()
-
-        def make_worker(actor: int) -> CollectorWorker:
-            device = self.devices[actor % len(self.devices)]
-            return CollectorWorker(
-                self.task, template, lambda: self._weights, device, not self.workers
-            )
-
         self._actors = Actors(
-            make_worker,
+            self._worker_maker(),
             self._make_job,
             self._store,
             Pace(self.samples_per_frame, self.warmup_frames, self.batch_size),

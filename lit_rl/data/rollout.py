@@ -1,12 +1,11 @@
 """The on-policy DataModule: batches of whole episodes, each trained on once."""
 
-import copy
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning import LightningModule
@@ -19,7 +18,6 @@ from lit_rl.data.groups import Group, Skips, collate, draw_jobs
 from lit_rl.data.time_sheet import TimeSheet
 from lit_rl.errors import require, require_positive
 from lit_rl.jobs import EpisodeJob
-from lit_rl.policies.base import Policy
 from lit_rl.pool import Pool, limited, usable_cores
 from lit_rl.streams import StreamTask
 from lit_rl.task import Task
@@ -148,17 +146,13 @@ class RolloutData(Feed):
 
     def _start(self) -> None:
         """Publish the learner's weights, and start the workers if this is the first batch."""
-        policy = cast(Policy, self.fitting.lightning_module.policy)
-        self._weights = Weights(self._weights.version + 1, SavedPolicy.of(policy).arrays)
+        self._weights = Weights(self._weights.version + 1, SavedPolicy.of(self._policy).arrays)
         if self._pool is not None or self._own_worker is not None:
             return
-        template = copy.deepcopy(policy).cpu()
+        make_untimed = self._worker_maker()
 
         def make_worker(index: int) -> CollectorWorker:
-            device = self.devices[index % len(self.devices)]
-            worker = CollectorWorker(
-                self.task, template, lambda: self._weights, device, not self.workers
-            )
+            worker = make_untimed(index)
             self._times.start()
             return worker
 

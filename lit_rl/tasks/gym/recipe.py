@@ -109,5 +109,7 @@ class Recipe:
 
 
 def _newest(name: str) -> EnvSpec | None:
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
     versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
-    return gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
+    return max(versions, key=lambda s: s.version or 0, default=None)
