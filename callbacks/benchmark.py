@@ -131,7 +131,8 @@ class CheckpointBenchmark(Callback):
 
     def _score(self, data: Feed, policy: SavedPolicy, taken: Moment) -> Score:
         runner, task, started = cast(Runner, self._runner), data.task, time.monotonic()
-        baselines, cases, measure = task.baselines(), task.cases("validation"), task.objective()
+        baselines = [baseline for baseline in task.baselines() if not baseline.test_only]
+        cases, measure = task.cases("validation"), task.objective()
         with data.sparing_cores(self.workers):
             with self._baseline_lock:
                 self._baseline_rows = self._baseline_rows or list(runner.rows(baselines, cases))

@@ -19,6 +19,7 @@ _COMMANDS = {
     "fit": "train, then evaluate on the test split",
     "evaluate": "compare a trained policy with its baselines",
     "solve": "solve MILP files with a trained selector",
+    "plan": "print SQL that runs with a learned join plan",
 }
 
 

@@ -1,6 +1,6 @@
 """What a worker can be asked to play. Results hold NumPy arrays, which pickle by value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -75,11 +75,12 @@ class Segment:
     rows: dict[str, np.ndarray]  # [T, N, ...], as `lit_rl.streams` describes
     returns: list[float]  # of the episodes that ended in it
     lengths: list[int]
+    figures: list[dict[str, float]] = field(default_factory=list)  # the environment's own
 
     @property
     def frames(self) -> int:
         """How many transitions it holds."""
-        return int(np.count_nonzero(self.rows["step_count"]))
+        return int(np.count_nonzero(self.rows.get("step_count", ())))
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class SegmentJob:
                 returns += step.get("episode_return").numpy()[done].tolist()
                 lengths += rows[-1]["step_count"][done].tolist()
         env.latest_step = step
-        return Segment({k: np.array([row[k] for row in rows]) for k in rows[0]}, returns, lengths)
+        return Segment(_stacked(rows), returns, lengths)
 
     def _row(self, step: TensorDict, action: torch.Tensor) -> dict[str, np.ndarray]:
         row = {key: step.get(key).numpy() for key in (*self.layout.state, "step_count")}
@@ -122,3 +123,46 @@ class SegmentJob:
         if (end_of_life := step.get("end_of_life", None)) is not None:
             row["terminated"] = row["terminated"] | end_of_life.numpy()
         return row
+
+
+@dataclass(frozen=True)
+class WholeEpisodesJob(SegmentJob):
+    """Whole episodes of a `LateRewards` environment, until `steps` have been played."""
+
+    frames: int
+
+    def play(self, env: EnvBase, policy: Policy, device: torch.device) -> Segment:
+        torch.manual_seed(self.seed)
+        segment, played = Segment({}, [], []), 0
+        kept: list[dict[str, np.ndarray]] = []
+        while played < self.steps:
+            env.begin(self.seed + played, self.frames)
+            rows = self._episode(env, policy, device)
+            played += len(rows) - 1
+            rewards, figures = env.finish()
+            segment.figures.append(figures)
+            if rewards is not None:
+                for row, reward in zip(rows[1:], rewards, strict=True):
+                    row["reward"] = np.array([reward], np.float32)
+                kept += rows
+                segment.returns.append(sum(rewards))
+                segment.lengths.append(len(rewards))
+        segment.rows = _stacked(kept)
+        return segment
+
+    def _episode(
+        self, env: EnvBase, policy: Policy, device: torch.device
+    ) -> list[dict[str, np.ndarray]]:
+        step = env.reset().set("reward", torch.zeros(1, 1))
+        rows = [self._row(step, torch.zeros(1, dtype=torch.long))]
+        while not step.get("done"):
+            if (action := step.get("guide")) < 0:
+                step.set("epsilon", torch.as_tensor(self.epsilon, dtype=torch.float32))
+                action = policy(step.to(device)).get("action").cpu()
+            step = env.step(step.set("action", action)).pop("next")
+            rows.append(self._row(step, action))
+        return rows
+
+
+def _stacked(rows: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {key: np.array([row[key] for row in rows]) for key in (rows[0] if rows else ())}

@@ -22,7 +22,7 @@ A batch is a TensorDict [B]:
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from lit_rl.task import Task
 
@@ -44,10 +44,34 @@ class Layout:
     state: dict[str, Field]  # as stored
     # If set, `observation` is the latest so many stored frames, with zeros before a reset.
     stack: int | None = None
+    # If set, rewards come after the end: the one environment is a `LateRewards`, and this is the
+    # most rows that an episode of it takes.
+    longest_episode: int | None = None
+
+
+class Reckoning(NamedTuple):
+    """What an episode came to."""
+
+    rewards: list[float] | None  # of each step; None if the episode must be thrown away
+    figures: dict[str, float]  # their recent means are logged
+
+
+class LateRewards(Protocol):
+    """What a TorchRL environment adds, if it can only reward whole episodes.
+
+    Its steps hold `guide`: an action to take in place of the policy's, or -1.
+    """
+
+    def begin(self, seed: int, frames: int) -> None:
+        """Choose the episode of the next `reset`, given the frames that the run has collected."""
+
+    def finish(self) -> Reckoning:
+        """Reward the episode just played."""
 
 
 class StreamTask(Task):
-    """A task whose environment is a batch [N] that resets itself in the step after an end.
+    """A task whose environment is a batch [N] that resets itself in the step after an end, or
+    a batch [1] of `LateRewards`.
 
     Its steps hold the state keys, `step_count`, `episode_return`, and optionally `end_of_life`,
     which ends a return but not the episode.

@@ -36,6 +36,7 @@ class Contender:
     label: str  # what a verdict calls it
     recipe: Any  # the task's own description of a baseline, or a `SavedPolicy`
     key: str  # equal keys promise equal behaviour, so finished cases can be reused
+    test_only: bool = False  # a baseline that validation leaves out
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Measure:
     higher_is_better: bool = False
     shift: float = 0.0  # added before a ratio is taken, so that zeros are harmless
     counts_work: bool = False  # then a run that was cut short shows less than it would have needed
+    summed: bool = False  # a ratio of sums, each case times its `weight`, not of geometric means
 
 
 class Task(ABC):
@@ -58,6 +60,7 @@ class Task(ABC):
 
     columns: tuple[str, ...] = ()  # the measures that `score` returns
     envs_per_worker = 1  # the batch size of `make_env`
+    most_scorers: int | None = None  # a limit on the processes that call `score` at once
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
 
     @staticmethod
@@ -108,6 +111,17 @@ class Task(ABC):
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
         """Say what each phase is expected to cost."""
         return []
+
+    def share_done(self) -> float:
+        """Return the progress towards a limit of the task's own on training."""
+        return 0.0
+
+    def tune(self, policy: Contender) -> bool:
+        """Fit what goes with the trained policy, before the test. Return whether the state changed."""
+        return False
+
+    def close(self) -> None:
+        """Release what the task opened for its workers. Safe to repeat."""
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         """Write the task's own files after an evaluation, and return the verdict with its notes."""

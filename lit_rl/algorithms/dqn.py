@@ -14,6 +14,7 @@ from lit_rl.algorithms.updates import descend
 from lit_rl.curves import curve_step, is_log_step, log_curves
 from lit_rl.errors import require, require_positive
 from lit_rl.policies.base import ValuePolicy
+from lit_rl.policies.greedy import best_legal
 from lit_rl.streams import MASK
 
 
@@ -101,9 +102,14 @@ class DQN(LightningModule):
     def loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Return the loss and the taken actions' values [B]. Leave `td_error` [B] in the batch."""
         target = self._targets(batch)
-        taken = self.policy.values(batch).gather(1, batch.get("action")[:, None])[:, 0].float()
+        value, reward = self.policy.value_of(batch, batch.get("action"))
+        taken, weight = value.float(), batch.get("weight", None)
         batch.set("td_error", taken.detach() - target)
-        return td_loss(taken, target, self.loss_name, batch.get("weight", None)), taken.detach()
+        loss = td_loss(taken, target, self.loss_name, weight)
+        if reward is not None:
+            received = batch.get(("next", "reward"))[:, 0]
+            loss = loss + td_loss(reward.float(), received, self.loss_name, weight)
+        return loss, taken.detach()
 
     @torch.no_grad()
     def describe(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
@@ -119,13 +125,18 @@ class DQN(LightningModule):
         after = batch.get("next")
         if self.global_step < self.reward_only_steps:
             return after.get("reward")[:, 0]
-        pricing = self.target.values(after).float()
+        legal = after.get(MASK, None)
+        choosing = (self.policy if self.is_double else self.target).values(after).float()
+        pricing = choosing
+        if self.is_double:  # only the chosen action's price is read, so no other is computed
+            price = self.target.value_of(after, best_legal(choosing, legal)).value
+            pricing = price.float()[:, None].expand_as(choosing)
         return td_targets(
             after.get("reward"),
             batch.get("steps"),
             after.get("terminated"),
             self.gamma,
-            next_choosing=self.policy.values(after) if self.is_double else pricing,
+            next_choosing=choosing,
             next_pricing=pricing,
-            next_legal=after.get(MASK, None),
+            next_legal=legal,
         )

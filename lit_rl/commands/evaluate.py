@@ -1,6 +1,7 @@
 """`evaluate`: a trained policy beside its baselines, on the test split or on other cases."""
 
 import argparse
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,13 @@ def run(argv: list[str]) -> None:
     task = _build_task(header, overrides, options.runs[0], trust)
     task.trust = trust
     task.load_state_dict(header["task"]["state"], "evaluate")
+    with closing(task):
+        _evaluate(task, policy, options, bool(overrides))
+
+
+def _evaluate(
+    task: Task, policy: SavedPolicy, options: argparse.Namespace, is_overridden: bool
+) -> None:
     task.prepare()
     names = [name for given in options.baselines or () for name in given.split(",")]
     baselines = task.baselines(names or None)
@@ -49,7 +57,7 @@ def run(argv: list[str]) -> None:
         "gained": policy.gained,
         "checkpoints": [str(checkpoint.locate(r)) for r in options.runs],
     }
-    changes = overrides or options.baselines or len(options.runs) > 1
+    changes = is_overridden or options.baselines or len(options.runs) > 1
     folder = _folder(options, is_plain=not changes)
     with Runner(task, options.workers, reuse=not options.fresh) as runner:
         try:
@@ -73,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--baselines",
         action="append",
-        help="joined by commas: the task's own names, such as scip or all; "
+        help="joined by commas: the task's own names, such as scip, postgres or all; "
         "for Gymnasium, random or a RUN",
     )
     parser.add_argument("--out", type=Path, help="where results go (RUN/evaluations/version_N)")

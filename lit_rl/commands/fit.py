@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 import warnings
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,11 @@ def run(argv: list[str]) -> None:
         raise concise(error) from None
     except (ValueError, MisconfigurationException) as error:
         raise root_cause(error) from None
+    with closing(cli.task):
+        _fit_and_test(cli, started)
+
+
+def _fit_and_test(cli: FitCLI, started: float) -> None:
     folder, task = cli.open_run(), cli.task
     trust = "".join(f" --trust {module}" for module in cli.own_modules)
     try:
@@ -69,6 +75,9 @@ def _program(command: str) -> str:
 def _test(task: Task, folder: Path, training: dict[str, Any]) -> dict[str, Any]:
     best = checkpoint.read(folder)
     policy = SavedPolicy.from_checkpoint(best, folder, task.trust)
+    if task.tune(policy.contender()):
+        best["lit_rl"]["task"]["state"] = task.state_dict()
+        checkpoint.write(best, checkpoint.locate(folder))
     print(f"Testing best.ckpt, from step {best['global_step']}.", flush=True)
     facts = {
         "gained": policy.gained,

@@ -144,7 +144,8 @@ class FitCLI(LightningCLI):
         self.config_init.checkpoint.config = {"name": self._name, "values": values}
         logger = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
         # HParams shows only the metrics that are named together with the config.
-        watched = [f"validation/against_{baseline.name}" for baseline in self.task.baselines()]
+        baselines = [baseline for baseline in self.task.baselines() if not baseline.test_only]
+        watched = [f"validation/against_{baseline.name}" for baseline in baselines]
         logger.log_hyperparams(values, dict.fromkeys(watched, float("nan")))
         own_loggers = self.config_init.trainer.logger
         self.trainer.loggers = [logger, *([] if own_loggers is True else _as_list(own_loggers))]

@@ -24,7 +24,7 @@ from lit_rl.data.ring import Ring, bytes_per_row
 from lit_rl.data.samplers import Sampler, Source
 from lit_rl.errors import require, require_positive
 from lit_rl.files import cache_folder
-from lit_rl.jobs import SegmentJob
+from lit_rl.jobs import SegmentJob, WholeEpisodesJob
 from lit_rl.streams import StreamTask
 from lit_rl.task import Task
 
@@ -42,7 +42,8 @@ class ReplayData(Feed):
         devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
         batch_size: Transitions in a batch.
         samples_per_frame: Transitions trained on for each one collected.
-        steps_per_job: Steps of a worker's environments between its writes to the buffer.
+        steps_per_job: Steps of a worker's environments between its writes to the buffer. If the
+            task rewards only whole episodes, the last one is played to its end.
         warmup_frames: Frames collected before the first batch. A new run plays them at random.
         max_frames: Training ends after this many frames; null sets no limit.
         capacity: Rows in the buffer. Each frame takes one, and so does each reset.
@@ -107,12 +108,16 @@ class ReplayData(Feed):
         self._batch: TensorDict | None = None
         self._latest: dict[str, float] = {}
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_EPISODES)
+        self._measured: deque[dict[str, float]] = deque(maxlen=_RECENT_EPISODES)
 
     def check(self, module: LightningModule, learner: torch.device) -> None:
         require(hasattr(module, "n_step"), f"ReplayData cannot feed {type(module).__name__}")
         self._layout = self.task.layout()
         self._columns = self._layout.envs * max(self.workers, 1)
-        least = self._columns * (self.steps_per_job + (self._layout.stack or 1) + 2)
+        rows_per_job = self.steps_per_job
+        if self._layout.longest_episode:  # at worst each step is an episode, with its reset
+            rows_per_job = 2 * self.steps_per_job + self._layout.longest_episode
+        least = self._columns * (rows_per_job + (self._layout.stack or 1) + 2)
         require(
             self.capacity >= least,
             f"data.capacity must be at least {least} for {self._columns} environments",
@@ -124,8 +129,11 @@ class ReplayData(Feed):
         trainer = self.fitting
         self._weights = Weights(trainer.global_step, SavedPolicy.of(self._policy).arrays)
 
+    def forecast(self, budget_s: float | None) -> list[str]:
+        return self.task.forecast(self.workers, 0, budget_s)
+
     def share_done(self) -> float:
-        return self.frames / self.max_frames if self.max_frames else 0.0
+        return max(self.frames / (self.max_frames or math.inf), self.task.share_done())
 
     def headline(self) -> dict[str, Any]:
         figures = self._figures()
@@ -221,11 +229,16 @@ class ReplayData(Feed):
         self._latest["data/epsilon"] = float(epsilons.mean())
         own = epsilons.reshape(-1, self._layout.envs)[actor]
         seed = int(self._seeding[actor].integers(2**63))
-        return SegmentJob(f"actor {actor}", self._layout, self.steps_per_job, own, seed)
+        job = f"actor {actor}", self._layout, self.steps_per_job, own, seed
+        if self._layout.longest_episode:
+            return WholeEpisodesJob(*job, self.frames)
+        return SegmentJob(*job)
 
     def _store(self, actor: int, played: Played) -> int:
         segment, frames = played.result, played.result.frames
-        self._buffer.write(actor * self._layout.envs, segment.rows)
+        if segment.rows:
+            self._buffer.write(actor * self._layout.envs, segment.rows)
+        self._measured.extend(segment.figures)
         self.frames += frames
         self._episodes += len(segment.returns)
         self._recent.extend(list(zip(segment.returns, segment.lengths, strict=True)))
@@ -240,6 +253,9 @@ class ReplayData(Feed):
         figures = dict(self._latest)
         if recent := list(self._recent):
             figures["train/return"], figures["train/length"] = map(fmean, zip(*recent, strict=True))
+        measured = list(self._measured)
+        for name in {name for episode in measured for name in episode}:
+            figures[f"episode/{name}"] = fmean(one[name] for one in measured if name in one)
         return figures
 
 

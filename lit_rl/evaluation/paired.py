@@ -1,7 +1,7 @@
 """Paired statistics, and the one sentence that they support."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,7 +15,7 @@ _RESAMPLES = 5000
 
 @dataclass(frozen=True)
 class Comparison:
-    """A policy against a baseline: a ratio of geometric means, or a mean difference."""
+    """A policy against a baseline: a ratio of geometric means or of sums, or a mean difference."""
 
     cases: int
     estimate: float
@@ -32,7 +32,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Mean:
-    """One policy's own mean, geometric if ratios are wanted, with its 95% interval."""
+    """One policy's own mean, of the kind that its measure compares, with its 95% interval."""
 
     estimate: float
     low: float
@@ -41,8 +41,13 @@ class Mean:
 
 def mean_of(rows: Sequence[Row], policy: str, measure: Measure) -> Mean:
     """Average a policy's rows."""
-    values = np.array([v for _, v in sorted(scaled_values(rows, measure)[policy].items())])
-    figures = np.array([values.mean(), *bootstrap_interval(values)])
+    by_case = dict(sorted(scaled_values(rows, measure)[policy].items()))
+    values = np.array(list(by_case.values()))
+    if measure.summed:
+        weights = _weights(rows, [case for case, _ in by_case])
+        figures = np.array(_ratio_of_sums(weights * np.exp(values), weights))
+    else:
+        figures = np.array([values.mean(), *bootstrap_interval(values)])
     return Mean(
         *(np.exp(figures) - measure.shift if measure.scale == "ratio" else figures).tolist()
     )
@@ -56,9 +61,14 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
     values = scaled_values([row for row in rows if row["policy"] in (policy, baseline)], measure)
     by_case = defaultdict(list)
     for (case, seed), value in sorted(values[policy].items()):
-        by_case[case].append(value - values[baseline][case, seed])
-    differences = np.array([np.mean(pairs) for pairs in by_case.values()])
-    low, high = bootstrap_interval(differences)
+        by_case[case].append((value, values[baseline][case, seed]))
+    own, theirs = np.array([np.mean(pairs, 0) for pairs in by_case.values()]).T
+    differences = own - theirs
+    if measure.summed:
+        weights = _weights(rows, list(by_case))
+        estimate, low, high = _ratio_of_sums(weights * np.exp(own), weights * np.exp(theirs))
+    else:
+        estimate, (low, high) = differences.mean(), bootstrap_interval(differences)
     regrets = -differences if measure.higher_is_better else differences
     unscale = np.exp if measure.scale == "ratio" else float
     outcome: Literal["better", "worse", "no different", "too few cases"] = "no different"
@@ -68,7 +78,7 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         outcome = "better" if (low > 0) == measure.higher_is_better else "worse"
     return Comparison(
         cases=len(differences),
-        estimate=float(unscale(differences.mean())),
+        estimate=float(unscale(estimate)),
         low=float(unscale(low)),
         high=float(unscale(high)),
         wins=int((regrets < 0).sum()),
@@ -107,15 +117,32 @@ def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple
 
 def bootstrap_interval(differences: np.ndarray) -> tuple[float, float]:
     """Return a 95% interval for the mean. The same values always give the same interval."""
-    count = len(differences)
+    return _interval(len(differences), lambda cases: differences[cases].mean(-1))
+
+
+def _ratio_of_sums(above: np.ndarray, below: np.ndarray) -> tuple[float, float, float]:
+    """Return the logarithms of the ratio and of its interval."""
+
+    def statistic(cases: np.ndarray) -> np.ndarray:
+        return np.log(above[cases].sum(-1) / below[cases].sum(-1))
+
+    return float(statistic(np.arange(len(above)))), *_interval(len(above), statistic)
+
+
+def _weights(rows: Sequence[Row], cases: list[str]) -> np.ndarray:
+    known = {row["case"]: row["weight"] for row in rows if "weight" in row}  # a crash has none
+    return np.array([known.get(case, 1) for case in cases], dtype=float)
+
+
+def _interval(count: int, statistic: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
     rng = np.random.default_rng(0)
     draws = (rng.integers(count, size=(_RESAMPLES // 10, count)) for _ in range(10))  # for memory
-    means = np.concatenate([differences[draw].mean(1) for draw in draws])
+    means = np.concatenate([statistic(draw) for draw in draws])
     # Resampling understates the spread of a few cases. Widen it as Student's t widens a normal
     # interval, by the first terms of the quantile's expansion in 1 / degrees of freedom.
     freedom = max(count - 1, 1)
     widening = (count / freedom) ** 0.5 * (1 + 1.21 / freedom + 1.44 / freedom**2)
-    centre = differences.mean()
+    centre = statistic(np.arange(count))
     low, high = centre + widening * (np.quantile(means, [0.025, 0.975]) - centre)
     return float(low), float(high)
 

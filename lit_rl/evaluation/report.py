@@ -37,8 +37,9 @@ def as_html(summary: dict[str, Any]) -> str:
 def _tables(summary: dict[str, Any]) -> list[Table]:
     measure = summary["measure"]
     is_ratio = measure["scale"] == "ratio"
+    is_geometric = is_ratio and not measure.get("summed")
     spec = ".3f" if is_ratio else "+.3g"
-    means = [["policy", f"{measure['column']} ({'geometric ' * is_ratio}mean)", "statuses"]]
+    means = [["policy", f"{measure['column']} ({'geometric ' * is_geometric}mean)", "statuses"]]
     for name, policy in summary["policies"].items():
         statuses = ", ".join(f"{count} {status}" for status, count in policy["statuses"].items())
         means.append([name, f"{policy['mean']:.4g}", statuses])

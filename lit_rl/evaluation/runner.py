@@ -6,6 +6,7 @@ from types import TracebackType
 
 from lit_rl.evaluation.cache import recall, remember
 from lit_rl.evaluation.processes import ProcessDied, Processes
+from lit_rl.pool import usable_cores
 from lit_rl.task import Case, Contender, Row, Task
 
 
@@ -20,7 +21,8 @@ class Runner:
 
     def __init__(self, task: Task, workers: int | None = None, reuse: bool = True) -> None:
         self.task, self.reuse, self.reused = task, reuse, 0
-        self.pool = Processes(workers)
+        workers = workers or usable_cores()
+        self.pool = Processes(min(workers, task.most_scorers or workers))
 
     def __enter__(self) -> "Runner":
         return self

@@ -60,6 +60,13 @@ class StochasticPolicy(Policy, ABC):
         """Update running statistics."""
 
 
+class Valuation(NamedTuple):
+    """What a policy expects of one action in each state."""
+
+    value: Tensor  # [B]
+    reward: Tensor | None  # [B] the immediate part, if it is predicted apart; DQN then fits it too
+
+
 class ValuePolicy(Policy, ABC):
     """A policy that DQN can train: it scores a fixed number of actions, or of padded candidates.
 
@@ -74,6 +81,10 @@ class ValuePolicy(Policy, ABC):
     @abstractmethod
     def features(self, state: TensorDict) -> Tensor:  # [B, F]
         """Return what the values are computed from, for grouping like states."""
+
+    def value_of(self, state: TensorDict, action: Tensor) -> Valuation:
+        """Value one action [B] of each state. Override this if the others can be skipped."""
+        return Valuation(self.values(state).gather(1, action[:, None])[:, 0], None)
 
     def forward(self, step: TensorDict) -> TensorDict:
         legal = step.get(MASK, None)

@@ -1,0 +1,54 @@
+# Join ordering in PostgreSQL, on a generated film database. See docs/joinorder.md.
+# Your own database: --task.dsn="host=... dbname=..." --task.queries=DIR
+# Your own files, in a private server: --task.load=DIR
+seed_everything: 0
+
+task:
+  class_path: lit_rl.tasks.joinorder.JoinOrdering
+  init_args:
+    dsn: null
+    queries: null
+    load: null
+    forcing: rewrite # or hints, where the server has pg_hint_plan
+    estimate_frames: 4000 # rewards come from executed time after these
+
+model:
+  class_path: lit_rl.algorithms.DQN
+  init_args:
+    policy:
+      class_path: lit_rl.policies.joins.JoinPolicy
+    gamma: 0.9
+    double: true
+    lr: 0.001
+    final_lr: 0.0002
+    lr_decay_frames: 40000
+    weight_decay: 0.01
+    max_grad_norm: 10
+
+data:
+  class_path: lit_rl.data.ReplayData
+  init_args:
+    workers: 2
+    asynchronous: true
+    batch_size: 256
+    samples_per_frame: 24
+    steps_per_job: 16
+    warmup_frames: 500
+    capacity: 60000
+    batches_per_epoch: 50
+
+target:
+  every_steps: 50
+weights:
+  every_steps: 20
+epsilon:
+  schedule: epoch
+  factor: 0.95
+  end: 0.02
+benchmark:
+  every_steps: 500
+
+trainer:
+  max_time: "00:00:06:00"
+  accelerator: cpu
+  log_every_n_steps: 10

@@ -1,0 +1,100 @@
+"""`plan`: print SQL that runs with the learned join plan, for psql or any other client."""
+
+import argparse
+import sys
+import warnings
+from contextlib import closing, redirect_stdout
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from lit_rl import checkpoint
+from lit_rl.errors import InputError, require
+from lit_rl.tasks.joinorder.database import Database, Limits
+from lit_rl.tasks.joinorder.db.explain import explain, outline
+from lit_rl.tasks.joinorder.db.session import Session
+from lit_rl.tasks.joinorder.plan import Plan
+from lit_rl.tasks.joinorder.planner import TASK_CLASS, JoinPlanner
+from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.sql.query import Refused
+from lit_rl.tasks.joinorder.sql.statement import parse
+from lit_rl.tasks.joinorder.workload import Entry, read_statements, vet
+
+
+def run(argv: list[str]) -> None:
+    """Run the command. Only SQL goes to the standard output, and none unless all is well."""
+    options = _parser().parse_args(argv)
+    statements = _read(options.file.expanduser())
+    planner = JoinPlanner.load(options.run, options.beam, guard=not options.no_guard)
+    if not planner.guarded and not options.no_guard:
+        print(
+            "These weights have no guard, so their plan is forced wherever it can be.",
+            file=sys.stderr,
+        )
+    sources = checkpoint.read(options.run, TASK_CLASS)["lit_rl"]["task"]["state"]["sources"]
+    dsn = sources["dsn"] if options.dsn is None else options.dsn
+    with redirect_stdout(sys.stderr):
+        database = Database(dsn, sources["load"], sources["scale"], Limits())
+    with closing(database):
+        plans = [_plan(database.session, planner, name, sql) for name, sql in statements]
+        for (name, sql), plan in zip(statements, plans, strict=True):
+            if plan.reason is not None:
+                print(f"{name} keeps PostgreSQL's own plan: {plan.reason}", file=sys.stderr)
+            if options.explain:
+                print(_side_by_side(database.session, sql, plan))
+            print(plan._script())
+
+
+def _read(path: Path) -> list[tuple[str, str]]:
+    require(path.is_file(), f"{path}: no such file")
+    statements = []
+    for name, sql in read_statements(path):
+        try:
+            if isinstance(sql, InputError):
+                raise sql
+            parse(sql)
+        except InputError as error:
+            raise InputError(f"{path.parent / name}: {error}") from None
+        statements.append((str(path.parent / name), sql))
+    require(statements, f"{path}: holds no statement")
+    return statements
+
+
+def _plan(session: Session, planner: JoinPlanner, name: str, sql: str) -> Plan:
+    def checked(cursor: Any) -> Plan:
+        vet(cursor, Entry(name, sql, "", ""))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the reason is printed instead
+            return planner.plan(cursor.connection, sql)
+
+    try:
+        return session.patiently(checked)
+    except Refused as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def _side_by_side(session: Session, sql: str, plan: Plan) -> str:
+    """Draw both trees as comments, so that the output stays SQL."""
+
+    def tree(title: str, forced: Forced) -> list[str]:
+        lines = outline(session.patiently(lambda cursor: explain(cursor, forced, "estimate")))
+        # A quoted name may hold a line break, which would end the comment.
+        return [title, *(" ".join(line.splitlines()) for line in lines)]
+
+    left = tree("PostgreSQL's plan", Forced(sql))
+    right = tree("The learned plan" if plan.reason is None else "The plan kept", plan._forced)
+    width = max(map(len, left))
+    rows = zip_longest(left, right, fillvalue="")
+    return "\n".join(f"-- {first:{width}} | {second}".rstrip() for first, second in rows)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("lit-rl plan", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("run", metavar="RUN", help="a run folder or checkpoint file")
+    add("file", type=Path, metavar="FILE.sql", help="one or more SELECTs; none is run")
+    add("--explain", action="store_true", help="also show both plan trees, side by side")
+    add("--beam", type=int, help="partial plans that the search keeps (as the run was set)")
+    add("--no_guard", action="store_true", help="force the plan even if no gain is predicted")
+    add("--task.dsn", dest="dsn", help="a libpq connection string (the run's own database)")
+    return parser

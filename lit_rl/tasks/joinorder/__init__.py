@@ -1,0 +1,6 @@
+"""Join ordering in PostgreSQL."""
+
+from lit_rl.tasks.joinorder.planner import JoinPlanner
+from lit_rl.tasks.joinorder.task import JoinOrdering
+
+__all__ = ["JoinOrdering", "JoinPlanner"]

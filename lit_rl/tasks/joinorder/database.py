@@ -1,0 +1,62 @@
+"""Opening the database that a run works on: the user's, or a private one."""
+
+import shutil
+import tempfile
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+
+from jsonargparse.typing import register_type
+
+from lit_rl.tasks.joinorder.db.loading import Folder
+from lit_rl.tasks.joinorder.db.server import PrivateServer
+from lit_rl.tasks.joinorder.db.session import Access, Gate, Session, connect, without_password
+from lit_rl.tasks.joinorder.films.tables import Films
+
+
+class Dsn(str):
+    """A libpq connection string. A config is printed and saved without its password."""
+
+
+register_type(Dsn, serializer=without_password, type_check=lambda value, _: isinstance(value, str))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The task's options of like name."""
+
+    timeout_s: float = 30.0
+    lock_timeout_s: float = 2.0
+    reconnect_s: float = 60.0
+    concurrency: int = 1
+    budget_s: float | None = None
+
+
+class Database:
+    """Open from construction to `close`. Workers are given `access`.
+
+    Args:
+        dsn: The user's database. Without one a private server is started,
+        load: with this folder,
+        scale: or else with the film database at this size.
+    """
+
+    def __init__(self, dsn: str | None, load: str | None, scale: float, limits: Limits) -> None:
+        self.server = None
+        if dsn is None:
+            data = Films(scale) if load is None else Folder(Path(load).expanduser())
+            self.server = PrivateServer(data.key(), data.load)
+            dsn = self.server.dsn
+        connection = connect(dsn)  # no patience yet: a wrong address or password is told at once
+        self.folder = Path(tempfile.mkdtemp(prefix="lit_rl-run-"))
+        self._remove_folder = weakref.finalize(self, shutil.rmtree, self.folder, True)
+        gate = Gate(self.folder, limits.concurrency, limits.budget_s)
+        self.access = Access(dsn, gate, limits.timeout_s, limits.lock_timeout_s, limits.reconnect_s)
+        self.session = Session(self.access, connection)
+
+    def close(self) -> None:
+        """Disconnect, and stop a private server. Safe to repeat."""
+        self.session.close()
+        self._remove_folder()
+        if self.server is not None:
+            self.server.close()

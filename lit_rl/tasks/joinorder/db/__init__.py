@@ -1,0 +1,1 @@
+"""Talking to PostgreSQL: the private server, sessions, the catalogue and EXPLAIN."""

@@ -1,0 +1,139 @@
+"""Loading a folder of `schema.sql` and CSV files into the private server."""
+
+import csv
+import gzip
+import hashlib
+import re
+import zlib
+from pathlib import Path
+from typing import IO, Any, cast
+
+import psycopg2
+from pglast import ast, parse_sql
+from pglast.enums import AlterTableType
+from pglast.parser import ParseError
+from psycopg2 import sql
+
+from lit_rl.errors import InputError, require
+from lit_rl.files import digest
+from lit_rl.tasks.joinorder.db.session import cause
+from lit_rl.tasks.joinorder.sql.text import read_sql, split_statements
+
+_SUFFIX = re.compile(r"\.csv(\.gz)?$", re.IGNORECASE)
+_TABLES = """
+SELECT n.nspname, c.relname, array_agg(a.attname::text ORDER BY a.attnum)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+WHERE c.relkind IN ('r', 'p') AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+GROUP BY 1, 2 ORDER BY n.nspname = 'public'
+"""
+
+
+class Folder:
+    """A database as files: `schema.sql`, and `TABLE.csv` or `SCHEMA.TABLE.csv`, gzipped or not."""
+
+    def __init__(self, path: Path) -> None:
+        require(path.is_dir(), f"task.load: {path} is not a folder")
+        self._schema = path / "schema.sql"
+        require(self._schema.is_file(), f"task.load: {path} has no schema.sql")
+        self._files = sorted(
+            f for f in path.iterdir() if _SUFFIX.search(f.name) and not f.name.startswith(".")
+        )
+
+    def key(self) -> str:
+        """Hash the files' names and contents."""
+        hashes = []
+        for path in [self._schema, *self._files]:
+            try:
+                with path.open("rb") as file:
+                    hashes.append([path.name, hashlib.file_digest(file, "sha256").hexdigest()])
+            except OSError as error:
+                raise InputError(f"{path}: {error.strerror}") from None
+        return digest(hashes)
+
+    def load(self, connection: Any) -> None:
+        """Make the tables, copy the rows, and only then build the indexes, which is quicker."""
+        print(f"Loading {self._schema.parent} into a private PostgreSQL.", flush=True)
+        cursor, (early, late) = connection.cursor(), self._statements()
+        self._execute(cursor, early)
+        cursor.execute("SET session_replication_role = replica")  # so any order suits foreign keys
+        cursor.execute(_TABLES)
+        tables = {}
+        for schema, name, columns in cursor.fetchall():
+            for known_as in (name.lower(), name, f"{schema}.{name}"):
+                tables[known_as] = sql.Identifier(schema, name), columns
+        filled: dict[str, Path] = {}
+        for path in self._files:
+            stem = _SUFFIX.sub("", path.name)
+            if (found := tables.get(stem) or tables.get(stem.lower())) is None:
+                raise InputError(f"{path}: schema.sql makes no table {stem}")
+            first = filled.setdefault(repr(found[0]), path)
+            require(first == path, f"{first} and {path} are for the same table")
+            _copy(cursor, path, *found)
+        self._execute(cursor, late)
+
+    def _statements(self) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
+        text = re.sub(r"(?m)^\\(un)?restrict .*", "", read_sql(self._schema))  # from pg_dump
+        early, late = [], []
+        for line, statement in split_statements(text):
+            try:
+                node = parse_sql(statement)[0].stmt
+            except ParseError as error:
+                raise InputError(f"{self._schema}:{line}: {error.args[0]}") from None
+            if _needs_rows(node):
+                late.append((line, statement))
+            elif not _is_about_roles(node):
+                early.append((line, statement))
+        return early, late
+
+    def _execute(self, cursor: Any, statements: list[tuple[int, str]]) -> None:
+        for line, statement in statements:
+            try:
+                cursor.execute(statement)
+            except psycopg2.Error as error:
+                raise InputError(f"{self._schema}:{line}: {cause(error)}") from None
+
+
+def _needs_rows(node: ast.Node) -> bool:
+    is_plain_index = isinstance(node, ast.IndexStmt) and not node.unique  # no key depends on it
+    return is_plain_index or isinstance(node, ast.RefreshMatViewStmt)
+
+
+def _is_about_roles(node: ast.Node) -> bool:
+    """A dump names roles that the private server does not have."""
+    if isinstance(node, ast.AlterTableStmt):
+        return all(command.subtype == AlterTableType.AT_ChangeOwner for command in node.cmds or ())
+    return isinstance(node, ast.AlterOwnerStmt | ast.GrantStmt | ast.AlterDefaultPrivilegesStmt)
+
+
+def _copy(cursor: Any, path: Path, table: sql.Identifier, columns: list[str]) -> None:
+    errors = []
+    for escape in ('"', "\\"):  # the standard's, and that of the IMDB files
+        try:
+            with _open(path) as file:
+                named = _header(file, columns)
+                command = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv, HEADER {}, ESCAPE {})")
+                names = sql.SQL(", ").join(map(sql.Identifier, named or columns))
+                options = sql.Literal(bool(named)), sql.Literal(escape)
+                cursor.copy_expert(command.format(table, names, *options), file, 2**16)
+            return
+        except psycopg2.Error as error:
+            place = re.search(r"line \d+(, column [^:]+)?", error.diag.context or "")
+            errors.append(f"{place[0]}: {cause(error)}" if place else cause(error))
+        except (OSError, EOFError, zlib.error, csv.Error) as error:
+            errors.append(str(error))
+    raise InputError(f"{path}: {errors[0]}")
+
+
+def _open(path: Path) -> IO[bytes]:
+    return cast(IO[bytes], gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb"))
+
+
+def _header(file: IO[bytes], columns: list[str]) -> list[str] | None:
+    """Return the columns that the first line names, if it does, and go back to the start."""
+    line = file.readline()
+    file.seek(3 if line.startswith(b"\xef\xbb\xbf") else 0)
+    known = {name.lower(): name for name in columns} | {name: name for name in columns}
+    fields = next(csv.reader([line.decode("utf-8-sig", "replace")]), [])
+    named = [known.get(field) or known.get(field.strip().lower()) for field in fields]
+    return [name for name in named if name] if named and all(named) else None

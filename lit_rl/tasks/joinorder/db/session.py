@@ -1,0 +1,187 @@
+"""Read-only use of a database: one query at a time, within limits, and through restarts."""
+
+import fcntl
+import os
+import struct
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import psycopg2
+from psycopg2.extensions import make_dsn, parse_dsn
+
+from lit_rl.errors import InputError
+from lit_rl.tasks.joinorder.sql.forcing import set_locally
+
+APPLICATION_NAME = "lit_rl"
+_SECRETS = ("password", "sslpassword", "oauth_client_secret")
+_SECONDS = struct.Struct("d")
+T = TypeVar("T")
+
+
+class ConnectionLost(Exception):
+    """The connection broke in mid-transaction. The next one gets a new connection."""
+
+
+class BudgetSpent(InputError):
+    """No database seconds are left."""
+
+
+def cause(error: psycopg2.Error) -> str:
+    """Return an error's message on one line, without the statement."""
+    return error.diag.message_primary or " ".join(str(error).split())
+
+
+def without_password(dsn: str) -> str:
+    """Return a connection string that is safe to store."""
+    parts = _parts(dsn)
+    if not any(secret in parts for secret in _SECRETS):
+        return dsn
+    return make_dsn(**{key: value for key, value in parts.items() if key not in _SECRETS})
+
+
+def _parts(dsn: str) -> dict[str, str]:
+    try:
+        parts = parse_dsn(dsn)
+    except (psycopg2.Error, ValueError):
+        parts = None  # libpq's message quotes the string
+    # A URI whose password holds a bare `@` or `/` parses, with a piece of it as host or database.
+    is_misread = "://" in dsn and any(
+        "@" in (parts or {}).get(key, "") for key in ("host", "port", "dbname")
+    )
+    if parts is None or is_misread:
+        raise InputError(
+            "task.dsn is not a connection string: write 'host=... dbname=... user=...', or "
+            "postgresql://user@host/dbname with its special characters percent-encoded"
+        )
+    return parts
+
+
+def connect(dsn: str) -> Any:
+    """Open a connection under autocommit, so that every transaction is an explicit one."""
+    defaults = {"application_name": APPLICATION_NAME, "connect_timeout": "10"}
+    parts = defaults | _parts(dsn) | {"client_encoding": "UTF8"}
+    try:
+        connection = psycopg2.connect(**parts)
+    except psycopg2.Error as error:
+        raise InputError(f"cannot connect to {without_password(dsn)!r}: {cause(error)}") from None
+    connection.autocommit = True
+    return connection
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Turns at the database and the seconds used, shared by a run's processes through files."""
+
+    folder: Path
+    slots: int
+    budget_s: float | None
+
+    def spent_s(self, adding: float = 0.0) -> float:
+        """Return the seconds used so far."""
+        file = os.open(self.folder / "spent", os.O_RDWR | os.O_CREAT)
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            (spent,) = _SECONDS.unpack(os.pread(file, 8, 0).ljust(8, b"\0"))
+            if adding:
+                os.pwrite(file, _SECONDS.pack(spent + adding), 0)
+            return spent + adding
+        finally:
+            os.close(file)
+
+    @contextmanager
+    def turn(self) -> Iterator[float]:
+        """Wait for a free slot, and yield the seconds that are left."""
+        with ExitStack() as stack:
+            slots = [
+                stack.enter_context((self.folder / f"slot{n}").open("a")) for n in range(self.slots)
+            ]
+            if not any(map(_took, slots)):
+                fcntl.flock(slots[os.getpid() % self.slots], fcntl.LOCK_EX)
+            left_s = (self.budget_s or float("inf")) - self.spent_s()
+            if left_s <= 0:
+                raise BudgetSpent(f"task.budget_s: all {self.budget_s:g} database seconds are used")
+            started = time.monotonic()
+            try:
+                yield left_s
+            finally:
+                self.spent_s(time.monotonic() - started)
+
+
+def _took(slot: Any) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(slot, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+@dataclass(frozen=True, repr=False)
+class Access:
+    """How to reach the database, and within what limits. It is sent to workers."""
+
+    dsn: str
+    gate: Gate
+    timeout_s: float
+    lock_timeout_s: float
+    reconnect_s: float
+
+
+class Session:
+    """One connection, opened with the first transaction and again after it is lost."""
+
+    def __init__(self, access: Access, connection: Any = None) -> None:
+        self.access, self._connection = access, connection
+
+    @contextmanager
+    def transaction(self, timeout_s: float | None = None) -> Iterator[Any]:
+        """Yield a cursor in a read-only transaction, which is always rolled back."""
+        access, connection = self.access, self._connected()
+        with access.gate.turn() as left_s:
+            limits = {
+                "statement_timeout": min(timeout_s or access.timeout_s, access.timeout_s, left_s),
+                "lock_timeout": access.lock_timeout_s,
+            }
+            settings = {name: str(max(round(1000 * s), 1)) for name, s in limits.items()}
+            settings["standard_conforming_strings"] = "on"  # as the parser here reads strings
+            if connection.server_version >= 140000:  # a killed worker's query then ends with it
+                settings["client_connection_check_interval"] = "500"
+            try:
+                cursor = connection.cursor()
+                cursor.execute(f"BEGIN READ ONLY; {set_locally(settings)}")
+                yield cursor
+            except psycopg2.Error as error:
+                if connection.closed:
+                    raise ConnectionLost(cause(error)) from None
+                raise
+            finally:
+                with suppress(psycopg2.Error):
+                    connection.cursor().execute("ROLLBACK")
+
+    def patiently(self, work: Callable[[Any], T], timeout_s: float | None = None) -> T:
+        """Return `work(cursor)`, trying again if the connection is lost meanwhile."""
+        for _ in range(3):
+            try:
+                with self.transaction(timeout_s) as cursor:
+                    return work(cursor)
+            except ConnectionLost as error:
+                last = error
+        raise InputError(f"the database connection was lost three times running: {last}")
+
+    def close(self) -> None:
+        """Close the connection. Safe to repeat."""
+        if self._connection is not None:
+            self._connection.close()
+
+    def _connected(self) -> Any:
+        deadline = time.monotonic() + self.access.reconnect_s
+        while self._connection is None or self._connection.closed:
+            try:
+                self._connection = connect(self.access.dsn)
+            except InputError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+        return self._connection

@@ -1,0 +1,1 @@
+"""The built-in workload: a generated film database, and queries on it."""

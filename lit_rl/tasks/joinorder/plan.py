@@ -1,0 +1,81 @@
+"""A planned statement, in the forms that force its plan and leave the settings as they were."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from psycopg2.extensions import TRANSACTION_STATUS_IDLE
+from psycopg2.extensions import cursor as PlainCursor
+
+from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, set_locally
+from lit_rl.tasks.joinorder.sql.parameters import Parameters
+
+# SET LOCAL does nothing for a statement sent on its own, and a plain SET would outlive a
+# transaction. The two clocks differ only after a transaction's first message.
+_IS_LOCAL = "now() <> statement_timestamp()"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `JoinPlanner.plan` returns.
+
+    Attributes:
+        params: The parameters that were given. They fit `sql` as they fitted the original.
+        reason: Why PostgreSQL's own plan is kept, or None if a learned one is forced.
+    """
+
+    _forced: Forced
+    params: Parameters = None
+    reason: str | None = None
+
+    @property
+    def sql(self) -> str:
+        """SQL whose last statement gives the rows: `cursor.execute(plan.sql, plan.params)`.
+
+        That statement restores the settings itself, once it is planned. PostgreSQL gives no
+        parallel workers to a statement that does so; `execute` keeps them.
+        """
+        if self.reason is not None:
+            return self._forced.text
+        hint, text = self._forced.hint, self._forced.text
+        restore = f"OFFSET 0 * length(concat({_restoring(self._forced.settings)}))"
+        return f"{hint}{self._prologue()}{hint}SELECT * FROM (\n{text}\n) AS planned {restore};"
+
+    def execute(self, connection: Any) -> list[Any]:
+        """Run the statement and return its rows, under autocommit or in the caller's transaction."""
+        forced = self._forced
+        is_idle = connection.get_transaction_status() == TRANSACTION_STATUS_IDLE
+        with connection.cursor() as cursor:
+            # One message is one transaction, if the connection is in no other.
+            if not forced.settings or (connection.autocommit and is_idle):
+                cursor.execute(forced.for_transaction(), self.params)
+                return cursor.fetchall()
+            with connection.cursor(cursor_factory=PlainCursor) as own:
+                own.execute(
+                    "SELECT current_setting(name) FROM unnest(%s) name", [[*forced.settings]]
+                )
+                before = dict(zip(forced.settings, (row[0] for row in own), strict=True))
+                # After an error there is nothing to restore: the transaction must be rolled back.
+                cursor.execute(forced.for_transaction(), self.params)
+                own.execute(set_locally(before))
+            return cursor.fetchall()
+
+    def _script(self) -> str:
+        """Write it for a client that sends and shows one statement at a time, such as psql."""
+        if self.reason is not None:
+            return f"{self._forced.text};"
+        restore = f"DO $$BEGIN PERFORM {_restoring(self._forced.settings)}; END$$;"
+        return f"{self._prologue()}{self._forced.hint}{self._forced.text};\n{restore}"
+
+    def _prologue(self) -> str:
+        changes = ",\n  ".join(
+            f"set_config('lit_rl.{name}', current_setting('{name}'), {_IS_LOCAL}), "
+            f"set_config('{name}', '{value}', {_IS_LOCAL})"
+            for name, value in self._forced.settings.items()
+        )
+        return f"{LOAD_HINTS * bool(self._forced.hint)}DO $$BEGIN PERFORM\n  {changes};\nEND$$;\n"
+
+
+def _restoring(settings: Mapping[str, str]) -> str:
+    calls = (f"set_config('{n}', current_setting('lit_rl.{n}'), {_IS_LOCAL})" for n in settings)
+    return "\n  " + ",\n  ".join(calls)

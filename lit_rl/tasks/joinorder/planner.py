@@ -1,0 +1,192 @@
+"""A trained policy in a user's own program."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+import psycopg2
+from psycopg2.extensions import TRANSACTION_STATUS_IDLE, encodings
+from psycopg2.extensions import cursor as PlainCursor
+
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.errors import require
+from lit_rl.policies.joins import JoinPolicy
+from lit_rl.tasks.joinorder.db import catalogue
+from lit_rl.tasks.joinorder.db.session import cause
+from lit_rl.tasks.joinorder.forest import Forest
+from lit_rl.tasks.joinorder.guard import Guard, signs_of
+from lit_rl.tasks.joinorder.plan import Plan
+from lit_rl.tasks.joinorder.problem import KnownTable, Problem, Schema, shape_of
+from lit_rl.tasks.joinorder.rewards import Scale
+from lit_rl.tasks.joinorder.search import search
+from lit_rl.tasks.joinorder.sql.analysis import analyse
+from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, force
+from lit_rl.tasks.joinorder.sql.parameters import Numbered, Parameters
+from lit_rl.tasks.joinorder.sql.query import Moves, Query, Refused, Unchanged, UnknownTable, Way
+from lit_rl.tasks.joinorder.sql.statement import Statement, parse
+
+TASK_CLASS = "lit_rl.tasks.joinorder.task.JoinOrdering"
+NO_GAIN = "no gain is predicted"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What goes with the weights."""
+
+    schema: Schema
+    forcing: Way
+    scale: Scale
+    beam: int
+    guard: Guard | None
+
+    @classmethod
+    def of(cls, state: dict[str, Any]) -> "Setup":
+        """Read a task's saved state."""
+        schema = {name: KnownTable(**table) for name, table in state["schema"].items()}
+        guard = state["guard"] and Guard(**state["guard"])
+        return cls(schema, state["forcing"], Scale(**state["scale"]), state["beam"], guard)
+
+
+@dataclass
+class Decision:
+    """A plan, with how it came about."""
+
+    plan: Plan
+    inference_ms: float = 0.0  # from asking for the relations' sizes to the guard's word
+    query: Query | None = None
+    moves: list[Moves] = field(default_factory=list)
+    signs: list[float] = field(default_factory=list)
+
+
+class JoinPlanner:
+    """Plans queries on a psycopg2 connection. Get one from `load`; threads may share it.
+
+    Attributes:
+        guarded: Whether PostgreSQL's own plan is kept unless a gain is predicted.
+    """
+
+    def __init__(self, saved: SavedPolicy, setup: Setup) -> None:
+        self._policy, self._setup = cast(JoinPolicy, saved.build()), setup
+        self.guarded = setup.guard is not None
+
+    @classmethod
+    def load(
+        cls, run: str | os.PathLike[str], beam: int | None = None, guard: bool = True
+    ) -> "JoinPlanner":
+        """Load a run folder's best checkpoint, or a checkpoint file.
+
+        Args:
+            run: The folder or file.
+            beam: Partial plans that the search keeps; 1 is greedy. The default is the run's.
+            guard: Whether to use the guard. Only a finished run's `best.ckpt` has one.
+        """
+        require(beam is None or beam > 0, f"beam must be above 0, not {beam}")
+        content = checkpoint.read(run, TASK_CLASS)
+        setup = Setup.of(content["lit_rl"]["task"]["state"])
+        setup = replace(setup, beam=beam or setup.beam, guard=setup.guard if guard else None)
+        return cls(SavedPolicy.from_checkpoint(content, run), setup)
+
+    def plan(self, connection: Any, sql: str, params: Parameters = None) -> Plan:
+        """Plan one SELECT, given as for `cursor.execute`. It is not run.
+
+        The connection and its transaction are left as they were. A `ValueError` is raised for a
+        statement that writes, does not parse or lacks its parameters' values.
+        """
+        return self._decide(connection, sql, params).plan
+
+    def _decide(self, connection: Any, sql: Any, params: Parameters) -> Decision:
+        text = sql if isinstance(sql, str) else sql.as_string(connection)  # from `psycopg2.sql`
+        try:
+            numbered = Numbered.of(text, params)
+            with _inspecting(connection) as cursor:
+                statement = _parsed(cursor, text, params, numbered)
+                query = self._analysed(cursor, statement, numbered)
+                started = time.perf_counter()
+                sizes = catalogue.sizes(cursor, query, numbered)
+            return self._choose(query, sizes, numbered, Plan(Forced(text), params), started)
+        except Refused as error:
+            raise Refused(f"the statement {error}") from None
+        except UnknownTable as reason:
+            warnings.warn(f"lit_rl keeps PostgreSQL's own plan: {reason}", stacklevel=3)
+            return Decision(Plan(Forced(text), params, str(reason)))
+        except Unchanged as reason:
+            return Decision(Plan(Forced(text), params, str(reason)))
+
+    def _analysed(self, cursor: Any, statement: Statement, numbered: Numbered) -> Query:
+        names = catalogue.look_up(cursor, statement)
+        for table in names.tables.values():
+            if (known := self._setup.schema.get(table.full_name)) is None:
+                raise UnknownTable(f"the policy was not trained on {table.full_name}")
+            if known.shape != shape_of(table):
+                raise UnknownTable(
+                    f"{table.full_name} has other columns or indexes than in training"
+                )
+        names.require_forcible()
+        query = analyse(statement, numbered.text, names.tables, numbered.is_positional)
+        if query.way(self._setup.forcing) == "hints":
+            try:
+                cursor.execute(LOAD_HINTS)
+            except psycopg2.Error as error:
+                raise UnknownTable(f"pg_hint_plan cannot be loaded: {cause(error)}") from None
+        return query
+
+    def _choose(
+        self,
+        query: Query,
+        sizes: list[list[catalogue.Size]],
+        numbered: Numbered,
+        original: Plan,
+        started: float,
+    ) -> Decision:
+        setup, way = self._setup, query.way(self._setup.forcing)
+        problems = [Problem(b, s, setup.schema) for b, s in zip(query.blocks, sizes, strict=True)]
+        found = [search(self._policy, Forest(problem, way), setup.beam) for problem in problems]
+        signs, moves = signs_of(found, setup.scale), [one.forest.moves for one in found]
+        inference_ms = 1000 * (time.perf_counter() - started)
+        if setup.guard is not None and not setup.guard.allows(signs):
+            return Decision(replace(original, reason=NO_GAIN), inference_ms)
+        forced = force(query, moves, way)
+        plan = Plan(replace(forced, text=numbered.restore(forced.text)), original.params)
+        return Decision(plan, inference_ms, query, moves, signs)
+
+
+def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> Statement:
+    if cursor.connection.get_parameter_status("standard_conforming_strings") != "on":
+        raise Unchanged("standard_conforming_strings is off, so its strings may be misread")
+    if not numbered.values:
+        return parse(numbered.text)
+    with suppress(Refused):
+        statement = parse(numbered.text, with_parameters=True)
+        if numbered.holds_plain_values(statement.parameters):
+            return statement
+    # It may still be fine with its values, as `interval %s` is. If not, this says why.
+    parse(cursor.mogrify(sql, params).decode(encodings[cursor.connection.encoding]))
+    raise Unchanged("one of its parameters stands where no plain value can")
+
+
+@contextmanager
+def _inspecting(connection: Any) -> Iterator[Any]:
+    """Yield a cursor whose settings and errors do not outlast the block."""
+    is_idle = connection.get_transaction_status() == TRANSACTION_STATUS_IDLE
+    begin, end = "SAVEPOINT lit_rl", "ROLLBACK TO lit_rl; RELEASE lit_rl"
+    if is_idle and connection.autocommit:
+        begin, end = "BEGIN", "ROLLBACK"
+    with connection.cursor(cursor_factory=PlainCursor) as cursor:
+        cursor.execute(f"{begin}; SET LOCAL transaction_read_only = on; SET LOCAL jit = off")
+        try:
+            yield cursor
+        except psycopg2.Error as error:
+            if connection.closed:
+                raise
+            raise Unchanged(f"its tables could not be looked at: {cause(error)}") from None
+        finally:
+            if not connection.closed:
+                # Without autocommit, psycopg2 began the transaction, and must be the one to end it.
+                connection.rollback() if is_idle and not connection.autocommit else cursor.execute(
+                    end
+                )

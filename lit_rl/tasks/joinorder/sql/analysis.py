@@ -1,0 +1,102 @@
+"""From a statement to a `Query`: each SELECT's inner joins are cut out as a block."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pglast import ast
+from pglast.enums import BoolExprType
+
+from lit_rl.files import digest
+from lit_rl.tasks.joinorder.sql import safety
+from lit_rl.tasks.joinorder.sql.graph import Graph
+from lit_rl.tasks.joinorder.sql.names import Item
+from lit_rl.tasks.joinorder.sql.query import Block, Predicate, Query, Table, Unchanged
+from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
+from lit_rl.tasks.joinorder.sql.statement import Statement, printed, quote, walk, written_name
+
+
+def analyse(
+    statement: Statement, text: str, tables: Mapping[str, Table], pins_parameters: bool = False
+) -> Query:
+    """Use up a parsed statement, or raise `Unchanged` with the reason to leave it alone."""
+    try:
+        return _analyse(statement.tree, f"block_{digest(text)}", tables, pins_parameters)
+    except RecursionError:
+        raise Unchanged("it is nested too deeply") from None
+
+
+def _analyse(tree: Any, marker: str, tables: Mapping[str, Table], pins_parameters: bool) -> Query:
+    resolver = Resolver(tree, tables)
+    joining = [select for select in resolver.selects if len(select.inner) > 1]
+    if all(len(select.inner) < 3 for select in joining):
+        raise Unchanged("no SELECT in it has three relations in inner joins, so there is no order")
+    safety.require_repeatable(tree, resolver.selects)
+    for select in resolver.selects:
+        safety.require_unfrozen(select, resolver)
+    # Every probe is written before any block is cut out, since a probe may hold a subquery.
+    sorted_out = [_sort_conditions(select, resolver, pins_parameters) for select in joining]
+    blocks = []
+    for number, (select, (graph, rest)) in enumerate(zip(joining, sorted_out, strict=True)):
+        for item, relation in zip(select.inner, graph.relations, strict=True):
+            relation.source = _source(item)
+            relation.outputs = [o.name for o in item.outputs if o.name and o.name in item.used]
+        blocks.append(Block(f"{marker}_{number}_", graph.relations, graph.keys, graph.predicates))
+        _cut_out(select, blocks[-1].marker, rest)
+    # The switches that force operators hold for a whole statement.
+    is_alone = len(resolver.selects) == 1 and not joining[0].outer
+    can_force = is_alone and not sorted_out[0][0].order_only
+    return Query(printed(tree), blocks, not (can_force and safety.can_wrap(joining[0], resolver)))
+
+
+def _sort_conditions(
+    select: Select, resolver: Resolver, pins_parameters: bool
+) -> tuple[Graph, list[Any]]:
+    """Return the block's graph, and the conditions that are left for WHERE."""
+    where = conjuncts(select.node.whereClause)
+    if safety.keeps_all_inner_rows(select):
+        graph = Graph(select.inner, resolver, pins_parameters)
+        where = [one for one in select.conditions + where if not graph.take(one)]
+    else:  # the block's rows may be padded with NULLs, so nothing moves into it or out
+        graph = Graph(select.inner, resolver, pins_parameters=False)
+        for condition in select.conditions:
+            if graph.take(condition):
+                continue
+            if any(isinstance(node, ast.SubLink) for node in walk(condition)):
+                raise Unchanged("it has a subquery in an ON that precedes a RIGHT or FULL join")
+            everything = frozenset(range(len(select.inner)))
+            graph.predicates.append(Predicate(everything, f"({printed(condition)})"))
+    graph.close()
+    for item, relation, pinned in zip(select.inner, graph.relations, graph.pinned, strict=True):
+        relation.probe = _probe(item, relation.filters + pinned)
+    return graph, where
+
+
+def _probe(item: Item, filters: list[str]) -> str | None:
+    if item.ctes is None:
+        return None
+    probe = f"SELECT 1 FROM {_source(item)} WHERE {' AND '.join(filters) or 'true'}"
+    for cte in reversed(item.ctes):  # one level each, since a later one may reuse a name
+        with_clause = printed(ast.SelectStmt(withClause=ast.WithClause(ctes=(cte,)), op=0))  # type: ignore[arg-type]
+        probe = f"{with_clause} 1 FROM ({probe}) AS probe"
+    return probe
+
+
+def _source(item: Item) -> str:
+    if item.table is None:
+        return printed(item.node)
+    return f"{'ONLY ' * (not item.node.inh)}{written_name(item.node)} AS {quote(item.alias)}"
+
+
+def _cut_out(select: Select, marker: str, where: list[Any]) -> None:
+    joined: Any = ast.RangeVar(relname=marker, inh=True, relpersistence="p")
+    for join in select.outer:
+        always = ast.A_Const(isnull=False, val=ast.Boolean(boolval=True))
+        quals = _all_of(join.conditions) or always
+        joined = ast.JoinExpr(jointype=join.kind, larg=joined, rarg=join.item.node, quals=quals)
+    select.node.fromClause, select.node.whereClause = (joined,), _all_of(where)
+
+
+def _all_of(conditions: list[Any]) -> Any:
+    if len(conditions) < 2:
+        return conditions[0] if conditions else None
+    return ast.BoolExpr(boolop=BoolExprType.AND_EXPR, args=tuple(conditions))

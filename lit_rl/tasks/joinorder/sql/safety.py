@@ -1,0 +1,89 @@
+"""Which SELECTs may have their join order forced, and which their operators too."""
+
+from typing import Any
+
+from pglast import ast
+from pglast.enums import A_Expr_Kind, BoolExprType, JoinType, NullTestType, SubLinkType
+
+from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS, Unchanged
+from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
+from lit_rl.tasks.joinorder.sql.statement import function_name, walk
+
+_COLLECTS = ("array_agg", "string_agg", "xmlagg")
+_COLLECTS_JSON = ("json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg", "any_value")
+_COUNTS_ROWS = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")
+_ACCEPTS_NULL = A_Expr_Kind.AEXPR_DISTINCT, A_Expr_Kind.AEXPR_NOT_DISTINCT
+
+
+def require_repeatable(tree: Any, selects: list[Select]) -> None:
+    """Pass over a statement whose result plainly depends on the order in which rows arrive."""
+    for select in selects:
+        node = select.node
+        picks = node.limitCount or node.limitOffset or any(node.distinctClause or ())
+        if picks and not node.sortClause and not select.in_exists:
+            raise Unchanged("it picks rows by LIMIT, OFFSET or DISTINCT ON, with no ORDER BY")
+    for node in walk(tree):
+        if isinstance(node, ast.FuncCall):
+            name, window = function_name(node), node.over
+            is_ordered = window and (window.orderClause or window.name or window.refname)
+            is_ordered = is_ordered or node.agg_order or node.agg_distinct
+            if name in _COLLECTS + _COLLECTS_JSON + _COUNTS_ROWS and not is_ordered:
+                raise Unchanged(f"its {name} has no ORDER BY, so the plan shows in the result")
+
+
+def require_unfrozen(select: Select, resolver: Resolver) -> None:
+    """`join_collapse_limit = 1` fixes every join of a statement where it was written."""
+    if len(select.inner) > MOST_RELATIONS:
+        raise Unchanged(f"it joins over {MOST_RELATIONS} relations in one block")
+    if select.inner_follows_outer and not keeps_all_inner_rows(select):
+        raise Unchanged("forcing would freeze an inner join that follows a RIGHT or FULL join")
+    conditions = select.conditions + conjuncts(select.node.whereClause)
+    outer_conditions = [one for join in select.outer for one in join.conditions]
+    semi_joins = sum(map(is_semi_join, conditions + outer_conditions))
+    if semi_joins and semi_joins + len(select.inner) + len(select.outer) > 2:
+        raise Unchanged("forcing would freeze the place of its IN or EXISTS among the joins")
+    if len(select.inner) + len(select.outer) < 3:
+        return
+    optional = {join.item for join in select.outer if join.kind == JoinType.JOIN_LEFT}
+    for condition in conditions:
+        for side in _rejects_null_in(condition):
+            if (column := resolver.column(side)) and column.item in optional:
+                raise Unchanged(
+                    "forcing would freeze an outer join that a condition makes an inner one"
+                )
+
+
+def keeps_all_inner_rows(select: Select) -> bool:
+    """Whether every outer join is a LEFT one, so that inner joins and filters may come first."""
+    return all(join.kind == JoinType.JOIN_LEFT for join in select.outer)
+
+
+def can_wrap(select: Select, resolver: Resolver) -> bool:
+    """Whether each relation is a table that means the same inside a subquery, and in a hint."""
+    grouped = {(c.item, c.name) for c in map(resolver.column, select.node.groupClause or ()) if c}
+    for item in select.inner:
+        if item.is_whole or not (item.table and item.table.is_plain) or {*"*/%"} & {*item.alias}:
+            return False
+        # Grouping by a table's key lets its other columns be shown. A subquery has no key.
+        key = set(item.table.primary_key)
+        others = {name for name in item.shown - key if (item, name) not in grouped}
+        if select.node.groupClause and key and key <= item.shown and others:
+            return False
+    return True
+
+
+def is_semi_join(condition: Any) -> bool:
+    """Whether PostgreSQL may turn a condition into a join."""
+    if isinstance(condition, ast.BoolExpr) and condition.boolop == BoolExprType.NOT_EXPR:
+        kind = getattr((condition.args or ())[0], "subLinkType", None)
+        return kind == SubLinkType.EXISTS_SUBLINK
+    kind = getattr(condition, "subLinkType", None)
+    return kind in (SubLinkType.EXISTS_SUBLINK, SubLinkType.ANY_SUBLINK)
+
+
+def _rejects_null_in(condition: Any) -> list[Any]:
+    if isinstance(condition, ast.A_Expr) and condition.kind not in _ACCEPTS_NULL:
+        return [condition.lexpr, condition.rexpr]
+    if isinstance(condition, ast.NullTest) and condition.nulltesttype == NullTestType.IS_NOT_NULL:
+        return [condition.arg]
+    return [condition]

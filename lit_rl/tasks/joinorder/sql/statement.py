@@ -1,0 +1,94 @@
+"""One parsed statement that only reads, and the names in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+from pglast import ast, parse_sql
+from pglast.parser import ParseError
+from pglast.stream import RawStream, maybe_double_quote_name
+
+from lit_rl.tasks.joinorder.sql.query import Refused
+from lit_rl.tasks.joinorder.sql.text import has_placeholder
+
+_WRITERS = ast.InsertStmt, ast.UpdateStmt, ast.DeleteStmt, ast.MergeStmt, ast.IntoClause
+quote = lru_cache(4096)(maybe_double_quote_name)
+
+
+@dataclass
+class Statement:
+    """A SELECT. Analysing it changes its tree."""
+
+    tree: Any
+    tables: set[str]  # as written, and quoted; a CTE's name is among them
+    functions: set[str]  # without their schemas
+    parameters: int  # how many `$n` it holds
+
+
+def parse(text: str, with_parameters: bool = False) -> Statement:
+    """Parse a statement, and refuse it unless it is one SELECT that changes and locks nothing."""
+    if "\0" in text:  # the parser would stop there
+        raise Refused("does not parse: it holds a NUL character")
+    try:
+        parsed, failure = parse_sql(text), None
+    except (ParseError, UnicodeError) as error:
+        parsed, failure = (), " ".join(str(error.args[0]).split())[:200]
+    if not with_parameters and has_placeholder(text, parses=failure is None):
+        raise Refused("lacks its parameters' values")
+    if failure is not None:
+        raise Refused(f"does not parse: {failure}")
+    if len(parsed) != 1:
+        raise Refused(f"holds {len(parsed)} statements, not one")
+    statement = Statement(parsed[0].stmt, set(), set(), 0)
+    for node in walk(statement.tree):
+        if isinstance(node, _WRITERS):
+            raise Refused("writes to the database")
+        if isinstance(node, ast.LockingClause):
+            raise Refused("locks rows, which writes to the database")
+        if isinstance(node, ast.RangeVar):
+            statement.tables.add(written_name(node))
+        elif isinstance(node, ast.FuncCall):
+            statement.functions.add(function_name(node))
+        statement.parameters += isinstance(node, ast.ParamRef)
+    if not isinstance(statement.tree, ast.SelectStmt):
+        raise Refused("is not a SELECT, so it may write to the database")
+    return statement
+
+
+def written_name(node: Any) -> str:
+    """Return a table's name in the form that `to_regclass` takes."""
+    return ".".join(quote(p) for p in (node.catalogname, node.schemaname, node.relname) if p)
+
+
+def function_name(call: Any) -> str:
+    """Return a call's name without its schema."""
+    return call.funcname[-1].sval
+
+
+def printed(node: Any) -> str:
+    """Write a node as SQL."""
+    return RawStream()(node)
+
+
+def children(node: Any) -> list[Any]:
+    """Return the nodes and tuples directly within a node or tuple."""
+    if isinstance(node, tuple):
+        return [child for child in node if child is not None]
+    values = (getattr(node, name) for name in _branches(type(node)))
+    return [value for value in values if isinstance(value, (ast.Node, tuple))]
+
+
+def walk(root: Any) -> Iterator[Any]:
+    """Yield every node. pglast's own visitor tracks ancestors, at several times the cost."""
+    stack = [root]
+    while stack:
+        stack += children(node := stack.pop())
+        if not isinstance(node, tuple):
+            yield node
+
+
+@cache
+def _branches(kind: Any) -> tuple[str, ...]:
+    slots = kind.__slots__.items()
+    return tuple(name for name, slot in slots if slot.c_type not in ("ParseLoc", "bool", "char*"))

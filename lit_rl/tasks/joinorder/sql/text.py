@@ -1,0 +1,87 @@
+"""SQL as people save it: files, statements, and what makes two of them the same."""
+
+import codecs
+import re
+from pathlib import Path
+
+from pglast.parser import ParseError, Token, scan
+
+from lit_rl.errors import InputError
+from lit_rl.files import digest
+
+_COMMENTS = ("C_COMMENT", "SQL_COMMENT")
+_SEMICOLON = "ASCII_59"
+_PLACEHOLDER = re.compile(r"%(\(\w+\))?s\b")
+
+
+def read_sql(path: Path) -> str:
+    """Read UTF-8, or UTF-16 with its mark. Line ends stay, since a string may hold them."""
+    try:
+        content = path.read_bytes()
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text") from None
+    if "\0" in text:
+        raise InputError(f"{path}: not UTF-8 text")
+    return text
+
+
+def tokens(text: str) -> list[Token]:
+    """Return PostgreSQL's own tokens, without the comments."""
+    return [token for token in scan(text) if token.name not in _COMMENTS]
+
+
+def split_statements(text: str) -> list[tuple[int, str]]:
+    """Return each statement with its first line's number. One may be broken, and spoil no other.
+
+    An open quote or comment runs to the end, so all from its statement on is returned as one.
+    """
+    readable = len(text)
+    while True:
+        try:
+            found = tokens(text[:readable])
+            break
+        except ParseError as error:
+            readable = min(error.args[1] or 0, readable - 1)
+    spans: list[list[int]] = []
+    is_open = False
+    for token in found:
+        if token.name != _SEMICOLON and not is_open:
+            spans.append([token.start, 0])
+        if is_open := token.name != _SEMICOLON:
+            spans[-1][1] = token.end + 1
+    if readable < len(text):
+        spans.append([spans.pop()[0] if is_open else readable, len(text)])
+    statements, line, counted = [], 1, 0
+    for start, end in spans:
+        line, counted = line + text.count("\n", counted, start), start
+        statements.append((line, text[start:end]))
+    return statements
+
+
+def content_key(statement: str) -> str:
+    """Hash a statement apart from its comments, spacing and the case of its bare words."""
+    words = []
+    for token in tokens(statement):
+        word = statement[token.start : token.end + 1]
+        is_bare = token.kind != "NO_KEYWORD" or (token.name == "IDENT" and word[0] != '"')
+        words.append(word.lower() if is_bare else word)
+    return digest(words)
+
+
+def has_placeholder(statement: str, parses: bool) -> bool:
+    """Whether it holds `$1`, `%s` or `%(name)s`. To the parser, `y=%s` is an operator `=%`."""
+    if "%" not in statement and "$" not in statement:
+        return False
+    try:
+        found = tokens(statement)
+    except ParseError:
+        return False
+    for token in found:
+        is_modulo = parses and token.start == token.end
+        if token.name == "PARAM" or (_PLACEHOLDER.match(statement, token.end) and not is_modulo):
+            return True
+    return False

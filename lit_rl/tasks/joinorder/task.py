@@ -1,0 +1,173 @@
+"""The join ordering task."""
+
+import pickle
+from dataclasses import asdict, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.errors import require
+from lit_rl.files import digest
+from lit_rl.streams import Layout, StreamTask
+from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split
+from lit_rl.tasks.joinorder import scoring, verdict
+from lit_rl.tasks.joinorder.db.session import Access, Session
+from lit_rl.tasks.joinorder.guard_tuning import tune_guard
+from lit_rl.tasks.joinorder.options import Options
+from lit_rl.tasks.joinorder.planner import JoinPlanner, Setup
+from lit_rl.tasks.joinorder.scoring import Timing
+from lit_rl.tasks.joinorder.study import Study
+from lit_rl.tasks.joinorder.survey import TRAINING_ENDS, share_spent
+from lit_rl.tasks.joinorder.verdict import BEST_SETTINGS, POSTGRES, RANDOM
+
+if TYPE_CHECKING:
+    from torchrl.envs import EnvBase
+
+_TIME = Measure("time_ms", "summed end-to-end time", "ratio", summed=True)
+_COST = Measure("cost", "summed estimated cost", "ratio", shift=1e-9, summed=True)
+_RANDOM_PATIENCE = 5  # times PostgreSQL's mean: a random order may take for ever
+
+
+class JoinOrdering(Options, StreamTask):
+    """Learn join plans for a workload on PostgreSQL. Its config keys are those of `Options`."""
+
+    columns = scoring.COLUMNS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.most_scorers = self.concurrency
+        self._earlier: dict[str, Any] = {}
+        self._purpose: Purpose | None = None
+        self._study: Study | None = None  # stays in this process
+        self._access: Access | None = None
+        self._setup: Setup | None = None
+        self._guarded = ""  # the weights that the guard was tuned for
+
+    def layout(self) -> Layout:
+        return self._opened.layout()
+
+    def prepare(self) -> None:
+        if self._setup is not None:
+            return
+        study = self._opened
+        self._access, self._setup = study.database.access, study.measure()
+        if self._purpose == "evaluate":
+            self._guarded = self._earlier["guarded"]
+        else:  # a file, since the task itself is sent with every job
+            self._course.write_bytes(pickle.dumps(study.course(self._setup)))
+
+    def cases(self, split: Split) -> list[Case]:
+        study, cases = self._opened, []
+        for entry in study.splits[split]:
+            source: dict[str, Any] = {"sql": entry.sql, "weight": entry.weight, "known": {}}
+            limit_s, group = self.timeout_s, ""
+            if split == "test":
+                source["repeats"] = self.repeats
+                source["random_s"] = min(
+                    limit_s, _RANDOM_PATIENCE * study.survey.mean_ms() / 1000 + 0.1
+                )
+                group = "seen template" if entry.template in study.templates else "new template"
+            elif split == "validation":
+                own = study.survey.own[entry.key]
+                source["known"] = {POSTGRES: own, BEST_SETTINGS: study.survey.best[entry.key]}
+                limit_s = study.limit_s(entry)
+            cases.append(Case(entry.name, 0, group, source, limit_s))
+        return cases
+
+    def make_env(self) -> "EnvBase":
+        from lit_rl.tasks.joinorder.env import JoinEnv  # brings in TorchRL
+
+        return JoinEnv(pickle.loads(self._course.read_bytes()), cast(Access, self._access))
+
+    def objective(self) -> Measure:
+        return _TIME if self.executes else _COST
+
+    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+        best = self._opened.survey.best_settings
+        known = {
+            POSTGRES: Contender(POSTGRES, "PostgreSQL", {}, POSTGRES),
+            BEST_SETTINGS: Contender(
+                BEST_SETTINGS, "PostgreSQL with its best settings", best, digest(best)
+            ),
+            RANDOM: Contender(RANDOM, "a random order", None, RANDOM, test_only=True),
+        }
+        names = list(known) if not names or "all" in names else [POSTGRES, *names]
+        for name in names:
+            require(name in known, f"--baselines: {name!r} is not one of {', '.join(known)}")
+        return [known[name] for name in dict.fromkeys(names)]
+
+    def score(self, contender: Contender, case: Case) -> Row:
+        source, recipe = case.source, contender.recipe
+        if contender.name in source["known"]:
+            return source["known"][contender.name] | {"weight": source["weight"]}
+        timing = Timing(
+            self.executes, source.get("repeats", 1), case.time_limit_s or self.timeout_s
+        )
+        if isinstance(recipe, SavedPolicy):
+            decide = scoring.by_planner(JoinPlanner(recipe, self._setup_for(contender)))
+        elif recipe is None:
+            decide = scoring.in_random_order(int(digest(source["sql"]), 16))
+            if self.executes:
+                timing = replace(timing, limit_s=source.get("random_s", timing.limit_s))
+        else:
+            decide = scoring.with_settings(recipe)
+        row = scoring.score(_session(self._access), decide, source["sql"], timing)
+        return row | {"weight": source["weight"]}
+
+    def share_done(self) -> float:
+        return share_spent(self._opened.database.session) / TRAINING_ENDS
+
+    def tune(self, policy: Contender) -> bool:
+        print("Tuning the guard.", flush=True)
+        setup = replace(cast(Setup, self._setup), guard=None)
+        guard = tune_guard(self._opened, JoinPlanner(policy.recipe, setup), self.executes)
+        self._setup, self._guarded = replace(setup, guard=guard), _weights_key(policy)
+        return True
+
+    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+        study = self._opened
+        summary["skipped"] = study.workload.skipped
+        summary["database_s"] = round(study.database.access.gate.spent_s(), 1)
+        is_guarded = (
+            cast(Setup, self._setup).guard is not None and len(summary.get("checkpoints", ())) < 2
+        )
+        notes = verdict.notes(folder / "results.csv", study.survey.best_settings, is_guarded)
+        return summary["verdict"] + notes
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(cast(Setup, self._setup)) | {"guarded": self._guarded} | self._opened.state()
+
+    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
+        self._earlier, self._purpose = state, purpose
+
+    def close(self) -> None:
+        if self._study is not None:
+            self._study.database.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_study": None, "_earlier": {}}
+
+    @property
+    def _opened(self) -> Study:
+        if self._study is None:
+            self._study = Study(self, self._earlier, self._purpose)
+        return self._study
+
+    @property
+    def _course(self) -> Path:
+        return cast(Access, self._access).gate.folder / "course.pickle"
+
+    def _setup_for(self, policy: Contender) -> Setup:
+        setup = cast(Setup, self._setup)
+        return setup if self._guarded == _weights_key(policy) else replace(setup, guard=None)
+
+
+def _weights_key(policy: Contender) -> str:
+    return replace(policy.recipe, gained=None).contender().key
+
+
+@lru_cache(1)
+def _session(access: Access) -> Session:
+    """One connection for each scoring process, so that the server's caches stay warm."""
+    return Session(access)
