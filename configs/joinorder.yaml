@@ -30,8 +30,8 @@ data:
   init_args:
     workers: 2
     asynchronous: true
-    batch_size: 256
-    samples_per_frame: 24
+    batch_size: 128
+    samples_per_frame: 16
     steps_per_job: 16
     warmup_frames: 500
     capacity: 60000

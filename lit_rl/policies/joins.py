@@ -1,6 +1,6 @@
 """Scoring the joins that could come next in a plan.
 
-Shapes: B batch, N relations, M = 2N - 1 nodes, A candidates, H width; S and C count the nodes and
+Shapes: B batch, N relations, M = 2N - 1 nodes, A candidates, H width; R and C count the trees and
 candidates that a batch really has, without padding. A state holds:
 
     nodes        [B, M, NODE_FEATURES]  the forest so far: relations first, then joins
@@ -14,8 +14,8 @@ candidates that a batch really has, without padding. A state holds:
 A join's kind is below JOIN_KINDS. A relation's is JOIN_KINDS plus the number of its table.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, cast
 
 import torch
 from tensordict import TensorDict
@@ -25,7 +25,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from lit_rl.errors import require_positive
-from lit_rl.networks.tree_convolution import TreeConvolution, pool_trees
+from lit_rl.networks.tree_convolution import TreeConvolution, gather_offers, pool_trees
 from lit_rl.policies.base import Valuation, ValuePolicy
 from lit_rl.policies.greedy import epsilon_ranked
 from lit_rl.streams import MASK
@@ -34,17 +34,17 @@ JOIN_FEATURES, RELATION_FEATURES = 10, 8
 NODE_FEATURES = JOIN_FEATURES + RELATION_FEATURES
 JOIN_KINDS, TABLES = 12, 256  # further tables, and all subqueries, share number 0
 State = Mapping[str, Tensor]
+TYPICAL_COUNT = 4  # sums over relations or trees are divided by it
+_OF_MOVES = "moves", "move_features"
 
 
-class _Forests(NamedTuple):
-    """The nodes of a batch, packed. Row 0 stands for a missing child."""
+class Trees(NamedTuple):
+    """All that later joins need of R trees."""
 
-    inputs: Tensor  # [S, H]
-    children: Tensor  # [S, 2]
-    root: Tensor  # [S]
-    owner: Tensor  # [S] which state
-    row: Tensor  # [B, M] where each node went
-    query: Tensor  # [B, H]
+    pooled: Tensor  # [R, H] the maximum over its nodes
+    summed: Tensor  # [R, H] over its relations, since a size's logarithm is nearly such a sum
+    summary: Tensor  # [R, H]
+    offers: Tensor  # [R, 2, (layers + 2) H] its terms in each layer of a parent, from either side
 
 
 class JoinPolicy(ValuePolicy):
@@ -55,94 +55,100 @@ class JoinPolicy(ValuePolicy):
         layers: Tree convolutions.
     """
 
-    def __init__(self, width: int = 64, layers: int = 2) -> None:
+    def __init__(self, width: int = 48, layers: int = 2) -> None:
         require_positive("model.policy", width=width, layers=layers)
         super().__init__(width=width, layers=layers)
         self.in_keys = ["nodes", "links", "graph", "moves", "move_features", "timed", MASK]
         self.out_keys = ["action"]
         self.kinds = nn.Embedding(JOIN_KINDS + TABLES, width)
         nn.init.zeros_(self.kinds.weight)  # so that what was never met adds nothing
-        self.embed = nn.Linear(NODE_FEATURES, width)
+        self.embed = nn.Linear(NODE_FEATURES, width, bias=False)
         self.timed = nn.Parameter(torch.zeros(width))
         self.own, self.neighbours = nn.Linear(width, width), nn.Linear(width, width, bias=False)
         self.convolutions = nn.ModuleList(TreeConvolution(width) for _ in range(layers))
-        self.tree = nn.Linear(3 * width, width)
-        self.sides = nn.Linear(width, 2 * width, bias=False)
-        self.join = nn.Linear(2 * width, width)
+        self.summary = nn.Linear(3 * width, width)
+        self.as_input = nn.Linear(width, 4 * width, bias=False)  # for both heads, from both sides
+        self.join, self.cost_now = nn.Linear(width, width), nn.Linear(width, 1)
         self.context = nn.Linear(2 * width, width)
-        self.taken = nn.Linear(width, width, bias=False)
-        self.ahead = nn.Linear(width, width, bias=False)
-        self.cost_now, self.cost_later = nn.Linear(width, 1), nn.Linear(width, 1)
+        self.ahead, self.cost_later = nn.Linear(width, width, bias=False), nn.Linear(width, 1)
 
     def values(self, state: TensorDict) -> Tensor:
         legal = state[MASK]
-        value = self.rate(state, *legal.nonzero(as_tuple=True)).value
+        value = self._rate(state, *legal.nonzero(as_tuple=True)).value
         return value.new_zeros(legal.shape).masked_scatter_(legal, value)
 
     def value_of(self, state: TensorDict, action: Tensor) -> Valuation:
-        return self.rate(state, torch.arange(len(action), device=action.device), action)
+        return self._rate(state, torch.arange(len(action), device=action.device), action)
 
     def features(self, state: TensorDict) -> Tensor:
-        return self._forests(state).query
+        return self.encode(state)[1]
 
     def forward(self, step: TensorDict) -> TensorDict:
         if interaction_type() != InteractionType.RANDOM:
             return super().forward(step)
         return step.set("action", epsilon_ranked(self.values(step), step[MASK], step["epsilon"]))
 
-    def rate(self, state: State, which: Tensor, action: Tensor) -> Valuation:
-        """Value C candidates in one pass, given each one's state [C] and place [C]."""
-        forests, moves = self._forests(state), state["moves"][which, action].long()
-        stored, sides = len(forests.inputs), forests.row[which[:, None], moves[:, :2]]  # [C, 2]
-        numbers = state["move_features"][which, action].float()
-        new = F.linear(numbers, self.embed.weight[:, :JOIN_FEATURES], self.embed.bias)
-        new = new + self.kinds(moves[:, 2]) + state["timed"][which, None] * self.timed
-        nodes, children = torch.cat([forests.inputs, new]), torch.cat([forests.children, sides])
-        for convolution in self.convolutions:
-            nodes = convolution(nodes, children, stored)
-        nodes, new = nodes[:stored], nodes[stored:]
-        # Only the rows of roots are read from here on.
-        pooled = pool_trees(nodes, forests.root)
-        # A sum as well, since the logarithm of a join's size is nearly a sum over its relations.
-        is_relation = (forests.children[:, :1] == 0).to(nodes.dtype)
-        summed = torch.zeros_like(nodes).index_add_(0, forests.root, nodes * is_relation)
-        trees = self.tree(torch.cat([nodes, pooled, summed / 4], 1)).relu_()  # [S, H]
-        whole = torch.maximum(new, torch.maximum(pooled[sides[:, 0]], pooled[sides[:, 1]]))
-        as_sides = 2 * sides + torch.arange(2, device=sides.device)
-        inputs = F.embedding_bag(as_sides, self.sides(trees).view(2 * stored, -1), mode="sum")
-        join = (self.join(torch.cat([new, whole], 1)) + inputs).relu_()  # [C, H]
-        later = self._later(forests, trees, join, which, sides)
-        reward = -F.softplus(self.cost_now(join)[:, 0])
-        return Valuation(reward - later, reward)
-
-    def _later(
-        self, forests: _Forests, trees: Tensor, join: Tensor, which: Tensor, sides: Tensor
-    ) -> Tensor:  # [C]
-        """Return the cost of the joins that remain, from the trees that a candidate leaves."""
-        is_root = forests.root == torch.arange(len(trees), device=trees.device)
-        is_root[0] = False
-        rest = trees.new_zeros(forests.query.shape)
-        rest.index_add_(0, forests.owner, trees * is_root[:, None])
-        context = self.context(torch.cat([rest / 4, forests.query.to(rest.dtype)], 1))  # [B, H]
-        taken = F.embedding_bag(sides, self.taken(trees), mode="sum")
-        hidden = (self.ahead(join) + context[which] + taken).relu_()
-        roots = trees.new_zeros(len(context)).index_add_(0, forests.owner, is_root.to(trees.dtype))
-        return F.softplus(self.cost_later(hidden)[:, 0]) * (roots[which] > 2)
-
-    def _forests(self, state: State) -> _Forests:
-        links, graph = state["links"].long(), state["graph"].float()
-        present = links[..., 3] >= 0  # [B, M]
+    def encode(self, state: State) -> tuple[Trees, Tensor, Tensor]:
+        """Return all states' trees, each state's query [B, H], and which nodes are roots [B, M]."""
+        links = state["links"].long()
+        present = links[..., 3] >= 0
         owner, slot = present.nonzero(as_tuple=True)
-        # One more column stays 0, for the links that are -1.
+        # Where each node is packed. Row 0 stands for a missing child, which the last column finds.
         row = F.pad(present.flatten().cumsum(0).view_as(present) * present, (0, 1))
-        links = links[owner, slot]
-        inputs = self.embed(state["nodes"][owner, slot].float()) + self.kinds(links[:, 2])
-        inputs = F.pad(inputs + state["timed"][owner, None] * self.timed, (0, 0, 1, 0))
-        linked = F.pad(row[owner[:, None], links[:, [0, 1, 3]]], (0, 0, 1, 0))
-        # The query encoder: one round of messages over the join graph, and their sum.
+        packed = links[owner, slot]
+        nodes = self._embedded(state["nodes"][owner, slot], packed[:, 2], state["timed"][owner])
+        layers = [F.pad(nodes, (0, 0, 1, 0))]
+        linked = F.pad(row[owner[:, None], packed[:, [0, 1, 3]]], (0, 0, 1, 0))
+        children, root, offers = linked[:, :2], linked[:, 2], []
+        for convolution in self._convolutions:
+            offers.append(convolution.offers(layers[-1]))
+            layers.append(convolution(layers[-1], gather_offers(offers[-1], children)))
+        is_root = links[..., 3] == torch.arange(links.shape[1], device=links.device)
+        nodes, roots = layers[-1], row[:, :-1][is_root]
+        summed = torch.zeros_like(nodes).index_add_(0, root, nodes * (children[:, :1] == 0))
+        parts = (nodes, pool_trees(nodes, root), summed, *offers)
+        trees = self._trees(*(part.index_select(0, roots) for part in parts))
+        return trees, self._query(layers[0], row, state["graph"].float()), is_root
+
+    @property
+    def _convolutions(self) -> Iterable[TreeConvolution]:
+        return cast(Iterable[TreeConvolution], self.convolutions)
+
+    def _rate(self, state: State, which: Tensor, action: Tensor) -> Valuation:
+        """Value C candidates in one pass, given each one's state [C] and place there [C]."""
+        trees, query, is_root = self.encode(state)
+        row = is_root.flatten().cumsum(0).view_as(is_root) - 1
+        owner = is_root.nonzero(as_tuple=True)[0]
+        summaries = trees.summary.new_zeros(query.shape).index_add_(0, owner, trees.summary)
+        context = self.context(torch.cat([summaries / TYPICAL_COUNT, query], 1))  # [B, H]
+        place = which * state["moves"].shape[1] + action
+        moves, numbers = (state[k].flatten(0, 1).index_select(0, place) for k in _OF_MOVES)
+        # A finished plan has no candidate. Its padding may name any row.
+        sides = row[which[:, None], moves[:, :2].long()].clamp_(min=0)
+        *below, now, later = gather_offers(trees.offers, sides).split(len(self.timed), 1)
+        nodes = self._embedded(numbers, moves[:, 2].long(), state["timed"][which])
+        for convolution, from_children in zip(self._convolutions, below, strict=True):
+            nodes = convolution(nodes, from_children)
+        join = self.join(nodes).add_(now).relu_()
+        ahead = self.ahead(join).add_(later).add_(context.index_select(0, which)).relu_()
+        reward = -F.softplus(self.cost_now(join)[:, 0])
+        goes_on = is_root.sum(1)[which] > 2
+        return Valuation(reward - F.softplus(self.cost_later(ahead)[:, 0]) * goes_on, reward)
+
+    def _embedded(self, numbers: Tensor, kind: Tensor, timed: Tensor) -> Tensor:
+        weight = self.embed.weight[:, : numbers.shape[1]]  # a join's features come first
+        known = torch.addr(self.kinds(kind), timed, self.timed)
+        return torch.addmm(known, numbers.float(), weight.T)
+
+    def _trees(self, top: Tensor, pooled: Tensor, summed: Tensor, *offers: Tensor) -> Trees:
+        summary = self.summary(torch.cat([top, pooled, summed / TYPICAL_COUNT], 1)).relu_()
+        to_heads = self.as_input(summary).unflatten(1, (2, -1))
+        return Trees(pooled, summed, summary, torch.cat([*offers, to_heads], 2))
+
+    def _query(self, nodes: Tensor, row: Tensor, graph: Tensor) -> Tensor:  # [B, H]
+        """One round of messages over the join graph, summed over the relations."""
         is_relation = graph.diagonal(dim1=1, dim2=2) > 0  # [B, N]
-        relations = inputs[row[:, : graph.shape[1]] * is_relation]  # [B, N, H]
+        relations = F.embedding(row[:, : graph.shape[1]] * is_relation, nodes)  # [B, N, H]
         messages = (graph / graph.sum(2, keepdim=True).clamp(min=1)) @ relations
         encoded = (self.own(relations) + self.neighbours(messages)).relu_()
-        query = (encoded * is_relation[..., None]).sum(1) / 4
-        return _Forests(inputs, linked[:, :2], linked[:, 2], F.pad(owner, (1, 0)), row, query)
+        return (is_relation[:, None].to(encoded.dtype) @ encoded)[:, 0] / TYPICAL_COUNT

@@ -45,6 +45,10 @@ class Candidates(NamedTuple):
     independent_rows: np.ndarray  # [C]
     work: np.ndarray  # [C]
 
+    @property
+    def kinds(self) -> np.ndarray:  # [C]
+        return self.moves[:, 2] * len(Scan) + self.moves[:, 3]
+
 
 class Forest:
     """Never changed once made: `after` returns the next one."""
@@ -54,7 +58,7 @@ class Forest:
         self.moves: Moves = ()
         self.work: tuple[float, ...] = ()  # estimated, for each of the moves
         count = self.size
-        self._roots = np.arange(count)
+        self.roots = np.arange(count)
         # One row for each node. A join appends its own.
         self._rows = self._independent_rows = problem.rows
         self._domain = problem.stored  # bounds how many values several keys can take together
@@ -64,21 +68,21 @@ class Forest:
         self._fetched = np.array([problem.fetched(keys) for keys in problem.has_key])  # [M, N]
         self._features = np.pad(self._describe_relations(), ((0, 0), (JOIN_FEATURES, 0)))
         none = np.full(count, -1)
-        self._links = np.stack([none, none, JOIN_KINDS + problem.tables, self._roots], 1)
+        self._links = np.stack([none, none, JOIN_KINDS + problem.tables, self.roots], 1)
         shared = problem.has_key.astype(np.uint8) @ problem.has_key.T
         self._graph = np.maximum(shared, problem.linked).astype(np.uint8)
         np.fill_diagonal(self._graph, 1)
 
     @property
     def is_whole(self) -> bool:
-        return len(self._roots) == 1
+        return len(self.roots) == 1
 
     def trees(self) -> frozenset[object]:
         """Name this forest so that the order in which its trees grew does not count."""
         trees: list[object] = list(range(self.size))
         for left, right, *how in self.moves:
             trees.append((trees[left], trees[right], *how))
-        return frozenset(trees[root] for root in self._roots)
+        return frozenset(trees[root] for root in self.roots)
 
     def state(self, timed: bool) -> dict[str, np.ndarray]:
         """Return what `JoinPolicy` reads, without padding."""
@@ -87,8 +91,8 @@ class Forest:
             "nodes": self._features.astype(np.float16),
             "links": self._links,
             "graph": self._graph,
-            "moves": np.column_stack([moves[:, :2], _kind(moves[:, 2], moves[:, 3])]),
-            "move_features": self.candidates.features.astype(np.float16),
+            "moves": np.column_stack([moves[:, :2], self.candidates.kinds]),
+            "move_features": self.candidates.features,
             MASK: np.ones(len(moves), bool),
             "timed": np.array(timed, np.float32),
         }
@@ -100,7 +104,7 @@ class Forest:
         del new.candidates
         new.moves = (*self.moves, Move(left, right, Operator(operator), Scan(scan)))
         new.work = (*self.work, float(offer.work[action]))
-        new._roots = np.array([r for r in self._roots.tolist() if r not in (left, right)] + [node])
+        new.roots = np.array([r for r in self.roots.tolist() if r not in (left, right)] + [node])
         shared = self._has_key[left] & self._has_key[right]
         values, domains = self._key_values[[left, right]], self._domain[[left, right]]
         rows = {
@@ -115,7 +119,7 @@ class Forest:
             "_scan": 0.0,
             "_fetched": self.problem.fetched(has_key),
             "_features": [*offer.features[action], *[0] * (NODE_FEATURES - JOIN_FEATURES)],
-            "_links": [left, right, _kind(operator, scan), node],
+            "_links": [left, right, offer.kinds[action], node],
         }
         for name, row in rows.items():
             setattr(new, name, np.concatenate([getattr(self, name), [row]]))
@@ -126,7 +130,7 @@ class Forest:
     @cached_property
     def candidates(self) -> Candidates:
         """A cross product is offered only where no two trees are linked."""
-        roots = self._roots
+        roots = self.roots
         pairs = roots[:, None] != roots
         linked = pairs & (self._linked[roots] @ self._holds[roots].T)
         left, right = (roots[side] for side in (linked if linked.any() else pairs).nonzero())
@@ -193,7 +197,7 @@ class Forest:
             np.tanh((rows - np.minimum(outer, inner)) / 4),
             (self._holds[left] | self._holds[right]).sum(1) / 4 - 1,
         ]
-        features = np.concatenate([_scaled(np.array(sizes)), others]).T
+        features = np.concatenate([_scaled(np.array(sizes)), others]).T.astype(np.float16)
         return Candidates(moves, features, rows, independent, work)
 
     def _ahead(self, moves: np.ndarray, result: np.ndarray) -> np.ndarray:
@@ -226,7 +230,3 @@ def _lookup(fetched: np.ndarray) -> np.ndarray:
 
 def _scaled(logarithms: np.ndarray) -> np.ndarray:
     return np.minimum(logarithms, 24) / 3 - 2
-
-
-def _kind(operator: np.ndarray | int, scan: np.ndarray | int) -> np.ndarray | int:
-    return operator * len(Scan) + scan

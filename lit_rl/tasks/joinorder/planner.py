@@ -15,6 +15,7 @@ from psycopg2.extensions import cursor as PlainCursor
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import require
+from lit_rl.policies.join_search import Scorer
 from lit_rl.policies.joins import JoinPolicy
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.session import cause
@@ -71,7 +72,7 @@ class JoinPlanner:
     """
 
     def __init__(self, saved: SavedPolicy, setup: Setup) -> None:
-        self._policy, self._setup = cast(JoinPolicy, saved.build()), setup
+        self._scorer, self._setup = Scorer(cast(JoinPolicy, saved.build())), setup
         self.guarded = setup.guard is not None
 
     @classmethod
@@ -145,7 +146,7 @@ class JoinPlanner:
     ) -> Decision:
         setup, way = self._setup, query.way(self._setup.forcing)
         problems = [Problem(b, s, setup.schema) for b, s in zip(query.blocks, sizes, strict=True)]
-        found = [search(self._policy, Forest(problem, way), setup.beam) for problem in problems]
+        found = [search(self._scorer, Forest(problem, way), setup.beam) for problem in problems]
         signs, moves = signs_of(found, setup.scale), [one.forest.moves for one in found]
         inference_ms = 1000 * (time.perf_counter() - started)
         if setup.guard is not None and not setup.guard.allows(signs):

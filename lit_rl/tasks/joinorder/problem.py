@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 
 import numpy as np
@@ -26,6 +27,7 @@ class KnownTable:
 Schema = Mapping[str, KnownTable]  # by full name
 
 
+@lru_cache(1024)
 def shape_of(table: Table) -> str:
     """Hash all that must be unchanged for learned plans to apply."""
     # A view's text is left out, since it varies with the search path and the server's version.

@@ -1,13 +1,10 @@
 """Building a whole plan with a trained policy: greedily, or by beam search."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
-from lit_rl.policies.joins import JoinPolicy
-from lit_rl.streams import MASK
+from lit_rl.policies.join_search import Scorer, TreeStore
 from lit_rl.tasks.joinorder.forest import Forest
 
 
@@ -16,29 +13,22 @@ class Found(NamedTuple):
 
     forest: Forest
     rewards: tuple[float, ...]
+    rows: tuple[int, ...]  # where the search keeps each node's tree
 
 
-def search(policy: JoinPolicy, start: Forest, beam: int) -> Found:
-    """Keep the `beam` best partial plans, by their predicted rewards so far and value from there."""
-    best = [Found(start, ())]
-    while not best[0].forest.is_whole:
-        # Always as if timed: until time has been trained on, that input has no weight.
-        state = _batch([found.forest.state(timed=True) for found in best])
-        which, actions = state[MASK].nonzero(as_tuple=True)
-        with torch.inference_mode():
-            values, rewards = policy.rate(state, which, actions)
-        assert rewards is not None
-        scores = values.numpy() + np.array([sum(found.rewards) for found in best])[which.numpy()]
-        kept: dict[frozenset[object], Found] = {}
-        for place in np.argsort(-scores, kind="stable").tolist():
-            parent = best[int(which[place])]
-            forest = parent.forest.after(int(actions[place]))
-            found = Found(forest, (*parent.rewards, float(rewards[place])))
-            kept.setdefault(forest.trees(), found)
-            if len(kept) == beam:
-                break
-        best = list(kept.values())
-    return best[0]
+def search(scorer: Scorer, start: Forest, beam: int) -> Found:
+    """Keep the `beam` best partial plans, by their expected rewards so far and value from there."""
+    trees = TreeStore(scorer, start.state(timed=True), room=(start.size - 1) * beam)
+    best = [Found(start, (), tuple(range(start.size)))]
+    while True:
+        which = np.repeat(range(len(best)), [len(one.forest.candidates.moves) for one in best])
+        roots = np.array([np.take(one.rows, one.forest.roots) for one in best])
+        rated = trees.rate(roots, which, *_candidates(best))
+        scores = rated.value + np.array([sum(one.rewards) for one in best])[which]
+        best, places = _survivors(best, which, scores, rated.reward, beam, trees.size)
+        if best[0].forest.is_whole:
+            return best[0]
+        trees.keep(rated, places)
 
 
 def at_random(start: Forest, rng: np.random.Generator) -> Forest:
@@ -49,15 +39,33 @@ def at_random(start: Forest, rng: np.random.Generator) -> Forest:
     return forest
 
 
-def _batch(states: Sequence[dict[str, np.ndarray]]) -> dict[str, torch.Tensor]:
-    batch = {}
-    for key, first in states[0].items():
-        arrays = [state[key] for state in states]
-        if len({array.shape for array in arrays}) == 1:
-            batch[key] = torch.from_numpy(np.stack(arrays))
-            continue
-        padded = np.zeros((len(arrays), max(map(len, arrays)), *first.shape[1:]), first.dtype)
-        for row, array in zip(padded, arrays, strict=True):
-            row[: len(array)] = array
-        batch[key] = torch.from_numpy(padded)
-    return batch
+def _candidates(partial: list[Found]) -> list[np.ndarray]:
+    parts = [
+        (np.take(one.rows, offer.moves[:, :2]), offer.features, offer.kinds)
+        for one in partial
+        for offer in [one.forest.candidates]
+    ]
+    return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+
+def _survivors(
+    partial: list[Found],
+    which: np.ndarray,  # [C] ascending
+    scores: np.ndarray,  # [C]
+    rewards: np.ndarray,  # [C]
+    beam: int,
+    first_row: int,
+) -> tuple[list[Found], list[int]]:
+    """Return the best distinct forests, and their places among the candidates."""
+    kept: dict[object, Found] = {}
+    places = []
+    for place in np.argsort(-scores, kind="stable").tolist():
+        parent = partial[which[place]]
+        forest = parent.forest.after(place - int(which.searchsorted(which[place])))
+        if (name := forest.trees()) not in kept:
+            rows = (*parent.rows, first_row + len(kept))
+            kept[name] = Found(forest, (*parent.rewards, float(rewards[place])), rows)
+            places.append(place)
+        if len(kept) == beam:
+            break
+    return list(kept.values()), places

@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 _TIME = Measure("time_ms", "summed end-to-end time", "ratio", summed=True)
 _COST = Measure("cost", "summed estimated cost", "ratio", shift=1e-9, summed=True)
-_RANDOM_PATIENCE = 5  # times PostgreSQL's mean: a random order may take for ever
+_RANDOM_PATIENCE = 3  # times PostgreSQL's mean: a random order may take for ever
+_latest_planner: dict[tuple[str, str], JoinPlanner] = {}
 
 
 class JoinOrdering(Options, StreamTask):
@@ -105,11 +106,11 @@ class JoinOrdering(Options, StreamTask):
             self.executes, source.get("repeats", 1), case.time_limit_s or self.timeout_s
         )
         if isinstance(recipe, SavedPolicy):
-            decide = scoring.by_planner(JoinPlanner(recipe, self._setup_for(contender)))
+            decide = scoring.by_planner(_planner(contender, self._setup_for(contender)))
         elif recipe is None:
             decide = scoring.in_random_order(int(digest(source["sql"]), 16))
             if self.executes:
-                timing = replace(timing, limit_s=source.get("random_s", timing.limit_s))
+                timing = Timing(True, 1, source["random_s"])
         else:
             decide = scoring.with_settings(recipe)
         row = scoring.score(_session(self._access), decide, source["sql"], timing)
@@ -165,6 +166,13 @@ class JoinOrdering(Options, StreamTask):
 
 def _weights_key(policy: Contender) -> str:
     return replace(policy.recipe, gained=None).contender().key
+
+
+def _planner(policy: Contender, setup: Setup) -> JoinPlanner:
+    if (key := (policy.key, repr(setup))) not in _latest_planner:
+        _latest_planner.clear()
+        _latest_planner[key] = JoinPlanner(policy.recipe, setup)
+    return _latest_planner[key]
 
 
 @lru_cache(1)

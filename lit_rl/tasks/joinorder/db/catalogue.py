@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -19,9 +20,9 @@ SELECT written, c.relnamespace::regnamespace::text, c.relname::text, c.reltuples
   CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
   ARRAY(SELECT concat_ws(E'\\t', attnum, atttypid::regtype, attcollation NOT IN (0, 100), attname)
     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
-  ARRAY(SELECT concat_ws(' ', indisprimary, indnkeyatts, indkey) FROM pg_index
-    WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL
-    AND pg_index_column_has_property(indexrelid, 1, 'orderable'))
+  ARRAY(SELECT concat_ws(' ', pg_index_column_has_property(indexrelid, 1, 'orderable') IS TRUE,
+    indisprimary, indnkeyatts, indkey)
+    FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL)
 FROM unnest(%s::text[]) AS written JOIN pg_class c ON c.oid = to_regclass(written)
 """
 _FUNCTIONS = """
@@ -43,6 +44,7 @@ _HARMLESS = (
     "pg_sleep",
 )
 _UNKNOWN_ROWS = 1000.0  # what PostgreSQL assumes of a function
+_Words = tuple[str, ...]
 
 
 class Size(NamedTuple):
@@ -122,18 +124,25 @@ def _table(
     columns: list[str],
     indexes: list[str],
 ) -> Table:
+    return Table(schema, name, *_shape(tuple(columns), tuple(indexes)), is_plain, definition, rows)
+
+
+@lru_cache(1024)
+def _shape(columns: _Words, indexes: _Words) -> tuple[_Words, _Words, tuple[_Words, ...], _Words]:
     names, types = {}, []
     for number, kind, is_collated, column in (one.split("\t", 3) for one in columns):
         names[number] = column
         types.append(kind + " collated" * (is_collated == "t"))
-    keys, primary_key = set(), ()
-    for is_primary, count, *numbers in map(str.split, indexes):
+    keys: set[_Words] = set()
+    primary_key: _Words = ()
+    for is_b_tree, is_primary, count, *numbers in map(str.split, indexes):
         # An expression is number 0.
         key = tuple(names[n] for n in takewhile(names.__contains__, numbers[: int(count)]))
-        keys.add(key)
-        primary_key = key if is_primary == "t" else primary_key  # type: ignore[assignment]
-    shape = tuple(names.values()), tuple(types), tuple(sorted(keys - {()})), primary_key
-    return Table(schema, name, *shape, is_plain, definition, rows)
+        if key and is_b_tree == "t":
+            keys.add(key)
+        if is_primary == "t":
+            primary_key = key
+    return tuple(names.values()), tuple(types), tuple(sorted(keys)), primary_key
 
 
 def _has_an_order(view: Any) -> bool:

@@ -30,7 +30,7 @@ class Explained:
     root: Node
     planning_ms: float
     execution_ms: float | None
-    is_penalised: bool
+    forced: Forced
 
     @property
     def cost(self) -> float:
@@ -45,6 +45,8 @@ class Explained:
         added = []
         for block, moves in zip(query.blocks, plan, strict=True):
             top = len(block.relations) + len(moves) - 1
+            if not self.forced.hint:  # scans are then PostgreSQL's choice
+                moves = tuple(move._replace(scan=Scan.ANY) for move in moves)
             attempts = (_match(n, top, block, moves) for n in _nodes(self.root) if _is_join(n))
             if (nodes := next(filter(None, attempts), None)) is None:
                 return None
@@ -77,7 +79,7 @@ class Explained:
         return found if len(found) == len(bits) - 1 else []
 
     def _cost(self, node: Node) -> float:
-        return node["Total Cost"] % _PENALTY if self.is_penalised else node["Total Cost"]
+        return node["Total Cost"] % _PENALTY if self.forced.settings else node["Total Cost"]
 
     def _total(self, node: Node) -> float:
         if "Actual Total Time" not in node:
@@ -90,7 +92,7 @@ def explain(cursor: Any, forced: Forced, depth: Depth) -> Explained:
     cursor.execute(forced.for_transaction(f"EXPLAIN ({_OPTIONS[depth]}, FORMAT JSON) "))
     answer = cursor.fetchone()[0][0]
     times = answer["Planning Time"], answer.get("Execution Time")
-    return Explained(answer["Plan"], *times, is_penalised=bool(forced.settings))
+    return Explained(answer["Plan"], *times, forced)
 
 
 def outline(explained: Explained) -> list[str]:
@@ -118,9 +120,7 @@ def _match(node: Node, number: int, block: Block, moves: Moves) -> dict[int, Nod
     if not _is_join(node) or move.operator not in (Operator.ANY, _JOINS[node["Node Type"]]):
         return None
     outer, inner = _inputs(node)
-    # Only a loop over an index is forced to have a particular inner side.
-    is_sided = move.operator == Operator.LOOP and move.scan == Scan.INDEX
-    for left, right in [(outer, inner), (inner, outer)][: 1 if is_sided else 2]:
+    for left, right in ((outer, inner), (inner, outer)):  # only LATERAL forces the sides
         if (under_right := _match(right, move.right, block, moves)) is None:
             continue
         is_sequential = any(n["Node Type"] == "Seq Scan" for n in _nodes(right))

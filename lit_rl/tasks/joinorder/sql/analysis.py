@@ -20,17 +20,19 @@ def analyse(
 ) -> Query:
     """Use up a parsed statement, or raise `Unchanged` with the reason to leave it alone."""
     try:
-        return _analyse(statement.tree, f"block_{digest(text)}", tables, pins_parameters)
+        return _analyse(statement, f"block_{digest(text)}", tables, pins_parameters)
     except RecursionError:
         raise Unchanged("it is nested too deeply") from None
 
 
-def _analyse(tree: Any, marker: str, tables: Mapping[str, Table], pins_parameters: bool) -> Query:
-    resolver = Resolver(tree, tables)
+def _analyse(
+    statement: Statement, marker: str, tables: Mapping[str, Table], pins_parameters: bool
+) -> Query:
+    resolver = Resolver(statement.tree, tables)
     joining = [select for select in resolver.selects if len(select.inner) > 1]
     if all(len(select.inner) < 3 for select in joining):
         raise Unchanged("no SELECT in it has three relations in inner joins, so there is no order")
-    safety.require_repeatable(tree, resolver.selects)
+    safety.require_repeatable(statement.calls, resolver.selects)
     for select in resolver.selects:
         safety.require_unfrozen(select, resolver)
     # Every probe is written before any block is cut out, since a probe may hold a subquery.
@@ -45,7 +47,9 @@ def _analyse(tree: Any, marker: str, tables: Mapping[str, Table], pins_parameter
     # The switches that force operators hold for a whole statement.
     is_alone = len(resolver.selects) == 1 and not joining[0].outer
     can_force = is_alone and not sorted_out[0][0].order_only
-    return Query(printed(tree), blocks, not (can_force and safety.can_wrap(joining[0], resolver)))
+    return Query(
+        printed(statement.tree), blocks, not (can_force and safety.can_wrap(joining[0], resolver))
+    )
 
 
 def _sort_conditions(

@@ -42,8 +42,10 @@ def force(query: Query, plan: Sequence[Moves], way: Way) -> Forced:
     """Write a query with a plan for each of its blocks."""
     text = query.skeleton
     for block, moves in reversed(list(zip(query.blocks, plan, strict=True))):
-        text = text.replace(block.marker, _join_tree(block, moves, way == "rewrite"))
+        text = text.replace(block.marker, _join_tree(block, moves))
     if way == "hints":
+        # Leading alone would have PostgreSQL cost every other order first, so the joins are also
+        # written out. It then no longer fixes a join's sides, and loops still need LATERAL.
         return Forced(text, _ORDER, _hint(query.blocks[0], plan[0]))
     return Forced(text, _ORDER | (_OPERATORS if way == "rewrite" else {}))
 
@@ -56,7 +58,7 @@ def members(block: Block, moves: Moves) -> list[list[int]]:
     return found
 
 
-def _join_tree(block: Block, moves: Moves, loops_by_lateral: bool) -> str:
+def _join_tree(block: Block, moves: Moves) -> str:
     texts, under = [relation.source for relation in block.relations], members(block, moves)
     for move in moves:
         left, right = under[move.left], under[move.right]
@@ -65,7 +67,7 @@ def _join_tree(block: Block, moves: Moves, loops_by_lateral: bool) -> str:
             others += block.relations[left[0]].filters
         inner = texts[move.right] if len(right) == 1 else f"({texts[move.right]})"
         filters = block.relations[right[0]].filters if len(right) == 1 else []
-        if loops_by_lateral and move.operator == Operator.LOOP and keys:
+        if move.operator == Operator.LOOP and keys:
             inner = _lateral(block, move, keys + filters)
         else:
             others = keys + others + filters

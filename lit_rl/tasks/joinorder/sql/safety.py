@@ -7,7 +7,7 @@ from pglast.enums import A_Expr_Kind, BoolExprType, JoinType, NullTestType, SubL
 
 from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS, Unchanged
 from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
-from lit_rl.tasks.joinorder.sql.statement import function_name, walk
+from lit_rl.tasks.joinorder.sql.statement import function_name
 
 _COLLECTS = ("array_agg", "string_agg", "xmlagg")
 _COLLECTS_JSON = ("json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg", "any_value")
@@ -15,20 +15,19 @@ _COUNTS_ROWS = ("row_number", "ntile", "lag", "lead", "first_value", "last_value
 _ACCEPTS_NULL = A_Expr_Kind.AEXPR_DISTINCT, A_Expr_Kind.AEXPR_NOT_DISTINCT
 
 
-def require_repeatable(tree: Any, selects: list[Select]) -> None:
+def require_repeatable(calls: list[Any], selects: list[Select]) -> None:
     """Pass over a statement whose result plainly depends on the order in which rows arrive."""
     for select in selects:
         node = select.node
         picks = node.limitCount or node.limitOffset or any(node.distinctClause or ())
         if picks and not node.sortClause and not select.in_exists:
             raise Unchanged("it picks rows by LIMIT, OFFSET or DISTINCT ON, with no ORDER BY")
-    for node in walk(tree):
-        if isinstance(node, ast.FuncCall):
-            name, window = function_name(node), node.over
-            is_ordered = window and (window.orderClause or window.name or window.refname)
-            is_ordered = is_ordered or node.agg_order or node.agg_distinct
-            if name in _COLLECTS + _COLLECTS_JSON + _COUNTS_ROWS and not is_ordered:
-                raise Unchanged(f"its {name} has no ORDER BY, so the plan shows in the result")
+    for call in calls:
+        name, window = function_name(call), call.over
+        is_ordered = window and (window.orderClause or window.name or window.refname)
+        is_ordered = is_ordered or call.agg_order or call.agg_distinct
+        if name in _COLLECTS + _COLLECTS_JSON + _COUNTS_ROWS and not is_ordered:
+            raise Unchanged(f"its {name} has no ORDER BY, so the plan shows in the result")
 
 
 def require_unfrozen(select: Select, resolver: Resolver) -> None:

@@ -22,8 +22,12 @@ class Statement:
 
     tree: Any
     tables: set[str]  # as written, and quoted; a CTE's name is among them
-    functions: set[str]  # without their schemas
+    calls: list[Any]
     parameters: int  # how many `$n` it holds
+
+    @property
+    def functions(self) -> set[str]:
+        return set(map(function_name, self.calls))
 
 
 def parse(text: str, with_parameters: bool = False) -> Statement:
@@ -40,7 +44,7 @@ def parse(text: str, with_parameters: bool = False) -> Statement:
         raise Refused(f"does not parse: {failure}")
     if len(parsed) != 1:
         raise Refused(f"holds {len(parsed)} statements, not one")
-    statement = Statement(parsed[0].stmt, set(), set(), 0)
+    statement = Statement(parsed[0].stmt, set(), [], 0)
     for node in walk(statement.tree):
         if isinstance(node, _WRITERS):
             raise Refused("writes to the database")
@@ -49,7 +53,7 @@ def parse(text: str, with_parameters: bool = False) -> Statement:
         if isinstance(node, ast.RangeVar):
             statement.tables.add(written_name(node))
         elif isinstance(node, ast.FuncCall):
-            statement.functions.add(function_name(node))
+            statement.calls.append(node)
         statement.parameters += isinstance(node, ast.ParamRef)
     if not isinstance(statement.tree, ast.SelectStmt):
         raise Refused("is not a SELECT, so it may write to the database")
