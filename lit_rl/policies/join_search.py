@@ -65,7 +65,7 @@ class TreeStore:
     ) -> Rated:
         """Value the candidates of several forests, which have equally many trees."""
         linear, weights = self._scorer.linear, self._scorer.weights
-        nodes = numbers.astype(np.float32) @ weights["embed.weight"][:JOIN_FEATURES]
+        nodes = numbers @ weights["embed.weight"][:JOIN_FEATURES]
         layers, width = [nodes + self._scorer.kinds[kind]], nodes.shape[1]
         offered = self._offers[sides[:, 0], 0] + self._offers[sides[:, 1], 1]
         *below, now, later = offered.reshape(len(kind), -1, width).transpose(1, 0, 2)
