@@ -77,6 +77,8 @@ class StreamTask(Task):
     which ends a return but not the episode.
     """
 
+    scores_by_time = False  # then training rests during validation, unless there are cores for both
+
     @abstractmethod
     def layout(self) -> Layout:
         """Describe the rows, so that a buffer can be sized before any worker starts."""

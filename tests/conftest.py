@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,12 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
-    os.environ["LIT_RL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def private_cache():
+    # Not under pytest's own folder, which is closed to the account that runs PostgreSQL for root.
+    with tempfile.TemporaryDirectory(prefix="lit_rl-tests-") as folder:
+        Path(folder).chmod(0o711)
+        os.environ["LIT_RL_CACHE"] = folder
+        yield
 
 
 @pytest.fixture(autouse=True)

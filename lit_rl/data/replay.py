@@ -1,8 +1,10 @@
 """The off-policy DataModule: actors fill a buffer, and batches are drawn from it."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -25,6 +27,7 @@ from lit_rl.data.samplers import Sampler, Source
 from lit_rl.errors import require, require_positive
 from lit_rl.files import cache_folder
 from lit_rl.jobs import SegmentJob, WholeEpisodesJob
+from lit_rl.pool import usable_cores
 from lit_rl.streams import StreamTask
 from lit_rl.task import Task
 
@@ -106,6 +109,7 @@ class ReplayData(Feed):
         self.frames = self._episodes = 0
         self._actors: Actors | None = None
         self._batch: TensorDict | None = None
+        self._scorings: list[bool] = []  # those under way, and whether each needs quiet
         self._latest: dict[str, float] = {}
         self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_EPISODES)
         self._measured: deque[dict[str, float]] = deque(maxlen=_RECENT_EPISODES)
@@ -131,6 +135,16 @@ class ReplayData(Feed):
 
     def forecast(self, budget_s: float | None) -> list[str]:
         return self.task.forecast(self.workers, 0, budget_s)
+
+    @contextmanager
+    def sparing_cores(self, cores: int) -> Iterator[None]:
+        """Rest the learner, and so the actors, if a score is a time and cores are short."""
+        is_crowded = 1 + self.workers + cores > usable_cores()
+        self._scorings.append(self.task.scores_by_time and is_crowded)
+        try:
+            yield
+        finally:
+            self._scorings.pop()
 
     def share_done(self) -> float:
         return max(self.frames / (self.max_frames or math.inf), self.task.share_done())
@@ -168,6 +182,8 @@ class ReplayData(Feed):
             if self._batch is not None and (error := self._batch.get("td_error", None)) is not None:
                 self._buffer.learned(error)
             self._batch = None
+            while any(self._scorings) and not self._told_to_stop():
+                time.sleep(0.05)
             trainer.should_stop |= self.share_done() >= 1
             if not actors.earn_batch(self._freshen, self._told_to_stop):
                 return

@@ -28,7 +28,16 @@ from lit_rl.tasks.joinorder.search import search
 from lit_rl.tasks.joinorder.sql.analysis import analyse
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, force
 from lit_rl.tasks.joinorder.sql.parameters import Numbered, Parameters
-from lit_rl.tasks.joinorder.sql.query import Moves, Query, Refused, Unchanged, UnknownTable, Way
+from lit_rl.tasks.joinorder.sql.query import (
+    Block,
+    Moves,
+    Query,
+    Refused,
+    Relation,
+    Unchanged,
+    UnknownTable,
+    Way,
+)
 from lit_rl.tasks.joinorder.sql.statement import Statement, parse
 
 TASK_CLASS = "lit_rl.tasks.joinorder.task.JoinOrdering"
@@ -74,6 +83,9 @@ class JoinPlanner:
     def __init__(self, saved: SavedPolicy, setup: Setup) -> None:
         self._scorer, self._setup = Scorer(cast(JoinPolicy, saved.build())), setup
         self.guarded = setup.guard is not None
+        # Compiled code is loaded with its first call, which should not be a user's first query.
+        block = Block("", [Relation(alias, None) for alias in "abc"], [], [])
+        search(self._scorer, Forest(Problem(block, [catalogue.Size(1, 1)] * 3, {}), "order"), 1)
 
     @classmethod
     def load(

@@ -37,7 +37,7 @@ class JoinOrdering(Options, StreamTask):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.most_scorers = self.concurrency
+        self.most_scorers, self.scores_by_time = self.concurrency, self.executes
         self._earlier: dict[str, Any] = {}
         self._purpose: Purpose | None = None
         self._study: Study | None = None  # stays in this process

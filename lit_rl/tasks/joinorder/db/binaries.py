@@ -98,3 +98,10 @@ def _account() -> pwd.struct_passwd | None:
         return None
     accounts = {account.pw_name: account for account in pwd.getpwall()}
     return accounts.get("postgres") or accounts["nobody"]
+
+
+if __name__ == "__main__":  # for the Makefile
+    try:
+        print(f"PostgreSQL: {find_binaries().folder}")
+    except InputError as error:
+        sys.exit(str(error))
