@@ -117,7 +117,7 @@ class Task(ABC):
         return 0.0
 
     def tune(self, policy: Contender) -> bool:
-        """Fit what goes with the trained policy, before the test. Return whether the state changed."""
+        """Fit what goes with the trained policy, such as a guard. Return whether there was any."""
         return False
 
     def close(self) -> None:

@@ -23,7 +23,7 @@ class Rated(NamedTuple):
 
 
 class Scorer:
-    """The weights, laid out for rows times matrices. It is never changed, so threads may share it."""
+    """The weights, laid out for rows times matrices. Threads may share it: it never changes."""
 
     def __init__(self, policy: JoinPolicy) -> None:
         self.policy = policy

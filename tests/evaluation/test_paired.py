@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lit_rl.evaluation.paired import bootstrap_interval, compare, verdict
+from lit_rl.evaluation.paired import bootstrap_interval, compare, mean_of, verdict
 from lit_rl.task import Measure
 
 TIME = Measure("x", "time", "ratio")
@@ -62,3 +62,24 @@ def test_the_interval_covers_the_truth_about_95_times_in_100(cases):
     samples = np.random.default_rng(0).normal(size=(600, cases))
     covered = [low < 0 < high for low, high in map(bootstrap_interval, samples)]
     assert 0.92 < np.mean(covered) < 0.98
+
+
+def test_a_summed_measure_is_a_ratio_of_weighted_sums():
+    times = {"learned": [1, 10] * 4, "stock": [4, 20] * 4}
+    rows = [
+        {
+            "case": f"q{n}",
+            "seed": 0,
+            "policy": policy,
+            "finished": True,
+            "time": time,
+            "weight": 1 + 2 * (n % 2 == 0),
+        }
+        for policy, values in times.items()
+        for n, time in enumerate(values)
+    ]
+    measure = Measure("time", "time", "ratio", summed=True)
+    result = compare(rows, "learned", "stock", measure)
+    assert result.estimate == pytest.approx((3 + 10) / (12 + 20))
+    assert 0.25 < result.low < result.estimate < result.high < 0.55 and result.outcome == "better"
+    assert mean_of(rows, "learned", measure).estimate == pytest.approx(13 / 4)

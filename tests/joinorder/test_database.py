@@ -72,7 +72,8 @@ def test_the_server_stops_even_if_its_user_is_killed(tiny):
     )
     with subprocess.Popen([sys.executable, "-c", program, tiny], stdout=subprocess.PIPE) as user:
         scratch, data = next(line for line in user.stdout if b"Loading" not in line).split()
-        assert (pid_file := Path(os.fsdecode(data)) / "postmaster.pid").exists()
+        pid_file = Path(os.fsdecode(data)) / "postmaster.pid"
+        assert pid_file.exists()
         user.send_signal(signal.SIGKILL)
     soon(lambda: not pid_file.exists())
     shutil.rmtree(scratch)

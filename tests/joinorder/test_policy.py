@@ -120,7 +120,8 @@ def test_a_runaway_plan_is_cut_off_scores_below_any_other_and_is_not_sent_again(
     assert films.access.gate.spent_s() == spent_s
     with films.session.transaction() as cursor:
         cursor.execute(
-            "SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%%credit AS a%%' AND state = 'active' AND pid <> pg_backend_pid()"
+            "SELECT count(*) FROM pg_stat_activity WHERE query LIKE '%credit AS a%' "
+            "AND state = 'active' AND pid <> pg_backend_pid()"
         )
         assert cursor.fetchone() == (0,)
 
@@ -130,7 +131,8 @@ def test_a_demonstration_repeats_postgresqls_order(films):
         exercise, entry, own = exercise_of(films, QUERIES[name])
         forest = start_of(entry, "order")
         while not forest.is_whole:
-            assert (action := following(forest, exercise.own_plan[0])) >= 0
+            action = following(forest, exercise.own_plan[0])
+            assert action >= 0
             forest = forest.after(action)
         assert own.added_costs(entry.query, [forest.moves]) is not None
         assert force(entry.query, [forest.moves], "order").text != entry.sql

@@ -107,7 +107,8 @@ ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
         ("SELECT v::int FROM a JOIN c USING (k) JOIN parted USING (k) ORDER BY v", 1, True),
         ("SELECT 1 FROM a JOIN b ON v = w JOIN a AS a2 ON a2.id = b.j", 1, True),
         (
-            'SELECT public.a.v, "select" FROM public.a, b, other."Odd Name" WHERE "K" = v AND w = v',
+            'SELECT public.a.v, "select" FROM public.a, b, other."Odd Name" '
+            'WHERE "K" = v AND w = v',
             1,
             True,
         ),

@@ -21,7 +21,7 @@ _MOST_FAILURES = 200  # in a row
 
 
 class JoinEnv(EnvBase):
-    """A `lit_rl.streams.LateRewards`. Each block of a query ends a return, and the last the episode."""
+    """A `lit_rl.streams.LateRewards`. Each block ends a return, and the last the episode."""
 
     def __init__(self, course: Course, access: Access) -> None:
         super().__init__(batch_size=[1])
@@ -93,7 +93,7 @@ class JoinEnv(EnvBase):
         for key, array in forest.state(self._timed).items():
             shape, dtype = self._course.fields[key]
             step[key] = np.full((1, *shape), -1 if key == "links" else 0, dtype)
-            step[key][(0, *map(slice, array.shape))] = array
+            step[key][(slice(1), *map(slice, array.shape))] = array
         guide = -1
         if self._is_guided:
             guide = following(forest, self._exercise.own_plan[len(self._forests) - 1])

@@ -30,7 +30,7 @@ class Options:
         estimate_frames: Joins that are rewarded by EXPLAIN's estimate, before executed time is.
         reward: What is taken of each join's added cost.
         cutoff: A training plan is cut off at this many times PostgreSQL's own execution time.
-        demonstrations: The share of episodes that replay PostgreSQL's plan, after each query's first.
+        demonstrations: The share of episodes that replay PostgreSQL's plan. A query's first does.
         beam: Partial plans that the search keeps; 1 is greedy.
         repeats: Timed runs of a test query, after one that warms the caches.
         timeout_s: The limit on any statement.

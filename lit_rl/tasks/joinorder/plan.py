@@ -42,7 +42,7 @@ class Plan:
         return f"{hint}{self._prologue()}{hint}SELECT * FROM (\n{text}\n) AS planned {restore};"
 
     def execute(self, connection: Any) -> list[Any]:
-        """Run the statement and return its rows, under autocommit or in the caller's transaction."""
+        """Run it and return its rows, under autocommit or in the caller's transaction."""
         forced = self._forced
         is_idle = connection.get_transaction_status() == TRANSACTION_STATUS_IDLE
         with connection.cursor() as cursor:

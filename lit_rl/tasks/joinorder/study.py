@@ -174,9 +174,7 @@ class Study:
         fresh = [entry for entry in entries if entry.key not in self._seen]
         require(fresh, "task.queries: these weights were trained or validated on every test query")
         if len(fresh) < len(entries):
-            print(
-                f"{len(entries) - len(fresh)} queries are left out of the test: the weights saw them."
-            )
+            print(f"{len(entries) - len(fresh)} queries are left out: the weights saw them.")
         return fresh
 
     def _sources(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def survey(
     session: Session, training: Sequence[Entry], validation: Sequence[Entry], timing: Timing
 ) -> Survey:
     """Run each query under PostgreSQL's own plan, and tune its settings on the validation ones."""
-    own, stock = {}, scoring.with_settings({})
+    own, stock = dict[str, Row](), scoring.with_settings({})
     entries = [(entry, True) for entry in training] + [(entry, False) for entry in validation]
     for entry, trains in tqdm(entries, "PostgreSQL's own plans", leave=False, disable=None):
         require(

@@ -106,7 +106,7 @@ def sizes(cursor: Any, query: Query, numbered: Numbered) -> list[list[Size]]:
     if probes:
         arrays = ", ".join(f"ARRAY({probe})" for probe in probes)
         cursor.execute(*numbered.with_values(f"EXPLAIN (FORMAT JSON) SELECT {arrays}"))
-        plans = iter(cursor.fetchone()[0][0]["Plan"]["Plans"])  # type: ignore[assignment]
+        plans = iter(cursor.fetchone()[0][0]["Plan"]["Plans"])
 
     def size(probe: str | None) -> Size:
         plan: Any = next(plans) if probe else {"Plan Rows": _UNKNOWN_ROWS, "Total Cost": 100}

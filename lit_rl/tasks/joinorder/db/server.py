@@ -138,7 +138,7 @@ class PrivateServer:
 
 
 def _home(binaries: Binaries) -> Path:
-    """Return the cache's folder for servers, or for root one that the server's account can enter."""
+    """Return the cache's folder for servers, or for root one that their account can enter."""
     home = cache_folder() / "postgres"
     require_writable(home)
     if binaries.can_reach(home):

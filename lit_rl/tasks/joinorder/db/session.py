@@ -65,7 +65,7 @@ def connect(dsn: str) -> Any:
     defaults = {"application_name": APPLICATION_NAME, "connect_timeout": "10"}
     parts = defaults | _parts(dsn) | {"client_encoding": "UTF8"}
     try:
-        connection = psycopg2.connect(**parts)
+        connection = psycopg2.connect(make_dsn(**parts))
     except psycopg2.Error as error:
         raise InputError(f"cannot connect to {without_password(dsn)!r}: {cause(error)}") from None
     connection.autocommit = True

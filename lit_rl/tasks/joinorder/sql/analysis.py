@@ -80,7 +80,7 @@ def _probe(item: Item, filters: list[str]) -> str | None:
         return None
     probe = f"SELECT 1 FROM {_source(item)} WHERE {' AND '.join(filters) or 'true'}"
     for cte in reversed(item.ctes):  # one level each, since a later one may reuse a name
-        with_clause = printed(ast.SelectStmt(withClause=ast.WithClause(ctes=(cte,)), op=0))  # type: ignore[arg-type]
+        with_clause = printed(ast.SelectStmt(withClause=ast.WithClause(ctes=(cte,)), op=0))
         probe = f"{with_clause} 1 FROM ({probe}) AS probe"
     return probe
 

@@ -148,7 +148,7 @@ class Graph:
 
 
 def _operator(node: Any) -> str | None:
-    names = node.name or () if isinstance(node, ast.A_Expr) else ()
+    names = node.name if isinstance(node, ast.A_Expr) else []
     return names[0].sval if len(names) == 1 else None
 
 

@@ -76,13 +76,13 @@ def reference(alias: str, column: str | None) -> Any:
 
 def bare_name(node: Any) -> str | None:
     """Return the name that a node consists of, if it is no more than that."""
-    is_bare = isinstance(node, ast.ColumnRef) and len(node.fields or ()) == 1
+    is_bare = isinstance(node, ast.ColumnRef) and len(node.fields) == 1
     return getattr(node.fields[0], "sval", None) if is_bare else None
 
 
 def is_star(node: Any) -> bool:
     """Whether a node is `*` or `alias.*`."""
-    return isinstance(node, ast.ColumnRef) and isinstance((node.fields or ())[-1], ast.A_Star)
+    return isinstance(node, ast.ColumnRef) and isinstance(node.fields[-1], ast.A_Star)
 
 
 def output_name(target: Any) -> str | None:
@@ -92,7 +92,7 @@ def output_name(target: Any) -> str | None:
     node = target.val
     while isinstance(node, ast.CollateClause):
         node = node.arg
-    return node.typeName.names[-1].sval if isinstance(node, ast.TypeCast) else None  # type: ignore[union-attr, index]
+    return node.typeName.names[-1].sval if isinstance(node, ast.TypeCast) else None
 
 
 def _inherited_name(node: Any) -> str | None:

@@ -36,7 +36,7 @@ class Numbered:
             if match[0] == "%":
                 raise Refused("holds a bare %, which must be written %% beside parameters")
             try:
-                values.append(params[len(values) if match[1] is None else match[1]])  # type: ignore[index, call-overload]
+                values.append(params[len(values) if match[1] is None else match[1]])  # type: ignore[index]
             except (LookupError, TypeError):
                 raise Refused(f"lacks a value for its parameter {match[0]}") from None
             placeholders.append(match[0])

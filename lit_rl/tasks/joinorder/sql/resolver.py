@@ -111,9 +111,11 @@ class Resolver:
         if node.jointype == JoinType.JOIN_INNER:
             select.conditions += conditions
         else:
-            select.outer.append(OuterJoin(node.jointype, right.items[0], conditions))  # type: ignore[arg-type]
+            select.outer.append(OuterJoin(node.jointype, right.items[0], conditions))
             # A RIGHT or FULL join keeps its meaning only with the very same left side.
-            select.inner_follows_outer |= len(left.items) < len(select.inner + select.outer) - 1  # type: ignore[operator]
+            select.inner_follows_outer |= (
+                len(left.items) < len(select.inner) + len(select.outer) - 1
+            )
         return scope
 
     def _using(self, join: Any, left: Scope, right: Scope, joined: Scope) -> list[Any]:
@@ -154,7 +156,7 @@ class Resolver:
         alias: Any = node.alias
         if alias is not None and alias.colnames:
             outputs, table = _renamed(outputs, alias.colnames), None
-        return Item(node, alias.aliasname if alias else node.relname, outputs, table, needs)  # type: ignore[union-attr, arg-type]
+        return Item(node, alias.aliasname if alias else node.relname, outputs, table, needs)
 
     def _targets(self, node: Any, scope: Scope, ctes: Ctes) -> list[Output]:
         targets, outputs = [], []
@@ -164,7 +166,7 @@ class Resolver:
                 targets += [ast.ResTarget(val=one) for one in references]
                 outputs += [Output(column.name, column.type) for column in columns]
                 continue
-            if any(isinstance(i, ast.A_Star) for i in getattr(target.val, "indirection", 0) or ()):
+            if any(isinstance(i, ast.A_Star) for i in getattr(target.val, "indirection", ())):
                 raise Unchanged("it spreads a composite value with .*")
             self._resolve(target.val, scope, ctes, shown=True)
             column = self.column(target.val)
@@ -238,7 +240,8 @@ class Resolver:
     def _refer(self, node: Any, column: Column, shown: bool = False) -> Any:
         if column.is_merged:
             raise Unchanged(f"USING gives its column {column.name} a type or value of its own")
-        self._columns[id(node)] = (node, column) if node is not None else (None, None)  # type: ignore[assignment]
+        if node is not None:
+            self._columns[id(node)] = node, column
         if column.name is None:
             column.item.is_whole = True
         else:

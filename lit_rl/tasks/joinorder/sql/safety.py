@@ -74,7 +74,7 @@ def can_wrap(select: Select, resolver: Resolver) -> bool:
 def is_semi_join(condition: Any) -> bool:
     """Whether PostgreSQL may turn a condition into a join."""
     if isinstance(condition, ast.BoolExpr) and condition.boolop == BoolExprType.NOT_EXPR:
-        kind = getattr((condition.args or ())[0], "subLinkType", None)
+        kind = getattr(condition.args[0], "subLinkType", None)
         return kind == SubLinkType.EXISTS_SUBLINK
     kind = getattr(condition, "subLinkType", None)
     return kind in (SubLinkType.EXISTS_SUBLINK, SubLinkType.ANY_SUBLINK)

@@ -79,7 +79,7 @@ def children(node: Any) -> list[Any]:
     """Return the nodes and tuples directly within a node or tuple."""
     if isinstance(node, tuple):
         return [child for child in node if child is not None]
-    values = (getattr(node, name) for name in _branches(type(node)))
+    values = (getattr(node, name) for name in _branches(node.__class__))
     return [value for value in values if isinstance(value, (ast.Node, tuple))]
 
 
