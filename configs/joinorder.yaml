@@ -10,18 +10,18 @@ task:
     queries: null
     load: null
     forcing: rewrite # or hints, where the server has pg_hint_plan
-    estimate_frames: 4000 # rewards come from executed time after these
+    estimate_frames: 3000 # rewards come from executed time after these
 
 model:
   class_path: lit_rl.algorithms.DQN
   init_args:
     policy:
       class_path: lit_rl.policies.joins.JoinPolicy
-    gamma: 0.9
+    gamma: 1.0
     double: true
     lr: 0.001
     final_lr: 0.0002
-    lr_decay_frames: 40000
+    lr_decay_frames: 30000
     weight_decay: 0.01
     max_grad_norm: 10
 
@@ -35,7 +35,7 @@ data:
     steps_per_job: 16
     warmup_frames: 500
     capacity: 60000
-    batches_per_epoch: 50
+    batches_per_epoch: 20
 
 target:
   every_steps: 50
@@ -44,7 +44,7 @@ weights:
 epsilon:
   schedule: epoch
   factor: 0.95
-  end: 0.02
+  end: 0.08
 benchmark:
   every_steps: 500
 

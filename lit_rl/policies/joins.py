@@ -4,14 +4,15 @@ Shapes: B batch, N relations, M = 2N - 1 nodes, A candidates, H width; R and C c
 candidates that a batch really has, without padding. A state holds:
 
     nodes        [B, M, NODE_FEATURES]  the forest so far: relations first, then joins
-    links        [B, M, 4]              left child, right child, kind and root; -1 where none
+    links        [B, M, 5]              left child, right child, kind, root and pick; -1 where none
     graph        [B, N, N]              how strongly two relations are linked
     moves        [B, A, 3]              each candidate's left root, right root and kind
     move_features [B, A, JOIN_FEATURES]
     action_mask  [B, A]
     timed        [B]                    1 if rewards come from executed time, 0 from estimates
 
-A join's kind is below JOIN_KINDS. A relation's is JOIN_KINDS plus the number of its table.
+A join's kind is below JOIN_KINDS. A relation's is JOIN_KINDS plus the number of its table. Its
+pick, below PICKS, names a filter that leaves only a few rows, or is 0.
 """
 
 from collections.abc import Iterable, Mapping
@@ -32,6 +33,7 @@ from lit_rl.streams import MASK
 
 JOIN_FEATURES, RELATION_FEATURES = 10, 8
 NODE_FEATURES = JOIN_FEATURES + RELATION_FEATURES
+PICKS = 2048
 JOIN_KINDS, TABLES = 12, 256  # further tables, and all subqueries, share number 0
 State = Mapping[str, Tensor]
 TYPICAL_COUNT = 4  # sums over relations or trees are divided by it
@@ -62,6 +64,7 @@ class JoinPolicy(ValuePolicy):
         self.out_keys = ["action"]
         self.kinds = nn.Embedding(JOIN_KINDS + TABLES, width)
         nn.init.zeros_(self.kinds.weight)  # so that what was never met adds nothing
+        self.picks = nn.Embedding.from_pretrained(torch.zeros(PICKS, width), False, padding_idx=0)
         self.embed = nn.Linear(NODE_FEATURES, width, bias=False)
         self.timed = nn.Parameter(torch.zeros(width))
         self.own, self.neighbours = nn.Linear(width, width), nn.Linear(width, width, bias=False)
@@ -97,7 +100,7 @@ class JoinPolicy(ValuePolicy):
         row = F.pad(present.flatten().cumsum(0).view_as(present) * present, (0, 1))
         packed = links[owner, slot]
         nodes = self._embedded(state["nodes"][owner, slot], packed[:, 2], state["timed"][owner])
-        layers = [F.pad(nodes, (0, 0, 1, 0))]
+        layers = [F.pad(nodes + self.picks(packed[:, 4]), (0, 0, 1, 0))]
         linked = F.pad(row[owner[:, None], packed[:, [0, 1, 3]]], (0, 0, 1, 0))
         children, root, offers = linked[:, :2], linked[:, 2], []
         for convolution in self._convolutions:

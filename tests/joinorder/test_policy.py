@@ -30,6 +30,7 @@ def policy():
     policy = JoinPolicy(width=16)
     for parameter in policy.parameters():  # some start at zero, and would hide a mistake
         parameter.data += 0.1 * torch.randn_like(parameter)
+    policy.picks.weight.data[0] = 0
     return policy
 
 

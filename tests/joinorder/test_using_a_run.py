@@ -128,9 +128,9 @@ def test_the_plan_is_forced_and_the_settings_come_back(planner, connection, how,
         ("w>%s AND a.s LIKE %s AND v <> %s AND b.s LIKE '%%'", (0, "%", -1)),
         (
             "a.k=%(n)s AND w IN %(some)s AND c.t <> %(text)s",
-            {"n": 2, "some": (0, 1, 2, 3, 4), "text": "'; --$1"},
+            {"n": 1, "some": (0, 1, 2, 3, 4), "text": "'; --$1"},
         ),
-        ("a.k = %s AND w = ANY (%s) AND v IN %s", [2, [0, 1, 2, 3, 4], (0, 1, 2, 3, 4, 5)]),
+        ("a.k = %s AND w = ANY (%s) AND v IN %s", [1, [0, 1, 2, 3, 4], (0, 1, 2, 3, 4, 5)]),
     ],
 )
 def test_parameters_stay_parameters(planner, connection, condition, params):
@@ -140,7 +140,7 @@ def test_parameters_stay_parameters(planner, connection, condition, params):
     assert Counter(plan.execute(connection)) == rows_of(connection, plan.sql, params) == expected
 
 
-@pytest.mark.parametrize(("value", "params"), [("interval %s", ["1 day"]), ("%s", [AsIs("v + w")])])
+@pytest.mark.parametrize(("value", "params"), [("'{}'::int[%s]", [1]), ("%s", [AsIs("v + w")])])
 def test_a_parameter_that_is_more_than_a_value_passes_through(planner, connection, value, params):
     plan = planner.plan(connection, sql := f"SELECT {value} FROM {ABC}", params)
     assert plan.sql == sql and Counter(plan.execute(connection)) == rows_of(connection, sql, params)

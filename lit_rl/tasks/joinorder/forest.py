@@ -22,7 +22,7 @@ def state_fields(relations: int, way: Way) -> dict[str, Field]:
     moves = kernels.CHOICES_PER_PAIR[_WAYS[way]] * relations * (relations - 1) // 2
     return {
         "nodes": Field((nodes, NODE_FEATURES), "float16"),
-        "links": Field((nodes, 4), "int16"),
+        "links": Field((nodes, 5), "int16"),
         "graph": Field((relations, relations), "uint8"),
         "moves": Field((moves, 3), "int8"),
         "move_features": Field((moves, JOIN_FEATURES), "float16"),
@@ -103,7 +103,8 @@ class Forest:
         problem, size, offer = self.problem, self.size, self.candidates
         nodes = np.zeros((size + len(self.moves), NODE_FEATURES), np.float32)
         nodes[:size, JOIN_FEATURES:] = self._relation_features
-        links = np.full((len(nodes), 4), -1)
+        links = np.full((len(nodes), 5), -1)
+        links[:size, 4], links[size:, 4] = problem.picks, 0
         links[:size, 2], links[self.roots, 3] = JOIN_KINDS + problem.tables, self.roots
         for node, (left, right, operator, scan) in reversed(list(enumerate(self.moves, size))):
             nodes[node, :JOIN_FEATURES] = self._join_features[node - size]

@@ -1,7 +1,9 @@
 """Rewarding a plan by asking the database, once."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import psycopg2
@@ -17,6 +19,7 @@ from lit_rl.tasks.joinorder.sql.forcing import force, members
 from lit_rl.tasks.joinorder.sql.query import Query, Way
 
 _WORST_ESTIMATE = 30.0  # times PostgreSQL's own: a bound, as the time limit is for executed plans
+_OF_QUICKEST = 3.0
 _MOST_CACHED = 200_000
 
 
@@ -45,13 +48,22 @@ class Course:
     demonstrations: float
 
 
+class _Result(NamedTuple):
+    """What a plan came to: its costs, or the limit that cut it off, or why it does not count."""
+
+    # By block and the relations under each join, since one tree can grow in many orders.
+    added: dict[tuple[int, frozenset[int]], float] | None = None
+    cut_off_ms: float | None = None
+    failure: str | None = None
+
+
 class Measurer:
     """Keeps what each plan came to, so that none is sent twice by one worker."""
 
     def __init__(self, session: Session, scale: Scale) -> None:
         self._session, self._scale = session, scale
-        # Added costs by the relations under each join, since one tree can grow in many orders.
-        self._known: dict[int, dict[tuple[int, frozenset[int]], float] | str] = {}
+        self._known: dict[int, _Result] = {}
+        self._quickest_ms: dict[str, float] = {}  # by query
         self.failure = ""  # why the latest episode was thrown away
 
     def reckon(self, exercise: Exercise, forests: Sequence[Forest], timed: bool) -> Reckoning:
@@ -64,48 +76,48 @@ class Measurer:
             except (ConnectionLost, BudgetSpent, LockNotAvailable) as error:
                 self.failure = f"{exercise.name}: {' '.join(str(error).split())}"
                 return Reckoning(None, figures | {"lost": 1.0})
+            except psycopg2.Error as error:
+                result = _Result(failure=f"a plan failed: {cause(error)}")
             if len(self._known) < _MOST_CACHED:
                 self._known[key] = result
-        figures["cut_off"] = float(result == "cut off")
-        if result == "cut off":
+        figures |= {
+            "cut_off": float(bool(result.cut_off_ms)),
+            "as_asked": float(not result.failure),
+        }
+        if result.cut_off_ms:
             work = [one for forest in forests for one in forest.work]
-            limit_ms = self._scale.limit_ms(exercise.own_ms or 0)
-            return Reckoning(
-                self._scale.penalty(limit_ms, work).tolist(), figures | {"as_asked": 1}
-            )
-        figures["as_asked"] = float(not isinstance(result, str))
-        if isinstance(result, str):
-            self.failure = f"{exercise.name}: {result}"
+            return Reckoning(self._scale.penalty(result.cut_off_ms, work).tolist(), figures)
+        if result.added is None:
+            self.failure = f"{exercise.name}: {result.failure}"
             return Reckoning(None, figures)
-        added = np.array([result[join] for join in _joins(forests)])
+        added = np.array([result.added[join] for join in _joins(forests)])
         if timed:
             shares = added / self._scale.ms
         else:
             shares = np.minimum(added, _WORST_ESTIMATE * exercise.own_cost) / self._scale.cost
         return Reckoning(self._scale.rewards(shares).tolist(), figures)
 
-    def _measure(
-        self, exercise: Exercise, forests: Sequence[Forest], timed: bool
-    ) -> dict[tuple[int, frozenset[int]], float] | str:
+    def _measure(self, exercise: Exercise, forests: Sequence[Forest], timed: bool) -> _Result:
         plan = [forest.moves for forest in forests]
         forced = force(exercise.query, plan, forests[0].way)
-        limit_s = self._scale.limit_ms(exercise.own_ms or 0) / 1000 if timed else None
-        try:
-            try:
-                with self._session.transaction(limit_s) as cursor:
-                    answer = explain(cursor, forced, "each_node" if timed else "estimate")
-                is_cut_off = False
-            except QueryCanceled:  # so it remains to be seen whether it was the plan asked for
-                with self._session.transaction() as cursor:
-                    answer, is_cut_off = explain(cursor, forced, "estimate"), True
-        except LockNotAvailable:
-            raise
-        except psycopg2.Error as error:
-            return f"a plan failed: {cause(error)}"
+        # Where PostgreSQL's plan is far from the best, its time would allow too much.
+        quickest_ms = self._quickest_ms.get(exercise.name, np.inf)
+        limit_ms = self._scale.limit_ms(min(exercise.own_ms or 0, _OF_QUICKEST * quickest_ms))
+        answer = None
+        if timed:
+            with suppress(QueryCanceled), self._session.transaction(limit_ms / 1000) as cursor:
+                answer = explain(cursor, forced, "each_node")
+        if answer is None:  # of a plan that was cut off, this shows that it was the one asked for
+            with self._session.transaction() as cursor:
+                answer = explain(cursor, forced, "estimate")
         if (added := answer.added_costs(exercise.query, plan)) is None:
-            return "PostgreSQL ran another plan than the one asked for"
+            return _Result(failure="PostgreSQL ran another plan than the one asked for")
+        if answer.execution_ms is not None:
+            self._quickest_ms[exercise.name] = min(quickest_ms, answer.execution_ms)
+        elif timed:
+            return _Result(cut_off_ms=limit_ms)
         costs = [cost for block in added for cost in block]
-        return "cut off" if is_cut_off else dict(zip(_joins(forests), costs, strict=True))
+        return _Result(dict(zip(_joins(forests), costs, strict=True)))
 
 
 def _joins(forests: Sequence[Forest]) -> list[tuple[int, frozenset[int]]]:

@@ -39,7 +39,8 @@ class Plan:
             return self._forced.text
         hint, text = self._forced.hint, self._forced.text
         restore = f"OFFSET 0 * length(concat({_restoring(self._forced.settings)}))"
-        return f"{hint}{self._prologue()}{hint}SELECT * FROM (\n{text}\n) AS planned {restore};"
+        prologue = f"{hint}{LOAD_HINTS * bool(hint)}SELECT {_changing(self._forced.settings)};\n"
+        return f"{prologue}{hint}SELECT * FROM (\n{text}\n) AS planned {restore};"
 
     def execute(self, connection: Any) -> list[Any]:
         """Run it and return its rows, under autocommit or in the caller's transaction."""
@@ -64,16 +65,20 @@ class Plan:
         """Write it for a client that sends and shows one statement at a time, such as psql."""
         if self.reason is not None:
             return f"{self._forced.text};"
-        restore = f"DO $$BEGIN PERFORM {_restoring(self._forced.settings)}; END$$;"
-        return f"{self._prologue()}{self._forced.hint}{self._forced.text};\n{restore}"
-
-    def _prologue(self) -> str:
-        changes = ",\n  ".join(
-            f"set_config('lit_rl.{name}', current_setting('{name}'), {_IS_LOCAL}), "
-            f"set_config('{name}', '{value}', {_IS_LOCAL})"
-            for name, value in self._forced.settings.items()
+        hint, settings = self._forced.hint, self._forced.settings
+        # DO prints no row of its own.
+        change, restore = (
+            f"DO $$BEGIN PERFORM{f(settings)};\nEND$$;" for f in (_changing, _restoring)
         )
-        return f"{LOAD_HINTS * bool(self._forced.hint)}DO $$BEGIN PERFORM\n  {changes};\nEND$$;\n"
+        return f"{LOAD_HINTS * bool(hint)}{change}\n{hint}{self._forced.text};\n{restore}"
+
+
+def _changing(settings: Mapping[str, str]) -> str:
+    return ",".join(
+        f"\n  set_config('lit_rl.{name}', current_setting('{name}'), {_IS_LOCAL}),"
+        f"\n  set_config('{name}', '{value}', {_IS_LOCAL})"
+        for name, value in settings.items()
+    )
 
 
 def _restoring(settings: Mapping[str, str]) -> str:

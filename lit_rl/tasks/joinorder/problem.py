@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import takewhile
+from zlib import crc32
 
 import numpy as np
 
 from lit_rl.files import digest
-from lit_rl.policies.joins import TABLES
+from lit_rl.policies.joins import PICKS, TABLES
 from lit_rl.tasks.joinorder.db.catalogue import Size
 from lit_rl.tasks.joinorder.sql.query import Block, Relation, Table
 
 _UNKNOWN_DISTINCT = 200  # what PostgreSQL assumes
+_FEW_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Problem:
         self._distinct = [one.distinct if one else {} for one in known]
         unprobed = [self._values(n, r.unprobed) for n, r in enumerate(relations)]
         self.rows = np.maximum(np.log(estimated) - unprobed, 0)
+        self.picks = [_pick(r, size) for r, size in zip(relations, sizes, strict=True)]
         self.scan_cost = np.array([size.cost for size in sizes], float)
         self.has_key = np.zeros((len(relations), len(block.keys)), bool)
         self.key_values = np.zeros(self.has_key.shape)  # distinct values before the filters
@@ -97,6 +100,17 @@ class Problem:
             distinct = self._distinct[n].get(column) or _UNKNOWN_DISTINCT
             total += np.log(max(min(-distinct * rows if distinct < 0 else distinct, rows), 1))
         return total
+
+
+def _pick(relation: Relation, size: Size) -> int:
+    """Number a filter that picks a few rows, such as one country.
+
+    How many rows of other tables refer to them is in no statistic, but can be learned.
+    """
+    if relation.table is None or not relation.filters or size.rows > _FEW_ROWS:
+        return 0
+    text = " ".join([relation.table.name, *sorted(relation.filters)])
+    return 1 + crc32(text.replace(f"{relation.alias}.", "").encode()) % (PICKS - 1)
 
 
 def _leading(relation: Relation) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from pglast import ast, parse_sql
 from pglast.parser import ParseError
 from pglast.stream import RawStream, maybe_double_quote_name
+from pglast.visitors import Ancestor
 
 from lit_rl.tasks.joinorder.sql.query import Refused
 from lit_rl.tasks.joinorder.sql.text import has_placeholder
@@ -71,8 +72,22 @@ def function_name(call: Any) -> str:
 
 
 def printed(node: Any) -> str:
-    """Write a node as SQL."""
-    return RawStream()(node)
+    """Write a node as SQL. Calling the stream would do the same, but spend longer on setting up."""
+    _note_ancestors((node,), Ancestor())
+    stream = RawStream()
+    stream.print_node(node)
+    return stream.getvalue()
+
+
+def _note_ancestors(node: Any, ancestors: Any) -> None:
+    if isinstance(node, tuple):
+        members = enumerate(node)
+    else:
+        object.__setattr__(node, "ancestors", ancestors)
+        members = ((name, getattr(node, name)) for name in _branches(node.__class__))  # type: ignore[assignment]
+    for member, child in members:
+        if isinstance(child, (ast.Node, tuple)):
+            _note_ancestors(child, Ancestor(ancestors, node, member))
 
 
 def children(node: Any) -> list[Any]:
@@ -95,4 +110,8 @@ def walk(root: Any) -> Iterator[Any]:
 @cache
 def _branches(kind: Any) -> tuple[str, ...]:
     slots = kind.__slots__.items()
-    return tuple(name for name, slot in slots if slot.c_type not in ("ParseLoc", "bool", "char*"))
+    return tuple(
+        name
+        for name, slot in slots
+        if (slot.c_type.endswith("*") and slot.c_type != "char*") or slot.c_type == "ValUnion"
+    )
