@@ -20,8 +20,8 @@ model:
     gamma: 1.0
     double: true
     lr: 0.001
-    final_lr: 0.0002
-    lr_decay_frames: 30000
+    final_lr: 0.00005
+    lr_decay_frames: 25000
     weight_decay: 0.01
     max_grad_norm: 10
 
@@ -31,7 +31,7 @@ data:
     workers: 2
     asynchronous: true
     batch_size: 128
-    samples_per_frame: 16
+    samples_per_frame: 20
     steps_per_job: 16
     warmup_frames: 500
     capacity: 60000
@@ -44,7 +44,7 @@ weights:
 epsilon:
   schedule: epoch
   factor: 0.95
-  end: 0.08
+  end: 0.1
 benchmark:
   every_steps: 500
 

@@ -6,6 +6,7 @@ Imports stay light, since every worker process imports the script that called th
 import argparse
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from types import FrameType
 from typing import NoReturn
 
 from lit_rl import __version__
-from lit_rl.errors import InputError, WorkerError
+from lit_rl.errors import InputError, WorkerError, require
 
 _COMMANDS = {
     "fit": "train, then evaluate on the test split",
@@ -39,6 +40,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)
     try:
+        # A parser would echo the word that it does not know.
+        is_loose = any(re.match(r"\w*password\s*=", word) for word in argv)
+        require(not is_loose, "put quotes around the whole connection string")
         importlib.import_module(f"lit_rl.commands.{command}").run(list(argv[1:]))
     except BaseException as error:
         # Lightning turns an interrupt into exit code 1, and other libraries into errors of theirs.

@@ -14,7 +14,7 @@ import torch
 from psycopg2.extensions import TRANSACTION_STATUS_IDLE, AsIs
 from psycopg2.extras import RealDictCursor
 
-from lit_rl.tasks.joinorder import JoinPlanner
+from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.films.queries import generate
 from tests.commands.conftest import run_script
@@ -140,10 +140,44 @@ def test_parameters_stay_parameters(planner, connection, condition, params):
     assert Counter(plan.execute(connection)) == rows_of(connection, plan.sql, params) == expected
 
 
-@pytest.mark.parametrize(("value", "params"), [("'{}'::int[%s]", [1]), ("%s", [AsIs("v + w")])])
+@pytest.mark.parametrize(
+    ("value", "params"),
+    [
+        ("'{}'::int[%s]", [1]),
+        ("%s", [AsIs("v + w")]),
+        ("(%s)[v]", [[1, 2]]),
+        ("ROW(1, 2) = %s", [(1, 2)]),
+    ],
+)
 def test_a_parameter_that_is_more_than_a_value_passes_through(planner, connection, value, params):
     plan = planner.plan(connection, sql := f"SELECT {value} FROM {ABC}", params)
     assert plan.sql == sql and Counter(plan.execute(connection)) == rows_of(connection, sql, params)
+
+
+def test_a_with_block_under_autocommit_stays_one_transaction(planner, connection):
+    connection.autocommit = True
+    before = rows_of(connection, SETTINGS)
+    with pytest.raises(KeyError), connection:
+        planner.plan(connection, QUERY.encode()).execute(connection)
+        assert rows_of(connection, SETTINGS) == before
+        connection.cursor().execute("CREATE TEMP TABLE mine ()")
+        raise KeyError
+    assert rows_of(connection, "SELECT to_regclass('mine')") == {(None,): 1}
+
+
+def test_a_spent_budget_gives_no_verdict(trained, cli, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
+    monkeypatch.setattr(JoinOrdering, "baselines", spend_the_budget_first(JoinOrdering.baselines))
+    output = cli("evaluate", trained.run, "--out=out")
+    assert "There is no verdict" in output and "over budget" in output and "better" not in output
+
+
+def spend_the_budget_first(baselines):
+    def spending(task, names):
+        task._access.gate.spent_s(adding=task.budget_s)
+        return baselines(task, names)
+
+    return spending
 
 
 def test_rows_come_as_the_connections_cursors_give_them(planner, connection):
@@ -249,6 +283,7 @@ def test_the_estimates_overlay_learns_cheap_orders_and_executes_nothing(films, c
         (["--task.load=nowhere"], "task.load: nowhere is not a folder"),
         (["--task.queries=nowhere"], "no such file or folder"),
         (["--task.load={}", "--task.queries=q.sql"], "none can be reordered"),
+        (["--task.dsn=host=/nowhere", "password=hunter2"], "put quotes around"),
         (["--task.cutoff=0.5"], "task.cutoff must be 1 or more"),
     ],
 )

@@ -8,8 +8,16 @@ from lit_rl.tasks.joinorder.sql.text import split_statements
 from lit_rl.tasks.joinorder.workload import Workload, read_statements
 
 GOOD = "SELECT 1 FROM a, b, c WHERE a.k = b.k AND b.j = c.j"
-PIECES = ["select 'a;b'", 'SELECT "é;"', "select $q$;$q$", "selec t (", "SELECT 1 /* ; */ + 2"]
-GAPS = [";", ";\r\n", " ;; -- no; it's\n", ";/* ; */"]
+PIECES = [
+    "select 'a;b'",
+    'SELECT "é;"',
+    "select $q$;$q$",
+    "selec t (",
+    "select 1x",
+    'select ""',
+    "SELECT 1 /* ; */ + 2",
+]
+GAPS = [";", ";\r\n", " ;; -- no; it's\n", ";/* ; */", ";\n\\timing on;\n"]
 
 
 @given(st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from(GAPS))), st.booleans())

@@ -45,19 +45,15 @@ class Plan:
     def execute(self, connection: Any) -> list[Any]:
         """Run it and return its rows, under autocommit or in the caller's transaction."""
         forced = self._forced
-        is_idle = connection.get_transaction_status() == TRANSACTION_STATUS_IDLE
-        with connection.cursor() as cursor:
-            # One message is one transaction, if the connection is in no other.
-            if not forced.settings or (connection.autocommit and is_idle):
-                cursor.execute(forced.for_transaction(), self.params)
-                return cursor.fetchall()
-            with connection.cursor(cursor_factory=PlainCursor) as own:
-                own.execute(
-                    "SELECT current_setting(name) FROM unnest(%s) name", [[*forced.settings]]
-                )
-                before = dict(zip(forced.settings, (row[0] for row in own), strict=True))
-                # After an error there is nothing to restore: the transaction must be rolled back.
-                cursor.execute(forced.for_transaction(), self.params)
+        with connection.cursor() as cursor, connection.cursor(cursor_factory=PlainCursor) as own:
+            before = {}
+            if forced.settings:
+                own.execute("SELECT n, current_setting(n) FROM unnest(%s) n", [[*forced.settings]])
+                # Outside a transaction the next message is one of its own, and restores them.
+                before = {} if is_idle(connection) else dict(own.fetchall())
+            # After an error there is nothing to restore: the transaction must be rolled back.
+            cursor.execute(forced.for_transaction(), self.params)
+            if before:
                 own.execute(set_locally(before))
             return cursor.fetchall()
 
@@ -71,6 +67,11 @@ class Plan:
             f"DO $$BEGIN PERFORM{f(settings)};\nEND$$;" for f in (_changing, _restoring)
         )
         return f"{LOAD_HINTS * bool(hint)}{change}\n{hint}{self._forced.text};\n{restore}"
+
+
+def is_idle(connection: Any) -> bool:
+    """Whether no transaction is open."""
+    return connection.get_transaction_status() == TRANSACTION_STATUS_IDLE
 
 
 def _changing(settings: Mapping[str, str]) -> str:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import psycopg2
-from psycopg2.extensions import TRANSACTION_STATUS_IDLE, encodings
 from psycopg2.extensions import cursor as PlainCursor
+from psycopg2.extensions import encodings
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
@@ -21,7 +21,7 @@ from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.session import cause
 from lit_rl.tasks.joinorder.forest import Forest
 from lit_rl.tasks.joinorder.guard import Guard, signs_of
-from lit_rl.tasks.joinorder.plan import Plan
+from lit_rl.tasks.joinorder.plan import Plan, is_idle
 from lit_rl.tasks.joinorder.problem import KnownTable, Problem, Schema, shape_of
 from lit_rl.tasks.joinorder.rewards import Scale
 from lit_rl.tasks.joinorder.search import search
@@ -113,6 +113,8 @@ class JoinPlanner:
         return self._decide(connection, sql, params).plan
 
     def _decide(self, connection: Any, sql: Any, params: Parameters) -> Decision:
+        if isinstance(sql, bytes):
+            sql = sql.decode(encodings[connection.encoding])
         text = sql if isinstance(sql, str) else sql.as_string(connection)  # from `psycopg2.sql`
         try:
             numbered = Numbered.of(text, params)
@@ -131,6 +133,8 @@ class JoinPlanner:
             return Decision(Plan(Forced(text), params, str(reason)))
 
     def _analysed(self, cursor: Any, statement: Statement, numbered: Numbered) -> Query:
+        if cursor.connection.get_parameter_status("standard_conforming_strings") != "on":
+            raise Unchanged("standard_conforming_strings is off, so its strings may be misread")
         names = catalogue.look_up(cursor, statement)
         for table in names.tables.values():
             if (known := self._setup.schema.get(table.full_name)) is None:
@@ -169,8 +173,6 @@ class JoinPlanner:
 
 
 def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> Statement:
-    if cursor.connection.get_parameter_status("standard_conforming_strings") != "on":
-        raise Unchanged("standard_conforming_strings is off, so its strings may be misread")
     if not numbered.values:
         return parse(numbered.text)
     with suppress(Refused):
@@ -185,11 +187,14 @@ def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> St
 @contextmanager
 def _inspecting(connection: Any) -> Iterator[Any]:
     """Yield a cursor whose settings and errors do not outlast the block."""
-    is_idle = connection.get_transaction_status() == TRANSACTION_STATUS_IDLE
-    begin, end = "SAVEPOINT lit_rl", "ROLLBACK TO lit_rl; RELEASE lit_rl"
-    if is_idle and connection.autocommit:
-        begin, end = "BEGIN", "ROLLBACK"
+    was_idle = is_idle(connection)
     with connection.cursor(cursor_factory=PlainCursor) as cursor:
+        if (
+            was_idle
+        ):  # psycopg2 may now begin a transaction: in a `with` block, even under autocommit
+            cursor.execute("SELECT")
+        is_ours = is_idle(connection)
+        begin = "BEGIN" if is_ours else "SAVEPOINT lit_rl"
         cursor.execute(f"{begin}; SET LOCAL transaction_read_only = on; SET LOCAL jit = off")
         try:
             yield cursor
@@ -198,8 +203,7 @@ def _inspecting(connection: Any) -> Iterator[Any]:
                 raise
             raise Unchanged(f"its tables could not be looked at: {cause(error)}") from None
         finally:
-            if not connection.closed:
-                # Without autocommit, psycopg2 began the transaction, and must be the one to end it.
-                connection.rollback() if is_idle and not connection.autocommit else cursor.execute(
-                    end
-                )
+            if was_idle and not is_ours and not connection.closed:
+                connection.rollback()  # psycopg2 must end what it began, or it loses track
+            elif not connection.closed:
+                cursor.execute("ROLLBACK" if is_ours else "ROLLBACK TO lit_rl; RELEASE lit_rl")

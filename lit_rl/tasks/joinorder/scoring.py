@@ -26,6 +26,7 @@ from lit_rl.tasks.joinorder.sql.statement import parse
 
 TIMES = ("time_ms", "parsing_ms", "inference_ms", "planning_ms", "execution_ms")
 COLUMNS = (*TIMES, "cost", "weight", "plan")
+OVER_BUDGET = "over budget"
 Decide = Callable[[Any, str], Decision]  # given a cursor and a statement
 
 
@@ -78,7 +79,7 @@ def score(session: Session, decide: Decide, sql: str, timing: Timing) -> Row:
         if runs[0]["finished"] and timing.executes and timing.repeats:
             runs = [run(session, decide, sql, timing)[0] for _ in range(timing.repeats)]
     except BudgetSpent:
-        return {"status": "over budget", "finished": False}
+        return {"status": OVER_BUDGET, "finished": False}
     except psycopg2.Error as error:
         return {"status": f"failed: {cause(error)}", "finished": False}
     if unfinished := [row for row in runs if not row["finished"]]:

@@ -130,6 +130,9 @@ class JoinOrdering(Options, StreamTask):
         study = self._opened
         summary["skipped"] = study.workload.skipped
         summary["database_s"] = round(study.database.access.gate.spent_s(), 1)
+        if any(scoring.OVER_BUDGET in one["statuses"] for one in summary["policies"].values()):
+            summary["comparisons"] = []
+            return [verdict.OVER_BUDGET]
         is_guarded = (
             cast(Setup, self._setup).guard is not None and len(summary.get("checkpoints", ())) < 2
         )

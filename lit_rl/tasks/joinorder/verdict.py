@@ -8,6 +8,10 @@ from lit_rl.task import LEARNED
 from lit_rl.tasks.joinorder.scoring import TIMES
 
 POSTGRES, BEST_SETTINGS, RANDOM = "postgres", "best_settings", "random"
+OVER_BUDGET = (
+    "There is no verdict: task.budget_s ran out during the test. `evaluate` starts a new budget, "
+    "and takes a larger one as --task.budget_s."
+)
 
 
 def notes(results: Path, best_settings: dict[str, str], is_guarded: bool) -> list[str]:

@@ -1,5 +1,6 @@
 """What the database says of a statement's tables and functions, and of its relations' sizes."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -35,13 +36,10 @@ _DISTINCT = """
 SELECT attname::text, n_distinct FROM pg_stats
 WHERE quote_ident(schemaname) = %s AND tablename = %s ORDER BY inherited
 """
-_HARMLESS = (
-    "random",
-    "random_normal",
-    "clock_timestamp",
-    "timeofday",
-    "gen_random_uuid",
-    "pg_sleep",
+# The volatile functions of PostgreSQL's own that change nothing.
+_HARMLESS = re.compile(
+    r"random(_normal)?|clock_timestamp|timeofday|gen_random_uuid|uuidv\d|array_(shuffle|sample)"
+    r"|currval|lastval|pg_sleep|pg_is_in_recovery|pg_\w+_size"
 )
 _UNKNOWN_ROWS = 1000.0  # what PostgreSQL assumes of a function
 _Words = tuple[str, ...]
@@ -164,7 +162,7 @@ def _note_function(names: Names, name: str, is_volatile: bool, is_built_in: bool
     if not is_volatile:
         names.obstacle = f"forcing would freeze any joins within the function {name}"
         return
-    if is_built_in and name not in _HARMLESS:
+    if is_built_in and not _HARMLESS.fullmatch(name):
         raise Refused(f"calls {name}, which may write to the database")
     names.obstacle = f"it calls the volatile function {name}, so the plan shows in the result"
     names.may_write = names.may_write if is_built_in else name

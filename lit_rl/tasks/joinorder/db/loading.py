@@ -73,9 +73,8 @@ class Folder:
         self._execute(cursor, late)
 
     def _statements(self) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
-        text = re.sub(r"(?m)^\\(un)?restrict .*", "", read_sql(self._schema))  # from pg_dump
         early, late = [], []
-        for line, statement in split_statements(text):
+        for line, statement in split_statements(read_sql(self._schema)):
             try:
                 node = parse_sql(statement)[0].stmt
             except ParseError as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import psycopg2
+from psycopg2.errors import InvalidParameterValue, QueryCanceled, UndefinedObject
 from psycopg2.extensions import make_dsn, parse_dsn
 
 from lit_rl.errors import InputError
@@ -19,6 +20,7 @@ from lit_rl.tasks.joinorder.sql.forcing import set_locally
 APPLICATION_NAME = "lit_rl"
 _SECRETS = ("password", "sslpassword", "oauth_client_secret")
 _SECONDS = struct.Struct("d")
+_WATCH = {"client_connection_check_interval": "500"}
 T = TypeVar("T")
 
 
@@ -28,6 +30,9 @@ class ConnectionLost(Exception):
 
 class BudgetSpent(InputError):
     """No database seconds are left."""
+
+    def __str__(self) -> str:
+        return f"task.budget_s: all {self.args[0]:g} database seconds are used"
 
 
 def cause(error: psycopg2.Error) -> str:
@@ -103,7 +108,7 @@ class Gate:
                 fcntl.flock(slots[os.getpid() % self.slots], fcntl.LOCK_EX)
             left_s = (self.budget_s or float("inf")) - self.spent_s()
             if left_s <= 0:
-                raise BudgetSpent(f"task.budget_s: all {self.budget_s:g} database seconds are used")
+                raise BudgetSpent(self.budget_s)
             started = time.monotonic()
             try:
                 yield left_s
@@ -134,6 +139,7 @@ class Session:
 
     def __init__(self, access: Access, connection: Any = None) -> None:
         self.access, self._connection = access, connection
+        self._can_watch: bool | None = None
 
     @contextmanager
     def transaction(self, timeout_s: float | None = None) -> Iterator[Any]:
@@ -146,15 +152,15 @@ class Session:
             }
             settings = {name: str(max(round(1000 * s), 1)) for name, s in limits.items()}
             settings["standard_conforming_strings"] = "on"  # as the parser here reads strings
-            if connection.server_version >= 140000:  # a killed worker's query then ends with it
-                settings["client_connection_check_interval"] = "500"
             try:
                 cursor = connection.cursor()
-                cursor.execute(f"BEGIN READ ONLY; {set_locally(settings)}")
+                cursor.execute(f"BEGIN READ ONLY; {set_locally(settings | self._watching())}")
                 yield cursor
             except psycopg2.Error as error:
                 if connection.closed:
                     raise ConnectionLost(cause(error)) from None
+                if isinstance(error, QueryCanceled) and limits["statement_timeout"] == left_s:
+                    raise BudgetSpent(access.gate.budget_s) from None
                 raise
             finally:
                 with suppress(psycopg2.Error):
@@ -174,6 +180,16 @@ class Session:
         """Close the connection. Safe to repeat."""
         if self._connection is not None:
             self._connection.close()
+
+    def _watching(self) -> dict[str, str]:
+        """Have a killed worker's query end with it, if the server's version and system allow."""
+        if self._can_watch is None:
+            try:
+                self._connection.cursor().execute(f"{set_locally(_WATCH)}SELECT")
+                self._can_watch = True
+            except (InvalidParameterValue, UndefinedObject):
+                self._can_watch = False
+        return _WATCH if self._can_watch else {}
 
     def _connected(self) -> Any:
         deadline = time.monotonic() + self.access.reconnect_s

@@ -32,6 +32,8 @@ def _analyse(
     joining = [select for select in resolver.selects if len(select.inner) > 1]
     if all(len(select.inner) < 3 for select in joining):
         raise Unchanged("no SELECT in it has three relations in inner joins, so there is no order")
+    if statement.is_misprinted:
+        raise Unchanged("it has a BETWEEN on a condition, or a cast, that cannot be written again")
     safety.require_repeatable(statement.calls, resolver.selects)
     for select in resolver.selects:
         safety.require_unfrozen(select, resolver)

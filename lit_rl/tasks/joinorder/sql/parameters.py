@@ -12,6 +12,8 @@ from lit_rl.tasks.joinorder.sql.text import tokens
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 _PERCENT = re.compile(r"%(?:%|(?:\(([^)]*)\))?s|)")
+_LIST = re.compile(r"\bIN\s*\(\$(\d+)\)", re.IGNORECASE)
+_SUBSCRIPTED = re.compile(r"\$\d+[\s)]*[\[.]")
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,12 @@ class Numbered:
 
     def holds_plain_values(self, parsed: int) -> bool:
         """Whether each placeholder was parsed as a value, and stands for nothing more."""
-        return parsed == len(self.values) and not any(isinstance(v, AsIs) for v in self.values)
+        if parsed != len(self.values) or any(isinstance(value, AsIs) for value in self.values):
+            return False
+        # A tuple is a list only after IN. A subscript or field needs brackets that printing drops.
+        lists = {int(number) - 1 for number in _LIST.findall(self.text)}
+        tuples = {number for number, value in enumerate(self.values) if isinstance(value, tuple)}
+        return tuples <= lists and not _SUBSCRIPTED.search(self.text)
 
     def restore(self, text: str) -> str:
         """Put the caller's placeholders back, so that the caller's values fit as they are."""

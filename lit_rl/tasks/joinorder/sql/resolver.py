@@ -22,7 +22,7 @@ from lit_rl.tasks.joinorder.sql.names import (
     reference,
 )
 from lit_rl.tasks.joinorder.sql.query import Table, Unchanged, UnknownTable
-from lit_rl.tasks.joinorder.sql.statement import children, written_name
+from lit_rl.tasks.joinorder.sql.statement import children, walk, written_name
 
 Ctes = tuple[tuple[Any, list[Output]], ...]  # those in sight, the nearest last
 
@@ -77,6 +77,7 @@ class Resolver:
             scope = Scope(scope.items + part.items, scope.columns + part.columns, parent)
         if len({item.alias for item in scope.items}) < len(scope.items):
             raise Unchanged("two of its relations have the same name")
+        self._require_no_capture(select, scope)
         self._resolve((node.whereClause, node.limitCount, node.limitOffset), scope, ctes)
         if node.larg is not None:
             names = [output.name for output in self._select(node.larg, parent, ctes)]
@@ -90,6 +91,14 @@ class Resolver:
             self._clauses(node, {output.name for output in outputs}, scope, ctes)
         self.selects.append(select)
         return outputs
+
+    def _require_no_capture(self, select: Select, scope: Scope) -> None:
+        """An ON sees only its own join's relations. Once moved, it sees all of its SELECT's."""
+        conditions = select.conditions + [one for join in select.outer for one in join.conditions]
+        aliases = {item.alias for item in scope.items}
+        for column in map(self.column, walk(tuple(conditions) if scope.parent else ())):
+            if column and column.item not in scope.items and column.item.alias in aliases:
+                raise Unchanged(f"a subquery uses the name {column.item.alias} for two relations")
 
     def _from(self, node: Any, select: Select, parent: Scope | None, ctes: Ctes) -> Scope:
         if not isinstance(node, ast.JoinExpr):

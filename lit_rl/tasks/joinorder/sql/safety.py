@@ -3,7 +3,14 @@
 from typing import Any
 
 from pglast import ast
-from pglast.enums import A_Expr_Kind, BoolExprType, JoinType, NullTestType, SubLinkType
+from pglast.enums import (
+    FRAMEOPTION_ROWS,
+    A_Expr_Kind,
+    BoolExprType,
+    JoinType,
+    NullTestType,
+    SubLinkType,
+)
 
 from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS, Unchanged
 from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
@@ -22,11 +29,15 @@ def require_repeatable(calls: list[Any], selects: list[Select]) -> None:
         picks = node.limitCount or node.limitOffset or any(node.distinctClause or ())
         if picks and not node.sortClause and not select.in_exists:
             raise Unchanged("it picks rows by LIMIT, OFFSET or DISTINCT ON, with no ORDER BY")
+    windows = [window for select in selects for window in select.node.windowClause or ()]
     for call in calls:
-        name, window = function_name(call), call.over
-        is_ordered = window and (window.orderClause or window.name or window.refname)
-        is_ordered = is_ordered or call.agg_order or call.agg_distinct
-        if name in _COLLECTS + _COLLECTS_JSON + _COUNTS_ROWS and not is_ordered:
+        name, chain = function_name(call), [call.over] * (call.over is not None)
+        for _ in range(2):  # OVER may name a window, which may copy another
+            names = {name for window in chain for name in (window.name, window.refname)}
+            chain += [window for window in windows if window.name in names]
+        counts_rows = any(window.frameOptions & FRAMEOPTION_ROWS for window in chain)
+        is_ordered = call.agg_order or call.agg_distinct or any(w.orderClause for w in chain)
+        if (counts_rows or name in _COLLECTS + _COLLECTS_JSON + _COUNTS_ROWS) and not is_ordered:
             raise Unchanged(f"its {name} has no ORDER BY, so the plan shows in the result")
 
 

@@ -25,6 +25,7 @@ class Statement:
     tables: set[str]  # as written, and quoted; a CTE's name is among them
     calls: list[Any]
     parameters: int  # how many `$n` it holds
+    is_misprinted: bool = False  # whether printing its tree would change its meaning
 
     @property
     def functions(self) -> set[str]:
@@ -55,6 +56,8 @@ def parse(text: str, with_parameters: bool = False) -> Statement:
             statement.tables.add(written_name(node))
         elif isinstance(node, ast.FuncCall):
             statement.calls.append(node)
+        elif isinstance(node, (ast.A_Expr, ast.TypeName)):
+            statement.is_misprinted |= _is_misprinted(node)
         statement.parameters += isinstance(node, ast.ParamRef)
     if not isinstance(statement.tree, ast.SelectStmt):
         raise Refused("is not a SELECT, so it may write to the database")
@@ -77,6 +80,18 @@ def printed(node: Any) -> str:
     stream = RawStream()
     stream.print_node(node)
     return stream.getvalue()
+
+
+def _is_misprinted(node: Any) -> bool:
+    """pglast 8.9 drops the brackets of a condition before BETWEEN, and gives `"bit"` a length."""
+    if isinstance(node, ast.TypeName):
+        return node.names[-1].sval in ("bit", "bpchar") and not node.typmods
+    if "BETWEEN" not in node.name[0].sval:
+        return False
+    if isinstance(left := node.lexpr, ast.A_Expr):
+        return left.name[0].sval not in ("+", "-", "*", "/", "%", "||", "->>")
+    is_test = getattr(left, "testexpr", None) is not None
+    return is_test or isinstance(left, (ast.BoolExpr, ast.NullTest, ast.BooleanTest))
 
 
 def _note_ancestors(node: Any, ancestors: Any) -> None:

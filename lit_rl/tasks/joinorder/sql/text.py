@@ -10,7 +10,7 @@ from lit_rl.errors import InputError
 from lit_rl.files import digest
 
 _COMMENTS = ("C_COMMENT", "SQL_COMMENT")
-_SEMICOLON = "ASCII_59"
+_SEMICOLON, _BACKSLASH = "ASCII_59", "ASCII_92"
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?s\b")
 
 
@@ -39,16 +39,14 @@ def split_statements(text: str) -> list[tuple[int, str]]:
 
     An open quote or comment runs to the end, so all from its statement on is returned as one.
     """
-    readable = len(text)
-    while True:
-        try:
-            found = tokens(text[:readable])
-            break
-        except ParseError as error:
-            readable = min(error.args[1] or 0, readable - 1)
+    found, readable = _readable_tokens(text)
     spans: list[list[int]] = []
-    is_open = False
+    is_open, resumes = False, 0
     for token in found:
+        if token.name == _BACKSLASH:  # psql's own command, to the end of the line
+            is_open, resumes = False, (text + "\n").index("\n", token.start)
+        if token.start < resumes:
+            continue
         if token.name != _SEMICOLON and not is_open:
             spans.append([token.start, 0])
         if is_open := token.name != _SEMICOLON:
@@ -60,6 +58,20 @@ def split_statements(text: str) -> list[tuple[int, str]]:
         line, counted = line + text.count("\n", counted, start), start
         statements.append((line, text[start:end]))
     return statements
+
+
+def _readable_tokens(text: str) -> tuple[list[Token], int]:
+    """Return the tokens, with a bad one read as a name, and how far the text could be read."""
+    while True:
+        try:
+            return tokens(text), len(text)
+        except ParseError as error:
+            message, at = error.args[0], min(error.args[1] or 0, len(text) - 1)
+            near = re.search(r'at or near "(.+)"$', message, re.DOTALL)
+            if near and not message.startswith("unterminated") and text.startswith(near[1], at):
+                text = text[:at] + "x" * len(near[1]) + text[at + len(near[1]) :]
+            else:
+                text = text[:at]
 
 
 def content_key(statement: str) -> str:
