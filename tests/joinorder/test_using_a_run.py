@@ -127,10 +127,10 @@ def test_the_plan_is_forced_and_the_settings_come_back(planner, connection, how,
     [
         ("w>%s AND a.s LIKE %s AND v <> %s AND b.s LIKE '%%'", (0, "%", -1)),
         (
-            "a.k=%(n)s AND w IN %(some)s AND c.t <> %(text)s",
-            {"n": 1, "some": (0, 1, 2, 3, 4), "text": "'; --$1"},
+            "a.k>=%(n)s AND w IN %(some)s AND c.t <> %(text)s",
+            {"n": 0, "some": (0, 1, 2, 3, 4), "text": "'; --$1"},
         ),
-        ("a.k = %s AND w = ANY (%s) AND v IN %s", [1, [0, 1, 2, 3, 4], (0, 1, 2, 3, 4, 5)]),
+        ("a.k >= %s AND w = ANY (%s) AND v IN %s", [0, [0, 1, 2, 3, 4], (0, 1, 2, 3, 4, 5)]),
     ],
 )
 def test_parameters_stay_parameters(planner, connection, condition, params):
@@ -143,7 +143,7 @@ def test_parameters_stay_parameters(planner, connection, condition, params):
 @pytest.mark.parametrize(
     ("value", "params"),
     [
-        ("'{}'::int[%s]", [1]),
+        ("cardinality('{}'::int[%s])", [1]),
         ("%s", [AsIs("v + w")]),
         ("(%s)[v]", [[1, 2]]),
         ("ROW(1, 2) = %s", [(1, 2)]),

@@ -48,7 +48,7 @@ class Options:
     split_seed: int = 0
     forcing: Literal["rewrite", "hints", "order"] = "rewrite"
     executes: bool = True
-    estimate_frames: int = 4000
+    estimate_frames: int = 3000
     reward: Shape = "sqrt"
     cutoff: float = 2.0
     demonstrations: float = 0.03
