@@ -24,7 +24,7 @@ from lit_rl.evaluation.runner import Runner
 from lit_rl.files import replacing
 from lit_rl.policies.base import Policy
 from lit_rl.pool import usable_cores
-from lit_rl.task import LEARNED, Row
+from lit_rl.task import LEARNED, Contest, Row
 
 
 @dataclass(frozen=True)
@@ -134,9 +134,12 @@ class CheckpointBenchmark(Callback):
         baselines = [baseline for baseline in task.baselines() if not baseline.test_only]
         cases, measure = task.cases("validation"), task.objective()
         with data.sparing_cores(self.workers):
-            with self._baseline_lock:
-                self._baseline_rows = self._baseline_rows or list(runner.rows(baselines, cases))
-            rows = [*runner.rows([policy.contender()], cases), *self._baseline_rows]
+            if isinstance(task, Contest):
+                rows = list(runner.rows([policy.contender(), *baselines], cases))
+            else:
+                with self._baseline_lock:
+                    self._baseline_rows = self._baseline_rows or list(runner.rows(baselines, cases))
+                rows = [*runner.rows([policy.contender()], cases), *self._baseline_rows]
         results = {b.name: compare(rows, LEARNED, b.name, measure) for b in baselines}
         return Score(taken, time.monotonic() - started, mean_of(rows, LEARNED, measure), results)
 
@@ -166,8 +169,9 @@ class CheckpointBenchmark(Callback):
             f"{measure.scale} {', '.join(against)}{best}.",
             flush=True,
         )
+        is_relative = measure.scale == "ratio" or isinstance(feed_of(trainer).task, Contest)
         trainer.progress_bar_metrics["validation"] = (
-            estimate if measure.scale == "ratio" else score.mean.estimate
+            estimate if is_relative else score.mean.estimate
         )
         self._log(trainer, score, measure.column)
         return score

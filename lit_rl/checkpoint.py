@@ -132,6 +132,13 @@ class SavedPolicy:
         self.load_into(policy)
         return policy.eval()
 
+    def untrained(self) -> "SavedPolicy":
+        """Return a policy of this kind and size as it starts, and always the same one."""
+        kind = import_class(self.class_path, Policy, "the checkpoint's policy")
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return self.of(kind(**self.init_args))
+
     def load_into(self, policy: Policy) -> None:
         """Copy the weights into a policy of the same shape."""
         policy.load_state_dict({name: torch.as_tensor(a) for name, a in self.arrays.items()})

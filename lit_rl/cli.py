@@ -21,6 +21,7 @@ _COMMANDS = {
     "evaluate": "compare a trained policy with its baselines",
     "solve": "solve MILP files with a trained selector",
     "plan": "print SQL that runs with a learned join plan",
+    "play": "play Gongzhu in the terminal",
 }
 
 

@@ -1,5 +1,6 @@
 """What a worker can be asked to play. Results hold NumPy arrays, which pickle by value."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ from torchrl.envs import EnvBase
 
 from lit_rl.episodes import Outcome, pack
 from lit_rl.policies.base import Policy
-from lit_rl.streams import Layout
+from lit_rl.streams import MASK, Layout
 from lit_rl.task import Case
 
 
@@ -162,6 +163,34 @@ class WholeEpisodesJob(SegmentJob):
             step = env.step(step.set("action", action)).pop("next")
             rows.append(self._row(step, action))
         return rows
+
+
+@dataclass(frozen=True)
+class GamesJob(SegmentJob):
+    """One game of self-play in each place of a `GameEnv`."""
+
+    def play(self, env: EnvBase, policy: Policy, device: torch.device) -> Segment:
+        started, size = time.perf_counter(), env.batch_size
+        torch.manual_seed(self.seed)
+        env.set_seed(self.seed)
+        step, rows = env.reset().set("reward", torch.zeros(*size, 1)), []
+        action, epsilon = torch.zeros(size, dtype=torch.long), torch.full(size, self.epsilon[0])
+        while True:
+            step = policy(step.set("epsilon", epsilon))
+            row = {key: step.get(key) for key in ("observation", MASK, "to_play", *policy.out_keys)}
+            row |= {key: step.get(key)[:, 0] for key in ("reward", "terminated")}
+            row |= {"action": action, "step_count": torch.full(size, len(rows))}
+            rows.append({key: tensor.numpy() for key, tensor in row.items()})
+            if step.get("done").all():
+                break
+            action, step = step.get("action"), env.step(step).pop("next")
+        games = _stacked(rows)  # [T, N, ...]
+        lengths = np.count_nonzero(~games["terminated"], axis=0)
+        played = (games["step_count"] <= lengths).T
+        laid_out = {key: array.swapaxes(0, 1)[played][:, None] for key, array in games.items()}
+        speed = float(games["simulations"].sum()) / (time.perf_counter() - started)
+        leads = env.game.lead(step.get("state").numpy())
+        return Segment(laid_out, leads.tolist(), lengths.tolist(), [{"simulations_per_s": speed}])
 
 
 def _stacked(rows: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -22,9 +22,12 @@ A batch is a TensorDict [B]:
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lit_rl.task import Task
+
+if TYPE_CHECKING:
+    from lit_rl.search.game import Game
 
 MASK = "action_mask"
 
@@ -47,6 +50,26 @@ class Layout:
     # If set, rewards come after the end: the one environment is a `LateRewards`, and this is the
     # most rows that an episode of it takes.
     longest_episode: int | None = None
+    # If set, a job is this many whole games of self-play, laid end to end in one stream.
+    games: int | None = None
+
+    @classmethod
+    def of_games(cls, game: "Game", games: int) -> "Layout":
+        """Describe the self-play of a `GameEnv`, with what the search adds to it."""
+        state = {
+            "observation": Field((game.features,), "bool"),
+            MASK: Field((game.actions,), "bool"),
+            "search_policy": Field((game.actions,), "float32"),
+            "value_target": Field((), "float32"),
+        }
+        return cls(1, state, longest_episode=game.longest + 1, games=games)
+
+    def most_rows(self, steps: int) -> int:
+        """Return the most rows that a job of so many steps adds to a stream, but for a first."""
+        if self.longest_episode is None:
+            return steps
+        # At worst each step is an episode, with its reset.
+        return self.games * self.longest_episode if self.games else 2 * steps + self.longest_episode
 
 
 class Reckoning(NamedTuple):
@@ -71,7 +94,7 @@ class LateRewards(Protocol):
 
 class StreamTask(Task):
     """A task whose environment is a batch [N] that resets itself in the step after an end, or
-    a batch [1] of `LateRewards`.
+    a batch [1] of `LateRewards`, or a `GameEnv`.
 
     Its steps hold the state keys, `step_count`, `episode_return`, and optionally `end_of_life`,
     which ends a return but not the episode.

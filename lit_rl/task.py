@@ -137,3 +137,16 @@ class Task(ABC):
 
     def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
         """Take over what an earlier run settled, as far as it applies. Precedes `prepare`."""
+
+
+class Contest(Task):
+    """A task whose policy plays against each baseline, rather than beside it."""
+
+    cases_per_job = 1  # how many `play` gets at once
+
+    @abstractmethod
+    def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:
+        """Return both sides' scores of each case, as `score` would."""
+
+    def score(self, contender: Contender, case: Case) -> Row:
+        raise TypeError("a contest has no score without an opponent: use `play`")

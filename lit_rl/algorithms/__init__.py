@@ -1,7 +1,8 @@
 """LightningModules that train a policy. They know no solver and no process."""
 
+from lit_rl.algorithms.alphazero import AlphaZero
 from lit_rl.algorithms.dqn import DQN
 from lit_rl.algorithms.hierarchical import HierarchicalReinforce
 from lit_rl.algorithms.reinforce import Reinforce
 
-__all__ = ["DQN", "HierarchicalReinforce", "Reinforce"]
+__all__ = ["DQN", "AlphaZero", "HierarchicalReinforce", "Reinforce"]

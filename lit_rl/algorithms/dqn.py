@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from lit_rl.algorithms.temporal_difference import LossName, td_loss, td_targets
-from lit_rl.algorithms.updates import descend
+from lit_rl.algorithms.updates import descend, lowered
 from lit_rl.curves import curve_step, is_log_step, log_curves
 from lit_rl.errors import require, require_positive
 from lit_rl.policies.base import ValuePolicy
@@ -73,8 +73,7 @@ class DQN(LightningModule):
         self.target_is_synced = False  # set by the callback that does it
         # `double` is taken: it is the method of a module that changes its precision.
         self.gamma, self.n_step, self.is_double, self.loss_name = gamma, n_step, double, loss
-        self.lr, self.lr_decay_frames = lr, lr_decay_frames
-        self.final_lr = lr if final_lr is None else final_lr
+        self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
         self.adam_eps, self.weight_decay = adam_eps, weight_decay
         self.max_grad_norm, self.reward_only_steps = max_grad_norm, reward_only_steps
 
@@ -90,8 +89,7 @@ class DQN(LightningModule):
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
         loss, taken = self.loss(batch)
-        decayed = min(curve_step(self.trainer) / self.lr_decay_frames, 1)
-        lr = self.lr + (self.final_lr - self.lr) * decayed
+        lr = lowered(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
         logs = is_log_step(self.trainer)
         optimiser = cast(LightningOptimizer, self.optimizers())
         norm = descend(self, optimiser, loss, lr, self.max_grad_norm)

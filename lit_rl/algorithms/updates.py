@@ -39,6 +39,11 @@ def descend(
     return norm
 
 
+def lowered(start: float, end: float | None, share: float) -> float:
+    """Return a value that falls linearly until the share reaches 1, or never."""
+    return start if end is None else start + (end - start) * min(share, 1)
+
+
 def faded(start: float, batches: int, half_life_batches: float | None) -> float:
     """Return a value that halves every so many batches, or never."""
     return start if half_life_batches is None else start * 0.5 ** (batches / half_life_batches)

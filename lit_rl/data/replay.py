@@ -24,9 +24,10 @@ from lit_rl.data.pace import Pace
 from lit_rl.data.placement import Placement, Storage, place, size_text
 from lit_rl.data.ring import Ring, bytes_per_row
 from lit_rl.data.samplers import Sampler, Source
+from lit_rl.data.window import WindowSampler
 from lit_rl.errors import require, require_positive
 from lit_rl.files import cache_folder
-from lit_rl.jobs import SegmentJob, WholeEpisodesJob
+from lit_rl.jobs import GamesJob, SegmentJob, WholeEpisodesJob
 from lit_rl.pool import usable_cores
 from lit_rl.streams import StreamTask
 from lit_rl.task import Task
@@ -52,9 +53,10 @@ class ReplayData(Feed):
         capacity: Rows in the buffer. Each frame takes one, and so does each reset.
         storage: Where it lives. `auto` is the learner's GPU if it fits there, else main memory.
         storage_dir: The folder for `disk`; null is the cache folder.
-        sampler: How batches are drawn; null is uniformly.
+        sampler: How batches are drawn; null is uniformly. Self-play takes a `WindowSampler`.
         batches_per_epoch: What `trainer.max_epochs` counts.
         learner_threads: Threads for the learner's arithmetic on a CPU; null leaves torch's own.
+        job_timeout_s: A worker whose job takes longer is replaced; null waits for ever.
     """
 
     task: StreamTask
@@ -76,6 +78,7 @@ class ReplayData(Feed):
         sampler: Sampler | None = None,
         batches_per_epoch: int = 1000,
         learner_threads: int | None = None,
+        job_timeout_s: float | None = None,
     ) -> None:
         super().__init__()
         require(isinstance(task, StreamTask), f"ReplayData cannot play a {type(task).__name__}")
@@ -90,6 +93,7 @@ class ReplayData(Feed):
             capacity=capacity,
             batches_per_epoch=batches_per_epoch,
             learner_threads=learner_threads,
+            job_timeout_s=job_timeout_s,
         )
         for name, limit in (("capacity", capacity), ("max_frames", max_frames)):
             require(
@@ -103,6 +107,7 @@ class ReplayData(Feed):
         self.warmup_frames, self.max_frames = warmup_frames, max_frames
         self.capacity, self.storage, self.storage_dir = capacity, storage, storage_dir
         self.sampler, self.learner_threads = sampler or Sampler(), learner_threads
+        self.job_timeout_s = job_timeout_s
         # Callbacks take these over. The first maps frames and a count of environments to epsilons.
         self.epsilons: Callable[[int, int], np.ndarray] = lambda frames, envs: np.full(envs, 0.1)
         self.publishes_by_itself = True
@@ -115,13 +120,21 @@ class ReplayData(Feed):
         self._measured: deque[dict[str, float]] = deque(maxlen=_RECENT_EPISODES)
 
     def check(self, module: LightningModule, learner: torch.device) -> None:
-        require(hasattr(module, "n_step"), f"ReplayData cannot feed {type(module).__name__}")
-        self._layout = self.task.layout()
-        self._columns = self._layout.envs * max(self.workers, 1)
-        rows_per_job = self.steps_per_job
-        if self._layout.longest_episode:  # at worst each step is an episode, with its reset
-            rows_per_job = 2 * self.steps_per_job + self._layout.longest_episode
-        least = self._columns * (rows_per_job + (self._layout.stack or 1) + 2)
+        self._layout = layout = self.task.layout()
+        require(
+            hasattr(module, "with_targets" if layout.games else "n_step"),
+            f"ReplayData cannot feed {type(module).__name__} from {type(self.task).__name__}",
+        )
+        require(
+            bool(layout.games) == isinstance(self.sampler, WindowSampler),
+            "data.sampler: self-play needs a WindowSampler, and nothing else takes one",
+        )
+        self._columns = layout.envs * max(self.workers, 1)
+        rows_per_job = layout.most_rows(self.steps_per_job)
+        least = self._columns * (rows_per_job + (layout.stack or 1) + 2)
+        if isinstance(self.sampler, WindowSampler):
+            self.capacity = self.sampler.generations * least
+            self.samples_per_frame = self.sampler.passes
         require(
             self.capacity >= least,
             f"data.capacity must be at least {least} for {self._columns} environments",
@@ -217,7 +230,7 @@ class ReplayData(Feed):
         module.print(f"Replay buffer: {ring.size:,} rows, {size_text(self._bytes)}, {placement}.")
         if self.frames and self.frames + self.warmup_frames >= (self.max_frames or math.inf):
             module.print("No frames are left to train on: raise data.max_frames to go on.")
-        source = Source(ring, module.n_step, sampling, module.describe)
+        source = Source(ring, getattr(module, "n_step", 1), sampling, lambda b: module.describe(b))
         self._buffer, self._device = ReplayBuffer(source, self.sampler), ring.device
         self._batch = None
         self._threads_before = torch.get_num_threads()
@@ -228,9 +241,12 @@ class ReplayData(Feed):
             self._make_job,
             self._store,
             Pace(self.samples_per_frame, self.warmup_frames, self.batch_size),
-            self.steps_per_job * self._layout.envs,
+            self._layout.most_rows(0)
+            if self._layout.games
+            else self.steps_per_job * self._layout.envs,
             self.workers,
             self.asynchronous,
+            self.job_timeout_s,
         )
         return self._actors
 
@@ -246,12 +262,16 @@ class ReplayData(Feed):
         own = epsilons.reshape(-1, self._layout.envs)[actor]
         seed = int(self._seeding[actor].integers(2**63))
         job = f"actor {actor}", self._layout, self.steps_per_job, own, seed
+        if self._layout.games:
+            return GamesJob(*job)
         if self._layout.longest_episode:
             return WholeEpisodesJob(*job, self.frames)
         return SegmentJob(*job)
 
     def _store(self, actor: int, played: Played) -> int:
         segment, frames = played.result, played.result.frames
+        if self._layout.games:
+            segment.rows = cast(Any, self.fitting.lightning_module).with_targets(segment.rows)
         if segment.rows:
             self._buffer.write(actor * self._layout.envs, segment.rows)
         self._measured.extend(segment.figures)

@@ -58,7 +58,9 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
 
     The seeds of a case are averaged first: they are not independent evidence.
     """
-    values = scaled_values([row for row in rows if row["policy"] in (policy, baseline)], measure)
+    met = {row["case"] for row in rows if row["policy"] == baseline}
+    rows = [row for row in rows if row["policy"] in (policy, baseline) and row["case"] in met]
+    values = scaled_values(rows, measure)
     by_case = defaultdict(list)
     for (case, seed), value in sorted(values[policy].items()):
         by_case[case].append((value, values[baseline][case, seed]))

@@ -14,7 +14,7 @@ from lit_rl.evaluation.paired import compare, mean_of, verdict
 from lit_rl.evaluation.report import as_html
 from lit_rl.evaluation.runner import Runner
 from lit_rl.files import require_writable, write_json, write_text
-from lit_rl.task import Contender, Row, Task
+from lit_rl.task import Contender, Contest, Row, Task
 
 SUMMARY_FORMAT = 1
 
@@ -34,7 +34,7 @@ def evaluate(
         columns = ["case", "policy", "status", *task.columns, "seed", "group"]
         writer = csv.DictWriter(file, columns, extrasaction="ignore")
         writer.writeheader()
-        total = len(contenders) * len(cases)
+        total = len(cases) * (2 * len(baselines) if isinstance(task, Contest) else len(contenders))
         for row in tqdm(runner.rows(contenders, cases), "Test", total, leave=False, disable=None):
             rows.append(row)
             writer.writerow({column: _as_text(value) for column, value in row.items()})
@@ -63,7 +63,8 @@ def _summarise(
         subsets |= {group: [row for row in rows if row["group"] == group] for group in groups}
     # The later baselines meet the first too, so that tuning alone can be judged.
     pairs = [(policy, baseline) for policy in policies for baseline in baselines]
-    pairs += [(other, baselines[0]) for other in baselines[1:]]
+    if not isinstance(task, Contest):
+        pairs += [(other, baselines[0]) for other in baselines[1:]]
     comparisons, sentences = [], []
     for policy, baseline in pairs:
         for group, subset in subsets.items():

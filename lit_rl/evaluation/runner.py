@@ -7,7 +7,9 @@ from types import TracebackType
 from lit_rl.evaluation.cache import recall, remember
 from lit_rl.evaluation.processes import ProcessDied, Processes
 from lit_rl.pool import usable_cores
-from lit_rl.task import Case, Contender, Row, Task
+from lit_rl.task import Case, Contender, Contest, Row, Task
+
+_CRASHED = {"status": "crashed", "finished": False}
 
 
 class Runner:
@@ -31,7 +33,31 @@ class Runner:
         self.pool.close()
 
     def rows(self, contenders: Sequence[Contender], cases: Sequence[Case]) -> Iterator[Row]:
-        """Yield a row for each contender and case, as they finish."""
+        """Yield a row for each contender and case, as they finish.
+
+        In a `Contest` the first contender plays each of the others, and both sides get a row.
+        """
+        if isinstance(self.task, Contest):
+            return self._against(self.task, contenders, list(cases))
+        return self._beside(contenders, cases)
+
+    def _against(
+        self, task: Contest, contenders: Sequence[Contender], cases: list[Case]
+    ) -> Iterator[Row]:
+        (policy, *others), size = contenders, task.cases_per_job
+        jobs = [(one, cases[at : at + size]) for one in others for at in range(0, len(cases), size)]
+        futures = [self.pool.call(task.play, policy, *job) for job in jobs]
+        for future, (other, some) in zip(futures, jobs, strict=True):
+            try:
+                scores = future.result()
+            except ProcessDied:
+                scores = [(_CRASHED, _CRASHED)] * len(some)
+            for case, pair in zip(some, scores, strict=True):
+                match = {"case": f"{case.name} v {other.name}", "seed": case.seed}
+                for side, score in zip((policy, other), pair, strict=True):
+                    yield match | {"policy": side.name, "group": case.group} | score
+
+    def _beside(self, contenders: Sequence[Contender], cases: Sequence[Case]) -> Iterator[Row]:
         known: list[Row] = []
         running: dict[Future[Row], tuple[Case, str | None, list[Row]]] = {}
         for number, case in enumerate(cases):
@@ -53,7 +79,7 @@ class Runner:
             try:
                 score = future.result()
             except ProcessDied:
-                score, key = {"status": "crashed", "finished": False}, None
+                score, key = _CRASHED, None
             if key:
                 remember(key, case, score)
             yield from (identity | score for identity in identities)

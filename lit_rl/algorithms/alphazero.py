@@ -1,0 +1,99 @@
+"""Learning a search's policy and values from self-play."""
+
+from typing import cast
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from lightning.pytorch.core.optimizer import LightningOptimizer
+from tensordict import TensorDict
+from torch import Tensor
+
+from lit_rl.algorithms.search_targets import masked_kl, rmse, value_targets
+from lit_rl.algorithms.updates import descend, lowered
+from lit_rl.curves import curve_step, is_log_step, log_curves
+from lit_rl.errors import require, require_positive
+from lit_rl.policies.search import SearchPolicy
+from lit_rl.streams import MASK
+
+
+class AlphaZero(LightningModule):
+    """Fit the network to what its own search found, as ScrofaZero does (arXiv:2102.07495).
+
+    Args:
+        policy: What is trained.
+        value_weight: Multiplies the value's RMSE, which is in the game's points.
+        trace: The value target: 0 is the search's own value, and 1 the game's outcome.
+        lr: AdamW's starting rate.
+        final_lr: The rate falls linearly to this; null keeps it.
+        lr_decay_frames: How long that fall lasts.
+        weight_decay: AdamW's weight decay.
+        max_grad_norm: Longer gradients are scaled down to this; null leaves them.
+    """
+
+    def __init__(
+        self,
+        policy: SearchPolicy,
+        value_weight: float = 0.03,
+        trace: float = 0.5,
+        lr: float = 4e-4,
+        final_lr: float | None = None,
+        lr_decay_frames: int = 1_000_000,
+        weight_decay: float = 1e-4,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        super().__init__()
+        require(0 <= trace <= 1, f"model.trace must be 0 to 1, not {trace}")
+        require_positive(
+            "model",
+            value_weight=value_weight,
+            lr=lr,
+            lr_decay_frames=lr_decay_frames,
+            max_grad_norm=max_grad_norm,
+        )
+        require(
+            min(final_lr or 0, weight_decay) >= 0,
+            "model.final_lr and weight_decay must be 0 or more",
+        )
+        # Manual, so that a gradient that is not finite is caught before it reaches the weights.
+        self.automatic_optimization = False
+        self.policy, self.value_weight, self.trace = policy, value_weight, trace
+        self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
+        self.weight_decay, self.max_grad_norm = weight_decay, max_grad_norm
+
+    def with_targets(self, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Add `value_target` to the rows [R, 1] of whole games, before they are stored."""
+        keys = "best_value", "action_value", "to_play", "reward", "terminated"
+        targets = value_targets(**{key: rows[key][:, 0] for key in keys}, trace=self.trace)
+        return rows | {"value_target": targets[:, None]}
+
+    def on_train_start(self) -> None:
+        for group in self.trainer.optimizers[0].param_groups:  # a checkpoint brings its own
+            group["weight_decay"] = self.weight_decay
+
+    def training_step(self, batch: TensorDict, batch_idx: int) -> None:
+        if (fresh := batch.get("fresh", None)) is not None:
+            with torch.no_grad():
+                self._log("fresh", self.losses(fresh))
+        losses, logs = self.losses(batch), is_log_step(self.trainer)
+        lr = lowered(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
+        optimiser = cast(LightningOptimizer, self.optimizers())
+        norm = descend(self, optimiser, losses["loss"], lr, self.max_grad_norm)
+        if logs:
+            self._log("train", losses | {"grad_norm": norm, "lr": torch.tensor(lr)})
+
+    def losses(self, batch: TensorDict) -> dict[str, Tensor]:
+        """Return the `loss` and its parts."""
+        logits, value, blind_logits = self.policy.predict(batch.get("observation"))
+        target, legal = batch.get("search_policy"), batch.get(MASK)
+        parts = {"kl": masked_kl(logits, target, legal).mean()}
+        if blind_logits is not None:
+            parts["blind_kl"] = masked_kl(blind_logits, target, legal).mean()
+        error = rmse(value, batch.get("value_target"))
+        return parts | {"rmse": error, "loss": sum(parts.values()) + self.value_weight * error}
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.policy.parameters(), lr=self.lr, fused=True)
+
+    def _log(self, section: str, figures: dict[str, Tensor]) -> None:
+        log_curves(self.trainer, {f"{section}/{k}": value.item() for k, value in figures.items()})

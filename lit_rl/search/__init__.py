@@ -1,0 +1,1 @@
+"""Batched tree search, for any game between two teams."""

@@ -1,0 +1,68 @@
+"""A batch of games as a TorchRL environment."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torchrl.data import Binary, Categorical, Composite, Unbounded
+from torchrl.envs import EnvBase
+
+from lit_rl.search.game import Game, play_forced_moves, sign_of
+from lit_rl.streams import MASK
+
+
+class GameEnv(EnvBase):
+    """One policy plays every seat. A reward is the points that the moving team has gained.
+
+    A finished game ignores its actions until it is reset. `state` holds all that is hidden, for a
+    search; a reset takes one as `state` too.
+
+    Args:
+        game: The rules.
+        count: Games that are played together.
+        skips_forced: Whether a step goes on through moves that have no alternative.
+    """
+
+    def __init__(self, game: Game, count: int, skips_forced: bool = False) -> None:
+        super().__init__(batch_size=[count], device="cpu")
+        self.game, self._skips_forced, self._rng = game, skips_forced, np.random.default_rng(0)
+        self.observation_spec = Composite(
+            {
+                "state": Unbounded(game.start(count, self._rng).shape, dtype=torch.int64),
+                "observation": Binary(shape=(count, game.features), dtype=torch.bool),
+                MASK: Binary(shape=(count, game.actions), dtype=torch.bool),
+                "to_play": Categorical(2, (count,)),
+            },
+            shape=[count],
+        )
+        self.action_spec = Categorical(game.actions, (count,))
+        self.reward_spec = Unbounded((count, 1))
+
+    def _set_seed(self, seed: int | None) -> None:
+        self._rng = np.random.default_rng(seed)
+
+    def _reset(self, tensordict: TensorDict | None = None, **kwargs: Any) -> TensorDict:
+        if (given := kwargs.get("state")) is not None:
+            return self._describe(np.array(given))
+        return self._describe(self.game.start(self.batch_size[0], self._rng))
+
+    def _step(self, tensordict: TensorDict) -> TensorDict:
+        game, before = self.game, tensordict.get("state").numpy()
+        legal = game.legal(before)
+        live = np.flatnonzero(legal.any(1))
+        actions, states = tensordict.get("action").numpy()[live], before.copy()
+        if (actions < 0).any() or not legal[live, actions].all():
+            raise ValueError(f"an action is not legal: see `{MASK}`")
+        states[live] = game.step(before[live], actions)
+        after = self._describe(states)
+        reward = sign_of(game, before) * (game.lead(states) - game.lead(before))
+        return after.set("reward", torch.from_numpy(reward).float()[:, None])
+
+    def _describe(self, states: np.ndarray) -> TensorDict:
+        game = self.game
+        legal = play_forced_moves(game, states) if self._skips_forced else game.legal(states)
+        done = ~legal.any(1, keepdims=True)
+        arrays = {"state": states, "observation": game.observe(states), MASK: legal}
+        arrays |= {"to_play": game.team(states), "done": done, "terminated": done.copy()}
+        return TensorDict({k: torch.from_numpy(a) for k, a in arrays.items()}, self.batch_size)

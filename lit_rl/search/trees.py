@@ -1,0 +1,114 @@
+"""Many search trees in flat arrays, with compiled descent and backup.
+
+Shapes: M nodes of all trees, A actions, B leaves. All values are team 0's final lead.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+_UNTRIED, _ILLEGAL = -1, -2
+
+
+class Trees(NamedTuple):
+    """Nodes in the order of their making. The roots come first."""
+
+    parent: np.ndarray  # [M] -1 at a root
+    child: np.ndarray  # [M, A]
+    prior: np.ndarray  # [M, A]
+    sign: np.ndarray  # [M] 1 where team 0 moves, else -1
+    value: np.ndarray  # [M] the mean of what was backed up, or exact once `unsolved` is 0
+    visits: np.ndarray  # [M]
+    unsolved: np.ndarray  # [M] legal actions whose result is not yet known exactly
+    assured: np.ndarray  # [M] the best result that is, for the team to move
+
+    @classmethod
+    def empty(cls, nodes: int, actions: int) -> "Trees":
+        """Make room. `add` fills it in."""
+        child, prior = (np.empty((nodes, actions), kind) for kind in (np.int32, np.float32))
+        parent, visits, unsolved = np.empty((3, nodes), np.int32)
+        sign, value, assured = np.empty((3, nodes))
+        return cls(parent, child, prior, sign, value, visits, unsolved, assured)
+
+
+@njit(cache=True)
+def add(
+    trees: Trees,
+    first: int,
+    parents: np.ndarray,  # [B]
+    actions: np.ndarray,  # [B]
+    legal: np.ndarray,  # [B, A]
+    logits: np.ndarray,  # [B, A]
+    signs: np.ndarray,  # [B]
+    values: np.ndarray,  # [B]
+) -> None:
+    """Make the nodes from `first` on, and back their values up."""
+    for leaf in range(len(parents)):
+        node = first + leaf
+        trees.parent[node], trees.sign[node] = parents[leaf], signs[leaf]
+        trees.value[node], trees.assured[node] = values[leaf], -np.inf
+        trees.visits[node] = parents[leaf] >= 0  # a root has no value of its own
+        trees.unsolved[node] = _open(
+            trees.child[node], trees.prior[node], legal[leaf], logits[leaf]
+        )
+        if parents[leaf] >= 0:
+            trees.child[parents[leaf], actions[leaf]] = node
+            _back_up(trees, node)
+
+
+@njit(cache=True)
+def descend(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndarray, np.ndarray]:
+    """Follow PUCT from each unsolved root to an untried action. Return those nodes and actions.
+
+    An untried action is taken to be as good as its node, so the likeliest one goes first.
+    """
+    nodes, actions = roots.copy(), np.empty_like(roots)
+    for row in range(len(roots)):
+        below = roots[row]
+        while below != _UNTRIED:
+            node, best = below, -np.inf
+            bonus = exploration * np.sqrt(trees.visits[node])
+            for action in range(trees.child.shape[1]):
+                child = trees.child[node, action]
+                if child == _ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
+                    continue
+                value = trees.sign[node] * trees.value[child if child >= 0 else node]
+                visits = trees.visits[child] if child >= 0 else 0
+                score = value + bonus * trees.prior[node, action] / (1 + visits)
+                if not score <= best:  # so that even a NaN ends the descent
+                    best, below, nodes[row], actions[row] = score, child, node, action
+    return nodes, actions
+
+
+@njit(cache=True)
+def _open(child: np.ndarray, prior: np.ndarray, legal: np.ndarray, logits: np.ndarray) -> int:
+    count, highest, total = 0, -np.inf, 0.0
+    for action in range(len(legal)):
+        child[action] = _UNTRIED if legal[action] else _ILLEGAL
+        if legal[action]:
+            count, highest = count + 1, max(highest, logits[action])
+    for action in range(len(legal)):
+        prior[action] = np.exp(logits[action] - highest) if legal[action] else 0.0
+        total += prior[action]
+    if count:
+        prior /= total
+    return count
+
+
+@njit(cache=True)
+def _back_up(trees: Trees, node: int) -> None:
+    """A solved action is never visited again, so it counts as a floor under each later value."""
+    value = trees.value[node]
+    while (above := trees.parent[node]) >= 0:
+        sign = trees.sign[above]
+        if trees.unsolved[node] == 0:
+            trees.unsolved[above] -= 1
+            trees.assured[above] = max(trees.assured[above], sign * value)
+        value = sign * max(sign * value, trees.assured[above])
+        trees.visits[above] += 1
+        mean = trees.value[above] + (value - trees.value[above]) / trees.visits[above]
+        trees.value[above] = sign * max(sign * mean, trees.assured[above])
+        if trees.unsolved[above] == 0:
+            trees.value[above] = value = sign * trees.assured[above]
+        node = above

@@ -1,0 +1,110 @@
+"""A trained policy at a table where the other hands are hidden."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from lit_rl import checkpoint
+from lit_rl.errors import require
+from lit_rl.policies.search import SearchPolicy
+from lit_rl.search.mcts import Effort
+from lit_rl.tasks.gongzhu import engine
+from lit_rl.tasks.gongzhu.inference import log_likelihoods, resample
+from lit_rl.tasks.gongzhu.layouts import sample
+from lit_rl.tasks.gongzhu.names import NAMES
+from lit_rl.tasks.gongzhu.position import checked_view
+from lit_rl.tasks.gongzhu.views import Views, present
+
+TASK_CLASS = "lit_rl.tasks.gongzhu.task.Gongzhu"
+SHIPPED = Path(__file__).with_name("player.ckpt")
+_DRAWN_PER_SEARCH = 3  # weighing a layout costs a fraction of searching it
+_MOST_SIMULATIONS = 1_000_000  # for one card: each takes half a kilobyte
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """How hard a player thinks. These are the task's options of the same names."""
+
+    layouts: int
+    base_simulations: int
+    simulations_per_move: int
+    inference: float
+
+    def __post_init__(self) -> None:
+        for name, least in zip(vars(self), (1, 0, 1, 0), strict=True):
+            value = vars(self)[name]
+            require(value >= least, f"{name} must be {least} or more, not {value}")
+        require(
+            self.most_simulations <= _MOST_SIMULATIONS,
+            "layouts × (base_simulations + 13 × simulations_per_move) must be at most "
+            f"{_MOST_SIMULATIONS:,}",
+        )
+
+    @property
+    def most_simulations(self) -> int:
+        """For one card."""
+        return self.layouts * (self.base_simulations + 13 * self.simulations_per_move)
+
+
+class Player:
+    """Searches layouts of the hidden cards, and plays what is best on average. See `load`."""
+
+    def __init__(self, saved: checkpoint.SavedPolicy, thinking: Thinking, seed: int) -> None:
+        self._policy, self._thinking = cast(SearchPolicy, saved.build()), thinking
+        self._seed = seed % 2**31
+
+    @classmethod
+    def load(
+        cls, run: str | os.PathLike[str] | None = None, layouts: int | None = None, seed: int = 0
+    ) -> "Player":
+        """Load a run folder's best checkpoint, or a checkpoint file.
+
+        Args:
+            run: The folder or file. The default is the player that comes with lit_rl.
+            layouts: How many are searched for each card. The default is the run's.
+            seed: With the position, it settles which layouts those are.
+        """
+        source = SHIPPED if run is None else run
+        content = checkpoint.read(source, TASK_CLASS)
+        thinking = Thinking(**content["lit_rl"]["task"]["state"]["thinking"])
+        thinking = thinking if layouts is None else replace(thinking, layouts=layouts)
+        return cls(checkpoint.SavedPolicy.from_checkpoint(content, source), thinking, seed)
+
+    def choose(self, seat: int, hand: Sequence[str], leader: int, played: Sequence[str]) -> str:
+        """Return the card to play. An impossible position raises `ValueError`, with the cause.
+
+        Args:
+            seat: Whose turn it is, 0 to 3.
+            hand: That seat's cards, such as `["SQ", "H10"]`.
+            leader: The seat that led the first trick.
+            played: Every card so far, in order.
+        """
+        return NAMES[self._cards(checked_view(seat, hand, leader, played))[0]]
+
+    def _cards(self, views: Views) -> np.ndarray:  # [B]
+        legal = engine.legal(present(views))
+        cards = legal.argmax(1)
+        if len(choices := np.flatnonzero(legal.sum(1) > 1)):
+            cards[choices] = self._values(views.rows(choices)).argmax(1)
+        return cards
+
+    def _values(self, views: Views) -> np.ndarray:  # [B, 52]
+        """Return each card's points to come for the mover's team, or -inf if it is not legal."""
+        thinking, count = self._thinking, self._thinking.layouts
+        layouts = sample(
+            views, count * (_DRAWN_PER_SEARCH if thinking.inference else 1), self._seed
+        )
+        shares = np.full(layouts.shape[:2], 1 / count)
+        if thinking.inference:
+            logs = log_likelihoods(self._policy, views, layouts)
+            shares = resample(thinking.inference * logs, count)
+        kept = shares > 0
+        effort = Effort(thinking.base_simulations, thinking.simulations_per_move)
+        found = self._policy.search(layouts[kept], effort)
+        firsts = kept.sum(1).cumsum() - kept.sum(1)
+        means = np.add.reduceat(shares[kept, None] * found.values, firsts)
+        return np.where(found.legal[firsts], means, -np.inf)

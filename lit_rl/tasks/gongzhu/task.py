@@ -1,0 +1,157 @@
+"""The Gongzhu task."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy, class_path
+from lit_rl.errors import InputError, require, require_positive
+from lit_rl.streams import Layout, StreamTask
+from lit_rl.task import Case, Contender, Contest, Measure, Purpose, Row, Split
+from lit_rl.tasks.gongzhu.game import GongzhuGame
+from lit_rl.tasks.gongzhu.matches import OPPONENTS, duplicate, opponent
+from lit_rl.tasks.gongzhu.player import SHIPPED, TASK_CLASS, Player, Thinking
+from lit_rl.tasks.gongzhu.views import Chooser
+
+if TYPE_CHECKING:
+    from torchrl.envs import EnvBase
+
+_LABELS = {
+    "greedy": "the greedy opponent",
+    "rules": "the rule-based opponent",
+    "random": "a random opponent",
+    "untrained": "an untrained network with the same search",
+    "shipped": "the shipped player",
+}
+_MOST_DEALS = 100_000
+_NODES_PER_JOB = 100_000  # about 50 MB
+
+
+@dataclass(eq=False)
+class Gongzhu(Contest, StreamTask):
+    """Learn Gongzhu by self-play with open hands, and play matches with hidden ones.
+
+    Args:
+        envs_per_worker: Games that a worker plays together: its share of a generation.
+        opponents: Each is `greedy`, `rules`, `random`, `untrained`, `shipped` or another run. The
+            first decides which checkpoint is best.
+        layouts: Layouts of the hidden cards that a player searches for each card.
+        base_simulations: Each of those searches gets so many,
+        simulations_per_move: and so many for each legal card.
+        inference: A layout's weight is the likelihood of the others' plays, to this power. At 0
+            all count alike.
+        validation_layouts: Validation searches this many, one card ahead and with no weights.
+        split_seed: Picks the deals of validation and test. `seed_everything` does not.
+        validation_cases: Duplicate deals against each opponent that score a checkpoint.
+        test_cases: Those of the test.
+    """
+
+    envs_per_worker: int = 512
+    opponents: list[str] = field(default_factory=lambda: ["greedy", "rules", "random"])
+    layouts: int = 16
+    base_simulations: int = 0
+    simulations_per_move: int = 2
+    inference: float = 1.0
+    validation_layouts: int = 5
+    split_seed: int = 0
+    validation_cases: int = 500
+    test_cases: int = 1000
+
+    def __post_init__(self) -> None:
+        sizes = "envs_per_worker", "validation_layouts", "validation_cases", "test_cases"
+        require_positive("task", **{name: vars(self)[name] for name in sizes})
+        for name in sizes:
+            require(vars(self)[name] <= _MOST_DEALS, f"task.{name} must be at most {_MOST_DEALS:,}")
+        require(self.split_seed >= 0, f"task.split_seed must be 0 or more, not {self.split_seed}")
+        require(self.opponents, "task.opponents must name at least one")
+        try:
+            test = Thinking(**{name: vars(self)[name] for name in Thinking.__dataclass_fields__})
+            self._thinking = {
+                "test": test,
+                "validation": Thinking(self.validation_layouts, 0, 1, 0),
+            }
+        except InputError as error:
+            raise InputError(f"task.{error}") from None
+        most = max(thinking.most_simulations for thinking in self._thinking.values())
+        self.columns, self.cases_per_job = ("points",), min(max(_NODES_PER_JOB // most, 1), 100)
+        self._resumed: dict[str, Any] | None = None
+
+    def prepare(self) -> None:
+        require(
+            self._resumed is None or self._resumed["split"] == self.state_dict()["split"],
+            "cannot resume with another validation or first opponent, since the saved scores would "
+            "not compare: use --init_from to start a new run from these weights",
+        )
+        self.baselines()
+
+    def cases(self, split: Split) -> list[Case]:
+        """Self-play shuffles its own deals, of which there are 5 × 10^28."""
+        count = {"train": 0, "validation": self.validation_cases, "test": self.test_cases}[split]
+        return [Case(f"deal-{number}", number, source=split) for number in range(count)]
+
+    def spaces(self) -> dict[str, Any]:
+        return {"game": class_path(GongzhuGame)}
+
+    def layout(self) -> Layout:
+        return Layout.of_games(GongzhuGame(), self.envs_per_worker)
+
+    def make_env(self) -> "EnvBase":
+        from lit_rl.search.env import GameEnv  # brings in TorchRL
+
+        return GameEnv(GongzhuGame(), self.envs_per_worker, skips_forced=True)
+
+    def objective(self) -> Measure:
+        return Measure("points", "points a game,", "difference", higher_is_better=True)
+
+    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+        names = [one for n in names or self.opponents for one in (OPPONENTS if n == "all" else [n])]
+        first, *others = map(self._contender, dict.fromkeys(names))
+        return [first, *(replace(other, test_only=other.name == "random") for other in others)]
+
+    def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:
+        split = cases[0].source
+        streams = [[split == "test", self.split_seed, case.seed, 1] for case in cases]
+        deals = np.concatenate([GongzhuGame().start(1, np.random.default_rng(s)) for s in streams])
+        sides = [self._chooser(side, policy, self._thinking[split]) for side in (policy, other)]
+        done = {"status": "ok", "finished": True}
+        return [
+            (done | {"points": own}, done | {"points": theirs})
+            for own, theirs in duplicate(deals, *sides).tolist()
+        ]
+
+    def portable_options(self) -> dict[str, Any]:
+        return {"opponents": [_portable(name) for name in self.opponents]}
+
+    def state_dict(self) -> dict[str, Any]:
+        split = {
+            "seed": self.split_seed,
+            "validation": self.validation_cases,
+            "layouts": self.validation_layouts,
+            "opponent": _portable(self.opponents[0]),
+        }
+        return {"split": split, "thinking": asdict(self._thinking["test"])}
+
+    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
+        self._resumed = state if purpose == "resume" else None
+
+    def _contender(self, name: str) -> Contender:
+        if name in OPPONENTS or name == "untrained":
+            return Contender(name, _LABELS[name], None, name)
+        try:
+            content = checkpoint.read(SHIPPED if name == "shipped" else name, TASK_CLASS)
+        except InputError as error:
+            raise InputError(f"an opponent is {', '.join(_LABELS)} or a run: {error}") from None
+        other = SavedPolicy.from_checkpoint(content, name, self.trust).contender(_portable(name))
+        return replace(other, label=_LABELS.get(name, f"the run {name}"))
+
+    def _chooser(self, side: Contender, policy: Contender, thinking: Thinking) -> Chooser:
+        if side.name in OPPONENTS:
+            return opponent(side.name)
+        return Player(side.recipe or policy.recipe.untrained(), thinking, 0)._cards
+
+
+def _portable(name: str) -> str:
+    return name if name in (*_LABELS, "all") else str(Path(name).expanduser().absolute())
