@@ -141,7 +141,10 @@ class CheckpointBenchmark(Callback):
                     self._baseline_rows = self._baseline_rows or list(runner.rows(baselines, cases))
                 rows = [*runner.rows([policy.contender()], cases), *self._baseline_rows]
         results = {b.name: compare(rows, LEARNED, b.name, measure) for b in baselines}
-        return Score(taken, time.monotonic() - started, mean_of(rows, LEARNED, measure), results)
+        first, mean = results[baselines[0].name], mean_of(rows, LEARNED, measure)
+        if measure.head_to_head:
+            mean = Mean(first.estimate, first.low, first.high)
+        return Score(taken, time.monotonic() - started, mean, results)
 
     def _record(self, trainer: Trainer) -> Score:
         score = self._latest = self._running.popleft().result()
@@ -169,9 +172,8 @@ class CheckpointBenchmark(Callback):
             f"{measure.scale} {', '.join(against)}{best}.",
             flush=True,
         )
-        is_relative = measure.scale == "ratio" or isinstance(feed_of(trainer).task, Contest)
         trainer.progress_bar_metrics["validation"] = (
-            estimate if is_relative else score.mean.estimate
+            estimate if measure.scale == "ratio" else score.mean.estimate
         )
         self._log(trainer, score, measure.column)
         return score

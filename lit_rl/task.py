@@ -50,6 +50,7 @@ class Measure:
     shift: float = 0.0  # added before a ratio is taken, so that zeros are harmless
     counts_work: bool = False  # then a run that was cut short shows less than it would have needed
     summed: bool = False  # a ratio of sums, each case times its `weight`, not of geometric means
+    head_to_head: bool = False  # in a `Contest`: each side's value is its lead over the other
 
 
 class Task(ABC):

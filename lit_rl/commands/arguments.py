@@ -59,5 +59,6 @@ def resume_path(given: str) -> Path:
 def read_to_resume(given: str, trust: Trust) -> checkpoint.Checkpoint:
     """Read a checkpoint whose config is about to be parsed, which imports what it names."""
     content = checkpoint.read(resume_path(given))
+    require("optimizer_states" in content, f"{given}: holds weights alone, so use --init_from")
     trust.require_all(content["lit_rl"]["config"], given)
     return content

@@ -31,6 +31,11 @@ def run(argv: list[str]) -> None:
         first,
         *(checkpoint.read(r, header["task"]["class_path"]) for r in options.runs[1:]),
     ]
+    splits = [content["lit_rl"]["task"]["state"].get("split") for content in contents]
+    require(
+        all(split == splits[0] for split in splits),
+        "--average needs checkpoints of one split, or some could have trained on the test cases",
+    )
     trust = Trust.of(options.trust, overrides)
     policies = [
         SavedPolicy.from_checkpoint(content, origin, trust)

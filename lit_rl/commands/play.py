@@ -34,8 +34,9 @@ def run(argv: list[str]) -> None:
         program(Views(np.array([0x1FFF]), np.array([0]), np.array([[13]])))
     with suppress(ImportError):
         import readline  # noqa: F401  (it gives `input` the arrow keys)
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(errors="replace")
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
     state = GongzhuGame().start(1, np.random.default_rng(seed))[0]
     seats = [learned if options.watch else None, rival, learned, rival]
     try:

@@ -65,7 +65,7 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
     for (case, seed), value in sorted(values[policy].items()):
         by_case[case].append((value, values[baseline][case, seed]))
     own, theirs = np.array([np.mean(pairs, 0) for pairs in by_case.values()]).T
-    differences = own - theirs
+    differences = own if measure.head_to_head else own - theirs
     if measure.summed:
         weights = _weights(rows, list(by_case))
         estimate, low, high = _ratio_of_sums(weights * np.exp(own), weights * np.exp(theirs))

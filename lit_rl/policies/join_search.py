@@ -4,13 +4,18 @@ It works in NumPy. At these sizes torch's cost for each call is four times the a
 would alone use up the time allowed for a plan. A test holds its values equal to the policy's.
 """
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
 
 from lit_rl.policies.joins import JOIN_FEATURES, TYPICAL_COUNT, JoinPolicy
+
+_SEARCHING = threading.Lock()  # BLAS has one limit for the whole process
 
 
 class Rated(NamedTuple):
@@ -33,6 +38,13 @@ class Scorer:
         }
         # Always as if timed: until time has been trained on, that input has no weight.
         self.kinds = self.weights["kinds.weight"].T + self.weights["timed"]
+        self._pools = ThreadpoolController()
+
+    @contextmanager
+    def on_one_thread(self) -> Iterator[None]:
+        """Rest the thread pools of torch and NumPy, which make so small a search much slower."""
+        with _SEARCHING, self._pools.limit(limits=1):
+            yield
 
     def linear(self, name: str, rows: np.ndarray) -> np.ndarray:
         result = rows @ self.weights[f"{name}.weight"]

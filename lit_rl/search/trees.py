@@ -100,7 +100,8 @@ def _open(child: np.ndarray, prior: np.ndarray, legal: np.ndarray, logits: np.nd
 def _back_up(trees: Trees, node: int) -> None:
     """A solved action is never visited again, so it counts as a floor under each later value."""
     value = trees.value[node]
-    while (above := trees.parent[node]) >= 0:
+    while trees.parent[node] >= 0:
+        above = trees.parent[node]
         sign = trees.sign[above]
         if trees.unsolved[node] == 0:
             trees.unsolved[above] -= 1

@@ -77,7 +77,7 @@ def test_self_play_learns_the_known_solution(tmp_path):
 
 def test_a_resumed_run_goes_on_with_its_counters_and_takes_a_new_rate(tmp_path):
     first, data = AlphaZero(nim_policy()), self_play()
-    trainer(tmp_path, LastCheckpoint(), max_steps=10).fit(first, data)
+    trainer(tmp_path, LastCheckpoint(), max_steps=10, enable_checkpointing=True).fit(first, data)
     again, more, seen = AlphaZero(nim_policy(), lr=1e-9), self_play(), Recorder()
     run = trainer(tmp_path, seen, max_steps=11)
     run.fit(again, more, ckpt_path=tmp_path / "checkpoints/last.ckpt")

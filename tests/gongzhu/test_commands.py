@@ -42,6 +42,7 @@ def test_a_run_trains_plays_matches_and_can_be_matched_and_played(cli, monkeypat
     itself, shipped, untrained = summary["comparisons"]
     assert abs(itself["estimate"]) < 5 and shipped["outcome"] == "worse" and untrained["wins"]
     assert Player.load(run).choose(1, [*NAMES[:12], "HA"], 0, ["H2"]) == "HA"
+    assert "use --init_from" in cli("fit", f"--ckpt_path={SHIPPED}", expect=2)
     assert "another validation" in cli("fit", f"--ckpt_path={run}", "--task.split_seed=1", expect=2)
 
 

@@ -115,9 +115,10 @@ def minimax(states):
 
 
 def test_the_search_agrees_with_minimax_on_endgames():
-    for moves in (38, 39, 40, 41):
+    for moves in (40, 41, 42, 43):
         states = np.stack([random_game(seed, moves)[0] for seed in range(12)])
         found = search(GAME, ignorant, states, Effort(10_000, 1))
+        assert found.visits.sum(1).max() < 10_000  # so all are solved
         rows, cards = np.nonzero(found.legal)
         exact = minimax(GAME.step(states[rows], cards)) - GAME.lead(states)[rows]
         assert (found.values[rows, cards] == (1 - 2 * GAME.team(states))[rows] * exact).all()

@@ -50,7 +50,8 @@ def by_rules(views: Views, seed: int) -> np.ndarray:
         hand, best = views.hands[row], state[BEST]
         if best < 0:
             cards[row] = _lead(hand)
-        elif suited := in_suit(hand, best // 13):
+        elif in_suit(hand, best // 13):
+            suited = in_suit(hand, best // 13)
             cards[row] = highest(suited) if size(suited) == 1 else _follow(suited, state)
         else:
             cards[row] = _discard(hand)
@@ -70,10 +71,12 @@ def _shortest_suit(hand: int, without: int) -> int:
 
 @njit(cache=True)
 def _lead(hand: int) -> int:
-    if safe := _shortest_suit(hand, _SPOIL_A_SUIT):
+    safe = _shortest_suit(hand, _SPOIL_A_SUIT)
+    if safe:
         return highest(safe)
     for _ in range(5):
-        if not has(_BAD_LEADS, card := any_of(hand)):
+        card = any_of(hand)
+        if not has(_BAD_LEADS, card):
             return card
     return any_of(hand)
 

@@ -71,7 +71,8 @@ def _describe_hand(out: np.ndarray, hand: int, live: int, to_follow: int) -> Non
     while rest:
         card, rest = lowest(rest), rest & (rest - 1)
         out[card // 13 * 13 + size(above(live, card))] = True
-        if (lower := size(below(live, card))) < 3:
+        lower = size(below(live, card))
+        if lower < 3:
             out[52 + card // 13 * 3 + lower] = True
     for suit in range(4):
         _mark(out, 64 + 5 * suit, (1 << min(size(in_suit(hand, suit)), 5)) - 1)

@@ -71,7 +71,8 @@ def _worth(state: np.ndarray, card: int, unseen: int) -> int:
             best[depth + 1] = trying[depth] if takes else best[depth]
             winner[depth + 1] = seat if takes else winner[depth]
             depth += 1
-            at_large[depth], most[depth] = at_large[depth - 1] & ~hand, _NOTHING
+            # To the others, the real player's cards are at large too.
+            at_large[depth], most[depth] = (at_large[depth - 1] | state[mover]) & ~hand, _NOTHING
             untried[depth] = playable(hand, best[depth])
             continue
         if depth == depths:
@@ -79,7 +80,8 @@ def _worth(state: np.ndarray, card: int, unseen: int) -> int:
             result[depth] = value if winner[depth] % 2 == 0 else -value  # for team 0
         depth -= 1
         own = result[depth + 1] if (mover + depth) % 2 == 0 else -result[depth + 1]
-        if (worth := own + _relief(trying[depth], at_large[depth], stake)) > most[depth]:
+        worth = own + _relief(trying[depth], at_large[depth], stake)
+        if worth > most[depth]:
             most[depth], result[depth] = worth, result[depth + 1]
     return most[0]
 

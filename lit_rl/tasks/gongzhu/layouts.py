@@ -71,9 +71,10 @@ def _deal(
         cards, left, shares = size(rest), np.random.random() * ways[suit, first, second], (0, 0)
         for one in range(min(cards, first) + 1):
             for two in range(min(cards - one, second) + 1):
-                later = ways[suit + 1, first - one, second - two]
-                if left >= 0 and later > 0 and (splits := _splits(cards, one, two, voids[suit])):
-                    left, shares = left - splits * later, (one, two)
+                deals = _splits(cards, one, two, voids[suit])
+                deals *= ways[suit + 1, first - one, second - two]
+                if left >= 0 and deals > 0:
+                    left, shares = left - deals, (one, two)
         for place, share in enumerate(shares):
             for _ in range(share):
                 card = 1 << any_of(rest)

@@ -1,5 +1,6 @@
 """A trained policy at a table where the other hands are hidden."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +38,7 @@ class Thinking:
     def __post_init__(self) -> None:
         for name, least in zip(vars(self), (1, 0, 1, 0), strict=True):
             value = vars(self)[name]
-            require(value >= least, f"{name} must be {least} or more, not {value}")
+            require(least <= value < math.inf, f"{name} must be {least} or more, not {value}")
         require(
             self.most_simulations <= _MOST_SIMULATIONS,
             "layouts × (base_simulations + 13 × simulations_per_move) must be at most "

@@ -76,16 +76,22 @@ class Gongzhu(Contest, StreamTask):
         except InputError as error:
             raise InputError(f"task.{error}") from None
         most = max(thinking.most_simulations for thinking in self._thinking.values())
-        self.columns, self.cases_per_job = ("points",), min(max(_NODES_PER_JOB // most, 1), 100)
-        self._resumed: dict[str, Any] | None = None
+        self.columns, self.cases_per_job = (
+            ("lead", "points"),
+            min(max(_NODES_PER_JOB // most, 1), 100),
+        )
+        self._earlier: dict[str, Any] = {}
+        self._purpose: Purpose | None = None
+        self._read: dict[str, Contender] = {}  # so that a run still in training stays as it was
 
     def prepare(self) -> None:
         require(
-            self._resumed is None or self._resumed["split"] == self.state_dict()["split"],
+            self._purpose != "resume" or self._earlier["split"] == self.state_dict()["split"],
             "cannot resume with another validation or first opponent, since the saved scores would "
             "not compare: use --init_from to start a new run from these weights",
         )
-        self.baselines()
+        if self._purpose != "evaluate":  # which may name other opponents
+            self.baselines()
 
     def cases(self, split: Split) -> list[Case]:
         """Self-play shuffles its own deals, of which there are 5 × 10^28."""
@@ -104,11 +110,12 @@ class Gongzhu(Contest, StreamTask):
         return GameEnv(GongzhuGame(), self.envs_per_worker, skips_forced=True)
 
     def objective(self) -> Measure:
-        return Measure("points", "points a game,", "difference", higher_is_better=True)
+        return Measure("lead", "mean point", "difference", higher_is_better=True, head_to_head=True)
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         names = [one for n in names or self.opponents for one in (OPPONENTS if n == "all" else [n])]
-        first, *others = map(self._contender, dict.fromkeys(names))
+        self._read |= {name: self._contender(name) for name in names if name not in self._read}
+        first, *others = {self._read[name].name: self._read[name] for name in names}.values()
         return [first, *(replace(other, test_only=other.name == "random") for other in others)]
 
     def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:
@@ -116,11 +123,8 @@ class Gongzhu(Contest, StreamTask):
         streams = [[split == "test", self.split_seed, case.seed, 1] for case in cases]
         deals = np.concatenate([GongzhuGame().start(1, np.random.default_rng(s)) for s in streams])
         sides = [self._chooser(side, policy, self._thinking[split]) for side in (policy, other)]
-        done = {"status": "ok", "finished": True}
-        return [
-            (done | {"points": own}, done | {"points": theirs})
-            for own, theirs in duplicate(deals, *sides).tolist()
-        ]
+        totals = duplicate(deals, *sides).tolist()
+        return [(_row(own, theirs), _row(theirs, own)) for own, theirs in totals]
 
     def portable_options(self) -> dict[str, Any]:
         return {"opponents": [_portable(name) for name in self.opponents]}
@@ -135,7 +139,10 @@ class Gongzhu(Contest, StreamTask):
         return {"split": split, "thinking": asdict(self._thinking["test"])}
 
     def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
-        self._resumed = state if purpose == "resume" else None
+        self._earlier, self._purpose = state, purpose
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_read": {}}
 
     def _contender(self, name: str) -> Contender:
         if name in OPPONENTS or name == "untrained":
@@ -151,6 +158,10 @@ class Gongzhu(Contest, StreamTask):
         if side.name in OPPONENTS:
             return opponent(side.name)
         return Player(side.recipe or policy.recipe.untrained(), thinking, 0)._cards
+
+
+def _row(own: float, theirs: float) -> Row:
+    return {"status": "ok", "finished": True, "lead": own - theirs, "points": own}
 
 
 def _portable(name: str) -> str:

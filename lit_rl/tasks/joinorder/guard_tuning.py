@@ -10,6 +10,7 @@ from lit_rl.tasks.joinorder.guard import Guard, Trial
 from lit_rl.tasks.joinorder.planner import JoinPlanner
 from lit_rl.tasks.joinorder.scoring import Timing
 from lit_rl.tasks.joinorder.study import Study
+from lit_rl.tasks.joinorder.survey import GUARD_ENDS, share_spent
 from lit_rl.tasks.joinorder.workload import Entry
 
 _MOST_TRAINING = 200
@@ -22,10 +23,10 @@ def tune_guard(study: Study, planner: JoinPlanner, executes: bool) -> Guard | No
     def trials(entries: list[Entry]) -> list[Trial]:
         found = []
         for entry in entries:
-            own, timing = (
-                study.survey.own.get(entry.key, {}),
-                Timing(executes, 0, study.limit_s(entry)),
-            )
+            if share_spent(study.database.session) >= GUARD_ENDS:
+                break
+            own = study.survey.own.get(entry.key, {})
+            timing = Timing(executes, 0, study.limit_s(entry))
             with suppress(psycopg2.Error, BudgetSpent):
                 row, decision, _ = scoring.run(study.database.session, decide, entry.sql, timing)
                 if decision.signs and own.get(column) and row.get(column):

@@ -162,7 +162,8 @@ class JoinPlanner:
     ) -> Decision:
         setup, way = self._setup, query.way(self._setup.forcing)
         problems = [Problem(b, s, setup.schema) for b, s in zip(query.blocks, sizes, strict=True)]
-        found = [search(self._scorer, Forest(problem, way), setup.beam) for problem in problems]
+        with self._scorer.on_one_thread():
+            found = [search(self._scorer, Forest(problem, way), setup.beam) for problem in problems]
         signs, moves = signs_of(found, setup.scale), [one.forest.moves for one in found]
         inference_ms = 1000 * (time.perf_counter() - started)
         if setup.guard is not None and not setup.guard.allows(signs):
@@ -189,9 +190,8 @@ def _inspecting(connection: Any) -> Iterator[Any]:
     """Yield a cursor whose settings and errors do not outlast the block."""
     was_idle = is_idle(connection)
     with connection.cursor(cursor_factory=PlainCursor) as cursor:
-        if (
-            was_idle
-        ):  # psycopg2 may now begin a transaction: in a `with` block, even under autocommit
+        # psycopg2 may now begin a transaction: in a `with` block, even under autocommit.
+        if was_idle:
             cursor.execute("SELECT")
         is_ours = is_idle(connection)
         begin = "BEGIN" if is_ours else "SAVEPOINT lit_rl"

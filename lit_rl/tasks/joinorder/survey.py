@@ -18,7 +18,7 @@ from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.workload import Entry
 
 # Where each phase must end, as shares of the budget of database seconds. The test has the rest.
-SURVEY_ENDS, TUNING_ENDS, TRAINING_ENDS = 0.3, 0.4, 0.7
+SURVEY_ENDS, TUNING_ENDS, TRAINING_ENDS, GUARD_ENDS = 0.3, 0.4, 0.7, 0.8
 
 
 @dataclass(frozen=True)
