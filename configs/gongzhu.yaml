@@ -5,7 +5,7 @@ task:
   class_path: lit_rl.tasks.gongzhu.Gongzhu
   init_args:
     envs_per_worker: 512 # games in a generation
-    opponents: [greedy, rules, random]
+    opponents: [greedy, rules]
 
 model:
   class_path: lit_rl.algorithms.AlphaZero
@@ -21,7 +21,7 @@ model:
     trace: 0.5
     lr: 0.001
     final_lr: 0.00005
-    lr_decay_frames: 4000000
+    lr_decay_frames: 1800000
     weight_decay: 0.0001
 
 data:
@@ -31,7 +31,7 @@ data:
     asynchronous: true
     batch_size: 512
     warmup_frames: 0
-    max_frames: 4000000 # moves that offered a choice: about 38 a game
+    max_frames: 1800000 # moves that offered a choice: about 38 a game
     job_timeout_s: 300
     sampler:
       class_path: lit_rl.data.WindowSampler
@@ -42,9 +42,9 @@ data:
 weights:
   every_steps: 20
 benchmark:
-  every_steps: 5000
+  every_steps: 3600
 
 trainer:
-  max_time: "00:00:10:00"
+  max_time: "00:00:08:00"
   accelerator: cpu
   log_every_n_steps: 50

@@ -76,7 +76,10 @@ def report(folder: Path) -> None:
 
 
 def as_deployed(run: Path) -> None:
-    """Time the test queries by a client's clock, where the evaluation goes by EXPLAIN's."""
+    """Time the test queries by a client's clock, where the evaluation goes by EXPLAIN's.
+
+    This process has the default thread pools, as a user's program would.
+    """
     state = checkpoint.read(run)["lit_rl"]["task"]["state"]
     task, planner = JoinOrdering(**state["sources"]), JoinPlanner.load(run)
     task.load_state_dict(state, "evaluate")
@@ -151,7 +154,7 @@ def main() -> None:
         parser.error("job takes the folder of the benchmark's schema and queries")
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch).chmod(0o711)  # for the account that runs PostgreSQL in place of root
-        os.environ |= {"LIT_RL_CACHE": scratch, "OMP_NUM_THREADS": "1"}
+        os.environ["LIT_RL_CACHE"] = scratch
         if options.part == "default":
             report(run := fit(options.root, rest))
             as_deployed(run)

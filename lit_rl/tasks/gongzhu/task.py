@@ -50,7 +50,7 @@ class Gongzhu(Contest, StreamTask):
     """
 
     envs_per_worker: int = 512
-    opponents: list[str] = field(default_factory=lambda: ["greedy", "rules", "random"])
+    opponents: list[str] = field(default_factory=lambda: ["greedy", "rules"])
     layouts: int = 16
     base_simulations: int = 0
     simulations_per_move: int = 2
