@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y
 CONFIG ?= configs/cutsel.yaml
 
-.PHONY: run test lint install postgres
+.PHONY: run test test-all lint install postgres browser
 
 run: install  ## Train and evaluate. Pass overrides as ARGS="--task.instances=DIR".
 	$(BIN)/python scripts/fit.py --config $(CONFIG) $(ARGS)
 
-test: lint postgres  ## Run the linters and every test.
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+test: lint postgres browser  ## Run the linters, and all tests but the slow ones.
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-all: lint postgres browser  ## Run those too.
+	$(PYTEST) $(ARGS)
 
 # mypy and import-linter read folders, not setuptools' package-dir, so they get the installed layout.
 lint: install
@@ -23,11 +29,13 @@ install: .venv/installed
 
 postgres: install  ## Install a PostgreSQL server's programs, unless the machine has them.
 	@$(BIN)/python lit_rl/tasks/joinorder/db/binaries.py 2>/dev/null || \
-	if command -v apt-get >/dev/null; then \
-		sudo=$$([ "$$(id -u)" = 0 ] || echo sudo); \
-		$$sudo apt-get update -qq && $$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y postgresql; \
+	if command -v apt-get >/dev/null; then $(APT_INSTALL) postgresql; \
 	elif command -v brew >/dev/null; then brew install postgresql; \
 	else $(BIN)/python lit_rl/tasks/joinorder/db/binaries.py; fi
+
+browser:  ## Install Chromium for the report's tests. Without it they skip.
+	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
+	! command -v apt-get >/dev/null || { $(APT_INSTALL) --no-install-recommends chromium; } || true
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit("lit_rl needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -20,11 +20,10 @@ from lit_rl.curves import curve_step
 from lit_rl.data.feed import Feed, feed_of
 from lit_rl.errors import require_positive
 from lit_rl.evaluation.paired import Comparison, Mean, compare, format_estimate, mean_of
-from lit_rl.evaluation.runner import Runner
+from lit_rl.evaluation.runner import CRASHED, Runner, cores_for
 from lit_rl.files import replacing
 from lit_rl.policies.base import Policy
-from lit_rl.pool import usable_cores
-from lit_rl.task import LEARNED, Contest, Row
+from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row
 
 
 @dataclass(frozen=True)
@@ -44,6 +43,7 @@ class Score:
     seconds: float
     mean: Mean
     comparisons: dict[str, Comparison]  # by baseline
+    crashed: list[str]  # the cases whose process died
 
 
 class CheckpointBenchmark(Callback):
@@ -66,6 +66,7 @@ class CheckpointBenchmark(Callback):
         self.at_once = at_once
         self.listeners: list[Callable[[Score], None]] = []  # told of each score while training
         self._kept: list[tuple[float, int]] = []  # cost and step, the best first
+        self._curve: list[dict[str, Any]] = []  # every score so far, for the report
         self._last_step = 0
         self._seconds = 0.0
         self._latest: Score | None = None
@@ -80,7 +81,10 @@ class CheckpointBenchmark(Callback):
         self._seconds = state_dict["seconds"]
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._runner = Runner(feed_of(trainer).task, max(self.workers, usable_cores()))
+        if not trainer.is_global_zero:
+            return
+        task = feed_of(trainer).task
+        self._runner = Runner(task, max(self.workers, cores_for(task)))
         self._runner.pool.limit(self.workers)
         self._threads = ThreadPoolExecutor(self.at_once)
         self._baseline_rows: list[Row] = []
@@ -95,12 +99,13 @@ class CheckpointBenchmark(Callback):
             for listener in self.listeners:
                 listener(score)
         is_due = trainer.global_step >= self._last_step + self.every_steps
-        if is_due and len(self._running) < self.at_once:
+        if is_due and self._runner is not None and len(self._running) < self.at_once:
             self._begin(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        assert self._runner is not None
         feed_of(trainer).close()
+        if self._runner is None:
+            return
         self._runner.pool.limit(self._runner.pool.size)
         while self._running:
             self._record(trainer)
@@ -113,14 +118,22 @@ class CheckpointBenchmark(Callback):
         self, trainer: Trainer, pl_module: LightningModule, error: BaseException
     ) -> None:
         self._close()
+        if not trainer.is_global_zero:
+            return
         for path in checkpoint_folder(trainer).glob(".unscored-*"):
             path.unlink()
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        (header := checkpoint.setdefault("lit_rl", {}))["curve"] = self._curve
         if self._latest is not None and self._latest.taken.step == trainer.global_step:
-            checkpoint.setdefault("lit_rl", {})["validation"] = _stamp(self._latest)
+            header["validation"] = _stamp(self._latest, feed_of(trainer).task.objective())
+
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._curve = checkpoint["lit_rl"]["curve"] if "lit_rl" in checkpoint else []
 
     def _begin(self, trainer: Trainer) -> None:
         taken = Moment(trainer.global_step, curve_step(trainer), time.time())
@@ -137,14 +150,24 @@ class CheckpointBenchmark(Callback):
             if isinstance(task, Contest):
                 rows = list(runner.rows([policy.contender(), *baselines], cases))
             else:
-                with self._baseline_lock:
-                    self._baseline_rows = self._baseline_rows or list(runner.rows(baselines, cases))
-                rows = [*runner.rows([policy.contender()], cases), *self._baseline_rows]
+                rows = [
+                    *self._of_baselines(baselines, cases),
+                    *runner.rows([policy.contender()], cases),
+                ]
         results = {b.name: compare(rows, LEARNED, b.name, measure) for b in baselines}
         first, mean = results[baselines[0].name], mean_of(rows, LEARNED, measure)
         if measure.head_to_head:
             mean = Mean(first.estimate, first.low, first.high)
-        return Score(taken, time.monotonic() - started, mean, results)
+        crashed = sorted({row["case"] for row in rows if row["status"] == CRASHED})
+        return Score(taken, time.monotonic() - started, mean, results, crashed)
+
+    def _of_baselines(self, baselines: list[Contender], cases: list[Case]) -> list[Row]:
+        """Score them once, unless a crash would then flatter every later checkpoint."""
+        with self._baseline_lock:
+            statuses = {row["status"] for row in self._baseline_rows}
+            if not statuses or CRASHED in statuses:
+                self._baseline_rows = list(cast(Runner, self._runner).rows(baselines, cases))
+            return self._baseline_rows
 
     def _record(self, trainer: Trainer) -> Score:
         score = self._latest = self._running.popleft().result()
@@ -156,9 +179,12 @@ class CheckpointBenchmark(Callback):
         # On a tie the later one wins, since it has trained for longer.
         ranked = sorted([*others, entry], key=lambda kept: (kept[0], -kept[1]))
         self._kept = ranked[: self.keep]
+        point = {name: [c.estimate, c.low, c.high] for name, c in score.comparisons.items()}
+        self._curve = [one for one in self._curve if one["step"] != step]
+        self._curve.append({"step": step, "against": point})
         if entry in self._kept:
             content = checkpoints.read(_unscored(trainer, step))
-            content["lit_rl"]["validation"] = _stamp(score)
+            content["lit_rl"] |= {"validation": _stamp(score, measure), "curve": self._curve}
             content["callbacks"][self.state_key] = self.state_dict()
             checkpoints.write(content, folder / f"step={step}.ckpt")
             _copy(folder / f"step={self._kept[0][1]}.ckpt", folder / "best.ckpt")
@@ -172,6 +198,12 @@ class CheckpointBenchmark(Callback):
             f"{measure.scale} {', '.join(against)}{best}.",
             flush=True,
         )
+        if score.crashed:
+            trainer.lightning_module.print(
+                f"That has a gap: a process died on {len(score.crashed)} of its cases, such as "
+                f"{score.crashed[0]}, and those count as the worst.",
+                flush=True,
+            )
         trainer.progress_bar_metrics["validation"] = (
             estimate if measure.scale == "ratio" else score.mean.estimate
         )
@@ -180,6 +212,7 @@ class CheckpointBenchmark(Callback):
 
     def _log(self, trainer: Trainer, score: Score, column: str) -> None:
         figures = {"evaluating_s": self._seconds, column: score.mean.estimate}
+        figures["crashed"] = len(score.crashed)
         for name, result in score.comparisons.items():
             figures[f"against_{name}"] = result.estimate
             figures[f"against_{name}_low"] = result.low
@@ -213,9 +246,10 @@ def _unscored(trainer: Trainer, step: int) -> Path:
     return checkpoint_folder(trainer) / f".unscored-{step}"
 
 
-def _stamp(score: Score) -> dict[str, Any]:
+def _stamp(score: Score, measure: Measure) -> dict[str, Any]:
     baseline, comparison = next(iter(score.comparisons.items()))
-    return {"step": score.taken.step, "baseline": baseline, **asdict(comparison)}
+    names = {"step": score.taken.step, "baseline": baseline, "measure": asdict(measure)}
+    return names | asdict(comparison)
 
 
 def _copy(source: Path, target: Path) -> None:

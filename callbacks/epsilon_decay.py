@@ -43,7 +43,10 @@ class EpsilonDecay(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         data = replay_of(trainer, "epsilon")
         # A function rather than a value, since jobs also start between batches and before any.
-        data.epsilons = lambda frames, envs: self.epsilons(frames, trainer.current_epoch, envs)
+        # Lightning's own count of epochs would move on at each resume.
+        data.epsilons = lambda frames, envs: self.epsilons(
+            frames, trainer.global_step // data.batches_per_epoch, envs
+        )
 
     def epsilons(self, frames: int, epoch: int, envs: int) -> np.ndarray:
         """Return the epsilon of each environment, over all workers."""

@@ -1,7 +1,5 @@
 """Keeping `last.ckpt` current, and making every checkpoint self-contained."""
 
-import signal
-import threading
 import time
 from pathlib import Path
 from typing import Any, cast
@@ -9,23 +7,26 @@ from typing import Any, cast
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lit_rl import __version__
-from lit_rl.checkpoint import FORMAT_VERSION, class_path
+from lit_rl import __version__, ranks
+from lit_rl.callbacks.deferral import Deferral
+from lit_rl.checkpoint import FORMAT_VERSION, class_path, write
 from lit_rl.data.feed import feed_of
 from lit_rl.errors import require_positive
-from lit_rl.files import replacing
 from lit_rl.policies.base import Policy
+
+# Lightning's `log_dir` and `save_checkpoint` wait for all ranks, which one that is stopping cannot.
 
 
 def checkpoint_folder(trainer: Trainer) -> Path:
     """Return where this run's checkpoints go."""
-    return Path(trainer.log_dir or trainer.default_root_dir) / "checkpoints"
+    logger = trainer.logger
+    folder = logger and (logger.log_dir or logger.save_dir)
+    return Path(folder or trainer.default_root_dir) / "checkpoints"
 
 
 def save(trainer: Trainer, path: Path) -> None:
-    """Write a checkpoint in one step. Lightning's own is not atomic across file systems."""
-    with replacing(path) as scratch:
-        trainer.save_checkpoint(scratch, weights_only=False)
+    """Write this rank's checkpoint in one step."""
+    write(trainer._checkpoint_connector.dump_checkpoint(weights_only=False), path)
 
 
 class LastCheckpoint(Checkpoint):
@@ -40,9 +41,11 @@ class LastCheckpoint(Checkpoint):
         self.every_s = every_s
         self.config: dict[str, Any] | None = None  # what `fit` ran with
         self._saved_at = time.monotonic()
-        self._consistent = False
-        self._handlers: dict[int, Any] = {}
-        self._deferred: list[int] = []
+        self._has_started = False
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._folder = ranks.from_first(checkpoint_folder(trainer).absolute())
+        self._signals = Deferral()
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -56,44 +59,46 @@ class LastCheckpoint(Checkpoint):
             "policy": {"class_path": class_path(type(policy)), "init_args": policy.init_args},
             "config": self.config,
             "validation": None,
+            "curve": [],
+            "training": feed_of(trainer).summary() | {"steps": trainer.global_step},
             **checkpoint.get("lit_rl", {}),
         }
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._consistent = True
+        self._signals.install(trainer.is_global_zero)
         self._save(trainer)
+        self._has_started = True
 
     def on_train_batch_start(self, trainer: Trainer, *args: Any) -> None:
-        # A signal waits for the end of the step, so that no checkpoint holds half an update.
-        self._consistent = False
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._handlers[number] = signal.signal(
-                    number, lambda n, _: self._deferred.append(n)
-                )
+        self._signals.is_in_step = True  # so that no checkpoint holds half an update
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
-        self._consistent = True
-        self._restore_handlers()
-        if self._deferred:
-            signal.raise_signal(self._deferred.pop())
+        self._signals.is_in_step = False
+        self._signals.deliver()
         if time.monotonic() - self._saved_at >= self.every_s:
             self._save(trainer)
 
-    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._signals.deliver()
+        self._signals.restore()
         self._save(trainer)
+        self._has_started = False
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:  # again, now with its validation
+            save(trainer, self._folder / "last.ckpt")
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, error: BaseException
     ) -> None:
-        self._restore_handlers()
-        if self._consistent and not isinstance(error, OSError):
+        if not hasattr(self, "_signals"):
+            return
+        self._signals.restore()
+        if self._has_started and not self._signals.is_in_step and not isinstance(error, OSError):
             self._save(trainer)
 
-    def _restore_handlers(self) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
-
     def _save(self, trainer: Trainer) -> None:
-        save(trainer, checkpoint_folder(trainer) / "last.ckpt")
+        if trainer.is_global_zero:
+            save(trainer, self._folder / "last.ckpt")
+        feed_of(trainer).save_beside(self._folder)
         self._saved_at = time.monotonic()

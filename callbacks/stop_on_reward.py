@@ -45,6 +45,6 @@ class StopOnReward(Callback):
         measure, mean = task.objective(), score.mean
         reached = mean.low >= threshold if measure.higher_is_better else mean.high <= threshold
         self._streak = self._streak + 1 if reached else 0
-        if self._streak >= self.times and not trainer.should_stop:
-            trainer.should_stop = True
+        if self._streak >= self.times and not feed_of(trainer).stop_wanted:
+            feed_of(trainer).stop_wanted = True
             trainer.lightning_module.print(f"The goal of {threshold:g} is reached.", flush=True)

@@ -32,7 +32,6 @@ data:
     batch_size: 512
     warmup_frames: 0
     max_frames: 1800000 # moves that offered a choice: about 38 a game
-    job_timeout_s: 300
     sampler:
       class_path: lit_rl.data.WindowSampler
       init_args:

@@ -73,7 +73,10 @@ def require_task(checkpoint: Checkpoint, task: str, origin: object) -> None:
 def write(checkpoint: Checkpoint, path: Path) -> None:
     """Replace a checkpoint in one step, so that a crash leaves the old one or the new."""
     with replacing(path) as scratch, scratch.open("wb") as file:
-        torch.save(checkpoint, file)
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # torch trips over a full disk as it closes its archive
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
         file.flush()
         os.fsync(file.fileno())
 

@@ -9,16 +9,23 @@ import os
 import re
 import signal
 import sys
+import textwrap
+import threading
+import time
 from collections.abc import Sequence
 from types import FrameType
 from typing import NoReturn
 
 from lit_rl import __version__
+from lit_rl.configs import packaged
 from lit_rl.errors import InputError, WorkerError, require
+from lit_rl.forking import start_server
+from lit_rl.imports import search_current_folder
 
 _COMMANDS = {
     "fit": "train, then evaluate on the test split",
     "evaluate": "compare a trained policy with its baselines",
+    "compare": "rank runs on validation, with intervals over seeds",
     "solve": "solve MILP files with a trained selector",
     "plan": "print SQL that runs with a learned join plan",
     "play": "play Gongzhu in the terminal",
@@ -31,6 +38,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     command = _parser().parse_args(argv[:1]).command
     # Cores go to processes. Spinning threads would also inflate the CPU time of a solve.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    search_current_folder()
+    if "LOCAL_RANK" in os.environ:
+        threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
     received: list[int] = []
 
     def stop(number: int, frame: FrameType | None) -> None:
@@ -44,24 +54,42 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         # A parser would echo the word that it does not know.
         is_loose = any(re.match(r"\w*password\s*=", word) for word in argv)
         require(not is_loose, "put quotes around the whole connection string")
+        if command in ("fit", "evaluate", "solve"):
+            start_server()  # it imports on another core, while this process does
         importlib.import_module(f"lit_rl.commands.{command}").run(list(argv[1:]))
     except BaseException as error:
         # Lightning turns an interrupt into exit code 1, and other libraries into errors of theirs.
         if received or isinstance(error, KeyboardInterrupt):
-            notes = getattr(error, "__notes__", [])
-            print("\n".join(["Stopped.", *notes]), file=sys.stderr)
-            sys.exit(128 + (received or [signal.SIGINT])[0])
+            _fail(128 + (received or [signal.SIGINT])[0], "Stopped.", error)
         if not isinstance(error, InputError | WorkerError | OSError):
             raise
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        _fail(2 if isinstance(error, InputError) else 1, f"error: {error}", error)
     sys.exit(0)
 
 
+def _fail(code: int, message: str, error: BaseException) -> NoReturn:
+    print("\n".join([message, *getattr(error, "__notes__", [])]), file=sys.stderr, flush=True)
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        sys.stdout.flush()
+        os._exit(code)  # all is closed, and torch's exit would wait for the other ranks
+    sys.exit(code)
+
+
+def _exit_with(launcher: int) -> None:
+    """End a rank whose launcher was killed. Its next word with the others could be hours off."""
+    while os.getppid() == launcher:
+        time.sleep(0.5)
+    os._exit(1)
+
+
 def _parser() -> argparse.ArgumentParser:
+    commands = "\n".join(f"  {name:10}{text}" for name, text in _COMMANDS.items())
+    configs = textwrap.fill(", ".join(packaged()), 80, initial_indent="  ", subsequent_indent="  ")
     parser = argparse.ArgumentParser(
         "lit-rl",
-        epilog="\n".join(f"  {name:10}{text}" for name, text in _COMMANDS.items()),
+        epilog=f"commands:\n{commands}\n\npackaged configs, for `lit-rl fit --config NAME`. One "
+        f"with an underscore is an\noverlay, and goes after its system's:\n{configs}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=_COMMANDS, help="add --help to see its options")

@@ -7,7 +7,6 @@ This module stands outside `lit_rl.data` so that workers do not import Lightning
 
 import copy
 import pickle
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,10 +18,11 @@ from tensordict import TensorDict
 from torchrl.collectors import Collector, MultiSyncCollector
 from torchrl.envs.utils import set_exploration_type
 
-from lit_rl.errors import InputError, WorkerError
+from lit_rl.cluster import Remote
+from lit_rl.errors import InputError, WorkerLost, as_result
+from lit_rl.forking import start_server, worker_setup
 from lit_rl.jobs import Job
 from lit_rl.policies.base import Policy
-from lit_rl.pool import become_worker
 from lit_rl.task import Task
 
 
@@ -54,13 +54,9 @@ class JobCollector(Collector):
 
     def attempt(self) -> Any:
         """Return the job's result or its error, of which TorchRL would report only an exit code."""
-        try:
-            with torch.no_grad(), set_exploration_type(self.exploration_type):
-                return self._job.play(self.env, self.policy, self.policy_device)
-        except InputError as error:
-            return error
-        except Exception:
-            return WorkerError(f"{self._job.name} failed:\n{traceback.format_exc()}")
+        with torch.no_grad(), set_exploration_type(self.exploration_type):
+            play = partial(self._job.play, self.env, self.policy, self.policy_device)
+            return as_result(play, self._job.name)
 
     def rollout(self) -> TensorDict:
         # One tensor of bytes, since each tensor costs a shared-memory segment and an open file.
@@ -94,14 +90,7 @@ class CollectorWorker:
         if in_process:
             self._collector = JobCollector(task.make_env, **options)
         else:
-            self._collector = MultiSyncCollector(
-                [task.make_env],
-                collector_class=JobCollector,
-                init_fn=become_worker,
-                num_threads=torch.get_num_threads(),
-                num_sub_threads=1,
-                **options,
-            )
+            self._collector = _in_own_process(task, options)
         self._processes = getattr(self._collector, "procs", [])
 
     def run(self, job: Job) -> Played:
@@ -113,8 +102,9 @@ class CollectorWorker:
                 self._collector.map_fn("assign", [message])
                 payload = self._collector.next()["payload"]
             except (RuntimeError, EOFError, OSError) as error:
+                self._processes[0].join(1)  # its pipe closes before its exit code is known
                 code = self._processes[0].exitcode
-                raise WorkerError(f"a worker died on {job.name} (exit code {code})") from error
+                raise WorkerLost(f"one died on {job.name} (exit code {code})") from error
             result = pickle.loads(payload.cpu().numpy().data)
         else:
             self._collector.assign(*message)
@@ -134,6 +124,62 @@ class CollectorWorker:
         threads = torch.get_num_threads()
         self._collector.shutdown()
         torch.set_num_threads(threads)  # TorchRL's shutdown hands the worker's thread back
+
+
+class RemoteCollectorWorker:
+    """A `CollectorWorker` in a Ray actor."""
+
+    def __init__(
+        self, task: Task, policy: Policy, newest_weights: Callable[[], Weights], device: str
+    ) -> None:
+        self._newest_weights, self._version = newest_weights, -1
+        self._remote = Remote(partial(_Hosted, task, policy, device), needs_gpu=device != "cpu")
+
+    def run(self, job: Job) -> Played:
+        """Play one job."""
+        weights = self._newest_weights()
+        try:
+            played = self._remote(job, weights if weights.version != self._version else None)
+        except WorkerLost as error:
+            raise WorkerLost(f"one died on {job.name}, as {error}") from None
+        self._version = weights.version
+        return played
+
+    def kill(self) -> None:
+        """End the actor now."""
+        self._remote.kill()
+
+    close = kill
+
+
+class _Hosted:
+    _weights: Weights
+
+    def __init__(self, task: Task, policy: Policy, device: str) -> None:
+        torch.set_num_threads(1)
+        self._worker = CollectorWorker(task, policy, lambda: self._weights, device, in_process=True)
+
+    def __call__(self, job: Job, weights: Weights | None) -> Played:
+        self._weights = weights or self._weights
+        return self._worker.run(job)
+
+
+def _in_own_process(task: Task, options: dict[str, Any]) -> MultiSyncCollector:
+    start_server()
+    try:
+        return MultiSyncCollector(
+            [task.make_env],
+            collector_class=JobCollector,
+            init_fn=worker_setup(),
+            num_threads=torch.get_num_threads(),
+            num_sub_threads=1,
+            **options,
+        )
+    except (RuntimeError, EOFError, OSError) as error:
+        cause = error.__cause__ or error
+        raise (
+            cause if isinstance(cause, InputError) else WorkerLost(f"one did not start: {cause}")
+        ) from None
 
 
 def _unpickle_policy(pickled: bytes, device: str) -> Policy:

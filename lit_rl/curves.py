@@ -8,8 +8,8 @@ if TYPE_CHECKING:
 
 
 def curve_step(trainer: "Trainer") -> int:
-    """Return the environment frames so far if the DataModule counts them, else optimiser steps."""
-    return getattr(trainer.datamodule, "frames", trainer.global_step)  # type: ignore[attr-defined]
+    """Return all ranks' frames so far if the DataModule counts them, else optimiser steps."""
+    return getattr(trainer.datamodule, "agreed_frames", trainer.global_step)  # type: ignore[attr-defined]
 
 
 def is_log_step(trainer: "Trainer") -> bool:

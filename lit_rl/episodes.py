@@ -21,6 +21,8 @@ from torch import Tensor
 if TYPE_CHECKING:
     from lit_rl.task import Case
 
+__all__ = ["Outcome"]
+
 
 @dataclass
 class Outcome:

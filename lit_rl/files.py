@@ -1,5 +1,6 @@
-"""Writing files that a crash or a parallel run cannot leave half-made."""
+"""Reading users' text, and writing files that a crash or a parallel run cannot leave half-made."""
 
+import codecs
 import hashlib
 import json
 import os
@@ -22,8 +23,28 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.filename is not None and Path(error.filename) != scratch:
+            raise
+        kept = "; the earlier one stays" * path.exists()
+        raise OSError(f"cannot write {path}: {error.strerror or error}{kept}") from None
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8, or UTF-16 with its mark. Line ends stay, since a quoted string may hold them."""
+    try:
+        content = path.read_bytes()
+        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = content.decode("utf-16" if is_wide else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text") from None
+    if "\0" in text:
+        raise InputError(f"{path}: not UTF-8 text")
+    return text
 
 
 def write_text(path: Path, text: str) -> None:

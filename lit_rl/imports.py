@@ -5,11 +5,17 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from lit_rl.errors import InputError, require
+
+# Free-form values, which reach an environment, a network or SCIP as they are.
+_NEVER_PARSED = {"name", "spaces", "env_kwargs", "encoder_kwargs", "parameters", "wrappers"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Trust:
 
     def require_all(self, settings: Any, origin: object) -> None:
         """Refuse saved settings that name such a class, or give one of ours such a name."""
-        for name in _named(settings, origin):
+        for name in chain(_named(settings, origin), _shorthands(settings, origin)):
             self.require(name, origin)
 
 
@@ -60,14 +66,44 @@ def _named(settings: Any, origin: object) -> Iterator[str]:
             yield from _named(item, origin)
 
 
+def _shorthands(settings: Any, origin: object) -> Iterator[str]:
+    """jsonargparse also takes a bare name for a class, and text or a file for a whole section.
+
+    `fit` saves none of these, so any text that could be imported counts as a name.
+    """
+    if isinstance(settings, dict):
+        settings = [value for key, value in settings.items() if key not in _NEVER_PARSED]
+    if isinstance(settings, list | tuple):
+        for item in settings:
+            yield from _shorthands(item, origin)
+    elif isinstance(settings, str):
+        require(
+            not re.search(r"^\s*[-{\[]|\n|class_path|\.(ya?ml|json|toml)$", settings),
+            f"{origin}: its config holds {settings[:60]!r}, which could name code to run",
+        )
+        if re.fullmatch(r"\w+(\.\w+)+", name := settings.strip()) and _exists(name.split(".")[0]):
+            yield name
+
+
+def _exists(package: str) -> bool:
+    """Look for a top-level package, which runs none of it."""
+    here = PathFinder.find_spec(package, [str(Path.cwd())])
+    return package in sys.modules or bool((here and here.loader) or find_spec(package))
+
+
 def _module_of(name: str) -> str:
     return name.rpartition(":" if ":" in name else ".")[0]
 
 
+def search_current_folder() -> None:
+    """Let imports find the user's own modules: last, so that they shadow nothing."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)  # workers inherit it
+
+
 def import_module(name: str, option: str) -> ModuleType:
     """Import a module that is installed, or lies in the current folder."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # last, so that it shadows nothing; spawned workers inherit it
+    search_current_folder()
     try:
         return importlib.import_module(name)
     except Exception as error:  # a user's module may raise anything

@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -84,6 +84,21 @@ class Segment:
         return int(np.count_nonzero(self.rows.get("step_count", ())))
 
 
+class Past(NamedTuple):
+    """What brought environments to where they were when a run was saved."""
+
+    seed: int
+    actions: np.ndarray  # [T, N]
+
+    def replay(self, env: EnvBase) -> TensorDict:
+        """Bring new ones there, and return their latest step."""
+        env.set_seed(self.seed)
+        step = env.reset()
+        for action in torch.tensor(self.actions, dtype=torch.long):
+            step = env.step(step.set("action", action)).pop("next")
+        return step
+
+
 @dataclass(frozen=True)
 class SegmentJob:
     """A number of steps of every environment, from where the worker's last job left them."""
@@ -93,11 +108,16 @@ class SegmentJob:
     steps: int
     epsilon: np.ndarray  # [N]
     seed: int  # used by a worker's first job alone
+    past: Past | None = field(default=None, kw_only=True)  # in place of that seed
 
     def play(self, env: EnvBase, policy: Policy, device: torch.device) -> Segment:
         rows: list[dict[str, np.ndarray]] = []
         # The place in the stream is kept on the environment, so a new worker starts with a reset.
-        if (step := vars(env).get("latest_step")) is None:
+        step = vars(env).get("latest_step")
+        if self.past is not None:
+            with torch.random.fork_rng(devices=[]):  # TorchRL seeds torch with an environment
+                step = self.past.replay(env)
+        elif step is None:
             torch.manual_seed(self.seed)
             env.set_seed(self.seed)
             step = env.reset().set("reward", torch.zeros(self.layout.envs, 1))
@@ -173,7 +193,8 @@ class GamesJob(SegmentJob):
         started, size = time.perf_counter(), env.batch_size
         torch.manual_seed(self.seed)
         env.set_seed(self.seed)
-        step, rows = env.reset().set("reward", torch.zeros(*size, 1)), []
+        step = env.reset().set("reward", torch.zeros(*size, 1))
+        rows: list[dict[str, np.ndarray]] = []
         action, epsilon = torch.zeros(size, dtype=torch.long), torch.full(size, self.epsilon[0])
         while True:
             step = policy(step.set("epsilon", epsilon))

@@ -1,15 +1,14 @@
 """Long-lived worker processes, each driven by a thread, so a slow job holds up no other."""
 
-import multiprocessing
 import os
-import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from multiprocessing import resource_tracker
 from typing import Any, Protocol
+
+from lit_rl.forking import start_server
 
 
 class Worker(Protocol):
@@ -36,8 +35,7 @@ class Pool:
         self._changed = threading.Condition()
         self._active = size
         self._closed = False
-        # Its first launch would lift the signal mask that `_drive` sets.
-        resource_tracker.ensure_running()
+        start_server()
         self._threads = [
             threading.Thread(target=self._drive, args=(index,), daemon=True)
             for index in range(size)
@@ -75,9 +73,6 @@ class Pool:
             thread.join()
 
     def _drive(self, index: int) -> None:
-        # A terminal sends Ctrl-C to every process. Children inherit this mask, so even one that
-        # is still importing stays quiet, and the parent alone decides how to stop.
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         while (taken := self._take(index)) is not None:
             job, future = taken
             try:
@@ -108,18 +103,6 @@ class Pool:
         if worker is not None:
             worker.kill()
             worker.close()
-
-
-def become_worker() -> None:
-    """Set up a child process: one thread for numerics, and no life beyond its parent's."""
-    os.environ["OMP_NUM_THREADS"] = "1"
-
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
 def usable_cores() -> int:

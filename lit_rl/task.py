@@ -1,6 +1,7 @@
 """What the core needs to know of a problem."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,8 +12,11 @@ from lit_rl.imports import Trust
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
+__all__ = ["Case", "Contender", "Exhibit", "Measure", "Row", "Split", "Task"]
+
 Split = Literal["train", "validation", "test"]
 Purpose = Literal["resume", "evaluate", "warm_start"]
+Backend = Literal["local", "ray"]
 Row = dict[str, Any]  # case, policy, status, seed, group, finished, then the task's measures
 LEARNED = "learned"
 
@@ -34,8 +38,8 @@ class Contender:
 
     name: str  # its `policy` in results.csv
     label: str  # what a verdict calls it
-    recipe: Any  # the task's own description of a baseline, or a `SavedPolicy`
-    key: str  # equal keys promise equal behaviour, so finished cases can be reused
+    recipe: Any = None  # the task's own word on a baseline. A trained policy's has `build()`
+    key: str = ""  # equal keys promise equal behaviour, for `Task.score_key`
     test_only: bool = False  # a baseline that validation leaves out
 
 
@@ -53,6 +57,15 @@ class Measure:
     head_to_head: bool = False  # in a `Contest`: each side's value is its lead over the other
 
 
+@dataclass(frozen=True)
+class Exhibit:
+    """A section of the report. All of it is shown as text, and line breaks are kept."""
+
+    title: str
+    table: list[list[str]]  # the first row is the header
+    note: str = ""
+
+
 class Task(ABC):
     """A problem: its environment, its split, its baselines and its score on one case.
 
@@ -63,13 +76,13 @@ class Task(ABC):
     envs_per_worker = 1  # the batch size of `make_env`
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
+    backend: Backend = "local"  # where its cases are scored; the DataModule or command sets it
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:
         """Name what these constructor options would import, so that it can be vouched for."""
         return []
 
-    @abstractmethod
     def prepare(self) -> None:
         """Check the inputs, make the split and settle the baselines. Safe to repeat."""
 
@@ -127,6 +140,14 @@ class Task(ABC):
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         """Write the task's own files after an evaluation, and return the verdict with its notes."""
         return summary["verdict"]
+
+    def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
+        """Return the report's sections for this task, given all that `score` returned."""
+        return []
+
+    def versions(self) -> dict[str, str]:
+        """Name the real system that is measured."""
+        return {}
 
     def portable_options(self) -> dict[str, Any]:
         """Return options as the saved config should hold them, such as paths made absolute."""

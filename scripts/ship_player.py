@@ -9,6 +9,7 @@ if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     content = checkpoint.read(sys.argv[1], TASK_CLASS)
+    content["lit_rl"] |= {"validation": None, "curve": [], "training": {}}
     # The optimiser's state, which only resuming needs, is twice the size of the weights.
     checkpoint.write(
         {key: content[key] for key in ("lit_rl", "state_dict", "global_step")}, SHIPPED

@@ -6,6 +6,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from lit_rl import forking
+
+forking.PRELOADED += ["tests.gym.envs", "tests.search.nim"]  # or each worker would import Lightning
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 

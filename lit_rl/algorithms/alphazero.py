@@ -9,8 +9,9 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
+from lit_rl import ranks
 from lit_rl.algorithms.search_targets import masked_kl, rmse, value_targets
-from lit_rl.algorithms.updates import descend, lowered
+from lit_rl.algorithms.updates import compiled, descend, lowered
 from lit_rl.curves import curve_step, is_log_step, log_curves
 from lit_rl.errors import require, require_positive
 from lit_rl.policies.search import SearchPolicy
@@ -29,6 +30,7 @@ class AlphaZero(LightningModule):
         lr_decay_frames: How long that fall lasts.
         weight_decay: AdamW's weight decay.
         max_grad_norm: Longer gradients are scaled down to this; null leaves them.
+        compile_backend: Compile the loss by `torch.compile` with this backend, such as `inductor`.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class AlphaZero(LightningModule):
         lr_decay_frames: int = 1_000_000,
         weight_decay: float = 1e-4,
         max_grad_norm: float | None = None,
+        compile_backend: str | None = None,
     ) -> None:
         super().__init__()
         require(0 <= trace <= 1, f"model.trace must be 0 to 1, not {trace}")
@@ -60,6 +63,7 @@ class AlphaZero(LightningModule):
         self.policy, self.value_weight, self.trace = policy, value_weight, trace
         self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
         self.weight_decay, self.max_grad_norm = weight_decay, max_grad_norm
+        self._losses = compiled(AlphaZero.losses, compile_backend)
 
     def with_targets(self, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Add `value_target` to the rows [R, 1] of whole games, before they are stored."""
@@ -75,10 +79,16 @@ class AlphaZero(LightningModule):
         if (fresh := batch.get("fresh", None)) is not None:
             with torch.no_grad():
                 self._log("fresh", self.losses(fresh))
-        losses, logs = self.losses(batch), is_log_step(self.trainer)
+        losses, logs = self._losses(self, batch.exclude("fresh")), is_log_step(self.trainer)
+        loss, error = losses["loss"], losses["rmse"]
+        if ranks.count() > 1:
+            # A root does not average. This has the gradient of the joined batch's.
+            ranks.average([square := error.detach().square()])
+            joined = error.square() / (2 * square.sqrt().clamp(min=1e-12))
+            loss = loss + self.value_weight * (joined - error)
         lr = lowered(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
         optimiser = cast(LightningOptimizer, self.optimizers())
-        norm = descend(self, optimiser, losses["loss"], lr, self.max_grad_norm)
+        norm = descend(self, optimiser, loss, lr, self.max_grad_norm)
         if logs:
             self._log("train", losses | {"grad_norm": norm, "lr": torch.tensor(lr)})
 

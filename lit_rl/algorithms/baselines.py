@@ -6,6 +6,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
+from lit_rl import ranks
 from lit_rl.algorithms.policy_gradient import episode_returns, leave_one_out, returns_to_go
 from lit_rl.errors import require
 from lit_rl.networks.mlp import mlp
@@ -22,6 +23,9 @@ class Baseline(nn.Module):
     def __init__(self, name: BaselineName, average_decay: float, summary_size: int) -> None:
         super().__init__()
         require(0 <= average_decay < 1, "model.average_decay must be at least 0 and below 1")
+        require(
+            name != "critic" or summary_size, "model.baseline: this policy has no critic's view"
+        )
         self.name, self.average_decay = name, average_decay
         self.critic = mlp(summary_size, 64, 1) if name == "critic" else None
         self.register_buffer("average", torch.tensor(torch.nan))
@@ -35,7 +39,9 @@ class Baseline(nn.Module):
         returns = episode_returns(steps["reward"], steps["episode"], len(episodes))
         if self.name == "leave_one_out":
             return (returns - leave_one_out(returns, episodes["group"]))[steps["episode"]]
-        mean = returns[episodes["trains"]].mean()
+        trained = returns[episodes["trains"]]
+        total, count = ranks.totals(float(trained.sum()), len(trained))
+        mean = returns.new_tensor(total / count)
         expected = torch.where(self.average.isnan(), mean, self.average)
         self.average.copy_(torch.lerp(mean, expected, self.average_decay))
         return (returns - expected)[steps["episode"]]
@@ -44,7 +50,7 @@ class Baseline(nn.Module):
         """Return the critic's mean squared error over the wanted steps [S], or 0 with no critic."""
         if self.critic is None:
             return self.average.new_zeros(())
-        return self._errors(batch, policy)[wanted].square().mean()
+        return self._errors(batch, policy)[wanted].square().sum() / ranks.mean(int(wanted.sum()))
 
     def _errors(self, batch: TensorDict, policy: StochasticPolicy) -> Tensor:  # [S]
         assert self.critic is not None

@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from lit_rl.algorithms.temporal_difference import LossName, td_loss, td_targets
-from lit_rl.algorithms.updates import descend, lowered
+from lit_rl.algorithms.updates import compiled, descend, lowered
 from lit_rl.curves import curve_step, is_log_step, log_curves
 from lit_rl.errors import require, require_positive
 from lit_rl.policies.base import ValuePolicy
@@ -35,6 +35,7 @@ class DQN(LightningModule):
         max_grad_norm: Longer gradients are scaled down to this; null leaves them.
         reward_only_steps: The first steps fit the immediate reward alone, so that the values of a
             network that knows nothing yet are not bootstrapped from.
+        compile_backend: Compile the loss by `torch.compile` with this backend, such as `inductor`.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class DQN(LightningModule):
         weight_decay: float = 0.0,
         max_grad_norm: float | None = 10.0,
         reward_only_steps: int = 0,
+        compile_backend: str | None = None,
     ) -> None:
         super().__init__()
         require(0 <= gamma <= 1, f"model.gamma must be 0 to 1, not {gamma}")
@@ -76,6 +78,7 @@ class DQN(LightningModule):
         self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
         self.adam_eps, self.weight_decay = adam_eps, weight_decay
         self.max_grad_norm, self.reward_only_steps = max_grad_norm, reward_only_steps
+        self._bootstraps, self._loss = not reward_only_steps, compiled(DQN.loss, compile_backend)
 
     def train(self, mode: bool = True) -> "DQN":
         super().train(mode)
@@ -88,7 +91,9 @@ class DQN(LightningModule):
             group.update(eps=self.adam_eps, weight_decay=self.weight_decay)
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
-        loss, taken = self.loss(batch)
+        # A flag, since a compiled loss that read the step would be compiled again for each.
+        self._bootstraps = self.global_step >= self.reward_only_steps
+        loss, taken = self._loss(self, batch)
         lr = lowered(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
         logs = is_log_step(self.trainer)
         optimiser = cast(LightningOptimizer, self.optimizers())
@@ -112,7 +117,7 @@ class DQN(LightningModule):
     @torch.no_grad()
     def describe(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Return the target network's features [B, F] and the TD targets [B], for a sampler."""
-        batch = batch.to(self.device)
+        batch, self._bootstraps = batch.to(self.device), self.global_step >= self.reward_only_steps
         return self.target.features(batch), self._targets(batch)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -121,7 +126,7 @@ class DQN(LightningModule):
     @torch.no_grad()
     def _targets(self, batch: TensorDict) -> Tensor:
         after = batch.get("next")
-        if self.global_step < self.reward_only_steps:
+        if not self._bootstraps:
             return after.get("reward")[:, 0]
         legal = after.get(MASK, None)
         choosing = (self.policy if self.is_double else self.target).values(after).float()

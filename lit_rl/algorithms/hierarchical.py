@@ -1,5 +1,6 @@
 """REINFORCE for a policy of two levels that learn at their own pace."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -9,6 +10,7 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
+from lit_rl import ranks
 from lit_rl.algorithms.baselines import Baseline, BaselineName
 from lit_rl.algorithms.policy_gradient import reinforce_loss
 from lit_rl.algorithms.updates import descend, faded, log_episodes
@@ -91,6 +93,7 @@ class HierarchicalReinforce(LightningModule):
             "low": _Pace(low_lr, low_batch_size, low_every_batches, low_entropy_bonus),
         }
         self._waiting: dict[Level, list[TensorDict]] = {level: [] for level in _LEVELS}
+        self._parts_done: int | None = None  # of a turn that `max_steps` has cut short
         self.register_buffer("batches", torch.tensor(0))
 
     @property
@@ -98,19 +101,29 @@ class HierarchicalReinforce(LightningModule):
         """How many episodes of each case a batch must hold."""
         return 2 if self.baseline.name == "leave_one_out" else 1
 
+    @property
+    def unfinished(self) -> TensorDict | None:
+        """The batch that a resumed run must start with, if the last one ended within it."""
+        return None if self._parts_done is None else self._waiting["low"][-1]
+
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
-        log_episodes(self, batch)
-        if not batch["steps", "trains"].any():
-            return
-        batch = batch.select("steps", "episodes", "ragged").copy()
-        batch["steps", "advantage"] = self.baseline.advantages(batch, self.policy)
+        if self._parts_done is None:
+            log_episodes(self, batch)
+            if not ranks.mean(bool(batch["steps", "trains"].any())):
+                return
+            batch = batch.select("steps", "episodes", "ragged").copy()
+            batch["steps", "advantage"] = self.baseline.advantages(batch, self.policy)
+            for waiting in self._waiting.values():
+                waiting.append(batch)
         optimisers = cast(list[LightningOptimizer], self.optimizers())
         for level, optimiser in zip(_LEVELS, optimisers, strict=True):
             waiting = self._waiting[level]
-            waiting.append(batch)
             if len(waiting) >= self._paces[level].every_batches:
                 self._take_turn(level, optimiser, concatenate([b.to(self.device) for b in waiting]))
+                if self._parts_done is not None:
+                    return
                 waiting.clear()
+        self._parts_done = None
         self.policy.observe(batch)
         self.batches += 1
 
@@ -123,12 +136,14 @@ class HierarchicalReinforce(LightningModule):
         ]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["parts_done"] = self._parts_done
         checkpoint["waiting_batches"] = {
             level: [batch.cpu().to_dict() for batch in batches]
             for level, batches in self._waiting.items()
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._parts_done = checkpoint["parts_done"]
         for level, batches in checkpoint["waiting_batches"].items():
             self._waiting[level] = [TensorDict(batch) for batch in batches]
             for batch in self._waiting[level]:
@@ -140,14 +155,19 @@ class HierarchicalReinforce(LightningModule):
         lr = faded(pace.lr, int(self.batches), self.lr_half_life_batches)
         bonus = faded(pace.entropy_bonus, int(self.batches), self.entropy_half_life_batches)
         episodes = batch["episodes", "trains"].nonzero()[:, 0]
-        for chosen in episodes.split(pace.batch_size or len(episodes)):
-            if self.global_step == self.trainer.max_steps:
-                return  # Lightning checks the limit only between batches
+        size = pace.batch_size or len(batch["episodes"])
+        first, self._parts_done = self._parts_done or 0, None
+        # Ranks may have unequal numbers of episodes that train, but take equally many steps.
+        for part in range(first, math.ceil(ranks.most(len(episodes))[0] / size)):
+            chosen = episodes[part * size : (part + 1) * size]
             wanted = torch.isin(steps["episode"], chosen)
             likelihood = self.policy.likelihood(batch, level, wanted)
-            if not likelihood.acted.any():
+            if not ranks.mean(bool(likelihood.acted.any())):
                 continue
-            loss = reinforce_loss(likelihood, steps["advantage"], len(chosen), bonus)
+            if self.global_step == self.trainer.max_steps:  # Lightning looks only between batches
+                self._parts_done = part
+                return
+            loss = reinforce_loss(likelihood, steps["advantage"], ranks.mean(len(chosen)), bonus)
             self.log_dict({f"train/{level}_loss": loss, f"train/{level}_lr": lr})
             entropy = likelihood.entropy[likelihood.acted].mean()
             self.log(f"train/{level}_entropy", entropy, prog_bar=level == "high")

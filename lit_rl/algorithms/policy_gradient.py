@@ -30,7 +30,7 @@ def leave_one_out(returns: Tensor, group: Tensor) -> Tensor:  # [E], [E] -> [E]
 def reinforce_loss(
     likelihood: Likelihood,
     advantage: Tensor,  # [S]
-    episodes: int,  # how many episodes these steps stand for
+    episodes: float,  # how many these steps stand for; with several ranks, their mean
     entropy_bonus: float,
 ) -> Tensor:
     """Return the loss whose gradient is the policy gradient, as a mean over episodes."""
@@ -38,4 +38,4 @@ def reinforce_loss(
         # An [S, 1] advantage would broadcast to [S, S] and still appear to train.
         raise ValueError(f"advantage must have shape {list(likelihood.log_prob.shape)}")
     gain = advantage.detach() * likelihood.log_prob + entropy_bonus * likelihood.entropy
-    return -gain.sum() / max(episodes, 1)
+    return -gain.sum() / (episodes or 1)

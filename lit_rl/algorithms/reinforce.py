@@ -8,6 +8,7 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
+from lit_rl import ranks
 from lit_rl.algorithms.baselines import Baseline, BaselineName
 from lit_rl.algorithms.policy_gradient import reinforce_loss
 from lit_rl.algorithms.updates import descend, faded, log_episodes
@@ -68,15 +69,15 @@ class Reinforce(LightningModule):
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
         log_episodes(self, batch)
         wanted = batch["steps", "trains"]
-        if not wanted.any():
+        if not (episodes := ranks.mean(int(batch["episodes", "trains"].sum()))):
             return
         lr = faded(self.lr, int(self.batches), self.lr_half_life_batches)
         bonus = faded(self.entropy_bonus, int(self.batches), self.entropy_half_life_batches)
         likelihood = self._likelihood(batch, wanted)
         advantage = self.baseline.advantages(batch, self.policy)
-        loss = reinforce_loss(likelihood, advantage, int(batch["episodes", "trains"].sum()), bonus)
+        loss = reinforce_loss(likelihood, advantage, episodes, bonus)
         critic_loss = self.baseline.loss(batch, self.policy, wanted)
-        if likelihood.acted.any():
+        if ranks.mean(bool(likelihood.acted.any())):
             optimiser = cast(LightningOptimizer, self.optimizers())
             norm = descend(self, optimiser, loss + critic_loss, lr, self.max_grad_norm)
             self.log_dict({"train/loss": loss, "train/grad_norm": norm, "train/lr": lr})

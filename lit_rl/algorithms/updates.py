@@ -1,13 +1,22 @@
 """What the algorithms share: one optimiser step, and the figures of a batch of episodes."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TypeVar
+
+import torch
 from lightning import LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
+from lit_rl import ranks
 from lit_rl.algorithms.policy_gradient import episode_returns
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
+
+_LOOK_EVERY_STEPS = 100
+T = TypeVar("T")
 
 
 def descend(
@@ -17,26 +26,58 @@ def descend(
     lr: float,
     max_grad_norm: float | None,
 ) -> Tensor:
-    """Take one clipped step, and return the gradient's norm before clipping.
+    """Take one clipped step along the ranks' mean gradient, and return its norm before clipping.
 
     The rate is assigned at each step. It then follows from the config and a counter, so a new
     value given on resume takes effect, where a scheduler's saved state would override it.
     """
     optimiser.zero_grad()
-    module.manual_backward(loss)
     parameters = [p for group in optimiser.param_groups for p in group["params"]]
+    _find_gradients(module, loss, parameters)
     norm = get_total_norm([p.grad for p in parameters if p.grad is not None], foreach=True)
-    if not (loss.detach() + norm).isfinite():
+    is_broken = ~(loss.detach() + norm).isfinite()
+    looks = _is_free_to_read(norm) or not optimiser.defaults.get("fused")
+    if not looks:
+        # A fused optimiser skips its steps by this flag, on the device, until the host looks.
+        inner = optimiser.optimizer
+        is_broken = torch.maximum(is_broken.float(), getattr(inner, "found_inf", is_broken))
+        vars(inner)["found_inf"] = is_broken
+    if (looks or module.global_step % _LOOK_EVERY_STEPS == 0) and is_broken:
         raise InputError(
             f"the loss or its gradient is NaN or infinite at step {module.global_step}: "
             "check the rewards and observations, or lower the learning rate"
         )
-    if max_grad_norm is not None and norm > max_grad_norm:
+    if max_grad_norm is not None and (not looks or norm > max_grad_norm):
         clip_grads_with_norm_(parameters, max_grad_norm, norm, foreach=True)
     for group in optimiser.param_groups:
         group["lr"] = lr
     optimiser.step()
     return norm
+
+
+def _is_free_to_read(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
+def _find_gradients(module: LightningModule, loss: Tensor, parameters: list[Tensor]) -> None:
+    """DDP's own averaging needs every rank to use the same parameters, or at least some."""
+    with getattr(module.trainer.strategy, "block_backward_sync", nullcontext)():
+        if loss.requires_grad:
+            module.manual_backward(loss)
+    if ranks.count() > 1:
+        for parameter in parameters:
+            if parameter.grad is None and parameter.requires_grad:
+                parameter.grad = torch.zeros_like(parameter)
+        ranks.average([p.grad for p in parameters if p.grad is not None])
+
+
+def compiled(function: Callable[..., T], backend: str | None) -> Callable[..., T]:
+    """Apply `model.compile_backend`. The policy stays as it is, for workers and checkpoints."""
+    if backend is None:
+        return function
+    known = torch.compiler.list_backends(exclude_tags=())
+    require(backend in known, f"model.compile_backend: torch has no backend {backend!r}")
+    return torch.compile(function, backend=backend)
 
 
 def lowered(start: float, end: float | None, share: float) -> float:

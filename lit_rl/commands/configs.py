@@ -1,18 +1,27 @@
-"""Finding config files, and making jsonargparse's complaints short."""
+"""Finding config files, and checking them before the parser sees them."""
 
 import ast
-import re
 from contextlib import suppress
-from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from jsonargparse import get_loader, set_loader
 
+from lit_rl.configs import packaged
 from lit_rl.errors import InputError, require
+from lit_rl.files import read_text
 
+MOST_BYTES = 100_000
 _load_yaml = get_loader("yaml")
+
+
+class Config(NamedTuple):
+    """A file that holds a mapping."""
+
+    path: Path
+    text: str
+    content: dict[str, Any]
 
 
 def keep_nested_nulls() -> None:
@@ -27,51 +36,46 @@ def keep_nested_nulls() -> None:
     set_loader("yaml", load, (yaml.YAMLError,))
 
 
-def checked_config(name: str) -> Path:
-    """Return a config file by its path, or a packaged one by its name, if it holds YAML."""
+def read_config(name: str) -> Config:
+    """Read a config file by its path, or a packaged one by its name."""
     path = _find(name)
+    require(path.stat().st_size <= MOST_BYTES, f"{path}: a config has at most {MOST_BYTES:,} bytes")
+    text = read_text(path)
     try:
-        with path.open("rb") as file:
-            content = yaml.safe_load(file)
-    except (yaml.YAMLError, OSError) as error:
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from None
+        content = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{path}{line}: {error.problem}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
     require(isinstance(content, dict), f"{path}: expected sections such as task, model and data")
     trainer = content.get("trainer")
     require(
         not isinstance(trainer, dict) or not isinstance(trainer.get("max_time"), int),
         f'{path}: write trainer.max_time as "DD:HH:MM:SS", in quotes: YAML took it for a number',
     )
-    return path
+    return Config(path, text, content)
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML would let a second `trainer:` silently replace the first."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{name} is given twice", problem_mark=key.start_mark
+                )
+            seen.add(name)
+        return super().construct_mapping(node, deep)
 
 
 def _find(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
         return path
-    packaged = {p.stem: p for p in Path(str(resources.files("lit_rl.configs"))).glob("*.yaml")}
-    if name.removesuffix(".yaml") not in packaged:
-        known = ", ".join(sorted(packaged))
+    found = packaged().get(name.removesuffix(".yaml"))
+    if found is None:
+        known = ", ".join(packaged())
         raise InputError(f"--config {name}: no such file, and not a packaged config ({known})")
-    return packaged[name.removesuffix(".yaml")]
-
-
-def concise(error: Exception) -> InputError:
-    """Keep the lines of a parser's error that say what is wrong, and drop its echo of values."""
-    if "Not a valid subclass of" in str(error) and 'Parser key "task"' in str(error):
-        return InputError(
-            "task has no class_path: an overlay goes after --config cutsel or the like"
-        )
-    lines = [line.strip(" -") for line in str(error).splitlines()]
-    noise = re.compile(
-        r"(Given value|Does not validate against|Subtypes:|Errors:|Expected a <class 'NoneType'>|$)"
-    )
-    return InputError(
-        " ".join(dict.fromkeys(line for line in lines if not noise.match(line)))[:600]
-    )
-
-
-def root_cause(error: BaseException) -> InputError:
-    """Find a constructor's own complaint under the parser's wrapping."""
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, InputError):
-        cause = cause.__cause__ or cause.__context__
-    return cause or InputError(str(error))
+    return found

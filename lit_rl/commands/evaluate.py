@@ -9,11 +9,13 @@ from jsonargparse import ArgumentParser
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import concise, keep_nested_nulls, root_cause
+from lit_rl.commands.complaints import concise, family, root_cause
+from lit_rl.commands.configs import keep_nested_nulls
 from lit_rl.errors import require, require_positive
-from lit_rl.evaluation.report import as_text
-from lit_rl.evaluation.results import evaluate
+from lit_rl.evaluation.best import facts_of, home_of
+from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
+from lit_rl.evaluation.tables import as_text
 from lit_rl.files import claim_version
 from lit_rl.imports import Trust
 from lit_rl.task import Task
@@ -43,14 +45,19 @@ def run(argv: list[str]) -> None:
     ]
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
     task = _build_task(header, overrides, options.runs[0], trust)
-    task.trust = trust
+    task.trust, task.backend = trust, options.backend
     task.load_state_dict(header["task"]["state"], "evaluate")
     with closing(task):
-        _evaluate(task, policy, options, bool(overrides))
+        _evaluate(
+            task,
+            policy,
+            options,
+            sorted({word.partition("=")[0] for word in overrides if word.startswith("--")}),
+        )
 
 
 def _evaluate(
-    task: Task, policy: SavedPolicy, options: argparse.Namespace, is_overridden: bool
+    task: Task, policy: SavedPolicy, options: argparse.Namespace, overridden: list[str]
 ) -> None:
     task.prepare()
     names = [name for given in options.baselines or () for name in given.split(",")]
@@ -58,15 +65,16 @@ def _evaluate(
     if options.gif is not None:
         task.record(policy.contender(), task.cases("test")[0], options.gif.expanduser())
         print(f"The first test case is in {options.gif}.", flush=True)
-    facts = {
+    facts = facts_of(checkpoint.locate(options.runs[0])) | {
+        "overrides": overridden,
         "gained": policy.gained,
         "checkpoints": [str(checkpoint.locate(r)) for r in options.runs],
     }
-    changes = is_overridden or options.baselines or len(options.runs) > 1
+    changes = overridden or options.baselines or len(options.runs) > 1
     folder = _folder(options, is_plain=not changes)
     with Runner(task, options.workers, reuse=not options.fresh) as runner:
         try:
-            summary = evaluate(runner, [policy.contender()], baselines, folder, facts)
+            summary = run_test(runner, policy.contender(), baselines, folder, facts)
         except KeyboardInterrupt as error:
             if task.score_key(baselines[0], task.cases("test")[0]):
                 error.add_note("Run the command again, without --fresh, to go on from here.")
@@ -91,6 +99,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--out", type=Path, help="where results go (RUN/evaluations/version_N)")
     parser.add_argument("--workers", type=int, help="processes (one for each core)")
+    parser.add_argument(
+        "--backend", choices=("local", "ray"), default="local", help="where those processes run"
+    )
     parser.add_argument("--fresh", action="store_true", help="reuse no finished case")
     parser.add_argument("--gif", type=Path, metavar="FILE", help="also record the first episode")
     parser.add_argument(
@@ -120,7 +131,7 @@ def _build_task(header: dict[str, Any], overrides: list[str], origin: str, trust
         config = parser.parse_args(overrides, namespace=parser.parse_object({"task": saved}))
         return parser.instantiate(config).task
     except argparse.ArgumentError as error:
-        raise concise(error) from None
+        raise concise(error, family(Task)) from None
     except ValueError as error:
         raise root_cause(error) from None
 
@@ -130,7 +141,7 @@ def _folder(options: argparse.Namespace, is_plain: bool) -> Path:
     if options.out is not None:
         return options.out.expanduser()
     path = checkpoint.locate(options.runs[0])
-    home = path.parent.parent if path.parent.name == "checkpoints" else path.parent
+    home = home_of(path)
     if is_plain and path.name == "best.ckpt" and not (home / "summary.json").exists():
         return home
     return claim_version(home / "evaluations")

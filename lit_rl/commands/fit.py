@@ -1,27 +1,28 @@
 """`fit`: train, then evaluate the best checkpoint on the test split."""
 
 import argparse
+import errno
 import logging
+import re
 import shlex
 import shutil
 import sys
+import threading
 import time
 import warnings
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from lit_rl import checkpoint
-from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import concise, root_cause
+from lit_rl.commands.complaints import root_cause
 from lit_rl.commands.fit_cli import FitCLI
 from lit_rl.data.time_sheet import time_left_s
-from lit_rl.evaluation.report import as_text
-from lit_rl.evaluation.results import evaluate
-from lit_rl.evaluation.runner import Runner
-from lit_rl.task import Task
+from lit_rl.errors import WorkerError
+from lit_rl.evaluation import evaluate
+from lit_rl.evaluation.tables import as_text
+
+_FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
 
 def run(argv: list[str]) -> None:
@@ -30,12 +31,27 @@ def run(argv: list[str]) -> None:
     _quieten_lightning()
     try:
         cli = FitCLI(argv)
-    except argparse.ArgumentError as error:
-        raise concise(error) from None
-    except (ValueError, MisconfigurationException) as error:
+    except (ValueError, argparse.ArgumentError, MisconfigurationException) as error:
         raise root_cause(error) from None
+    if not cli.trainer.is_global_zero:
+        _fit(cli)
+        return
+    threading.excepthook = _unless_from_tensorboard
     with closing(cli.task):
         _fit_and_test(cli, started)
+
+
+def _fit(cli: FitCLI) -> None:
+    try:
+        cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.config.ckpt_path)
+    except OSError as error:
+        if error.errno in _FULL and error.filename is None:  # TensorBoard's names no file
+            raise OSError(f"cannot write in {cli.folder}: {error.strerror}") from None
+        raise
+    except RuntimeError as error:
+        if cli.trainer.world_size > 1 and re.search(r"gloo/transport|NCCL", str(error)):
+            raise WorkerError("another rank has stopped, or cannot be reached") from None
+        raise
 
 
 def _fit_and_test(cli: FitCLI, started: float) -> None:
@@ -44,25 +60,28 @@ def _fit_and_test(cli: FitCLI, started: float) -> None:
     try:
         for line in cli.datamodule.forecast(time_left_s(cli.trainer)):
             print(line, flush=True)
-        cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.config.ckpt_path)
+        _fit(cli)
     except BaseException as error:
         if (last := folder / "checkpoints" / "last.ckpt").exists():
             error.add_note(
                 f"Resume with: {_program('fit')} --ckpt_path={shlex.quote(str(last))}{trust}"
             )
         raise
-    training = cli.datamodule.summary() | {"steps": cli.trainer.global_step}
+    training = cli.datamodule.summary()
     if skipped := training.get("skipped"):
         listed = "; ".join(f"{case} ({reason})" for case, reason in list(skipped.items())[:5])
         print(f"Training cases with nothing to teach: {len(skipped)}, such as {listed}.")
+    if set_aside := training.get("set_aside"):
+        print(f"Set aside, as they kept ending their workers: {', '.join(set_aside)}.")
     try:
-        summary = _test(task, folder, training)
+        summary = evaluate(task, folder)
     except KeyboardInterrupt as error:
         error.add_note(
             f"Finish the test with: {_program('evaluate')} {shlex.quote(str(folder))}{trust}"
         )
         raise
-    print(f"\n{as_text(summary)}\n\nRun folder: {folder} ({time.monotonic() - started:.0f} s)")
+    print(f"\n{as_text(summary)}\n\nReport: {folder / 'report.html'}")
+    print(f"Run folder: {folder} ({time.monotonic() - started:.0f} s)")
 
 
 def _program(command: str) -> str:
@@ -72,20 +91,10 @@ def _program(command: str) -> str:
     return f"{shlex.quote(str(installed)) if needs_path else 'lit-rl'} {command}"
 
 
-def _test(task: Task, folder: Path, training: dict[str, Any]) -> dict[str, Any]:
-    best = checkpoint.read(folder)
-    policy = SavedPolicy.from_checkpoint(best, folder, task.trust)
-    if task.tune(policy.contender()):
-        best["lit_rl"]["task"]["state"] = task.state_dict()
-        checkpoint.write(best, checkpoint.locate(folder))
-    print(f"Testing best.ckpt, from step {best['global_step']}.", flush=True)
-    facts = {
-        "gained": policy.gained,
-        "validation": best["lit_rl"]["validation"],
-        "training": training,
-    }
-    with Runner(task) as runner:
-        return evaluate(runner, [policy.contender()], task.baselines(), folder, facts)
+def _unless_from_tensorboard(failure: threading.ExceptHookArgs) -> None:
+    """Its writer raises the same error again in the trainer, which reports it."""
+    if not type(failure.thread).__module__.startswith("tensorboard."):
+        threading.__excepthook__(failure)
 
 
 def _quieten_lightning() -> None:
@@ -97,6 +106,7 @@ def _quieten_lightning() -> None:
         "Trying to infer the `batch_size`",
         r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
         "GPU available but not used",
+        "You called `self.log",  # on a rank with no logger
         r"Found \d+ module\(s\) in eval mode",  # a target network
     ):
         warnings.filterwarnings("ignore", message=message)

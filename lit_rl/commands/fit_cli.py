@@ -1,39 +1,46 @@
 """From the arguments of `fit` to a task, a model, a trainer and a run folder."""
 
+import argparse
 import re
+import traceback
 from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning import LightningDataModule, LightningModule, Trainer
+from lightning import Callback, LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from lit_rl import checkpoint
+from lit_rl import checkpoint, cluster
 from lit_rl.algorithms import DQN
 from lit_rl.callbacks import (
     CheckpointBenchmark,
     EpsilonDecay,
     LastCheckpoint,
     Progress,
+    ReplicaSync,
     StopOnReward,
     TargetSync,
     WeightSync,
 )
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.commands.arguments import read_to_resume, resolve, resume_path
+from lit_rl.commands.complaints import concise, family
 from lit_rl.commands.configs import keep_nested_nulls
 from lit_rl.data import ReplayData
+from lit_rl.data.feed import Feed
+from lit_rl.data.samplers import Sampler
 from lit_rl.errors import InputError, require
 from lit_rl.files import claim_version, write_json, write_text
 from lit_rl.imports import outside_modules
+from lit_rl.policies.base import Policy
 from lit_rl.task import Task
 
 _USAGE = "lit-rl fit --config NAME_OR_FILE [--config OVERLAY ...] [--KEY=VALUE ...]"
 _DESCRIPTION = (
     "Train, then evaluate the best checkpoint on the test split. For example: lit-rl fit --config "
     "cutsel --task.instances=DIR --task.settings=FILE.set --trainer.max_time=00:01:00:00. "
-    "To see all of a task's keys: --task.help lit_rl.tasks.cutsel.CutSelection."
+    "To see all of a task's keys: --config cutsel --task.help."
 )
 _TRAINER_DEFAULTS = {
     "default_root_dir": "runs",
@@ -49,6 +56,8 @@ _SCHEDULES = {
     "weights": WeightSync,
     "stop": StopOnReward,
 }
+_CONFIGURED = Task, Policy, LightningModule, Feed, Sampler, Callback, Trainer
+_DDP = "auto", "ddp"
 _UNSUPPORTED = {
     "gradient_clip_val": "model.max_grad_norm",
     "min_steps": "trainer.max_steps",
@@ -60,8 +69,10 @@ _UNSUPPORTED = {
 class FitCLI(LightningCLI):
     """Builds a run from, in rising precedence: a resumed checkpoint's config, files, and flags."""
 
+    folder: Path | None = None  # on rank 0, once the run is open
+
     def __init__(self, argv: list[str]) -> None:
-        self._argv, self._name, self._resumed, self._trust = resolve(argv)
+        self._argv, self._configs, self._name, self._resumed, self._trust = resolve(argv)
         keep_nested_nulls()
         super().__init__(
             LightningModule,
@@ -93,6 +104,7 @@ class FitCLI(LightningCLI):
         )
         for section, kind in _SCHEDULES.items():
             parser.add_argument(f"--{section}", type=kind | None, help=f"A {kind.__name__}.")
+        parser.add_lightning_class_args(ReplicaSync, "replicas")
         parser.add_lightning_class_args(CheckpointBenchmark, "benchmark")
         parser.add_lightning_class_args(LastCheckpoint, "checkpoint")
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
@@ -104,7 +116,12 @@ class FitCLI(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         saved = self._resumed["lit_rl"]["config"] if self._resumed else None
         earlier = saved and parser.parse_object(saved["values"])
-        self.config = parser.parse_args(self._argv, namespace=earlier)
+        try:
+            self.config = parser.parse_args(self._argv, namespace=earlier)
+        except argparse.ArgumentError as error:
+            raise InputError(
+                f"{self._blamed(error)}{concise(error, family(*_CONFIGURED))}"
+            ) from None
         if self.config.ckpt_path is not None and self._resumed is None:  # named in a config file
             self._resumed = read_to_resume(self.config.ckpt_path, self._trust)
         if self.config.ckpt_path is not None:
@@ -120,7 +137,10 @@ class FitCLI(LightningCLI):
         # The run folder, and so the logger, comes once all input has been checked.
         trainer = super().instantiate_trainer(**kwargs, logger=False)
         require(
-            trainer.world_size == 1, "trainer.devices: training on several is not supported yet"
+            trainer.world_size == 1
+            or self.config.trainer.strategy in _DDP
+            or not isinstance(self.config.trainer.strategy, str),
+            f"trainer.strategy must be ddp, not {self.config.trainer.strategy}",
         )
         return trainer
 
@@ -133,6 +153,8 @@ class FitCLI(LightningCLI):
         elif self.config.init_from is not None:
             self._warm_start(self.config.init_from)
         self.datamodule.check(self.model, self.trainer.strategy.root_device)
+        if self.task.backend == "ray":
+            cluster.connect()
         self.task.prepare()
         folder = claim_version(Path(self.config.trainer.default_root_dir).expanduser() / self._name)
         values = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
@@ -150,7 +172,19 @@ class FitCLI(LightningCLI):
         own_loggers = self.config_init.trainer.logger
         self.trainer.loggers = [logger, *([] if own_loggers is True else _as_list(own_loggers))]
         print(f"Run folder: {folder}")
+        self.folder = folder
         return folder
+
+    def _blamed(self, error: Exception) -> str:
+        """Name the file that a parser's error came from. Its frames hold the text being read."""
+        cause: BaseException | None = error
+        while cause is not None:
+            for frame, _ in traceback.walk_tb(cause.__traceback__):
+                for config in self._configs.values():
+                    if frame.f_locals.get("value") is config.text:
+                        return f"{config.path}: "
+            cause = cause.__cause__ or cause.__context__
+        return ""
 
     def _check_schedules(self) -> None:
         """The callbacks would refuse too, but only once the task has been prepared."""

@@ -25,7 +25,7 @@ def run(argv: list[str]) -> None:
     """Run the command. Only SQL goes to the standard output, and none unless all is well."""
     options = _parser().parse_args(argv)
     statements = _read(options.file.expanduser())
-    planner = JoinPlanner.load(options.run, options.beam, guard=not options.no_guard)
+    planner = JoinPlanner.load(options.run, options.beam, not options.no_guard, options.trust)
     if not planner.guarded and not options.no_guard:
         print(
             "These weights have no guard, so their plan is forced wherever it can be.",
@@ -97,4 +97,5 @@ def _parser() -> argparse.ArgumentParser:
     add("--beam", type=int, help="partial plans that the search keeps (as the run was set)")
     add("--no_guard", action="store_true", help="force the plan even if no gain is predicted")
     add("--task.dsn", dest="dsn", help="a libpq connection string (the run's own database)")
+    add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

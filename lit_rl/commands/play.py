@@ -23,7 +23,7 @@ def run(argv: list[str]) -> None:
     options = _parser().parse_args(argv)
     seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
     require(seed >= 0, f"--seed must be 0 or more, not {seed}")
-    player = Player.load(options.run, options.layouts, seed)
+    player = Player.load(options.run, options.layouts, seed, options.trust)
     learned = player._cards
     rival = learned if options.opponents == "learned" else opponent(options.opponents, seed)
     print(f"Gongzhu. For this deal again, add --seed={seed}.", flush=True)
@@ -62,4 +62,5 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--layouts", type=int, help="layouts of the hidden cards searched for each move (the run's)"
     )
+    add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

@@ -24,7 +24,7 @@ def run(argv: list[str]) -> None:
         first = solutions.index(solution)
         require(first == number, f"{files[first]} and {files[number]} would both write {solution}")
     fallback = None if options.fallback is None else options.fallback == "true"
-    selector = CutSelector.load(options.run, fallback)
+    selector = CutSelector.load(options.run, fallback, options.trust)
     parameters = selector.settings
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())
@@ -84,4 +84,5 @@ def _parser() -> argparse.ArgumentParser:
         choices=("true", "false"),
         help="whether to leave SCIP alone if validation showed no gain (as the run was set)",
     )
+    add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

@@ -7,9 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from functools import partial
 
-from lit_rl.collector import CollectorWorker, Played
+from lit_rl.collector import Played
 from lit_rl.data.pace import Pace
-from lit_rl.data.watchdog import WatchedWorker
 from lit_rl.jobs import Job
 from lit_rl.pool import Pool, Worker
 
@@ -27,28 +26,25 @@ class Actors:
         store: Writes an actor's result to the buffer, and returns how many frames it held.
         workers: Processes; with 0 there is one actor, in this process.
         asynchronous: Whether results are stored, and jobs given out, while the learner trains.
-        timeout_s: A process whose job takes longer is replaced.
     """
 
     def __init__(
         self,
-        make_worker: Callable[[int], CollectorWorker],
+        make_worker: Callable[[int], Worker],
         make_job: Callable[[int], Job],
         store: Callable[[int, Played], int],
         pace: Pace,
         frames_per_job: int,
         workers: int,
         asynchronous: bool,
-        timeout_s: float | None = None,
     ) -> None:
-        def make_watched(actor: int, _: int) -> Worker:
-            make = partial(make_worker, actor)
-            return make() if timeout_s is None else WatchedWorker(make, timeout_s)
+        def make_own(actor: int, _: int) -> Worker:
+            return make_worker(actor)
 
         self.pace, self._frames_per_job, self._asynchronous = pace, frames_per_job, asynchronous
         self._make_job, self._store = make_job, store
         self._own = None if workers else make_worker(0)
-        self._pools = [Pool(partial(make_watched, actor), 1) for actor in range(workers)]
+        self._pools = [Pool(partial(make_own, actor), 1) for actor in range(workers)]
         self._changed = threading.Condition()
         self._idle = deque((actor, time.perf_counter()) for actor in range(workers))
         self._error: BaseException | None = None

@@ -4,6 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -11,30 +12,66 @@ from lightning import LightningDataModule, LightningModule, Trainer
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
-from lit_rl.collector import CollectorWorker, Weights
+from lit_rl import cluster, ranks
+from lit_rl.collector import CollectorWorker, RemoteCollectorWorker, Weights
 from lit_rl.data.time_sheet import time_left_s
-from lit_rl.errors import InputError
+from lit_rl.data.watchdog import Watchdog, WatchedWorker
+from lit_rl.errors import InputError, require, require_positive
+from lit_rl.forking import require_importable
 from lit_rl.policies.base import Policy
-from lit_rl.task import Task
+from lit_rl.pool import Worker
+from lit_rl.task import Backend, Task
 
 
 class Feed(LightningDataModule, ABC):
     """A DataModule whose batches come from collectors. They start with the first batch."""
 
-    task: Task
-    workers: int
-    devices: list[str]
     _weights: Weights  # what the next job gets
-    batches_per_epoch: int
     run_seed = -1  # taken from torch's at set-up, unless a checkpoint brings one
+    # Set this in place of `trainer.should_stop`, which on one rank alone would leave the others
+    # waiting. All stop before their next batch.
+    stop_wanted = False
+
+    def __init__(
+        self,
+        task: Task,
+        workers: int,
+        devices: list[str] | None,
+        batches_per_epoch: int,
+        backend: Backend,
+        job_timeout_s: float | None,
+    ) -> None:
+        super().__init__()
+        require(workers >= 0, f"data.workers must be 0 or more, not {workers}")
+        require(workers or backend == "local", "data.backend=ray needs data.workers of 1 or more")
+        require_positive("data", batches_per_epoch=batches_per_epoch, job_timeout_s=job_timeout_s)
+        self.task, self.workers, self.batches_per_epoch = task, workers, batches_per_epoch
+        self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
+        task.backend, self._watchdog = backend, Watchdog(job_timeout_s)
 
     @abstractmethod
     def check(self, module: LightningModule, learner: torch.device) -> None:
         """Refuse an algorithm, or sizes, that cannot work."""
 
     @abstractmethod
+    def _outline(self) -> Any:
+        """Return what every rank needs of the prepared task, beyond a worker's copy of it."""
+
+    @abstractmethod
+    def _adopt(self, outline: Any) -> None:
+        """Take this rank's part of that."""
+
+    @abstractmethod
+    def _tally(self) -> float:
+        """Return a number that is added up over the ranks before each batch."""
+
+    @abstractmethod
+    def _agreed(self, total: float, own: float) -> None:
+        """Take that sum, and this rank's part in it."""
+
+    @abstractmethod
     def batches(self) -> Iterator[TensorDict]:
-        """Yield one epoch, or less if training is to stop."""
+        """Yield this rank's batches, until training is to stop."""
 
     @abstractmethod
     def summary(self) -> dict[str, Any]:
@@ -56,6 +93,9 @@ class Feed(LightningDataModule, ABC):
         """Return figures for the progress bar."""
         return {}
 
+    def save_beside(self, folder: Path) -> None:
+        """Write what belongs with `last.ckpt`, but is too large for it. Every rank is asked."""
+
     def sparing_cores(self, cores: int) -> AbstractContextManager[None]:
         """Make room for other work, if sharing cores would skew the rewards."""
         return nullcontext()
@@ -67,10 +107,33 @@ class Feed(LightningDataModule, ABC):
         return self.trainer
 
     def setup(self, stage: str) -> None:
-        self.check(self.fitting.lightning_module, self.fitting.strategy.root_device)
+        trainer, prepared = self.fitting, None
+        require(trainer.precision != "16-mixed", "trainer.precision: use bf16-mixed, not 16-mixed")
         if self.run_seed < 0:
             self.run_seed = torch.initial_seed()
-        self.task.prepare()
+        if self.workers:
+            require_importable(self.task, self._policy)
+        if self.task.backend == "ray":
+            cluster.connect()
+        if trainer.is_global_zero:
+            self.check(trainer.lightning_module, trainer.strategy.root_device)
+            self.task.prepare()
+            prepared = self.task, self._outline()
+        self.task, outline = cast(tuple[Task, Any], ranks.from_first(prepared))
+        self._adopt(outline)
+
+    def epoch(self) -> Iterator[TensorDict]:
+        """Yield as many batches as every other rank does."""
+        trainer, batches = self.fitting, self.batches()
+        for _ in range(self.batches_per_epoch):
+            batch = None if self._told_to_stop() else next(batches, None)
+            own = self._tally()
+            missing, stopping, total = ranks.totals(batch is None, trainer.should_stop, own)
+            trainer.should_stop = bool(missing or stopping)
+            self._agreed(total, own)
+            if missing:
+                return
+            yield batch
 
     def train_dataloader(self) -> IterableDataset[TensorDict]:
         return _Stream(self)
@@ -85,17 +148,35 @@ class Feed(LightningDataModule, ABC):
     def _policy(self) -> Policy:
         return cast(Policy, self.fitting.lightning_module.policy)
 
-    def _worker_maker(self) -> Callable[[int], CollectorWorker]:
+    def _told_to_stop(self) -> bool:
+        """Look at the clock and for SIGTERM. Lightning does so only between batches."""
+        trainer = self.fitting
+        left_s = time_left_s(trainer)
+        is_done = trainer.is_global_zero and self.share_done() >= 1
+        trainer.should_stop |= is_done or self.stop_wanted or trainer.received_sigterm
+        trainer.should_stop |= left_s is not None and left_s <= 0
+        return trainer.should_stop
+
+    def _worker_maker(self) -> Callable[[int], Worker]:
         """Copy the policy now, since workers are built later and in other threads."""
         template = copy.deepcopy(self._policy).cpu()
+        first = self.fitting.local_rank * self.workers
 
-        def make_worker(index: int) -> CollectorWorker:
-            device = self.devices[index % len(self.devices)]
-            return CollectorWorker(
-                self.task, template, lambda: self._weights, device, not self.workers
-            )
+        def start(index: int) -> Worker:
+            device = self.devices[(first + index) % len(self.devices)]
+            parts = self.task, template, lambda: self._weights, device
+            if self.task.backend == "ray":
+                return RemoteCollectorWorker(*parts)
+            worker = CollectorWorker(*parts, in_process=not self.workers)
+            self._worker_started()
+            return worker
 
-        return make_worker
+        if not self.workers:
+            return start
+        return lambda index: WatchedWorker(lambda: start(index), self._watchdog)
+
+    def _worker_started(self) -> None:
+        """Called, from any thread, as a worker on this machine becomes ready."""
 
 
 class _Stream(IterableDataset[TensorDict]):
@@ -109,7 +190,7 @@ class _Stream(IterableDataset[TensorDict]):
         return self._feed.batches_per_epoch
 
     def __iter__(self) -> Iterator[TensorDict]:
-        return self._feed.batches()
+        return self._feed.epoch()
 
 
 def feed_of(trainer: Trainer) -> Feed:
@@ -117,14 +198,7 @@ def feed_of(trainer: Trainer) -> Feed:
     return trainer.datamodule  # type: ignore[attr-defined]
 
 
-def told_to_stop(trainer: Trainer) -> bool:
-    """Look at the clock and for SIGTERM. Lightning does so only between batches."""
-    left_s = time_left_s(trainer)
-    trainer.should_stop |= trainer.received_sigterm or (left_s is not None and left_s <= 0)
-    return trainer.should_stop
-
-
-def checked_devices(names: list[str] | None) -> list[str]:
+def _checked_devices(names: list[str] | None) -> list[str]:
     """Return the devices for the workers' policies, if this machine has them."""
     for name in names or ():
         try:

@@ -27,6 +27,10 @@ class Group:
         """Whether every sample has ended."""
         return all(future.done() for future in self.futures)
 
+    def is_lost(self) -> bool:
+        """Whether a sample was given up on. An error is raised now, not when all have ended."""
+        return None in [future.result() for future in self.futures if future.done()]
+
     def outcomes(self) -> list[Outcome]:
         """Return how the samples ended, or raise the first one's error."""
         return [future.result().result.outcome for future in self.futures]
@@ -49,12 +53,17 @@ class Skips:
         else:
             self.any_choice = True
 
-    def require_a_choice(self, cases: int) -> None:
-        """Stop the run if all cases have been skipped, and none has ever offered a choice."""
-        if not self.any_choice and len(self.reasons) == cases:
-            counts = Counter(self.reasons.values()).most_common()
-            why = ", ".join(f"{count} {reason}" for reason, count in counts)
-            raise InputError(f"nothing to learn: no training case offers a choice ({why})")
+    def offer_nothing(self, cases: list[Case]) -> bool:
+        """Whether all these cases have been skipped, and none has ever offered a choice."""
+        if self.any_choice:
+            return False
+        return all(case.name in self.reasons for case in cases)
+
+    def complaint(self) -> InputError:
+        """Say so."""
+        counts = Counter(self.reasons.values()).most_common()
+        why = ", ".join(f"{count} {reason}" for reason, count in counts)
+        return InputError(f"nothing to learn: no training case offers a choice ({why})")
 
 
 def draw_jobs(

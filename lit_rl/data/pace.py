@@ -1,6 +1,6 @@
 """Keeping samples in step with collected transitions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass
@@ -24,6 +24,12 @@ class Pace:
         """Whether this many collected frames would pay for the next batch."""
         earned = (frames - self.warmup_frames) * self.samples_per_frame
         return earned >= self.sampled + self.batch_size
+
+    def go_on_from(self, earlier: "Pace") -> None:
+        """Take over a saved buffer's counts. A new ratio or warm-up applies to new frames alone."""
+        self.collected, self.sampled = earlier.collected, earlier.sampled
+        if self.sampled and replace(earlier, batch_size=self.batch_size) != self:
+            self.sampled = int(max(self.collected - self.warmup_frames, 0) * self.samples_per_frame)
 
     def achieved(self) -> float:
         """Return the samples for each frame collected since the warm-up."""

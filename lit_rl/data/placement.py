@@ -70,6 +70,13 @@ def place(storage: Storage, needed: int, learner: torch.device, folder: Path) ->
     return placement
 
 
+def sent(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to a device. From main memory to a GPU, the host does not wait for it."""
+    if tensor.is_cpu and device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor if tensor.device == device else tensor.to(device)
+
+
 def size_text(count: int) -> str:
     """Write a number of bytes."""
     return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"

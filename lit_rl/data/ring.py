@@ -6,11 +6,13 @@ keep a truncated episode's last frame without storing every frame twice.
 
 import math
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from tensordict import TensorDict
 
+from lit_rl.data.placement import sent
 from lit_rl.streams import Field, Layout
 
 Allocate = Callable[[tuple[int, ...], str], torch.Tensor]  # zeros of a shape and a dtype
@@ -54,9 +56,9 @@ class Ring:
         slots = tickets % self.size
         for key, book in self._books.items():
             book[slots] = rows[key].ravel()
-        index = torch.from_numpy(slots).to(self.device)
+        index = self._tensor(slots)
         for key, stored in self._stored.items():
-            stored.index_copy_(0, index, torch.from_numpy(rows[key]).flatten(0, 1).to(self.device))
+            stored.index_copy_(0, index, self._tensor(rows[key]).flatten(0, 1))
         self._written[columns] += steps
         if (oldest := start + steps - self.rows) <= 0:
             return tickets
@@ -104,6 +106,27 @@ class Ring:
         after["terminated"] = self._tensor(books["terminated"][last])
         return TensorDict({**first, "next": TensorDict(after, size)}, size)
 
+    def state_dict(self) -> dict[str, Any]:
+        """Return the part that has been written to, as arrays that share its memory if they can."""
+        used = min(int(self._written.max()) * self.columns, self.size)
+        arrays = {key: stored[:used].cpu().numpy() for key, stored in self._stored.items()}
+        arrays |= {key: book[:used] for key, book in self._books.items()}
+        return {"shape": self.shape(), "written": self._written, "arrays": arrays}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Fill an empty ring of the same `shape`."""
+        self._written[:] = state["written"]
+        for key, array in state["arrays"].items():
+            if key in self._books:
+                self._books[key][: len(array)] = array
+            else:
+                self._stored[key][: len(array)] = torch.from_numpy(array)
+
+    def shape(self) -> dict[str, list[int]]:
+        """Return the sizes that a saved state must have."""
+        sizes = {key: list(stored.shape[1:]) for key, stored in self._stored.items()}
+        return sizes | {"ring": [self.rows, self.columns]}
+
     def _states(self, slots: np.ndarray) -> dict[str, torch.Tensor]:
         index, states = self._tensor(slots), {}
         for key, stored in self._stored.items():
@@ -118,4 +141,4 @@ class Ring:
         return states
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+        return sent(torch.from_numpy(array), self.device)

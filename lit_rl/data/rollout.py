@@ -1,5 +1,6 @@
 """The on-policy DataModule: batches of whole episodes, each trained on once."""
 
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -11,30 +12,34 @@ import torch
 from lightning import LightningModule
 from tensordict import TensorDict
 
+from lit_rl import ranks
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.collector import CollectorWorker, Played, Weights
-from lit_rl.data.feed import Feed, checked_devices, told_to_stop
+from lit_rl.collector import Played, Weights
+from lit_rl.data.feed import Feed
 from lit_rl.data.groups import Group, Skips, collate, draw_jobs
 from lit_rl.data.time_sheet import TimeSheet
-from lit_rl.errors import require, require_positive
+from lit_rl.errors import WorkerError, require, require_positive
 from lit_rl.jobs import EpisodeJob
-from lit_rl.pool import Pool, limited, usable_cores
+from lit_rl.pool import Pool, Worker, limited, usable_cores
 from lit_rl.streams import StreamTask
-from lit_rl.task import Task
+from lit_rl.task import Backend, Case, Task
 
 
 class RolloutData(Feed):
     """Play training cases in worker processes that live for the whole run.
 
     Args:
-        task: The problem.
-        workers: Collector processes; 0 collects in the training process.
+        task: The problem. `fit` fills it in.
+        workers: Collector processes of each rank; 0 collects in the training process.
         devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
-        cases_per_batch: Cases in a batch.
+        cases_per_batch: Cases in each rank's batch.
         samples: Episodes played on each of them, with the same environment seed.
         batches_per_epoch: What `trainer.max_epochs` counts.
-        synchronous: Collect each batch with the newest weights, and wait for all of it. Runs then
-            repeat exactly under a deterministic reward, but workers idle during a slow case.
+        asynchronous: Let the workers go on while the learner trains. Otherwise each batch is played
+            with the newest weights, and a run with a deterministic reward repeats exactly.
+        backend: Where workers and validation run: `local`, or on a `ray` cluster.
+        job_timeout_s: A worker is replaced if an episode takes this much longer than three times
+            its case's time limit; null waits for ever.
     """
 
     def __init__(
@@ -45,28 +50,23 @@ class RolloutData(Feed):
         cases_per_batch: int = 4,
         samples: int = 4,
         batches_per_epoch: int = 100,
-        synchronous: bool = False,
+        asynchronous: bool = True,
+        backend: Backend = "local",
+        job_timeout_s: float | None = 120.0,
     ) -> None:
-        super().__init__()
+        super().__init__(task, workers, devices, batches_per_epoch, backend, job_timeout_s)
         require(
             not isinstance(task, StreamTask), f"RolloutData cannot play a {type(task).__name__}"
         )
-        require(workers >= 0, f"data.workers must be 0 or more, not {workers}")
-        require_positive(
-            "data",
-            cases_per_batch=cases_per_batch,
-            samples=samples,
-            batches_per_epoch=batches_per_epoch,
-        )
-        self.task, self.workers, self.devices = task, workers, checked_devices(devices)
+        require_positive("data", cases_per_batch=cases_per_batch, samples=samples)
         self.cases_per_batch, self.samples = cases_per_batch, samples
-        self.batches_per_epoch = batches_per_epoch
-        self.synchronous = synchronous or workers == 0
-        self._groups_drawn = self._groups_taken = 0
+        self.asynchronous = asynchronous and workers > 0
+        self._groups_drawn = self._groups_taken = self._episodes = 0
+        self._set_aside: dict[str, str] = {}  # cases that keep ending their workers, and how
         self._skips = Skips()
         self._pending: list[Group] = []
         self._pool: Pool | None = None
-        self._own_worker: CollectorWorker | None = None
+        self._own_worker: Worker | None = None
         self._weights = Weights(0, {})
         self._times = TimeSheet(max(workers, 1))
 
@@ -79,10 +79,6 @@ class RolloutData(Feed):
         least = getattr(module, "least_samples", 0)
         require(least, f"RolloutData cannot feed {type(module).__name__}")
         require(self.samples >= least, f"this model.baseline needs data.samples of {least} or more")
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        self._cases = self.task.cases("train")
 
     def forecast(self, budget_s: float | None) -> list[str]:
         return self.task.forecast(self.workers, self.episodes_per_batch, budget_s)
@@ -103,7 +99,9 @@ class RolloutData(Feed):
 
     def summary(self) -> dict[str, Any]:
         return {
-            "episodes": self._groups_taken * self.samples,
+            "episodes": self._episodes,
+            "set_aside": dict(self._set_aside),
+            "workers_replaced": self._watchdog.replaced,
             "skipped": dict(sorted(self._skips.reasons.items())),
             **self._times.figures(),
         }
@@ -112,6 +110,7 @@ class RolloutData(Feed):
         return {
             "seed": self.run_seed,
             "groups_taken": self._groups_taken,
+            "episodes": self._episodes,
             "skips": asdict(self._skips),
             "seconds": dict(self._times.seconds),
         }
@@ -119,7 +118,7 @@ class RolloutData(Feed):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.run_seed, self._skips = state_dict["seed"], Skips(**state_dict["skips"])
         self._groups_drawn = self._groups_taken = state_dict["groups_taken"]
-        self._times.seconds = dict(state_dict["seconds"])
+        self._episodes, self._times.seconds = state_dict["episodes"], dict(state_dict["seconds"])
 
     def close(self) -> None:
         self._pending.clear()
@@ -131,7 +130,10 @@ class RolloutData(Feed):
         self._pool = self._own_worker = None
 
     def batches(self) -> Iterator[TensorDict]:
-        for _ in range(self.batches_per_epoch):
+        # A checkpoint can fall between two steps of one batch.
+        if (unfinished := getattr(self.fitting.lightning_module, "unfinished", None)) is not None:
+            yield unfinished
+        while True:
             asked = time.perf_counter()
             self._start()
             if not (groups := self._gather()):
@@ -144,18 +146,32 @@ class RolloutData(Feed):
             yield batch
             self._times.seconds["learning"] += time.perf_counter() - handed
 
+    def _outline(self) -> list[Case]:
+        return self.task.cases("train")
+
+    def _adopt(self, outline: list[Case]) -> None:
+        rank, count = self.fitting.global_rank, ranks.count()
+        self._cases = outline[rank::count] if len(outline) >= count else outline
+
+    def _tally(self) -> float:
+        cases = [case for case in self._cases if case.name not in self._set_aside]
+        return not self._skips.offer_nothing(cases)
+
+    def _agreed(self, total: float, own: float) -> None:
+        if not total:
+            raise self._skips.complaint()
+
+    def _worker_started(self) -> None:
+        self._times.start()
+
     def _start(self) -> None:
         """Publish the learner's weights, and start the workers if this is the first batch."""
         self._weights = Weights(self._weights.version + 1, SavedPolicy.of(self._policy).arrays)
         if self._pool is not None or self._own_worker is not None:
             return
-        make_untimed = self._worker_maker()
-
-        def make_worker(index: int) -> CollectorWorker:
-            worker = make_untimed(index)
+        make_worker = self._worker_maker()
+        if self.task.backend == "ray":
             self._times.start()
-            return worker
-
         if self.workers:
             self._pool = Pool(make_worker, self.workers)
         else:
@@ -165,16 +181,16 @@ class RolloutData(Feed):
         """Wait for the first groups to finish. Return none if training is to stop instead."""
         while True:
             self._top_up()
-            futures = [future for group in self._pending for future in group.futures]
-            running = [future for future in futures if not future.done()]
-            for future in futures:
-                if future.done():
-                    future.result()  # an error stops the run now, not when its group is complete
-            finished = [group for group in self._pending if group.done()][: self.cases_per_batch]
+            running = [f for group in self._pending for f in group.futures if not f.done()]
+            done = [group for group in self._pending if group.done()]
+            if lost := [group for group in self._pending if group.is_lost()]:
+                self._put_aside(lost)
+                continue
+            finished = done[: self.cases_per_batch]
             if len(finished) == self.cases_per_batch:
                 self._pending = [group for group in self._pending if group not in finished]
                 return finished
-            if told_to_stop(self.fitting):
+            if self._told_to_stop():
                 return []
             wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
 
@@ -187,10 +203,10 @@ class RolloutData(Feed):
             unfinished = sum(not f.done() for group in self._pending for f in group.futures)
             # Workers that outrun the learner are held back, or the policy lag would grow for ever.
             backlog = sum(group.done() for group in self._pending) > self.cases_per_batch
-            return self.synchronous or backlog or unfinished >= ahead
+            return not self.asynchronous or backlog or unfinished >= ahead
 
         rank = self.fitting.global_rank
-        while not has_enough() and not told_to_stop(self.fitting):
+        while not has_enough() and not self._told_to_stop():
             jobs = draw_jobs(self._cases, self.samples, self.run_seed, rank, self._groups_drawn)
             self._pending.append(Group(jobs[0].case, [self._submit(job) for job in jobs]))
             self._groups_drawn += 1
@@ -203,12 +219,26 @@ class RolloutData(Feed):
         future.set_result(self._own_worker.run(job))
         return future
 
+    def _put_aside(self, lost: list[Group]) -> None:
+        """Later groups of these cases come back at once, with no worker started for them."""
+        self._pending = [group for group in self._pending if group not in lost]
+        self._groups_taken += len(lost)
+        for name in {group.case.name for group in lost} - self._set_aside.keys():
+            self._set_aside[name] = cause = self._watchdog.causes[name]
+            print(f"{name} is set aside, as it keeps ending its workers.", file=sys.stderr)
+            if all(case.name in self._set_aside for case in self._cases):
+                raise WorkerError(f"workers keep failing, lastly {cause}")
+
     def _account(self, groups: list[Group]) -> None:
+        self._episodes += self.episodes_per_batch * ranks.count()
         for group in groups:
             self._groups_taken += 1
             self._times.seconds["in_system"] += sum(o.system_s for o in group.outcomes())
             self._skips.judge(group)
-        self._skips.require_a_choice(len(self._cases))
 
     def _figures(self) -> dict[str, float]:
-        return {**self._times.figures(), "skipped_cases": float(len(self._skips.reasons))}
+        counts = {
+            "skipped_cases": len(self._skips.reasons),
+            "workers_replaced": self._watchdog.replaced,
+        }
+        return self._times.figures() | {name: float(count) for name, count in counts.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from lit_rl.data.clusters import greedy_clusters, neighbours
+from lit_rl.data.placement import sent
 from lit_rl.data.ring import Ring
 from lit_rl.data.sum_tree import SumTree
 from lit_rl.errors import require, require_positive
@@ -41,6 +43,13 @@ class Sampler:
 
     def learned(self, td_error: Tensor) -> None:
         """Take note of the errors [B] of the latest batch."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return what it knows of the buffer, as arrays and plain values."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from there, after `start`."""
 
 
 class PrioritisedSampler(Sampler):
@@ -81,7 +90,7 @@ class PrioritisedSampler(Sampler):
         batch = ring.read(self._tickets, self._source.n_step)
         risen = min(frames / self.beta_frames, 1) if self.beta_frames else 0
         weight = (priorities.min() / priorities) ** (self.beta + (1 - self.beta) * risen)
-        return batch.set("weight", torch.as_tensor(weight, dtype=torch.float32).to(ring.device))
+        return batch.set("weight", sent(torch.as_tensor(weight, dtype=torch.float32), ring.device))
 
     def learned(self, td_error: Tensor) -> None:
         ring = self._source.ring
@@ -89,6 +98,13 @@ class PrioritisedSampler(Sampler):
         self._highest = max(self._highest, float(priorities.max()))
         still = ring.holds(self._tickets)  # an actor may have overwritten some since
         self._tree.set(self._tickets[still] % ring.size, priorities[still])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"priorities": self._tree.leaves(), "highest": self._highest, "newest": self._newest}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._tree.set(np.arange(len(state["priorities"])), state["priorities"])
+        self._highest, self._newest = state["highest"], state["newest"].copy()
 
 
 class ClusterSampler(Sampler):
@@ -129,6 +145,18 @@ class ClusterSampler(Sampler):
         self._batches += 1
         chosen = self._source.rng.choice(len(self._chances), batch_size, p=self._chances)
         return self._candidates[torch.from_numpy(chosen)]
+
+    def state_dict(self) -> dict[str, Any]:
+        if not self._batches:
+            return {}
+        candidates = self._candidates.cpu().numpy()
+        return {"batches": self._batches, "chances": self._chances, "candidates": candidates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:
+            self._batches, self._chances = state["batches"], state["chances"].copy()
+            candidates = TensorDict(state["candidates"], [len(self._chances)])
+            self._candidates = candidates.clone().to(self._source.ring.device)
 
     def _refresh(self) -> None:
         source = self._source

@@ -21,6 +21,10 @@ class SumTree:
             slots = np.unique(slots // _FAN)
             priorities = level[slots].sum(1)
 
+    def leaves(self) -> np.ndarray:
+        """Return every slot's priority, and some zeros after them."""
+        return self._levels[0].reshape(-1)
+
     def find(self, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the slots at these shares [B] of the total, and their priorities, never 0."""
         mass, each = shares * self._levels[-1].sum(), np.arange(len(shares))

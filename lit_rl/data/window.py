@@ -1,6 +1,7 @@
 """Passes over the latest generations of self-play."""
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 from tensordict import TensorDict
@@ -46,3 +47,10 @@ class WindowSampler(Sampler):
             batch.set("fresh", ring.read(rng.choice(self._fresh, batch_size), 1))
         self._undealt, self._fresh = self._undealt[batch_size:], self._fresh[:0]
         return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"window": list(self._window), "undealt": self._undealt, "fresh": self._fresh}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._window.extend(tickets.copy() for tickets in state["window"])
+        self._undealt, self._fresh = state["undealt"].copy(), state["fresh"].copy()

@@ -7,10 +7,13 @@ from typing import Literal
 
 import numpy as np
 
+from lit_rl.evaluation.tables import number_format
 from lit_rl.task import Measure, Row
 
 LEAST_CASES = 6  # with fewer, even winning every case has a two-sided p above 0.05
 _RESAMPLES = 5000
+_STUDENT = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # t's 97.5% quantile, by degrees of freedom
+Pairs = dict[str, list[float]]  # by case, the policy's value and the baseline's
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,10 @@ class Mean:
 
 def mean_of(rows: Sequence[Row], policy: str, measure: Measure) -> Mean:
     """Average a policy's rows."""
-    by_case = dict(sorted(scaled_values(rows, measure)[policy].items()))
-    values = np.array(list(by_case.values()))
+    by_run = dict(sorted(scaled_values(rows, measure)[policy].items()))
+    values = np.array(list(by_run.values()))
     if measure.summed:
-        weights = _weights(rows, [case for case, _ in by_case])
+        weights = _weights(rows, [case for case, _ in by_run])
         figures = np.array(_ratio_of_sums(weights * np.exp(values), weights))
     else:
         figures = np.array([values.mean(), *bootstrap_interval(values)])
@@ -54,24 +57,17 @@ def mean_of(rows: Sequence[Row], policy: str, measure: Measure) -> Mean:
 
 
 def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Comparison:
-    """Compare two policies on the cases and seeds that both ran.
-
-    The seeds of a case are averaged first: they are not independent evidence.
-    """
-    met = {row["case"] for row in rows if row["policy"] == baseline}
-    rows = [row for row in rows if row["policy"] in (policy, baseline) and row["case"] in met]
-    values = scaled_values(rows, measure)
-    by_case = defaultdict(list)
-    for (case, seed), value in sorted(values[policy].items()):
-        by_case[case].append((value, values[baseline][case, seed]))
-    own, theirs = np.array([np.mean(pairs, 0) for pairs in by_case.values()]).T
+    """Compare two policies on the cases and seeds that both ran."""
+    pairs = by_case(rows, policy, baseline, measure)
+    rows = [row for row in rows if row["case"] in pairs]
+    own, theirs = np.array(list(pairs.values())).T
     differences = own if measure.head_to_head else own - theirs
     if measure.summed:
-        weights = _weights(rows, list(by_case))
+        weights = _weights(rows, list(pairs))
         estimate, low, high = _ratio_of_sums(weights * np.exp(own), weights * np.exp(theirs))
     else:
         estimate, (low, high) = differences.mean(), bootstrap_interval(differences)
-    regrets = -differences if measure.higher_is_better else differences
+    lost_by = np.array(list(regrets(pairs, measure).values()))
     unscale = np.exp if measure.scale == "ratio" else float
     outcome: Literal["better", "worse", "no different", "too few cases"] = "no different"
     if len(differences) < LEAST_CASES:
@@ -83,14 +79,33 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         estimate=float(unscale(estimate)),
         low=float(unscale(low)),
         high=float(unscale(high)),
-        wins=int((regrets < 0).sum()),
-        losses=int((regrets > 0).sum()),
-        worst_case=list(by_case)[regrets.argmax()],
-        worst=float(unscale(differences[regrets.argmax()])),
+        wins=int((lost_by < 0).sum()),
+        losses=int((lost_by > 0).sum()),
+        worst_case=list(pairs)[lost_by.argmax()],
+        worst=float(unscale(differences[lost_by.argmax()])),
         unfinished=sum(not row["finished"] for row in rows if row["policy"] == policy),
         baseline_unfinished=sum(not row["finished"] for row in rows if row["policy"] == baseline),
         outcome=outcome,
     )
+
+
+def by_case(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Pairs:
+    """Return both sides' `scaled_values`. A case's seeds are no independent evidence."""
+    met = {row["case"] for row in rows if row["policy"] == baseline}
+    rows = [row for row in rows if row["policy"] in (policy, baseline) and row["case"] in met]
+    values, seeds = scaled_values(rows, measure), defaultdict(list)
+    for (case, seed), value in sorted(values[policy].items()):
+        seeds[case].append((value, values[baseline][case, seed]))
+    return {case: np.mean(pairs, 0).tolist() for case, pairs in seeds.items()}
+
+
+def regrets(pairs: Pairs, measure: Measure) -> dict[str, float]:
+    """Return by how much the policy lost each case. A win is below 0."""
+    sign = -1 if measure.higher_is_better else 1
+    return {
+        case: sign * (own if measure.head_to_head else own - theirs)
+        for case, (own, theirs) in pairs.items()
+    }
 
 
 def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple[str, int], float]]:
@@ -122,6 +137,19 @@ def bootstrap_interval(differences: np.ndarray) -> tuple[float, float]:
     return _interval(len(differences), lambda cases: differences[cases].mean(-1))
 
 
+def student_interval(values: np.ndarray) -> tuple[float, float]:
+    """Return a 95% interval for the mean of two or more values, too few to be resampled."""
+    freedom = len(values) - 1
+    quantile = _STUDENT.get(freedom) or 1.96 * _beyond_normal(freedom)
+    margin = quantile * values.std(ddof=1) / len(values) ** 0.5
+    return float(values.mean() - margin), float(values.mean() + margin)
+
+
+def _beyond_normal(freedom: int) -> float:
+    """Return t's quantile over the normal one, by the first terms of its expansion."""
+    return 1 + 1.21 / freedom + 1.44 / freedom**2
+
+
 def _ratio_of_sums(above: np.ndarray, below: np.ndarray) -> tuple[float, float, float]:
     """Return the logarithms of the ratio and of its interval."""
 
@@ -140,10 +168,9 @@ def _interval(count: int, statistic: Callable[[np.ndarray], np.ndarray]) -> tupl
     rng = np.random.default_rng(0)
     draws = (rng.integers(count, size=(_RESAMPLES // 10, count)) for _ in range(10))  # for memory
     means = np.concatenate([statistic(draw) for draw in draws])
-    # Resampling understates the spread of a few cases. Widen it as Student's t widens a normal
-    # interval, by the first terms of the quantile's expansion in 1 / degrees of freedom.
+    # Resampling understates the spread of a few cases, so it is widened as Student's t would be.
     freedom = max(count - 1, 1)
-    widening = (count / freedom) ** 0.5 * (1 + 1.21 / freedom + 1.44 / freedom**2)
+    widening = (count / freedom) ** 0.5 * _beyond_normal(freedom)
     centre = statistic(np.arange(count))
     low, high = centre + widening * (np.quantile(means, [0.025, 0.975]) - centre)
     return float(low), float(high)
@@ -151,7 +178,7 @@ def _interval(count: int, statistic: Callable[[np.ndarray], np.ndarray]) -> tupl
 
 def format_estimate(comparison: Comparison, measure: Measure) -> str:
     """Write an estimate with its interval."""
-    spec = ".3f" if measure.scale == "ratio" else "+.3g"
+    spec = number_format(measure.scale)
     return f"{comparison.estimate:{spec}} ({comparison.low:{spec}} to {comparison.high:{spec}})"
 
 

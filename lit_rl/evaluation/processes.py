@@ -1,26 +1,27 @@
 """A pool of plain processes that call functions, and whose crashes are survived."""
 
 import multiprocessing
-import traceback
+import operator
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-from lit_rl.errors import InputError, WorkerError
-from lit_rl.pool import Pool, become_worker, usable_cores
-
-
-class ProcessDied(WorkerError):
-    """The process ended with no Python error: it was killed, or crashed in native code."""
+from lit_rl import cluster
+from lit_rl.errors import WorkerLost, as_result
+from lit_rl.forking import worker_setup
+from lit_rl.pool import Pool, usable_cores
+from lit_rl.task import Backend
 
 
 class Processes(Pool):
     """Unlike a `ProcessPoolExecutor`, it loses only the job that crashed, and can end at once."""
 
-    def __init__(self, workers: int | None = None) -> None:
-        super().__init__(lambda index: _Process(), workers or usable_cores())
+    def __init__(self, workers: int | None = None, backend: Backend = "local") -> None:
+        kind = _Actor if backend == "ray" else _Process
+        super().__init__(lambda index: kind(), workers or usable_cores())
 
     def call(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         """Run a picklable function in a worker."""
@@ -29,9 +30,9 @@ class Processes(Pool):
 
 class _Process:
     def __init__(self) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._process = context.Process(target=_serve, args=(theirs, worker_setup()), daemon=True)
         self._process.start()
         theirs.close()
 
@@ -41,7 +42,7 @@ class _Process:
             result = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join()
-            raise ProcessDied(f"a process ended with exit code {self._process.exitcode}") from None
+            raise WorkerLost(f"a process ended with exit code {self._process.exitcode}") from None
         if isinstance(result, Exception):
             raise result
         return result
@@ -54,15 +55,35 @@ class _Process:
         self._pipe.close()
 
 
-def _serve(pipe: Connection) -> None:
-    become_worker()
+class _Actor:
+    def __init__(self) -> None:
+        self._remote, self._is_killed = cluster.Remote(_caller), False
+
+    def run(self, job: Any) -> Any:
+        function, args = job
+        try:
+            return self._remote(function, *args)
+        except WorkerLost:
+            if self._is_killed:
+                raise
+        # A node that goes is not the case's fault, so it gets a second try.
+        self._remote = cluster.Remote(_caller)
+        return self._remote(function, *args)
+
+    def kill(self) -> None:
+        self._is_killed = True
+        self._remote.kill()
+
+    close = kill
+
+
+def _caller() -> Callable[..., Any]:
+    return operator.call
+
+
+def _serve(pipe: Connection, set_up: Callable[[], None]) -> None:
+    set_up()
     with suppress(EOFError, BrokenPipeError):
         while True:
             function, args = pipe.recv()
-            try:
-                result = function(*args)
-            except InputError as error:
-                result = error
-            except Exception:
-                result = WorkerError(f"an evaluation failed:\n{traceback.format_exc()}")
-            pipe.send(result)
+            pipe.send(as_result(partial(function, *args), "an evaluation"))

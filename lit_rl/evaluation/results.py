@@ -9,26 +9,26 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lit_rl import __version__
 from lit_rl.evaluation.paired import compare, mean_of, verdict
-from lit_rl.evaluation.report import as_html
+from lit_rl.evaluation.report import as_html, versions
 from lit_rl.evaluation.runner import Runner
+from lit_rl.evaluation.tables import as_cell
 from lit_rl.files import require_writable, write_json, write_text
 from lit_rl.task import Contender, Contest, Row, Task
 
 SUMMARY_FORMAT = 1
 
 
-def evaluate(
+def run_test(
     runner: Runner,
-    policies: Sequence[Contender],
+    policy: Contender,
     baselines: Sequence[Contender],
     folder: Path,
     facts: dict[str, Any],
 ) -> dict[str, Any]:
     """Run the test cases, write the folder's result files, and return the summary."""
     task, rows = runner.task, []
-    contenders, cases = [*policies, *baselines], task.cases("test")
+    contenders, cases = [policy, *baselines], task.cases("test")
     require_writable(folder)
     with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
         columns = ["case", "policy", "status", *task.columns, "seed", "group"]
@@ -37,10 +37,10 @@ def evaluate(
         total = len(cases) * (2 * len(baselines) if isinstance(task, Contest) else len(contenders))
         for row in tqdm(runner.rows(contenders, cases), "Test", total, leave=False, disable=None):
             rows.append(row)
-            writer.writerow({column: _as_text(value) for column, value in row.items()})
+            writer.writerow({column: as_cell(value) for column, value in row.items()})
             file.flush()
-    summary = {"format": SUMMARY_FORMAT, "version": __version__, **facts}
-    summary |= _summarise(task, rows, policies, baselines)
+    summary = {"format": SUMMARY_FORMAT, **_summarise(task, rows, policy, baselines), **facts}
+    summary["versions"] = versions() | task.versions()
     summary["reused_rows"] = runner.reused
     summary["verdict"] = task.conclude(folder, summary)
     if runner.reused:
@@ -49,12 +49,12 @@ def evaluate(
             "`evaluate --fresh` measures all side by side."
         )
     write_json(folder / "summary.json", summary)
-    write_text(folder / "report.html", as_html(summary))
+    write_text(folder / "report.html", as_html(summary, rows, task.exhibits(rows)))
     return summary
 
 
 def _summarise(
-    task: Task, rows: list[Row], policies: Sequence[Contender], baselines: Sequence[Contender]
+    task: Task, rows: list[Row], learned: Contender, baselines: Sequence[Contender]
 ) -> dict[str, Any]:
     measure = task.objective()
     groups = sorted({row["group"] for row in rows})
@@ -62,7 +62,7 @@ def _summarise(
     if len(groups) > 1:
         subsets |= {group: [row for row in rows if row["group"] == group] for group in groups}
     # The later baselines meet the first too, so that tuning alone can be judged.
-    pairs = [(policy, baseline) for policy in policies for baseline in baselines]
+    pairs = [(learned, baseline) for baseline in baselines]
     if not isinstance(task, Contest):
         pairs += [(other, baselines[0]) for other in baselines[1:]]
     comparisons, sentences = [], []
@@ -71,10 +71,10 @@ def _summarise(
             result = compare(subset, policy.name, baseline.name, measure)
             names = {"policy": policy.name, "baseline": baseline.name, "group": group}
             comparisons.append(names | asdict(result))
-            if group == "all" and policy in policies:
+            if group == "all" and policy is learned:
                 sentences.append(verdict(result, measure, policy.label, baseline.label))
     described = {}
-    for contender in [*policies, *baselines]:
+    for contender in [learned, *baselines]:
         described[contender.name] = {
             "label": contender.label,
             "mean": mean_of(rows, contender.name, measure).estimate,
@@ -86,9 +86,3 @@ def _summarise(
         "policies": described,
         "comparisons": comparisons,
     }
-
-
-def _as_text(value: Any) -> Any:
-    # A spreadsheet would run a file name that starts like a formula.
-    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if is_formula else value

@@ -4,12 +4,21 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from types import TracebackType
 
+from lit_rl import cluster
+from lit_rl.errors import WorkerLost
 from lit_rl.evaluation.cache import recall, remember
-from lit_rl.evaluation.processes import ProcessDied, Processes
+from lit_rl.evaluation.processes import Processes
+from lit_rl.forking import require_importable
 from lit_rl.pool import usable_cores
 from lit_rl.task import Case, Contender, Contest, Row, Task
 
-_CRASHED = {"status": "crashed", "finished": False}
+CRASHED = "crashed"
+_CRASHED = {"status": CRASHED, "finished": False}
+
+
+def cores_for(task: Task) -> int:
+    """Count the cores that can score a task, joining its cluster if it has one."""
+    return cluster.connect() if task.backend == "ray" else usable_cores()
 
 
 class Runner:
@@ -23,8 +32,10 @@ class Runner:
 
     def __init__(self, task: Task, workers: int | None = None, reuse: bool = True) -> None:
         self.task, self.reuse, self.reused = task, reuse, 0
-        workers = workers or usable_cores()
-        self.pool = Processes(min(workers, task.most_scorers or workers))
+        require_importable(task)
+        cores = cores_for(task)
+        workers = workers or cores
+        self.pool = Processes(min(workers, task.most_scorers or workers), task.backend)
 
     def __enter__(self) -> "Runner":
         return self
@@ -50,7 +61,7 @@ class Runner:
         for future, (other, some) in zip(futures, jobs, strict=True):
             try:
                 scores = future.result()
-            except ProcessDied:
+            except WorkerLost:
                 scores = [(_CRASHED, _CRASHED)] * len(some)
             for case, pair in zip(some, scores, strict=True):
                 match = {"case": f"{case.name} v {other.name}", "seed": case.seed}
@@ -78,7 +89,7 @@ class Runner:
             case, key, identities = running[future]
             try:
                 score = future.result()
-            except ProcessDied:
+            except WorkerLost:
                 score, key = _CRASHED, None
             if key:
                 remember(key, case, score)
@@ -91,5 +102,7 @@ class Runner:
         groups: dict[str, tuple[str | None, list[Contender]]] = {}
         for contender in contenders:
             key = self.task.score_key(contender, case)
+            if key and self.task.backend == "ray":  # times from other machines do not compare
+                key += "-ray"
             groups.setdefault(key or contender.name, (key, []))[1].append(contender)
         return list(groups.values())

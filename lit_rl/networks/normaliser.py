@@ -38,3 +38,16 @@ class Normaliser(nn.Module):
         self.variance.lerp_(rows.var(0, correction=0), weight)
         self.variance += weight * (1 - weight) * shift.square()
         self.mean += weight * shift
+
+    def sums(self) -> Tensor:  # [3, F]
+        """Return the sums of all rows to the powers 0, 1 and 2. Those of several parts add up."""
+        mean, variance = self.mean.double(), self.variance.double()
+        return self.count * torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
+
+    def set_sums(self, sums: Tensor) -> None:  # [3, F]
+        """Take the statistics of rows with these sums, if there are any."""
+        if sums[0, 0] > 0:
+            mean, square = sums[1:] / sums[0]
+            self.count.copy_(sums[0, 0])
+            self.mean.copy_(mean)
+            self.variance.copy_((square - mean.square()).clamp(min=0))

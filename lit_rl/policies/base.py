@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from lit_rl.policies.greedy import best_legal, epsilon_greedy
 from lit_rl.streams import MASK
 
+__all__ = ["Level", "Likelihood", "StochasticPolicy"]
+
 Level = Literal["high", "low"]
 
 
@@ -42,19 +44,19 @@ class Likelihood(NamedTuple):
 class StochasticPolicy(Policy, ABC):
     """A policy that policy gradients can train. Batches are laid out as in `lit_rl.episodes`."""
 
-    summary_size: int
+    summary_size = 0  # a critic needs one, with `summarise`
 
-    @abstractmethod
     def levels(self) -> dict[Level, nn.Module]:
         """Return the networks of each level. They share no parameter."""
+        return {"low": self}
 
     @abstractmethod
     def likelihood(self, batch: TensorDict, level: Level, wanted: Tensor) -> Likelihood:
         """Rate what a level did in the wanted steps [S]."""
 
-    @abstractmethod
     def summarise(self, batch: TensorDict) -> Tensor:  # [S, summary_size]
         """Describe each step's state, for a critic."""
+        raise NotImplementedError
 
     def observe(self, batch: TensorDict) -> None:
         """Update running statistics."""

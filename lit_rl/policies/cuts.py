@@ -26,6 +26,8 @@ from lit_rl.policies.cut_terms import (
     cuts_to_keep,
 )
 
+__all__ = ["CutPolicy"]
+
 _PADDED_CELLS = 2_000_000  # B × K × N in one pass of the learner
 
 

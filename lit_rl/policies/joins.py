@@ -31,6 +31,8 @@ from lit_rl.policies.base import Valuation, ValuePolicy
 from lit_rl.policies.greedy import epsilon_ranked
 from lit_rl.streams import MASK
 
+__all__ = ["JoinPolicy"]
+
 JOIN_FEATURES, RELATION_FEATURES = 10, 8
 NODE_FEATURES = JOIN_FEATURES + RELATION_FEATURES
 PICKS = 2048

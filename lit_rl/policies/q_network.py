@@ -12,6 +12,8 @@ from lit_rl.networks.encoders import NATURE_CONVOLUTIONS, Encoder
 from lit_rl.policies.base import ValuePolicy
 from lit_rl.streams import MASK
 
+__all__ = ["QNetwork"]
+
 
 class QNetwork(ValuePolicy):
     """Epsilon-greedy on a network that is chosen from the observation space.

@@ -21,6 +21,8 @@ from lit_rl.policies.greedy import best_legal, epsilon_greedy
 from lit_rl.search.game import Game
 from lit_rl.search.mcts import Effort, Searched, search
 
+__all__ = ["SearchPolicy"]
+
 _ROWS_IN_CACHE = 1024  # on a CPU, larger batches are slower for each row
 _BLIND_WIDTH = 128
 

@@ -62,7 +62,7 @@ class GameEnv(EnvBase):
     def _describe(self, states: np.ndarray) -> TensorDict:
         game = self.game
         legal = play_forced_moves(game, states) if self._skips_forced else game.legal(states)
-        done = ~legal.any(1, keepdims=True)
+        done = np.asarray(~legal.any(1, keepdims=True))
         arrays = {"state": states, "observation": game.observe(states), MASK: legal}
         arrays |= {"to_play": game.team(states), "done": done, "terminated": done.copy()}
         return TensorDict({k: torch.from_numpy(a) for k, a in arrays.items()}, self.batch_size)

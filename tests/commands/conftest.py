@@ -1,26 +1,14 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 
 from tests.cutsel.problems import PURE_LP, write_instances
+from tests.processes import command, output_of
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
 QUICK = [
     "--task.fixed_settings=[no_cuts]",
     "--data.workers=0",
     "--data.cases_per_batch=2",
     "--trainer.max_steps=2",
 ]
-
-
-def command(name, *args):
-    return [sys.executable, str(SCRIPTS / f"{name}.py"), *map(str, args)]
-
-
-def run_script(name, *args, cwd):
-    return subprocess.run(command(name, *args), cwd=cwd, capture_output=True, text=True)
 
 
 @pytest.fixture(scope="session")
@@ -33,7 +21,6 @@ def finished(tmp_path_factory):
     (home / "my.set").write_text("limits/gap = 1e-9\n")
     options = ["--task.instances=lps", "--task.settings=my.set", "--benchmark.every_steps=3"]
     options += [*QUICK, "--data.workers=2", "--trainer.max_steps=12"]
-    result = run_script("fit", "--config", "cutsel", *options, cwd=home)
-    assert result.returncode == 0 and not result.stderr, result.stderr
+    output = output_of(command("fit", "--config", "cutsel", *options), home)
     (home / "my.set").unlink()  # the checkpoints must stand alone
-    return home / "runs/cutsel/version_0", result.stdout
+    return home / "runs/cutsel/version_0", output

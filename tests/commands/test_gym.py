@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lit_rl import checkpoint
 from lit_rl.errors import InputError
 from lit_rl.tasks.gym import Agent
-from tests.commands.conftest import run_script
+from tests.processes import command, output_of
 
 ENVS = "tests.gym.envs"
 QUICK = ["--config=cartpole", "--task.validation_cases=1", "--task.test_cases=2"]
@@ -26,9 +26,7 @@ def rows_of(folder):
 @pytest.fixture(scope="module")
 def cartpole(tmp_path_factory):
     home = tmp_path_factory.mktemp("cartpole")
-    result = run_script("fit", "--config=cartpole", cwd=home)
-    assert result.returncode == 0 and not result.stderr, result.stderr
-    assert "in main memory" in result.stdout
+    assert "in main memory" in output_of(command("fit", "--config=cartpole"), home)
     return home / "runs/cartpole/version_0"
 
 
@@ -84,8 +82,8 @@ def test_a_users_own_parts_apply_everywhere_and_need_trust_later(cli):
     run = Path("runs/cartpole/version_0")
     assert json.loads((run / "summary.json").read_text())["training"]["return"] == 60
     assert "Validation at step 3: return 60" in out
-    for command in (["evaluate", run], ["fit", f"--ckpt_path={run}"]):
-        assert f"--trust {ENVS}" in cli(*command, expect=2)
+    for words in (["evaluate", run], ["fit", f"--ckpt_path={run}"]):
+        assert f"--trust {ENVS}" in cli(*words, expect=2)
     with pytest.raises(InputError, match="trust"):
         Agent.load(run)
     cli("evaluate", run, "--trust", ENVS, "--out=again", "--workers=1")

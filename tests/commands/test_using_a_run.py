@@ -7,7 +7,6 @@ import pytest
 from lit_rl import checkpoint
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.reading import new_model
-from tests.commands.conftest import run_script
 from tests.cutsel import problems
 
 
@@ -21,7 +20,7 @@ def test_evaluate_takes_the_runs_own_test_cases_from_anywhere(finished, cli, tmp
     assert "9 of 9 rows came from the cache" in output
 
 
-def test_evaluate_other_cases_seeds_baselines_and_mean_weights(finished, tmp_path):
+def test_evaluate_other_cases_seeds_baselines_and_mean_weights(finished, cli, tmp_path):
     problems.write_instances(tmp_path / "new", 3, first=50)
     runs = [finished[0], finished[0] / "checkpoints/last.ckpt", "--average"]
     options = [
@@ -31,9 +30,8 @@ def test_evaluate_other_cases_seeds_baselines_and_mean_weights(finished, tmp_pat
         "--baselines=no_cuts,random_0.5",
     ]
 
-    result = run_script("evaluate", *runs, *options, "--out=out", cwd=tmp_path)
+    cli("evaluate", *runs, *options, "--out=out")
 
-    assert result.returncode == 0, result.stderr
     rows = results(tmp_path / "out")
     assert len({(row["case"], row["seed"], row["policy"]) for row in rows}) == 3 * 2 * 4
     assert all(float(row["selector_time"]) > 0 for row in rows if row["policy"] == "learned")

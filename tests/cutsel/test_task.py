@@ -2,7 +2,7 @@ import pytest
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError
-from lit_rl.evaluation.results import evaluate
+from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel import CutSelection
@@ -31,7 +31,7 @@ def test_when_half_time_out_the_measure_is_the_integral_and_all_are_shown(tmp_pa
     task = prepared(instances=str(tmp_path), **limits)
     with Runner(task) as runner:
         policy = SavedPolicy.of(CutPolicy()).contender()
-        summary = evaluate(runner, [policy], task.baselines(), tmp_path / "out", {})
+        summary = run_test(runner, policy, task.baselines(), tmp_path / "out", {})
 
     assert summary["measure"]["column"] == "primal_dual_integral"
     assert summary["policies"]["scip"]["statuses"] == {"optimal": 1, "timelimit": 1}
@@ -68,8 +68,8 @@ def test_the_fallback_is_the_baseline_and_a_winning_setting_is_recommended(tmp_p
     policy = SavedPolicy.of(CutPolicy())
     policy.gained = False
     with Runner(task) as runner:
-        summary = evaluate(
-            runner, [policy.contender()], task.baselines(), tmp_path, {"gained": False}
+        summary = run_test(
+            runner, policy.contender(), task.baselines(), tmp_path, {"gained": False}
         )
 
     assert read_settings(tmp_path / "best.set") == {

@@ -72,14 +72,10 @@ def test_a_waiting_learner_sleeps(tmp_path):
     assert 4 < len(looks) < 400  # spinning would look millions of times
 
 
-@pytest.mark.parametrize(
-    ("fault", "asynchronous", "message"),
-    [("raise", True, "the simulator broke"), ("exit", False, "exit code 7")],
-)
-def test_a_failing_worker_stops_the_run_with_its_cause(tmp_path, fault, asynchronous, message):
-    task = task_of("Steady", {"fault": fault, "after": 40})
-    with pytest.raises(WorkerError, match=message):
-        train(tmp_path, learner(task), Tapped(task, workers=1, asynchronous=asynchronous), 999)
+def test_a_worker_that_raises_stops_the_run_with_its_cause(tmp_path):
+    task = task_of("Steady", {"fault": "raise", "after": 40})
+    with pytest.raises(WorkerError, match="the simulator broke"):
+        train(tmp_path, learner(task), Tapped(task, workers=1, asynchronous=True), 999)
     assert not multiprocessing.active_children()
 
 

@@ -8,7 +8,7 @@ import pytest
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import WorkerError
 from lit_rl.evaluation.race import race
-from lit_rl.evaluation.results import evaluate
+from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender, Measure
 from tests.toy import ToyPolicy, ToyTask
@@ -22,7 +22,7 @@ def test_a_crash_is_a_row_and_odd_names_stay_text(tmp_path, monkeypatch):
         runner.task = type("Named", (), {"__getattr__": lambda _, name: getattr(task, name)})()
         runner.task.cases = lambda split: cases
         policy = SavedPolicy.of(ToyPolicy()).contender()
-        summary = evaluate(runner, [policy], task.baselines(), tmp_path, {})
+        summary = run_test(runner, policy, task.baselines(), tmp_path, {})
 
     rows = list(csv.DictReader((tmp_path / "results.csv").open()))
     assert {row["case"] for row in rows} == {"'=1+1", "<script>", "plain"} and len(rows) == 6

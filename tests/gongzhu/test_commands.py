@@ -18,8 +18,10 @@ ANY_CARD = "\n".join(NAMES * 13) + "\n"
 
 def test_a_run_trains_plays_matches_and_can_be_matched_and_played(cli, monkeypatch):
     monkeypatch.setattr("lit_rl.evaluation.runner.usable_cores", lambda: 1)
-    monkeypatch.setattr("lit_rl.callbacks.benchmark.usable_cores", lambda: 1)
-    output, run = cli("fit", "--config=gongzhu", *QUICK, "--task.opponents=[all]"), Path("runs/gongzhu/version_0")
+    output, run = (
+        cli("fit", "--config=gongzhu", *QUICK, "--task.opponents=[all]"),
+        Path("runs/gongzhu/version_0"),
+    )
     assert re.search(r"Validation at step 40: .* to greedy, .* to rules", output)
     tags = EventAccumulator(str(run)).Reload().Tags()["scalars"]
     assert {"fresh/loss", "train/rmse", "validation/against_rules_low"} <= set(tags)

@@ -17,7 +17,7 @@ from psycopg2.extras import RealDictCursor
 from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.films.queries import generate
-from tests.commands.conftest import run_script
+from tests.processes import command, output_of
 
 ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
 QUERY = f"SELECT v, w, x FROM {ABC} WHERE a.s LIKE '%'"
@@ -53,10 +53,9 @@ def trained(shop, tmp_path_factory):
     (home / "queries.sql").write_text(";\n".join(queries))
     options = [f"--task.dsn={dsn} password=hunter2", "--task.queries=queries.sql", *QUICK[1:]]
     options += ["--data.workers=1", "--trainer.max_steps=10"]
-    result = run_script("fit", QUICK[0], *options, cwd=home)
-    assert result.returncode == 0 and not result.stderr, result.stderr
+    output = output_of(command("fit", QUICK[0], *options), home)
     run = home / "runs/joinorder/version_0"
-    return SimpleNamespace(run=run, output=result.stdout, dsn=dsn, queries=home / "queries.sql")
+    return SimpleNamespace(run=run, output=output, dsn=dsn, queries=home / "queries.sql")
 
 
 @pytest.fixture(scope="module")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lit_rl.errors import InputError, require
+from lit_rl.errors import InputError, WorkerLost, require
 from lit_rl.evaluation.paired import LEAST_CASES
-from lit_rl.evaluation.processes import ProcessDied, Processes
+from lit_rl.evaluation.processes import Processes
 from lit_rl.files import cache_folder, digest, replacing
 from lit_rl.task import Split
 from lit_rl.tasks.cutsel.generators import FAMILIES, MIX
@@ -59,8 +59,9 @@ def generate(
     for index in range(count):
         number, family = index // len(names), names[index % len(names)]
         recipe = float(scale), seed, SPLITS.index(split), number
-        content = digest(_GENERATOR_VERSION, np.__version__, family, recipe)
-        path = cache_folder() / "instances" / f"{content}.mps"
+        content = digest(_GENERATOR_VERSION, family, recipe)
+        # Another NumPy may draw another instance. It keeps the identity, or no run could resume.
+        path = cache_folder() / "instances" / f"{digest(content, np.__version__)}.mps"
         instances.append(Instance(f"{family}-{split}-{number}", str(path), content, family, recipe))
     return instances
 
@@ -117,7 +118,7 @@ def inspect_all(paths: Sequence[Path]) -> list[str]:
         for path, future in [(path, pool.call(inspect_instance, path)) for path in paths]:
             try:
                 contents.append(future.result())
-            except ProcessDied:
+            except WorkerLost:
                 raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
     return contents
 

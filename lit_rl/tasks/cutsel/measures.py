@@ -10,6 +10,7 @@ from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Measure, Row
 from lit_rl.tasks.cutsel.features import bounded_gap
+from lit_rl.tasks.cutsel.kinds import applied_cuts
 
 MeasureName = Literal["time", "nodes", "gap", "primal_dual_integral", "bound_gain", "lp_iterations"]
 MEASURES: dict[str, Measure] = {
@@ -57,6 +58,7 @@ def measure_solve(model: Model, seconds: float, selector_seconds: float) -> Row:
         "cuts_kept": kept,
         "cuts_offered": kept + sum(selector["filtered"] for selector in selectors),
         "selector_time": selector_seconds,
+        "kinds": applied_cuts(statistics),
     }
 
 
@@ -98,9 +100,9 @@ def _statistics(model: Model) -> dict[str, Any]:
         path = Path(folder) / "statistics.json"
         model.writeStatisticsJson(str(path))
         text = path.read_bytes().decode(errors="replace")
-    # Only two tables are parsed: the whole is not valid JSON if the problem's name holds a quote.
+    # Tables are parsed one by one: the whole is not valid JSON if the problem's name has a quote.
     tables = {}
-    for name in ("cutsel", "root"):
+    for name in ("cutsel", "root", "separator", "constraint"):
         if (start := text.rfind(f'"{name}": {{"description"')) >= 0:
             tables[name] = json.JSONDecoder().raw_decode(text, text.index("{", start))[0]
     return tables

@@ -1,19 +1,25 @@
 """A trained selector in a user's own program."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+import torch
 from pyscipopt import Model
 
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.imports import Trust
 from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan
 from lit_rl.tasks.cutsel.plugin import Attachment
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from lit_rl.checkpoint import SavedPolicy
-
 TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
+
+
+def falls_back(fallback: bool, gained: bool | None) -> bool:
+    """Whether a selector leaves SCIP alone. One that was never validated does not."""
+    return fallback and gained is False
 
 
 class CutSelector:
@@ -26,29 +32,30 @@ class CutSelector:
     """
 
     def __init__(
-        self, saved: "SavedPolicy", rounds: int | None, settings: dict[str, Any], fallback: bool
+        self, saved: SavedPolicy, rounds: int | None, settings: dict[str, Any], fallback: bool
     ) -> None:
         self.settings = dict(settings)
         self.validated = saved.gained is not None
-        self.falls_back = fallback and saved.gained is False
+        self.falls_back = falls_back(fallback, saved.gained)
         self._decider = None if self.falls_back else _PolicyDecider(saved)
         self._rounds = rounds or ALL_ROUNDS
 
     @classmethod
-    def load(cls, run: str | os.PathLike[str], fallback: bool | None = None) -> "CutSelector":
+    def load(
+        cls, run: str | os.PathLike[str], fallback: bool | None = None, trust: Sequence[str] = ()
+    ) -> "CutSelector":
         """Load a run folder's best checkpoint, or a checkpoint file.
 
         Args:
             run: The folder or file.
             fallback: Whether to leave SCIP alone if validation showed no gain. The default is the
                 run's `task.fallback`.
+            trust: Modules of your own that it may import.
         """
-        from lit_rl import checkpoint  # brings in torch, which the baselines' processes never need
-
         content = checkpoint.read(run, TASK_CLASS)
         state = content["lit_rl"]["task"]["state"]
         return cls(
-            checkpoint.SavedPolicy.from_checkpoint(content, run),
+            SavedPolicy.from_checkpoint(content, run, Trust.of(trust)),
             state["rounds"],
             state["settings"] | state["parameters"],
             state["fallback"] if fallback is None else fallback,
@@ -66,17 +73,14 @@ class CutSelector:
 class _PolicyDecider:
     """Calls the policy's parts with bare tensors: a TensorDict would cost as much as they do."""
 
-    def __init__(self, saved: "SavedPolicy") -> None:
-        import torch
-
-        self._torch = torch
+    def __init__(self, saved: SavedPolicy) -> None:
         self._policy: Any = saved.build()
 
-    def plan(self, context: "np.ndarray", at_start: bool) -> Plan:
-        with self._torch.inference_mode():
-            return self._policy.plan(self._torch.from_numpy(context), at_start, explore=False)[0]
+    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
+        with torch.inference_mode():
+            return self._policy.plan(torch.from_numpy(context), at_start, explore=False)[0]
 
-    def pick(self, context: "np.ndarray", cuts: "np.ndarray", share: float, room: int) -> list[int]:
-        with self._torch.inference_mode():
-            order = self._policy.pick(self._torch.from_numpy(cuts), share, room, explore=False)[0]
+    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
+        with torch.inference_mode():
+            order = self._policy.pick(torch.from_numpy(cuts), share, room, explore=False)[0]
         return order.tolist()

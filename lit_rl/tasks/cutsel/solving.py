@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyscipopt
 from pyscipopt import Model
 
@@ -62,12 +63,18 @@ def score_case(
         model.free()
 
 
+def versions() -> dict[str, str]:
+    """Name the solver."""
+    model = Model()
+    scip = model.getMajorVersion(), model.getMinorVersion(), model.getTechVersion()
+    return {"SCIP": ".".join(map(str, scip)), "PySCIPOpt": pyscipopt.__version__}
+
+
 @cache
 def machine() -> tuple[Any, ...]:
-    """Name the solver and the hardware: a measurement holds for these alone."""
-    model, info = Model(), Path("/proc/cpuinfo")
-    scip = model.getMajorVersion(), model.getMinorVersion(), model.getTechVersion()
+    """Name all that a measurement holds for. NumPy's random streams make generated instances."""
+    info = Path("/proc/cpuinfo")
     # A cache in a container's home folder can outlive the machine behind a host name.
     lines = info.read_text().splitlines() if info.exists() else []
     processor = next((line for line in lines if line.startswith("model name")), platform.machine())
-    return *scip, pyscipopt.__version__, platform.node(), processor
+    return versions(), np.__version__, platform.node(), processor

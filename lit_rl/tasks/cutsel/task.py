@@ -1,5 +1,6 @@
 """The cut selection task."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -8,14 +9,14 @@ from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.runner import Runner
 from lit_rl.files import digest
 from lit_rl.policies.cut_terms import ALL_ROUNDS
-from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split, Task
-from lit_rl.tasks.cutsel import advice, instances
+from lit_rl.task import Case, Contender, Exhibit, Measure, Purpose, Row, Split, Task
+from lit_rl.tasks.cutsel import advice, instances, kinds
 from lit_rl.tasks.cutsel.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.fixed import BEST_FIXED, CANDIDATES, STOCK, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.measures import COLUMNS, MEASURES, MeasureName
 from lit_rl.tasks.cutsel.reading import checked_parameters, read_settings
-from lit_rl.tasks.cutsel.selector import CutSelector
-from lit_rl.tasks.cutsel.solving import machine, score_case
+from lit_rl.tasks.cutsel.selector import CutSelector, falls_back
+from lit_rl.tasks.cutsel.solving import machine, score_case, versions
 from lit_rl.tasks.cutsel.splits import Sources, Splits, is_by_seed
 
 if TYPE_CHECKING:
@@ -145,8 +146,8 @@ class CutSelection(Task):
         behaviour: Any = contender.key
         if not isinstance(contender.recipe, Fixed):
             # A selector that falls back is the baseline: timing it apart would only add noise.
-            falls_back = self.fallback and contender.recipe.gained is False
-            behaviour = self._stock().key if falls_back else [contender.key, self.rounds]
+            is_stock = falls_back(self.fallback, contender.recipe.gained)
+            behaviour = self._stock().key if is_stock else [contender.key, self.rounds]
         return digest(behaviour, case.source.content, case.seed, self._scip_parameters, machine())
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
@@ -158,11 +159,17 @@ class CutSelection(Task):
         best = fixed_setting(self._calibrated.best_fixed)
         recommendation = advice.recommend(best, self._scip_parameters, folder, summary)
         sentences = summary["verdict"] + recommendation
-        if self.fallback and summary.get("gained") is False:
+        if falls_back(self.fallback, summary.get("gained")):
             sentences[:0] = [advice.FALLS_BACK, *advice.too_few(self._calibrated)]
         if is_by_seed(self._splits["test"]):
             sentences.append(advice.BY_SEED)
         return sentences
+
+    def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
+        return [kinds.exhibit(rows)]
+
+    def versions(self) -> dict[str, str]:
+        return versions()
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -11,6 +11,7 @@ import numpy as np
 
 from lit_rl import checkpoint
 from lit_rl.errors import require
+from lit_rl.imports import Trust
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.search.mcts import Effort
 from lit_rl.tasks.gongzhu import engine
@@ -60,7 +61,11 @@ class Player:
 
     @classmethod
     def load(
-        cls, run: str | os.PathLike[str] | None = None, layouts: int | None = None, seed: int = 0
+        cls,
+        run: str | os.PathLike[str] | None = None,
+        layouts: int | None = None,
+        seed: int = 0,
+        trust: Sequence[str] = (),
     ) -> "Player":
         """Load a run folder's best checkpoint, or a checkpoint file.
 
@@ -68,12 +73,14 @@ class Player:
             run: The folder or file. The default is the player that comes with lit_rl.
             layouts: How many are searched for each card. The default is the run's.
             seed: With the position, it settles which layouts those are.
+            trust: Modules of your own that it may import.
         """
         source = SHIPPED if run is None else run
         content = checkpoint.read(source, TASK_CLASS)
         thinking = Thinking(**content["lit_rl"]["task"]["state"]["thinking"])
         thinking = thinking if layouts is None else replace(thinking, layouts=layouts)
-        return cls(checkpoint.SavedPolicy.from_checkpoint(content, source), thinking, seed)
+        saved = checkpoint.SavedPolicy.from_checkpoint(content, source, Trust.of(trust))
+        return cls(saved, thinking, seed)
 
     def choose(self, seat: int, hand: Sequence[str], leader: int, played: Sequence[str]) -> str:
         """Return the card to play. An impossible position raises `ValueError`, with the cause.

@@ -6,9 +6,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from lit_rl.errors import InputError, require
+from lit_rl.errors import InputError, missing_extra, require
 
-MISSING = "Atari needs ale-py: pip install '.[atari]' in the lit_rl folder"
+MISSING = missing_extra("Atari", "atari")
 # Training derives both from the raw game. ale-py's `episodic_life` would start a new game after
 # each life, so that no later part of a game would ever be seen.
 _FIXED = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from lit_rl.errors import InputError, require
+from lit_rl.errors import InputError, missing_extra, require
 from lit_rl.files import replacing, require_writable
 from lit_rl.task import Row
 from lit_rl.tasks.gym.agent import Agent, RandomAgent
@@ -53,7 +53,8 @@ def record(
             screen: Any = env.render()
             frames.append(Image.fromarray(screen).quantize(method=Image.Quantize.FASTOCTREE))
         except gymnasium.error.DependencyNotInstalled as error:
-            raise InputError(f"--gif: {error}") from None
+            hint = missing_extra("Drawing a classic control task", "render")
+            raise InputError(f"--gif: {hint if 'classic' in str(error) else error}") from None
         except Exception as error:  # a user's `render` may raise or return anything
             raise InputError(f"--gif: the environment renders no rgb_array: {error!r}") from None
 

@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
@@ -15,6 +15,7 @@ from psycopg2.extensions import encodings
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import require
+from lit_rl.imports import Trust
 from lit_rl.policies.join_search import Scorer
 from lit_rl.policies.joins import JoinPolicy
 from lit_rl.tasks.joinorder.db import catalogue
@@ -89,7 +90,11 @@ class JoinPlanner:
 
     @classmethod
     def load(
-        cls, run: str | os.PathLike[str], beam: int | None = None, guard: bool = True
+        cls,
+        run: str | os.PathLike[str],
+        beam: int | None = None,
+        guard: bool = True,
+        trust: Sequence[str] = (),
     ) -> "JoinPlanner":
         """Load a run folder's best checkpoint, or a checkpoint file.
 
@@ -97,12 +102,13 @@ class JoinPlanner:
             run: The folder or file.
             beam: Partial plans that the search keeps; 1 is greedy. The default is the run's.
             guard: Whether to use the guard. Only a finished run's `best.ckpt` has one.
+            trust: Modules of your own that it may import.
         """
         require(beam is None or beam > 0, f"beam must be above 0, not {beam}")
         content = checkpoint.read(run, TASK_CLASS)
         setup = Setup.of(content["lit_rl"]["task"]["state"])
         setup = replace(setup, beam=beam or setup.beam, guard=setup.guard if guard else None)
-        return cls(SavedPolicy.from_checkpoint(content, run), setup)
+        return cls(SavedPolicy.from_checkpoint(content, run, Trust.of(trust)), setup)
 
     def plan(self, connection: Any, sql: str, params: Parameters = None) -> Plan:
         """Plan one SELECT, given as for `cursor.execute`. It is not run.

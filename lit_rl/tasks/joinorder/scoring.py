@@ -12,7 +12,7 @@ from psycopg2.errors import QueryCanceled
 
 from lit_rl.task import Row
 from lit_rl.tasks.joinorder.db import catalogue
-from lit_rl.tasks.joinorder.db.explain import Explained, explain
+from lit_rl.tasks.joinorder.db.explain import Explained, explain, outline
 from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session, cause
 from lit_rl.tasks.joinorder.forest import Forest
 from lit_rl.tasks.joinorder.plan import Plan
@@ -41,6 +41,7 @@ class Timing:
     executes: bool
     repeats: int
     limit_s: float
+    draws: bool = False  # whether the row also gets the plan's `tree`
 
 
 def with_settings(settings: dict[str, str]) -> Decide:
@@ -75,7 +76,8 @@ def in_random_order(seed: int) -> Decide:
 def score(session: Session, decide: Decide, sql: str, timing: Timing) -> Row:
     """Return the median of each time. A run that is cut off counts as its limit."""
     try:
-        runs = [run(session, decide, sql, timing)[0]]
+        first, _, answer = run(session, decide, sql, timing)
+        runs = [first]
         if runs[0]["finished"] and timing.executes and timing.repeats:
             runs = [run(session, decide, sql, timing)[0] for _ in range(timing.repeats)]
     except BudgetSpent:
@@ -84,9 +86,8 @@ def score(session: Session, decide: Decide, sql: str, timing: Timing) -> Row:
         return {"status": f"failed: {cause(error)}", "finished": False}
     if unfinished := [row for row in runs if not row["finished"]]:
         return unfinished[0]
-    return runs[0] | {
-        name: round(median(r[name] for r in runs), 3) for name in TIMES if name in runs[0]
-    }
+    medians = {name: round(median(r[name] for r in runs), 3) for name in TIMES if name in first}
+    return runs[0] | medians | ({"tree": outline(answer)} if answer and timing.draws else {})
 
 
 def run(

@@ -45,6 +45,9 @@ class Study:
         self.workload = self._read()
         self.database = Database(options.dsn, options.load, options.scale, options.limits())
         try:
+            self.server_version = self.database.session.patiently(
+                lambda cursor: cursor.connection.get_parameter_status("server_version")
+            )
             self._require_hints()
             self.workload.vet(self.database.session)
             self.splits = self._split()

@@ -1,17 +1,20 @@
 """The join ordering task."""
 
 import pickle
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+import pglast
+
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import require
 from lit_rl.files import digest
 from lit_rl.streams import Layout, StreamTask
-from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split
-from lit_rl.tasks.joinorder import scoring, verdict
+from lit_rl.task import Case, Contender, Exhibit, Measure, Purpose, Row, Split
+from lit_rl.tasks.joinorder import scoring, trees, verdict
 from lit_rl.tasks.joinorder.db.session import Access, Session
 from lit_rl.tasks.joinorder.guard_tuning import tune_guard
 from lit_rl.tasks.joinorder.options import Options
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
 _TIME = Measure("time_ms", "summed end-to-end time", "ratio", summed=True)
 _COST = Measure("cost", "summed estimated cost", "ratio", shift=1e-9, summed=True)
 _RANDOM_PATIENCE = 3  # times PostgreSQL's mean: a random order may take for ever
+_ELSEWHERE = (
+    "join ordering on several machines needs task.dsn, and TMPDIR set to a folder that all share"
+)
 _latest_planner: dict[tuple[str, str], JoinPlanner] = {}
 
 
@@ -79,6 +85,7 @@ class JoinOrdering(Options, StreamTask):
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.joinorder.env import JoinEnv  # brings in TorchRL
 
+        require(self._course.is_file(), _ELSEWHERE)
         return JoinEnv(pickle.loads(self._course.read_bytes()), cast(Access, self._access))
 
     def objective(self) -> Measure:
@@ -102,9 +109,8 @@ class JoinOrdering(Options, StreamTask):
         source, recipe = case.source, contender.recipe
         if contender.name in source["known"]:
             return source["known"][contender.name] | {"weight": source["weight"]}
-        timing = Timing(
-            self.executes, source.get("repeats", 1), case.time_limit_s or self.timeout_s
-        )
+        limit_s, is_test = case.time_limit_s or self.timeout_s, "repeats" in source
+        timing = Timing(self.executes, source.get("repeats", 1), limit_s, draws=is_test)
         if isinstance(recipe, SavedPolicy):
             decide = scoring.by_planner(_planner(contender, self._setup_for(contender)))
         elif recipe is None:
@@ -138,6 +144,12 @@ class JoinOrdering(Options, StreamTask):
         )
         notes = verdict.notes(folder / "results.csv", study.survey.best_settings, is_guarded)
         return summary["verdict"] + notes
+
+    def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
+        return trees.exhibits(rows, self.cases("test"), self.objective().column)
+
+    def versions(self) -> dict[str, str]:
+        return {"PostgreSQL": self._opened.server_version, "pglast": pglast.__version__}
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(cast(Setup, self._setup)) | {"guarded": self._guarded} | self._opened.state()

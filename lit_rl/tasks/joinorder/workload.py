@@ -10,7 +10,7 @@ import psycopg2
 from pglast.parser import ParseError, fingerprint
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import digest
+from lit_rl.files import digest, read_text
 from lit_rl.task import Split
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.explain import explain
@@ -20,7 +20,7 @@ from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.sql.parameters import Numbered
 from lit_rl.tasks.joinorder.sql.query import Query, Refused, Table, Unchanged
 from lit_rl.tasks.joinorder.sql.statement import parse
-from lit_rl.tasks.joinorder.sql.text import content_key, read_sql, split_statements
+from lit_rl.tasks.joinorder.sql.text import content_key, split_statements
 
 SplitBy = Literal["query", "template"]
 _HELD_OUT = 0.2  # for validation, and as much again for the test
@@ -146,7 +146,7 @@ def read_statements(source: Path) -> Iterator[tuple[str, str | InputError]]:
     for path in _files(source):
         name = str(path.relative_to(source)) if source.is_dir() else path.name
         try:
-            statements = split_statements(read_sql(path))
+            statements = split_statements(read_text(path))
         except InputError as error:
             yield name, InputError(str(error).removeprefix(f"{path}: "))
             continue

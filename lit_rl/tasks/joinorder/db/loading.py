@@ -15,9 +15,9 @@ from pglast.parser import ParseError
 from psycopg2 import sql
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import digest
+from lit_rl.files import digest, read_text
 from lit_rl.tasks.joinorder.db.session import cause
-from lit_rl.tasks.joinorder.sql.text import read_sql, split_statements
+from lit_rl.tasks.joinorder.sql.text import split_statements
 
 _SUFFIX = re.compile(r"\.csv(\.gz)?$", re.IGNORECASE)
 _TABLES = """
@@ -74,7 +74,7 @@ class Folder:
 
     def _statements(self) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
         early, late = [], []
-        for line, statement in split_statements(read_sql(self._schema)):
+        for line, statement in split_statements(read_text(self._schema)):
             try:
                 node = parse_sql(statement)[0].stmt
             except ParseError as error:

@@ -13,6 +13,7 @@ from pglast.visitors import Ancestor
 from lit_rl.tasks.joinorder.sql.query import Refused
 from lit_rl.tasks.joinorder.sql.text import has_placeholder
 
+MOST_CHARACTERS = 1_000_000
 _WRITERS = ast.InsertStmt, ast.UpdateStmt, ast.DeleteStmt, ast.MergeStmt, ast.IntoClause
 quote = lru_cache(4096)(maybe_double_quote_name)
 
@@ -34,6 +35,8 @@ class Statement:
 
 def parse(text: str, with_parameters: bool = False) -> Statement:
     """Parse a statement, and refuse it unless it is one SELECT that changes and locks nothing."""
+    if len(text) > MOST_CHARACTERS:
+        raise Refused(f"is longer than {MOST_CHARACTERS:,} characters")
     if "\0" in text:  # the parser would stop there
         raise Refused("does not parse: it holds a NUL character")
     try:

@@ -1,32 +1,14 @@
-"""SQL as people save it: files, statements, and what makes two of them the same."""
+"""SQL as people save it: statements, and what makes two of them the same."""
 
-import codecs
 import re
-from pathlib import Path
 
 from pglast.parser import ParseError, Token, scan
 
-from lit_rl.errors import InputError
 from lit_rl.files import digest
 
 _COMMENTS = ("C_COMMENT", "SQL_COMMENT")
 _SEMICOLON, _BACKSLASH = "ASCII_59", "ASCII_92"
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?s\b")
-
-
-def read_sql(path: Path) -> str:
-    """Read UTF-8, or UTF-16 with its mark. Line ends stay, since a string may hold them."""
-    try:
-        content = path.read_bytes()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeError:
-        raise InputError(f"{path}: not UTF-8 text") from None
-    if "\0" in text:
-        raise InputError(f"{path}: not UTF-8 text")
-    return text
 
 
 def tokens(text: str) -> list[Token]:

@@ -1,0 +1,129 @@
+"""The report's charts, as SVG to be placed in a page."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from lit_rl.evaluation.paired import by_case
+from lit_rl.task import LEARNED, Measure, Row
+
+_STYLE: Any = {
+    "svg.fonttype": "none",  # text stays text
+    "text.parse_math": False,  # a name may hold a dollar sign
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_MOST_POINTS = 2000  # in one series, to keep the page small
+_LONGEST_LABEL = 32
+Chart = tuple[str, str]  # a caption and its SVG
+
+
+def draw(
+    rows: Sequence[Row], baselines: list[str], measure: Measure, curve: list[dict[str, Any]]
+) -> list[Chart]:
+    """Return the learning curve, if there is one, the scatter and the profile."""
+    charts: list[Chart] = []
+    with rc_context(_STYLE):
+        if curve:
+            with _chart(charts, "Learning curve, on validation cases, with 95% intervals") as axes:
+                _learning_curve(axes, curve, measure)
+        with _chart(charts, "Each test case") as axes:
+            _scatter(axes, rows, baselines, measure)
+        with _chart(charts, "Performance profile: the higher curve is better") as axes:
+            _profile(axes, rows, baselines, measure)
+    return charts
+
+
+@contextmanager
+def _chart(charts: list[Chart], caption: str) -> Iterator[Axes]:
+    figure, text = Figure(figsize=(4.2, 3.4)), io.StringIO()
+    figure.subplots_adjust(0.17, 0.14, 0.97, 0.97)
+    yield (axes := figure.add_subplot())
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+        axis.set_minor_formatter(NullFormatter())
+        if axis.get_scale() == "log":
+            decades = np.ptp(np.log10(axis.get_view_interval()))
+            steps = (1,) if decades > 2.5 else (1, 2, 5) if decades > 0.8 else np.arange(1, 10)
+            axis.set_major_locator(LogLocator(subs=list(steps)))
+        else:
+            axis.get_major_locator().set_params(nbins=5)  # type: ignore[call-arg]
+    axes.legend(loc="best")
+    figure.savefig(
+        text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    )
+    charts.append((caption, "<svg" + text.getvalue().partition("<svg")[2]))
+
+
+def _learning_curve(axes: Axes, curve: list[dict[str, Any]], measure: Measure) -> None:
+    for number, name in enumerate(curve[-1]["against"], 1):
+        points = [[one["step"], *one["against"][name]] for one in curve if name in one["against"]]
+        steps, estimate, low, high = np.array(points).T
+        style: Any = {"color": f"C{number}", "label": f"against {_short(name)}"}
+        axes.errorbar(steps, estimate, np.abs([estimate - low, high - estimate]), fmt=".-", **style)
+    axes.axhline(float(measure.scale == "ratio"), color="grey", linewidth=0.8)
+    direction = "higher" if measure.higher_is_better else "lower"
+    axes.set_xlabel("optimiser steps")
+    axes.set_ylabel(f"{measure.column} {measure.scale} ({direction} is better)")
+    axes.set_xlim(left=0)
+
+
+def _scatter(axes: Axes, rows: Sequence[Row], baselines: list[str], measure: Measure) -> None:
+    for number, name in enumerate(baselines, 1):
+        pairs = np.array(list(by_case(rows, LEARNED, name, measure).values()))
+        own, theirs = _in_units(pairs[:: 1 + len(pairs) // _MOST_POINTS], measure).T
+        across = np.arange(len(own)) if measure.head_to_head else theirs
+        axes.scatter(across, own, 12, f"C{number}", alpha=0.6, linewidths=0, label=_short(name))
+    if measure.head_to_head:
+        axes.axhline(0, color="grey", linewidth=0.8)
+        axes.set(xlabel="case", ylabel=f"{LEARNED} {measure.column}")
+        return
+    if measure.scale == "ratio":
+        axes.set(xscale="log", yscale="log")
+    ends = [min(axes.get_xlim() + axes.get_ylim()), max(axes.get_xlim() + axes.get_ylim())]
+    axes.plot(ends, ends, color="grey", linewidth=0.8)
+    side = "above" if measure.higher_is_better else "below"
+    axes.set_xlabel(f"baseline {measure.column}")
+    axes.set_ylabel(f"{LEARNED} {measure.column} ({side} the line wins)")
+
+
+def _profile(axes: Axes, rows: Sequence[Row], baselines: list[str], measure: Measure) -> None:
+    """Dolan and Moré's (2002). A contest has no common best, so it shows how leads are spread."""
+    pairs = [np.array(list(by_case(rows, LEARNED, name, measure).values())) for name in baselines]
+    if measure.head_to_head:
+        for number, (name, pair) in enumerate(zip(baselines, pairs, strict=True), 1):
+            label = f"against {_short(name)}"
+            axes.ecdf(pair[:, 0], complementary=True, color=f"C{number}", label=label)
+        axes.axvline(0, color="grey", linewidth=0.8)
+        axes.set(xlabel=measure.column, ylabel="share of cases with at least this")
+        return
+    costs = np.array([pairs[0][:, 0], *(pair[:, 1] for pair in pairs)])  # [policies, cases]
+    costs *= -1 if measure.higher_is_better else 1
+    behind = _in_units(costs - costs.min(0), measure)
+    end = behind.max() + 0.05 * (np.ptp(behind) or 1)
+    for name, gaps in zip([LEARNED, *baselines], behind, strict=True):
+        places, counts = np.unique(np.append(gaps, [behind.min(), end]), return_counts=True)
+        shares = np.minimum(counts.cumsum() - 1, len(gaps)) / len(gaps)
+        axes.step(places, shares, where="post", label=_short(name))
+    how = "a factor of" if measure.scale == "ratio" else "a distance from"
+    axes.set_xscale("log" if measure.scale == "ratio" else "linear")
+    axes.set(xlabel=f"{how} the case's best {measure.column}", ylabel="share of cases within it")
+    axes.set_ylim(0, 1.02)
+
+
+def _in_units(values: np.ndarray, measure: Measure) -> np.ndarray:
+    return np.exp(values) if measure.scale == "ratio" else values
+
+
+def _short(name: str) -> str:
+    """A run's name is its path, of which the end says most."""
+    return name if len(name) <= _LONGEST_LABEL else f"…{name[-_LONGEST_LABEL:]}"

@@ -1,0 +1,51 @@
+"""A summary's tables, and tables as a terminal or a spreadsheet shows them."""
+
+from typing import Any
+
+Table = list[list[str]]  # the first row is the header
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    """Lay out the tables, then the verdict."""
+    return "\n\n".join([*map(aligned, tables_of(summary)), "\n".join(summary["verdict"])])
+
+
+def aligned(table: Table) -> str:
+    """Lay out a table in columns."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+
+
+def as_cell(value: Any) -> Any:
+    """Keep text from being run as a formula when a spreadsheet opens the CSV file."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
+
+
+def number_format(scale: str) -> str:
+    """Return how ratios, or differences, are written."""
+    return ".3f" if scale == "ratio" else "+.4g"
+
+
+def tables_of(summary: dict[str, Any]) -> list[Table]:
+    """Return the means, and the comparisons."""
+    measure = summary["measure"]
+    is_ratio = measure["scale"] == "ratio"
+    is_geometric = is_ratio and not measure.get("summed")
+    spec = number_format(measure["scale"])
+    means = [["policy", f"{measure['column']} ({'geometric ' * is_geometric}mean)", "statuses"]]
+    for name, policy in summary["policies"].items():
+        statuses = ", ".join(f"{count} {status}" for status, count in policy["statuses"].items())
+        means.append([name, f"{policy['mean']:.4g}", statuses])
+    pairs = [["policy", "against", "group", measure["scale"], "95% interval", "won-lost", "worst"]]
+    for pair in summary["comparisons"]:
+        pairs.append(
+            [
+                *(pair[key] for key in ("policy", "baseline", "group")),
+                f"{pair['estimate']:{spec}}",
+                f"{pair['low']:{spec}} to {pair['high']:{spec}}",
+                f"{pair['wins']}-{pair['losses']}",
+                f"{pair['worst']:{spec}} on {pair['worst_case']}",
+            ]
+        )
+    return [means, pairs]

@@ -1,0 +1,49 @@
+"""What was written against a release, or stored by it, still works. Each has a folder here."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lit_rl import checkpoint
+from tests.compatibility.stored import RUNS, STEPS, decisions
+from tests.compatibility.surface import public, surface
+from tests.processes import ROOT
+
+RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def test_names_signatures_and_flags_stay_and_anything_new_is_optional(release):
+    pinned, now = json.loads((release / "surface.json").read_text()), surface()
+    for name, before in pinned["signatures"].items():
+        after = now["signatures"][name]
+        assert after[: len(before)] == before, name
+        assert all("=" in added for added in after[len(before) :]), name
+    for command, flags in pinned["names"].items():
+        assert set(flags) <= set(now["names"][command]), command
+    manual = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
+    assert {path.rpartition(".")[2] for path, _ in public()} <= manual
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_checkpoint_decides_as_it_did_and_its_config_still_parses(release, name, cli):
+    path = release / f"{name}.ckpt"
+    assert decisions(name, path) == json.loads((release / "decisions.json").read_text())[name]
+    values = checkpoint.read(path)["lit_rl"]["config"]["values"]
+    Path("config.yaml").write_text(yaml.safe_dump(values))
+    printed = yaml.safe_load(cli("fit", "--config=config.yaml", "--print_config"))
+    assert printed["data"]["init_args"].items() >= values["data"]["init_args"].items()
+    cli("compare", path)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "cartpole")) for name in RUNS]
+)
+def test_a_checkpoint_resumes(release, name, cli):
+    out = cli("fit", f"--ckpt_path={release / name}.ckpt", f"--trainer.max_steps={STEPS + 2}")
+    summary = json.loads(Path(f"runs/{name}/version_0/summary.json").read_text())
+    assert [point["step"] for point in summary["curve"]] == [STEPS, STEPS + 2]
+    assert "starts empty" not in out

@@ -1,0 +1,117 @@
+"""The paths that a GPU takes. Those that do not need one to be right also run on the CPU."""
+
+import pytest
+import torch
+from lightning import Callback
+from torch.testing import assert_close
+
+from lit_rl import checkpoint
+from lit_rl.algorithms import AlphaZero, HierarchicalReinforce, updates
+from lit_rl.callbacks import LastCheckpoint, TargetSync
+from lit_rl.data import ReplayData, RolloutData, WindowSampler
+from lit_rl.errors import InputError
+from lit_rl.tasks.gym import Agent
+from tests.gym.envs import learner, task_of
+from tests.processes import command, output_of
+from tests.search.nim import NimTask, nim_policy
+from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
+
+ACCELERATORS = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def fit(name, folder, *callbacks, model=None, steps=12, **options):
+    torch.manual_seed(0)
+    if name == "dqn":
+        task = task_of("Cue", {"kind": "image_stack"})
+        module, sampler = learner(task, **model or {}), None
+        callbacks = *callbacks, TargetSync(5)
+    else:
+        task, module, sampler = NimTask(), AlphaZero(nim_policy(), **model or {}), WindowSampler()
+    data = ReplayData(task, batch_size=16, warmup_frames=0, capacity=999, sampler=sampler)
+    run = trainer(folder, *callbacks, max_steps=steps, devices=1, log_every_n_steps=999, **options)
+    run.fit(module, datamodule=data)
+    return module
+
+
+class Poison(Callback):
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if trainer.global_step == 5:
+            batch["next", "reward"][0] = torch.nan
+
+
+@pytest.mark.parametrize("accelerator", ACCELERATORS)
+def test_without_a_look_at_the_loss_a_bad_step_is_skipped_and_reported_later(
+    accelerator, tmp_path, monkeypatch
+):
+    expected, seen = fit("dqn", tmp_path, steps=5, accelerator=accelerator).policy, []
+    monkeypatch.setattr(updates, "_is_free_to_read", lambda tensor: False)
+    keep = Recorder(lambda run, _: seen.append(run.lightning_module.policy))
+    with pytest.raises(InputError, match="NaN or infinite"):
+        fit("dqn", tmp_path, Poison(), keep, steps=999, accelerator=accelerator)
+    assert len(seen) == 100
+    assert_close(seen[-1].cpu().state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["dqn", "alphazero"])
+@pytest.mark.parametrize("accelerator", ACCELERATORS)
+def test_a_compiled_loss_trains_to_the_same_weights(name, accelerator, tmp_path):
+    torch.compiler.reset()
+    torch._dynamo.utils.counters.clear()
+    backend = {"compile_backend": "inductor" if accelerator == "gpu" else "eager"}
+    plain, compiled = (
+        fit(name, tmp_path, model=model, accelerator=accelerator) for model in (None, backend)
+    )
+    assert 0 < torch._dynamo.utils.counters["stats"]["unique_graphs"] < 12  # not one a step
+    assert_close(compiled.state_dict(), plain.state_dict(), atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["dqn", "alphazero", "hierarchical"])
+@pytest.mark.parametrize("accelerator", ACCELERATORS)
+def test_mixed_precision_trains_weights_that_stay_in_full(name, accelerator, tmp_path):
+    options = {"accelerator": accelerator, "precision": "bf16-mixed"}
+    if name == "hierarchical":
+        module = HierarchicalReinforce(ToyPolicy(), high_lr=0.1, low_lr=0.1)
+        run = trainer(tmp_path, max_steps=40, devices=1, **options)
+        run.fit(module, RolloutData(ToyTask(), workers=0))
+        assert module.policy.chance_of_right_answers().min() > 0.8
+        return
+    before, after = (fit(name, tmp_path, steps=steps, **options).policy for steps in (1, 12))
+    for old, new in zip(before.parameters(), after.parameters(), strict=True):
+        assert new.dtype == torch.float32 and new.isfinite().all() and not torch.equal(old, new)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["dqn", "alphazero"])
+def test_a_training_step_never_waits_for_the_gpu(name, tmp_path):
+    class Strict(Recorder):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            assert batch["observation"].is_cuda
+            if trainer.global_step > 1 and "fresh" not in batch:  # those steps log
+                torch.cuda.set_sync_debug_mode("error")
+
+    strict = Strict(lambda *_: torch.cuda.set_sync_debug_mode("default"))
+    try:
+        fit(name, tmp_path, strict, accelerator="gpu")
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(strict.batches) == 12
+
+
+@pytest.mark.gpu
+def test_a_run_from_a_gpu_goes_on_where_there_is_none(tmp_path):
+    quick = "--config=cartpole", "--task.test_cases=2", "--trainer.max_steps=9"
+    output_of(command("fit", *quick, "--trainer.accelerator=gpu"), tmp_path)
+    more = "--ckpt_path=runs/cartpole/version_0", "--trainer.max_steps=12"
+    resume = command("fit", *more, "--trainer.accelerator=cpu")
+    assert "Validation at step 12" in output_of(resume, tmp_path, CUDA_VISIBLE_DEVICES="")
+
+
+def test_a_checkpoint_whose_tensors_were_on_a_gpu_loads_on_the_cpu(tmp_path, monkeypatch):
+    module = fit("dqn", tmp_path, LastCheckpoint(), enable_checkpointing=True)
+    content = checkpoint.read(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr("torch.serialization.location_tag", lambda storage: "cuda:7")
+        checkpoint.write(content, checkpoint.locate(tmp_path))
+    with pytest.raises(RuntimeError, match="CUDA"):
+        torch.load(tmp_path / "checkpoints/last.ckpt")
+    assert_close(Agent.load(tmp_path)._policy.state_dict(), module.policy.state_dict())

@@ -1,0 +1,61 @@
+import json
+import os
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from tests.processes import PATIENCE_S, ROOT, command, saved_step, started, wait_until
+
+pytest.importorskip("ray")
+LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+CUTSEL = (
+    "cutsel --task.instances=lot_sizing --task.scale=0.25 --task.fixed_settings=[no_cuts] "
+    "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=40"
+)
+DQN = (
+    "cartpole --data.asynchronous=true --stop=null --benchmark.every_steps=9999 "
+    "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=1000"
+)
+
+
+@pytest.fixture
+def cluster():
+    """Yield the variables that lead to it, and its process."""
+    with tempfile.TemporaryDirectory() as folder:  # short, as it holds sockets
+        variables = LOCAL | {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "disabled"}
+        words, pipe = [sys.executable, "-m", "tests.scale.two_nodes"], subprocess.PIPE
+        env = os.environ | variables | {"RAY_health_check_period_ms": "500"}
+        with subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=env) as ray:
+            address = ray.stdout.readline().strip()
+            assert address.startswith("127.0.0.1:")
+            yield variables | {"RAY_ADDRESS": address}, ray
+
+
+@pytest.mark.parametrize(
+    "options", [CUTSEL, pytest.param(DQN, marks=pytest.mark.slow)], ids=["cutsel", "dqn"]
+)
+def test_a_run_outlives_a_node(cluster, options, tmp_path):
+    (variables, nodes), options = cluster, options.split()
+    flags = "--data.backend=ray", "--data.workers=2", "--checkpoint.every_s=0.1"
+    run = tmp_path / "runs" / options[0] / "version_0"
+    with started(command("fit", "--config", *options, *flags), tmp_path, **variables) as fit:
+        wait_until(lambda: saved_step(run / "checkpoints/last.ckpt"), fit)
+        assert all(not child.children() for child in fit.children())  # no worker is local
+        print(file=nodes.stdin, flush=True)
+        assert int(nodes.stdout.readline()) > 1
+        errors = fit.communicate(timeout=PATIENCE_S)[1]
+
+    assert fit.returncode == 0 and "its Ray actor or node is gone" in errors, errors
+    summary = json.loads((run / "summary.json").read_text())
+    assert f"--trainer.max_steps={summary['training']['steps']}" in options
+    assert summary["training"]["workers_replaced"] >= 1
+    assert all("crashed" not in policy["statuses"] for policy in summary["policies"].values())
+
+
+def test_a_missing_cluster_is_named(tmp_path):
+    words = command("fit", "--config=cartpole", "--data.backend=ray", "--data.workers=1")
+    with started(words, tmp_path, **LOCAL, RAY_TMPDIR=str(tmp_path), RAY_ADDRESS="") as fit:
+        assert "ray start --head" in fit.communicate(timeout=PATIENCE_S)[1]
+    assert not (tmp_path / "runs").exists()

@@ -1,0 +1,71 @@
+import multiprocessing
+import os
+import signal
+
+import pytest
+
+from lit_rl.algorithms import Reinforce
+from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint
+from lit_rl.data import RolloutData
+from lit_rl.errors import WorkerError
+from tests.gym.envs import Tapped, learner, task_of, train
+from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
+
+
+def test_a_worker_that_is_killed_crashes_or_hangs_is_replaced(tmp_path, capfd):
+    blows = {2: signal.SIGKILL, 4: signal.SIGSEGV, 6: signal.SIGSTOP}
+
+    def strike(run, batches):
+        if len(batches) in blows:
+            os.kill(multiprocessing.active_children()[0].pid, blows[len(batches)])
+
+    data, seen = RolloutData(ToyTask(), 1, asynchronous=False, job_timeout_s=3), Recorder(strike)
+    hurt, unhurt = Reinforce(ToyPolicy(), lr=0.1), Reinforce(ToyPolicy(), lr=0.1)
+    trainer(tmp_path, seen, max_steps=8).fit(hurt, data)
+    trainer(tmp_path, max_steps=8).fit(unhurt, RolloutData(ToyTask(), workers=0))
+
+    log = capfd.readouterr().err
+    assert all(cause in log for cause in ("exit code -9", "exit code -11", "took over 3 s")), log
+    assert data.summary()["workers_replaced"] == 3 and not data.summary()["set_aside"]
+    assert hurt.policy.high.weight.equal(unhurt.policy.high.weight)  # no episode was lost
+    assert not multiprocessing.active_children()
+
+
+def test_a_case_that_keeps_killing_workers_is_set_aside_and_validation_shows_its_gap(
+    tmp_path, capfd
+):
+    data, seen = RolloutData(ToyTask(exiting=3), 1), Recorder()
+    callbacks = seen, CheckpointBenchmark(every_steps=5), LastCheckpoint()
+    run = trainer(tmp_path, *callbacks, max_steps=10, enable_checkpointing=True)
+    run.fit(Reinforce(ToyPolicy()), data)
+
+    out, log = capfd.readouterr()
+    assert run.global_step == 10 and log.count("train-3 is set aside") == 1
+    assert data.summary()["set_aside"] == {"train-3": "one died on train-3 (exit code 7)"}
+    assert set(seen.column("episodes", "measures", "case").tolist()) == set(range(8)) - {3}
+    assert "a process died on 1 of its cases, such as validation-3" in out
+
+
+@pytest.mark.slow
+def test_the_run_stops_once_every_case_is_set_aside(tmp_path):
+    with pytest.raises(WorkerError, match=r"keep failing.*train-0 \(exit code 7\)"):
+        data = RolloutData(ToyTask(size=1, exiting=0), 1)
+        trainer(tmp_path, max_steps=9).fit(Reinforce(ToyPolicy()), data)
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize("asynchronous", [pytest.param(False, marks=pytest.mark.slow), True])
+def test_an_actor_that_exits_starts_a_new_episode_in_a_new_process(tmp_path, asynchronous):
+    task = task_of("Steady", {"fault": "exit", "after": 42})
+    data = Tapped(task, workers=1, asynchronous=asynchronous)
+    assert train(tmp_path, learner(task), data, 30).global_step == 30
+    counts = data.column("step_count")[:, 0].tolist()
+    assert counts[:45] == [*range(41), 0, 1, 2, 3] and data.summary()["workers_replaced"] == 1
+
+
+@pytest.mark.slow
+def test_actors_that_never_finish_a_job_stop_the_run_with_their_cause(tmp_path):
+    task = task_of("Steady", {"fault": "exit", "after": 2})
+    with pytest.raises(WorkerError, match=r"keep failing.*exit code 7"):
+        train(tmp_path, learner(task), Tapped(task, workers=1, asynchronous=True), 9)
+    assert not multiprocessing.active_children()
