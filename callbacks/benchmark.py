@@ -57,7 +57,7 @@ class CheckpointBenchmark(Callback):
     """
 
     def __init__(
-        self, every_steps: int = 100, keep: int = 3, workers: int = 1, at_once: int = 1
+        self, every_steps: int = 100, *, keep: int = 3, workers: int = 1, at_once: int = 1
     ) -> None:
         require_positive(
             "benchmark", every_steps=every_steps, keep=keep, workers=workers, at_once=at_once

@@ -28,6 +28,7 @@ class EpsilonDecay(Callback):
         self,
         start: float = 1.0,
         end: float = 0.05,
+        *,
         schedule: Literal["linear", "exponential", "epoch"] = "linear",
         decay_frames: int = 10_000,
         factor: float = 0.95,

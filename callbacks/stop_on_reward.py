@@ -19,7 +19,7 @@ class StopOnReward(Callback):
         times: How many checkpoints in a row must reach it.
     """
 
-    def __init__(self, threshold: float | None = None, times: int = 1) -> None:
+    def __init__(self, threshold: float | None = None, *, times: int = 1) -> None:
         require_positive("stop", times=times)
         require(math.isfinite(threshold or 0), f"stop.threshold must be finite, not {threshold}")
         self.threshold, self.times = threshold, times

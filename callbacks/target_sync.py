@@ -17,7 +17,7 @@ class TargetSync(Callback):
         tau: The share of the way that each move goes: 1 is a hard copy, and less a soft one.
     """
 
-    def __init__(self, every_steps: int = 50, tau: float = 1.0) -> None:
+    def __init__(self, every_steps: int = 50, *, tau: float = 1.0) -> None:
         require_positive("target", every_steps=every_steps)
         require(0 < tau <= 1, f"target.tau must be above 0 and at most 1, not {tau}")
         self.every_steps, self.tau = every_steps, tau

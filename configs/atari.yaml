@@ -16,10 +16,10 @@ model:
     policy:
       class_path: lit_rl.policies.q_network.QNetwork
       init_args:
-        # An eighth of the Nature CNN's arithmetic. For that one: null, with hidden [512].
+        # An eighth of the Nature CNN's arithmetic. For that one: null, with widths [512].
         convolutions: [[16, 4, 4], [32, 3, 2], [32, 3, 2]]
         motion_gain: 4
-        hidden: [256]
+        widths: [256]
         dueling: true
     n_step: 5
     double: false # saves a pass through the network

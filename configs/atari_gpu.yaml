@@ -11,7 +11,7 @@ model:
     policy:
       init_args:
         convolutions: null # the Nature CNN
-        hidden: [512]
+        widths: [512]
         motion_gain: 0
         layer_norm: false
         dueling: false

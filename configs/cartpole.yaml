@@ -14,7 +14,7 @@ model:
     policy:
       class_path: lit_rl.policies.q_network.QNetwork
       init_args:
-        hidden: [64, 64]
+        widths: [64, 64]
         dueling: true
     gamma: 0.995
     n_step: 10

@@ -23,7 +23,7 @@ model:
     policy:
       init_args:
         high_level: share
-        hidden: 128
+        width: 128
         efficacy_prior: 0
     baseline: moving_average
     high_lr: 0.0005

@@ -31,6 +31,7 @@ class Machine(EnvBase):
         super().__init__()
         self.observation_spec = Composite(jobs=Unbounded((JOBS, 4)))
         self.action_spec = Unbounded((), dtype=torch.long)
+        self.case = Case("any")  # TorchRL resets once before a case is assigned
 
     def assign(self, case: Case, seed: int) -> None:
         self.case = case
@@ -79,7 +80,7 @@ class Tardiness(Task):
     def objective(self) -> Measure:
         return Measure("tardiness", "weighted tardiness", "difference")
 
-    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+    def baselines(self) -> list[Contender]:
         return [Contender(name, f"the {name} rule") for name in RULES]
 
     def score(self, contender: Contender, case: Case) -> Row:

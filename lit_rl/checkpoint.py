@@ -43,6 +43,17 @@ def locate(run: str | os.PathLike[str]) -> Path:
     raise InputError(f"{path}: not a run folder, as it has no checkpoints/best.ckpt{hint}")
 
 
+def home_of(path: Path) -> Path:
+    """Return the run folder of a checkpoint file, or else the folder that it lies in."""
+    return path.parent.parent if path.parent.name == "checkpoints" else path.parent
+
+
+def latest_header(path: Path) -> dict[str, Any]:
+    """Return what a checkpoint's run knew in the end. A resumed run's best may be an older copy."""
+    last = path.with_name("last.ckpt")
+    return read(last if path.parent.name == "checkpoints" and last.is_file() else path)["lit_rl"]
+
+
 def read(run: str | os.PathLike[str], task: str | None = None) -> Checkpoint:
     """Load a checkpoint without running code from it. `task` is the class path it must be for."""
     path = locate(run)

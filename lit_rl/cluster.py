@@ -41,12 +41,13 @@ class Remote:
         options: Any = {"num_cpus": 0, "num_gpus": 0.1 * needs_gpu, "scheduling_strategy": "SPREAD"}
         self._actor = ray.remote(_Host).options(**options).remote(pickle.dumps(build))
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: Any, limit_s: float | None = None) -> Any:
         """Return its result, or raise its error."""
         import ray
 
         try:  # as bytes, since Ray would hand arrays over read-only
-            result = pickle.loads(ray.get(self._actor.call.remote(pickle.dumps(args))))
+            answer = self._actor.call.remote(pickle.dumps(args))
+            result = pickle.loads(ray.get(answer, timeout=limit_s))
         except ray.exceptions.RayError as error:
             raise WorkerLost(f"its Ray actor or node is gone ({type(error).__name__})") from None
         if isinstance(result, Exception):

@@ -87,17 +87,16 @@ class CollectorWorker:
             "trust_policy": True,
             "auto_register_policy_transforms": False,
         }
-        if in_process:
-            self._collector = JobCollector(task.make_env, **options)
-        else:
-            self._collector = _in_own_process(task, options)
-        self._processes = getattr(self._collector, "procs", [])
+        self._task, self._options, self._in_process = task, options, in_process
+        self._collector: Any = JobCollector(task.make_env, **options) if in_process else None
 
     def run(self, job: Job) -> Played:
         """Play one job."""
         weights = self._newest_weights()
         message = job, weights if weights.version != self._version else None
-        if self._processes:
+        if not self._in_process:
+            if self._collector is None:
+                self._start()  # within a job, so that `kill` can end a start that hangs
             try:
                 self._collector.map_fn("assign", [message])
                 payload = self._collector.next()["payload"]
@@ -122,8 +121,38 @@ class CollectorWorker:
     def close(self) -> None:
         """Release the collector."""
         threads = torch.get_num_threads()
-        self._collector.shutdown()
+        if self._in_process or self._processes:
+            self._collector.shutdown(raise_on_error=False)
         torch.set_num_threads(threads)  # TorchRL's shutdown hands the worker's thread back
+
+    @property
+    def _processes(self) -> list[Any]:
+        return getattr(self._collector, "procs", [])
+
+    def _start(self) -> None:
+        start_server()
+        try:
+            _Reachable(
+                partial(setattr, self, "_collector"),
+                [self._task.make_env],
+                collector_class=JobCollector,
+                init_fn=worker_setup(),
+                num_threads=torch.get_num_threads(),
+                num_sub_threads=1,
+                **self._options,
+            )
+        except (RuntimeError, EOFError, OSError) as error:
+            if isinstance(cause := error.__cause__ or error, InputError):
+                raise cause from None
+            raise WorkerLost(f"one did not start: {cause}") from None
+
+
+class _Reachable(MultiSyncCollector):
+    """Hands itself over before its constructor waits, without a limit, for the environment."""
+
+    def __init__(self, take: Callable[[Any], None], *args: Any, **options: Any) -> None:
+        take(self)
+        super().__init__(*args, **options)
 
 
 class RemoteCollectorWorker:
@@ -162,24 +191,6 @@ class _Hosted:
     def __call__(self, job: Job, weights: Weights | None) -> Played:
         self._weights = weights or self._weights
         return self._worker.run(job)
-
-
-def _in_own_process(task: Task, options: dict[str, Any]) -> MultiSyncCollector:
-    start_server()
-    try:
-        return MultiSyncCollector(
-            [task.make_env],
-            collector_class=JobCollector,
-            init_fn=worker_setup(),
-            num_threads=torch.get_num_threads(),
-            num_sub_threads=1,
-            **options,
-        )
-    except (RuntimeError, EOFError, OSError) as error:
-        cause = error.__cause__ or error
-        raise (
-            cause if isinstance(cause, InputError) else WorkerLost(f"one did not start: {cause}")
-        ) from None
 
 
 def _unpickle_policy(pickled: bytes, device: str) -> Policy:

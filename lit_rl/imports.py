@@ -1,9 +1,11 @@
 """Importing what a config names, and refusing what only a checkpoint names."""
 
+import ast
 import importlib
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -15,7 +17,12 @@ from typing import Any
 from lit_rl.errors import InputError, require
 
 # Free-form values, which reach an environment, a network or SCIP as they are.
-_NEVER_PARSED = {"name", "spaces", "env_kwargs", "encoder_kwargs", "parameters", "wrappers"}
+_FREE_FORM = {"spaces", "env_kwargs", "encoder_kwargs", "parameters", "wrappers"}
+# Where the parser would take text for a class, or for the name of a file of settings.
+_SECTIONS = {"config", "init_args", "task", "model", "data", "trainer", "policy", "sampler"}
+_SECTIONS |= {"target", "epsilon", "weights", "stop", "benchmark", "checkpoint", "replicas"}
+_SECTIONS |= {"callbacks", "logger", "plugins", "profiler", "strategy", "accelerator"}
+_TRAINERS_WORDS = {"profiler", "strategy", "accelerator"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,7 @@ class Trust:
 
     def require_all(self, settings: Any, origin: object) -> None:
         """Refuse saved settings that name such a class, or give one of ours such a name."""
-        for name in chain(_named(settings, origin), _shorthands(settings, origin)):
+        for name in chain(_shorthands(settings, origin), _named(settings, origin)):
             self.require(name, origin)
 
 
@@ -66,23 +73,41 @@ def _named(settings: Any, origin: object) -> Iterator[str]:
             yield from _named(item, origin)
 
 
-def _shorthands(settings: Any, origin: object) -> Iterator[str]:
-    """jsonargparse also takes a bare name for a class, and text or a file for a whole section.
-
-    `fit` saves none of these, so any text that could be imported counts as a name.
-    """
-    if isinstance(settings, dict):
-        settings = [value for key, value in settings.items() if key not in _NEVER_PARSED]
-    if isinstance(settings, list | tuple):
-        for item in settings:
-            yield from _shorthands(item, origin)
-    elif isinstance(settings, str):
-        require(
-            not re.search(r"^\s*[-{\[]|\n|class_path|\.(ya?ml|json|toml)$", settings),
-            f"{origin}: its config holds {settings[:60]!r}, which could name code to run",
-        )
-        if re.fullmatch(r"\w+(\.\w+)+", name := settings.strip()) and _exists(name.split(".")[0]):
+def _shorthands(value: Any, origin: object, key: str = "", is_free: bool = False) -> Iterator[str]:
+    """jsonargparse has more ways to name a class than `class_path`. `fit` saves none of them."""
+    complaint = (
+        f"{origin}: its config holds {key or 'a value'} in a form that could name code to run"
+    )
+    if isinstance(value, dict):
+        for name, item in value.items():
+            require(is_free or re.fullmatch(r"(?!dict_kwargs)\w+", str(name)), complaint)
+            require(name != "wrappers" or not isinstance(item, str), complaint)
+            yield from _shorthands(item, origin, name, is_free or name in _FREE_FORM)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _shorthands(item, origin, key, is_free)
+    elif isinstance(value, str):
+        require(not _spells_a_class(value), complaint)
+        if is_free or key in ("name", "class_path"):
+            return
+        if re.fullmatch(r"\w+(\.\w+)+", name := value.strip()) and _exists(name.split(".")[0]):
             yield name
+        elif key in _SECTIONS:
+            require(key in _TRAINERS_WORDS and name.isidentifier(), complaint)
+            require(not Path(name).exists(), complaint)
+
+
+def _spells_a_class(value: Any) -> bool:
+    """Whether the parser could read a `class_path` out of some text, however it is escaped."""
+    import yaml  # not at the top, which `--help` runs
+
+    if isinstance(value, dict | list | tuple):
+        return any(map(_spells_a_class, value.items() if isinstance(value, dict) else value))
+    for load in (yaml.safe_load, ast.literal_eval) * isinstance(value, str):
+        with suppress(Exception):  # whatever a parser raises, it has read no class
+            if (loaded := load(value)) != value and _spells_a_class(loaded):
+                return True
+    return isinstance(value, str) and "class_path" in value
 
 
 def _exists(package: str) -> bool:

@@ -57,7 +57,7 @@ class EpisodeJob:
         env.assign(self.case, self.env_seed)
         step, steps = env.reset(), []
         while True:
-            step = policy(step.to(device)).to(env.device)
+            step = policy(step.to(device)).to(env.device or "cpu")
             steps.append(step := env.step(step))
             if step["next", "done"]:
                 break

@@ -66,11 +66,13 @@ class Pool:
             self._closed = True
             while self._jobs:
                 self._jobs.popleft()[1].set_exception(RuntimeError("the pool is closed"))
-            for worker in self._workers.values():
-                worker.kill()
             self._changed.notify_all()
         for thread in self._threads:
-            thread.join()
+            while thread.is_alive():  # again and again, since its process may yet be starting
+                with self._changed:
+                    for worker in self._workers.values():
+                        worker.kill()
+                thread.join(0.1)
 
     def _drive(self, index: int) -> None:
         while (taken := self._take(index)) is not None:

@@ -5,6 +5,7 @@ Every rank must make the same calls in the same order.
 
 import threading
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -13,6 +14,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+# Rank 0 may calibrate, and any rank may solve, for far longer than torch's half hour.
+PATIENCE = timedelta(days=7)
 
 
 def count() -> int:
@@ -68,4 +71,4 @@ def _reduce(numbers: Sequence[float], operation: str) -> list[float]:
 @lru_cache(1)
 def _on_cpu(world: Any) -> Any:
     """Through NCCL each of these numbers would make the host wait for its GPU."""
-    return world if dist.get_backend() == "gloo" else dist.new_group(backend="gloo")
+    return world if dist.get_backend() == "gloo" else dist.new_group(None, PATIENCE, "gloo")

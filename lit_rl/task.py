@@ -1,8 +1,8 @@
 """What the core needs to know of a problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -50,6 +50,7 @@ class Measure:
     column: str
     label: str
     scale: Literal["ratio", "difference"]
+    _: KW_ONLY
     higher_is_better: bool = False
     shift: float = 0.0  # added before a ratio is taken, so that zeros are harmless
     counts_work: bool = False  # then a run that was cut short shows less than it would have needed
@@ -76,7 +77,10 @@ class Task(ABC):
     envs_per_worker = 1  # the batch size of `make_env`
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
-    backend: Backend = "local"  # where its cases are scored; the DataModule or command sets it
+    runs_on: Backend = "local"  # where its cases are scored; the DataModule or command sets it
+
+    _earlier: dict[str, Any]  # what `load_state_dict` was given
+    _purpose: Purpose | None = None
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:
@@ -99,12 +103,19 @@ class Task(ABC):
         """Return the measure behind `best.ckpt` and the verdict."""
 
     @abstractmethod
-    def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        """Return the named baselines, or the usual ones. The first is what users run today."""
+    def baselines(self) -> list[Contender]:
+        """Return what the policy is compared with. The first is what users run today."""
 
     @abstractmethod
     def score(self, contender: Contender, case: Case) -> Row:
         """Run the deployed code on one case. Return `status`, `finished` and the `columns`."""
+
+    def named_baselines(self, names: list[str]) -> list[Contender]:
+        """Return those that `evaluate --baselines` names."""
+        known = {baseline.name: baseline for baseline in self.baselines()}
+        for name in set(names) - known.keys() - {"all"}:
+            raise InputError(f"--baselines: {name!r} is not one of {', '.join(known)}")
+        return [known[name] for name in (known if "all" in names else dict.fromkeys(names))]
 
     def spaces(self) -> dict[str, Any]:
         """Describe observations and actions. `fit` gives it to a policy that takes `spaces`."""
@@ -159,6 +170,16 @@ class Task(ABC):
 
     def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
         """Take over what an earlier run settled, as far as it applies. Precedes `prepare`."""
+        self._earlier, self._purpose = state, purpose
+
+
+def require_resumable(now: Mapping[str, Any], earlier: Mapping[str, Any], *keys: str) -> None:
+    """Refuse to resume a task whose state has changed in one of these keys."""
+    if changed := [key for key in keys if now[key] != earlier[key]]:
+        raise InputError(
+            f"cannot resume with another task {' and '.join(changed)}, since the saved scores "
+            "would not compare: use --init_from to start a new run from these weights"
+        )
 
 
 class Contest(Task):

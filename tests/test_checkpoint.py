@@ -4,6 +4,7 @@ import torch
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError
+from lit_rl.imports import Trust
 from lit_rl.policies.cuts import CutPolicy
 
 
@@ -51,4 +52,12 @@ def test_averaging_takes_the_mean_of_weights_and_normalisers():
     assert (mean.cut_normaliser.mean == 2).all()
     assert torch.allclose(mean.pointer.start, sum(p.pointer.start for p in policies) / 2)
     with pytest.raises(InputError, match="same policy"):
-        SavedPolicy.average([SavedPolicy.of(CutPolicy()), SavedPolicy.of(CutPolicy(hidden=4))])
+        SavedPolicy.average([SavedPolicy.of(CutPolicy()), SavedPolicy.of(CutPolicy(width=4))])
+
+
+def test_a_file_name_or_an_address_is_no_code():
+    options = {"queries": "/data/my: days.json", "dsn": "host=db.example.com user=me"}
+    settings = {"trainer": {"accelerator": "cpu"}, "task": {"init_args": options}}
+    Trust().require_all(settings, "odd.ckpt")
+    with pytest.raises(InputError, match="could name code"):
+        Trust().require_all(settings | {"data": "days.json"}, "odd.ckpt")

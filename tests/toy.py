@@ -100,6 +100,7 @@ class ToyTask(Task):
     blocked: int | None = None  # this case lasts until the file `release` exists
     release: str = ""
     cached: bool = False
+    hangs_at_start: bool = False  # once
     columns = ("return", "pid")
 
     def prepare(self):
@@ -109,12 +110,15 @@ class ToyTask(Task):
         return [Case(f"{split}-{n}", source=n) for n in range(self.size)]
 
     def make_env(self):
+        if self.hangs_at_start and not Path(self.release).exists():
+            Path(self.release).touch()
+            time.sleep(9999)
         return ToyEnv(self)
 
     def objective(self):
         return Measure("return", "return", "difference", higher_is_better=True)
 
-    def baselines(self, names=None):
+    def baselines(self):
         return [Contender("zeros", "always zero", None, "zeros")]
 
     def score(self, contender, case):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lit_rl import ranks
 from lit_rl.algorithms.search_targets import masked_kl, rmse, value_targets
-from lit_rl.algorithms.updates import compiled, descend, lowered
+from lit_rl.algorithms.updates import compiled, descend, lowered, require_no_skipped_step
 from lit_rl.curves import curve_step, is_log_step, log_curves
 from lit_rl.errors import require, require_positive
 from lit_rl.policies.search import SearchPolicy
@@ -36,6 +36,7 @@ class AlphaZero(LightningModule):
     def __init__(
         self,
         policy: SearchPolicy,
+        *,
         value_weight: float = 0.03,
         trace: float = 0.5,
         lr: float = 4e-4,
@@ -74,6 +75,9 @@ class AlphaZero(LightningModule):
     def on_train_start(self) -> None:
         for group in self.trainer.optimizers[0].param_groups:  # a checkpoint brings its own
             group["weight_decay"] = self.weight_decay
+
+    def on_train_end(self) -> None:
+        require_no_skipped_step(self)
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
         if (fresh := batch.get("fresh", None)) is not None:

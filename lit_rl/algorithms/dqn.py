@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from lit_rl.algorithms.temporal_difference import LossName, td_loss, td_targets
-from lit_rl.algorithms.updates import compiled, descend, lowered
+from lit_rl.algorithms.updates import compiled, descend, lowered, require_no_skipped_step
 from lit_rl.curves import curve_step, is_log_step, log_curves
 from lit_rl.errors import require, require_positive
 from lit_rl.policies.base import ValuePolicy
@@ -33,14 +33,13 @@ class DQN(LightningModule):
         adam_eps: AdamW's epsilon.
         weight_decay: AdamW's weight decay.
         max_grad_norm: Longer gradients are scaled down to this; null leaves them.
-        reward_only_steps: The first steps fit the immediate reward alone, so that the values of a
-            network that knows nothing yet are not bootstrapped from.
         compile_backend: Compile the loss by `torch.compile` with this backend, such as `inductor`.
     """
 
     def __init__(
         self,
         policy: ValuePolicy,
+        *,
         gamma: float = 0.99,
         n_step: int = 1,
         double: bool = True,
@@ -51,7 +50,6 @@ class DQN(LightningModule):
         adam_eps: float = 1e-8,
         weight_decay: float = 0.0,
         max_grad_norm: float | None = 10.0,
-        reward_only_steps: int = 0,
         compile_backend: str | None = None,
     ) -> None:
         super().__init__()
@@ -65,8 +63,8 @@ class DQN(LightningModule):
             max_grad_norm=max_grad_norm,
         )
         require(
-            min(final_lr or 0, weight_decay, reward_only_steps) >= 0,
-            "model.final_lr, weight_decay and reward_only_steps must be 0 or more",
+            min(final_lr or 0, weight_decay) >= 0,
+            "model.final_lr and weight_decay must be 0 or more",
         )
         # Manual, so that a gradient that is not finite is caught before it reaches the weights.
         self.automatic_optimization = False
@@ -77,8 +75,7 @@ class DQN(LightningModule):
         self.gamma, self.n_step, self.is_double, self.loss_name = gamma, n_step, double, loss
         self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
         self.adam_eps, self.weight_decay = adam_eps, weight_decay
-        self.max_grad_norm, self.reward_only_steps = max_grad_norm, reward_only_steps
-        self._bootstraps, self._loss = not reward_only_steps, compiled(DQN.loss, compile_backend)
+        self.max_grad_norm, self._loss = max_grad_norm, compiled(DQN.loss, compile_backend)
 
     def train(self, mode: bool = True) -> "DQN":
         super().train(mode)
@@ -90,9 +87,10 @@ class DQN(LightningModule):
         for group in self.trainer.optimizers[0].param_groups:  # a checkpoint brings its own
             group.update(eps=self.adam_eps, weight_decay=self.weight_decay)
 
+    def on_train_end(self) -> None:
+        require_no_skipped_step(self)
+
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
-        # A flag, since a compiled loss that read the step would be compiled again for each.
-        self._bootstraps = self.global_step >= self.reward_only_steps
         loss, taken = self._loss(self, batch)
         lr = lowered(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
         logs = is_log_step(self.trainer)
@@ -117,7 +115,7 @@ class DQN(LightningModule):
     @torch.no_grad()
     def describe(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Return the target network's features [B, F] and the TD targets [B], for a sampler."""
-        batch, self._bootstraps = batch.to(self.device), self.global_step >= self.reward_only_steps
+        batch = batch.to(self.device)
         return self.target.features(batch), self._targets(batch)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -126,8 +124,6 @@ class DQN(LightningModule):
     @torch.no_grad()
     def _targets(self, batch: TensorDict) -> Tensor:
         after = batch.get("next")
-        if not self._bootstraps:
-            return after.get("reward")[:, 0]
         legal = after.get(MASK, None)
         choosing = (self.policy if self.is_double else self.target).values(after).float()
         pricing = choosing

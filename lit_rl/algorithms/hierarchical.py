@@ -54,6 +54,7 @@ class HierarchicalReinforce(LightningModule):
     def __init__(
         self,
         policy: StochasticPolicy,
+        *,
         high_lr: float = 1e-2,
         high_batch_size: int | None = None,
         high_every_batches: int = 1,

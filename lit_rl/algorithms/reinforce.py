@@ -35,6 +35,7 @@ class Reinforce(LightningModule):
     def __init__(
         self,
         policy: StochasticPolicy,
+        *,
         lr: float = 1e-3,
         lr_half_life_batches: float | None = None,
         baseline: BaselineName = "leave_one_out",

@@ -43,16 +43,26 @@ def descend(
         is_broken = torch.maximum(is_broken.float(), getattr(inner, "found_inf", is_broken))
         vars(inner)["found_inf"] = is_broken
     if (looks or module.global_step % _LOOK_EVERY_STEPS == 0) and is_broken:
-        raise InputError(
-            f"the loss or its gradient is NaN or infinite at step {module.global_step}: "
-            "check the rewards and observations, or lower the learning rate"
-        )
+        raise _broken(module)
     if max_grad_norm is not None and (not looks or norm > max_grad_norm):
         clip_grads_with_norm_(parameters, max_grad_norm, norm, foreach=True)
     for group in optimiser.param_groups:
         group["lr"] = lr
     optimiser.step()
     return norm
+
+
+def require_no_skipped_step(module: LightningModule) -> None:
+    """Look once more, as training ends."""
+    if any(getattr(optimiser, "found_inf", False) for optimiser in module.trainer.optimizers):
+        raise _broken(module)
+
+
+def _broken(module: LightningModule) -> InputError:
+    return InputError(
+        f"the loss or its gradient is NaN or infinite at step {module.global_step}: "
+        "check the rewards and observations, or lower the learning rate"
+    )
 
 
 def _is_free_to_read(tensor: Tensor) -> bool:

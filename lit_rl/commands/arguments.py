@@ -31,6 +31,7 @@ def resolve(argv: list[str]) -> Arguments:
     for index, (flag, value) in enumerate(zip(words, words[1:], strict=False), 1):  # noqa: RUF007
         if flag in ("--config", "-c"):
             configs[index] = config = read_config(value)
+            require("trust" not in config.content, f"{config.path}: give trust as a flag, --trust")
             words[index], path = config.text, config.path
             # A run's own config.yaml is named after the folder that holds its versions.
             is_saved = path.name == "config.yaml" and path.parent.name.startswith("version_")
@@ -49,7 +50,7 @@ def resolve(argv: list[str]) -> Arguments:
         "give a config first, such as --config cutsel, or see --help",
     )
     if resumed is not None and resumed["lit_rl"]["config"] is not None:
-        names.append(resumed["lit_rl"]["config"]["name"])
+        names.insert(0, resumed["lit_rl"]["config"]["name"])
     return Arguments(words, configs, Path(names[0]).name if names else "run", resumed, trust)
 
 

@@ -13,7 +13,6 @@ import numpy as np
 
 from lit_rl import checkpoint
 from lit_rl.errors import require
-from lit_rl.evaluation.best import home_of
 from lit_rl.evaluation.paired import student_interval
 from lit_rl.evaluation.tables import aligned, as_cell, number_format
 from lit_rl.files import digest, replacing
@@ -26,6 +25,7 @@ _INCIDENTAL = "seed_everything", "ckpt_path", "trainer.default_root_dir", "train
 class _Run:
     name: str
     seed: Any
+    steps: int
     options: dict[str, str]  # all that is not incidental, by key
     contest: tuple[str, str, Measure]  # the task, and what it was measured against and by
     cases: str  # a hash of the validation cases
@@ -45,8 +45,7 @@ def run(argv: list[str]) -> None:
         )
     groups = _ranked(runs, measure)
     out = options.out.expanduser()
-    # The mark tells a spreadsheet that this is UTF-8.
-    with replacing(out) as scratch, scratch.open("w", newline="", encoding="utf-8-sig") as file:
+    with replacing(out) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(groups[0]))
         writer.writeheader()
         writer.writerows({key: as_cell(value) for key, value in one.items()} for one in groups)
@@ -55,7 +54,10 @@ def run(argv: list[str]) -> None:
     print(aligned(_table(groups, number_format(measure.scale))), end="\n\n")
     if any(group["seeds"] == 1 for group in groups):
         print("An interval needs two seeds or more: train again with another --seed_everything.")
-    if len({one.cases for one in runs}) > 1:
+    if differing := [key for key in _varying(runs) if key.startswith("task.")]:
+        print(f"These runs differ in {', '.join(differing)}. If that changes the problem or how")
+        print("it is scored, their ranks mean nothing.")
+    elif len({one.cases for one in runs}) > 1:
         print("These runs were validated on different cases, so their ranks say less.")
     print(f"Results: {options.out}")
 
@@ -79,15 +81,19 @@ def _read(path: Path) -> _Run:
     require(
         header["config"], f"{path}: it has no config to be grouped by, as `fit` did not make it"
     )
-    validation, values = header["validation"], _flattened(header["config"]["values"])
+    latest = checkpoint.latest_header(file)
+    validation, values = header["validation"], _flattened(latest["config"]["values"])
     split, test = header["task"]["state"].get("split", {}), None
     # A folder's summary is of its best checkpoint, and its first comparison of the first baseline.
     with suppress(OSError, ValueError, LookupError):
-        first = json.loads((home_of(file) / "summary.json").read_bytes())["comparisons"][0]
+        first = json.loads((checkpoint.home_of(file) / "summary.json").read_bytes())["comparisons"][
+            0
+        ]
         test = first["estimate"] if file.name == "best.ckpt" else None
     return _Run(
         str(path),
         values["seed_everything"],
+        latest["training"]["steps"],
         {key: value for key, value in values.items() if not key.startswith(_INCIDENTAL)},
         (header["task"]["class_path"], validation["baseline"], Measure(**validation["measure"])),
         digest(split.get("validation"), split.get("seed")),
@@ -108,16 +114,20 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
     return flat
 
 
-def _ranked(runs: list[_Run], measure: Measure) -> list[dict[str, Any]]:
-    alike = defaultdict(list)
-    for one in runs:
-        alike[digest(one.options)].append(one)
+def _varying(runs: list[_Run]) -> list[str]:
     keys = dict.fromkeys(key for one in runs for key in one.options)
-    varying = [key for key in keys if len({one.options.get(key) for one in runs}) > 1]
-    groups = []
-    for members in alike.values():
+    return [key for key in keys if len({one.options.get(key) for one in runs}) > 1]
+
+
+def _ranked(runs: list[_Run], measure: Measure) -> list[dict[str, Any]]:
+    # Of one seed's runs, such as an interrupted one and its resumption, the longest counts.
+    alike = defaultdict[str, dict[Any, _Run]](dict)
+    for one in sorted(runs, key=lambda one: one.steps):
+        alike[digest(one.options)][one.seed] = one
+    groups, varying = [], _varying(runs)
+    for members in (list(seeds.values()) for seeds in alike.values()):
         own = members[0].options
-        group: dict[str, Any] = {"rank": 0, "seeds": len({one.seed for one in members})}
+        group: dict[str, Any] = {"rank": 0, "seeds": len(members)}
         for split in ("validation", "test"):
             columns = split, f"{split}_low", f"{split}_high"
             group |= zip(columns, _over_seeds(members, split, measure), strict=True)
@@ -128,13 +138,11 @@ def _ranked(runs: list[_Run], measure: Measure) -> list[dict[str, Any]]:
 
 
 def _over_seeds(members: list[_Run], split: str, measure: Measure) -> list[float | None]:
-    """Return the mean and its interval. Runs of one seed are no independent evidence."""
-    by_seed, is_ratio = defaultdict(list), measure.scale == "ratio"
-    for one in members:
-        if (value := getattr(one, split)) is None:
-            return [None] * 3
-        by_seed[one.seed].append(np.log(value) if is_ratio else value)
-    values = np.array([np.mean(same) for same in by_seed.values()])
+    """Return the mean and its interval, as far as they are known."""
+    found, is_ratio = [getattr(one, split) for one in members], measure.scale == "ratio"
+    if None in found:
+        return [None] * 3
+    values = np.log(found) if is_ratio else np.array(found)
     figures = [values.mean(), *(student_interval(values) if len(values) > 1 else ())]
     return [*(np.exp(figures) if is_ratio else np.array(figures)).tolist(), None, None][:3]
 

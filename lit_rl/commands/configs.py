@@ -74,7 +74,7 @@ class _Loader(yaml.SafeLoader):
 def _find(name: str) -> Path:
     if (path := Path(name).expanduser()).is_file():
         return path
-    found = packaged().get(name.removesuffix(".yaml"))
+    found = packaged().get(name)
     if found is None:
         known = ", ".join(packaged())
         raise InputError(f"--config {name}: no such file, and not a packaged config ({known})")

@@ -12,7 +12,7 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.commands.complaints import concise, family, root_cause
 from lit_rl.commands.configs import keep_nested_nulls
 from lit_rl.errors import require, require_positive
-from lit_rl.evaluation.best import facts_of, home_of
+from lit_rl.evaluation.best import facts_of
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.evaluation.tables import as_text
@@ -45,7 +45,7 @@ def run(argv: list[str]) -> None:
     ]
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
     task = _build_task(header, overrides, options.runs[0], trust)
-    task.trust, task.backend = trust, options.backend
+    task.trust, task.runs_on = trust, options.backend
     task.load_state_dict(header["task"]["state"], "evaluate")
     with closing(task):
         _evaluate(
@@ -61,7 +61,7 @@ def _evaluate(
 ) -> None:
     task.prepare()
     names = [name for given in options.baselines or () for name in given.split(",")]
-    baselines = task.baselines(names or None)
+    baselines = task.named_baselines(names) if names else task.baselines()
     if options.gif is not None:
         task.record(policy.contender(), task.cases("test")[0], options.gif.expanduser())
         print(f"The first test case is in {options.gif}.", flush=True)
@@ -123,6 +123,12 @@ def _build_task(header: dict[str, Any], overrides: list[str], origin: str, trust
     saved = {"class_path": header["task"]["class_path"]}
     if header["config"] is not None:
         saved = header["config"]["values"]["task"]
+    else:
+        require(
+            overrides,
+            f"{origin}: `fit` did not make it, so it has no config: give the task's options as "
+            "--task.KEY=VALUE, or call lit_rl.evaluation.evaluate",
+        )
     trust.require_all(saved, origin)
     keep_nested_nulls()
     parser = ArgumentParser(exit_on_error=False)
@@ -141,7 +147,7 @@ def _folder(options: argparse.Namespace, is_plain: bool) -> Path:
     if options.out is not None:
         return options.out.expanduser()
     path = checkpoint.locate(options.runs[0])
-    home = home_of(path)
+    home = checkpoint.home_of(path)
     if is_plain and path.name == "best.ckpt" and not (home / "summary.json").exists():
         return home
     return claim_version(home / "evaluations")

@@ -12,6 +12,7 @@ import time
 import warnings
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -56,32 +57,40 @@ def _fit(cli: FitCLI) -> None:
 
 def _fit_and_test(cli: FitCLI, started: float) -> None:
     folder, task = cli.open_run(), cli.task
-    trust = "".join(f" --trust {module}" for module in cli.own_modules)
     try:
         for line in cli.datamodule.forecast(time_left_s(cli.trainer)):
             print(line, flush=True)
+        if cli.trainer.num_nodes > 1:
+            print(f"Training starts once all {cli.trainer.num_nodes} nodes have.", flush=True)
         _fit(cli)
+        _tell_of_unused_cases(cli.datamodule.summary())
+        summary = evaluate(task, folder)
     except BaseException as error:
-        if (last := folder / "checkpoints" / "last.ckpt").exists():
-            error.add_note(
-                f"Resume with: {_program('fit')} --ckpt_path={shlex.quote(str(last))}{trust}"
-            )
+        _add_way_on(error, cli, folder)
         raise
-    training = cli.datamodule.summary()
+    print(f"\n{as_text(summary)}\n\nReport: {folder / 'report.html'}")
+    print(f"Run folder: {folder} ({time.monotonic() - started:.0f} s)")
+
+
+def _add_way_on(error: BaseException, cli: FitCLI, folder: Path) -> None:
+    trust = "".join(f" --trust {module}" for module in cli.own_modules)
+    if (folder / "results.csv").exists():  # so a guard has been tuned, which `evaluate` does not
+        command = f"{_program('evaluate')} {shlex.quote(str(folder))}"
+        error.add_note(f"Finish the test with: {command}{trust}")
+    elif (last := folder / "checkpoints" / "last.ckpt").exists():
+        error.add_note(
+            f"Resume with: {_program('fit')} --ckpt_path={shlex.quote(str(last))}{trust}"
+        )
+        if cli.trainer.num_nodes > 1:
+            error.add_note("Give that to the same launchers, or add --trainer.num_nodes=1.")
+
+
+def _tell_of_unused_cases(training: dict[str, Any]) -> None:
     if skipped := training.get("skipped"):
         listed = "; ".join(f"{case} ({reason})" for case, reason in list(skipped.items())[:5])
         print(f"Training cases with nothing to teach: {len(skipped)}, such as {listed}.")
     if set_aside := training.get("set_aside"):
         print(f"Set aside, as they kept ending their workers: {', '.join(set_aside)}.")
-    try:
-        summary = evaluate(task, folder)
-    except KeyboardInterrupt as error:
-        error.add_note(
-            f"Finish the test with: {_program('evaluate')} {shlex.quote(str(folder))}{trust}"
-        )
-        raise
-    print(f"\n{as_text(summary)}\n\nReport: {folder / 'report.html'}")
-    print(f"Run folder: {folder} ({time.monotonic() - started:.0f} s)")
 
 
 def _program(command: str) -> str:

@@ -24,6 +24,7 @@ from lit_rl.callbacks import (
     WeightSync,
 )
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.commands import launch
 from lit_rl.commands.arguments import read_to_resume, resolve, resume_path
 from lit_rl.commands.complaints import concise, family
 from lit_rl.commands.configs import keep_nested_nulls
@@ -57,7 +58,6 @@ _SCHEDULES = {
     "stop": StopOnReward,
 }
 _CONFIGURED = Task, Policy, LightningModule, Feed, Sampler, Callback, Trainer
-_DDP = "auto", "ddp"
 _UNSUPPORTED = {
     "gradient_clip_val": "model.max_grad_norm",
     "min_steps": "trainer.max_steps",
@@ -136,12 +136,7 @@ class FitCLI(LightningCLI):
         _check_trainer_options(self.config.trainer)
         # The run folder, and so the logger, comes once all input has been checked.
         trainer = super().instantiate_trainer(**kwargs, logger=False)
-        require(
-            trainer.world_size == 1
-            or self.config.trainer.strategy in _DDP
-            or not isinstance(self.config.trainer.strategy, str),
-            f"trainer.strategy must be ddp, not {self.config.trainer.strategy}",
-        )
+        launch.adjust(trainer)
         return trainer
 
     def open_run(self) -> Path:
@@ -153,7 +148,7 @@ class FitCLI(LightningCLI):
         elif self.config.init_from is not None:
             self._warm_start(self.config.init_from)
         self.datamodule.check(self.model, self.trainer.strategy.root_device)
-        if self.task.backend == "ray":
+        if self.task.runs_on == "ray":
             cluster.connect()
         self.task.prepare()
         folder = claim_version(Path(self.config.trainer.default_root_dir).expanduser() / self._name)

@@ -25,7 +25,9 @@ def run(argv: list[str]) -> None:
     """Run the command. Only SQL goes to the standard output, and none unless all is well."""
     options = _parser().parse_args(argv)
     statements = _read(options.file.expanduser())
-    planner = JoinPlanner.load(options.run, options.beam, not options.no_guard, options.trust)
+    planner = JoinPlanner.load(
+        options.run, beam=options.beam, guard=not options.no_guard, trust=options.trust
+    )
     if not planner.guarded and not options.no_guard:
         print(
             "These weights have no guard, so their plan is forced wherever it can be.",
@@ -94,7 +96,12 @@ def _parser() -> argparse.ArgumentParser:
     add("run", metavar="RUN", help="a run folder or checkpoint file")
     add("file", type=Path, metavar="FILE.sql", help="one or more SELECTs; none is run")
     add("--explain", action="store_true", help="also show both plan trees, side by side")
-    add("--beam", type=int, help="partial plans that the search keeps (as the run was set)")
+    add(
+        "--task.beam",
+        dest="beam",
+        type=int,
+        help="partial plans that the search keeps (as the run was set)",
+    )
     add("--no_guard", action="store_true", help="force the plan even if no gain is predicted")
     add("--task.dsn", dest="dsn", help="a libpq connection string (the run's own database)")
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")

@@ -23,7 +23,7 @@ def run(argv: list[str]) -> None:
     options = _parser().parse_args(argv)
     seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
     require(seed >= 0, f"--seed must be 0 or more, not {seed}")
-    player = Player.load(options.run, options.layouts, seed, options.trust)
+    player = Player.load(options.run, layouts=options.layouts, seed=seed, trust=options.trust)
     learned = player._cards
     rival = learned if options.opponents == "learned" else opponent(options.opponents, seed)
     print(f"Gongzhu. For this deal again, add --seed={seed}.", flush=True)
@@ -60,7 +60,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--opponents", choices=["learned", *OPPONENTS], default="learned", help="East and West")
     add("--seed", type=int, help="picks the deal (a new one)")
     add(
-        "--layouts", type=int, help="layouts of the hidden cards searched for each move (the run's)"
+        "--task.layouts",
+        dest="layouts",
+        type=int,
+        help="layouts of the hidden cards searched for each move (the run's)",
     )
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

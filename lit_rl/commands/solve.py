@@ -24,7 +24,7 @@ def run(argv: list[str]) -> None:
         first = solutions.index(solution)
         require(first == number, f"{files[first]} and {files[number]} would both write {solution}")
     fallback = None if options.fallback is None else options.fallback == "true"
-    selector = CutSelector.load(options.run, fallback, options.trust)
+    selector = CutSelector.load(options.run, fallback=fallback, trust=options.trust)
     parameters = selector.settings
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())

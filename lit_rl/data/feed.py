@@ -47,7 +47,7 @@ class Feed(LightningDataModule, ABC):
         require_positive("data", batches_per_epoch=batches_per_epoch, job_timeout_s=job_timeout_s)
         self.task, self.workers, self.batches_per_epoch = task, workers, batches_per_epoch
         self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
-        task.backend, self._watchdog = backend, Watchdog(job_timeout_s)
+        task.runs_on, self._watchdog = backend, Watchdog(job_timeout_s)
 
     @abstractmethod
     def check(self, module: LightningModule, learner: torch.device) -> None:
@@ -113,7 +113,7 @@ class Feed(LightningDataModule, ABC):
             self.run_seed = torch.initial_seed()
         if self.workers:
             require_importable(self.task, self._policy)
-        if self.task.backend == "ray":
+        if self.task.runs_on == "ray":
             cluster.connect()
         if trainer.is_global_zero:
             self.check(trainer.lightning_module, trainer.strategy.root_device)
@@ -160,23 +160,21 @@ class Feed(LightningDataModule, ABC):
     def _worker_maker(self) -> Callable[[int], Worker]:
         """Copy the policy now, since workers are built later and in other threads."""
         template = copy.deepcopy(self._policy).cpu()
-        first = self.fitting.local_rank * self.workers
+        first, devices = self.fitting.local_rank * self.workers, self.devices
+        own = self.fitting.strategy.root_device
+        if own.type == "cuda" and self.task.runs_on == "local":  # to a new process, `cuda` is GPU 0
+            devices = [str(own) if name == "cuda" else name for name in devices]
 
         def start(index: int) -> Worker:
-            device = self.devices[(first + index) % len(self.devices)]
+            device = devices[(first + index) % len(devices)]
             parts = self.task, template, lambda: self._weights, device
-            if self.task.backend == "ray":
+            if self.task.runs_on == "ray":
                 return RemoteCollectorWorker(*parts)
-            worker = CollectorWorker(*parts, in_process=not self.workers)
-            self._worker_started()
-            return worker
+            return CollectorWorker(*parts, in_process=not self.workers)
 
         if not self.workers:
             return start
         return lambda index: WatchedWorker(lambda: start(index), self._watchdog)
-
-    def _worker_started(self) -> None:
-        """Called, from any thread, as a worker on this machine becomes ready."""
 
 
 class _Stream(IterableDataset[TensorDict]):

@@ -67,6 +67,7 @@ class ReplayData(Feed):
         self,
         task: Task,
         workers: int = 0,
+        *,
         asynchronous: bool = False,
         devices: list[str] | None = None,
         batch_size: int = 256,
@@ -194,6 +195,7 @@ class ReplayData(Feed):
         pace = (self._actors or self._start()).pace
         self._report_errors()
         extras = {
+            "step": self.fitting.global_step,
             "orders": self._orders.state_dict(),
             "pace": asdict(pace),
             "weights": vars(self._weights),
@@ -300,6 +302,9 @@ class ReplayData(Feed):
         extras, pace = self._buffer.load(path), cast(Actors, self._actors).pace
         self._orders.load_state_dict(extras["orders"])
         pace.go_on_from(Pace(**extras["pace"]))
+        if extras["step"] != self.fitting.global_step:
+            print(f"The buffer in {path} is that of step {extras['step']}.", flush=True)
+            return
         self._weights = Weights(**extras["weights"])
         torch.set_rng_state(torch.from_numpy(extras["torch_rng"].copy()))
 

@@ -46,6 +46,7 @@ class RolloutData(Feed):
         self,
         task: Task,
         workers: int = 2,
+        *,
         devices: list[str] | None = None,
         cases_per_batch: int = 4,
         samples: int = 4,
@@ -151,6 +152,7 @@ class RolloutData(Feed):
 
     def _adopt(self, outline: list[Case]) -> None:
         rank, count = self.fitting.global_rank, ranks.count()
+        self._all_cases = outline
         self._cases = outline[rank::count] if len(outline) >= count else outline
 
     def _tally(self) -> float:
@@ -161,17 +163,13 @@ class RolloutData(Feed):
         if not total:
             raise self._skips.complaint()
 
-    def _worker_started(self) -> None:
-        self._times.start()
-
     def _start(self) -> None:
         """Publish the learner's weights, and start the workers if this is the first batch."""
         self._weights = Weights(self._weights.version + 1, SavedPolicy.of(self._policy).arrays)
         if self._pool is not None or self._own_worker is not None:
             return
         make_worker = self._worker_maker()
-        if self.task.backend == "ray":
-            self._times.start()
+        self._times.start()
         if self.workers:
             self._pool = Pool(make_worker, self.workers)
         else:
@@ -224,8 +222,10 @@ class RolloutData(Feed):
         self._pending = [group for group in self._pending if group not in lost]
         self._groups_taken += len(lost)
         for name in {group.case.name for group in lost} - self._set_aside.keys():
-            self._set_aside[name] = cause = self._watchdog.causes[name]
+            self._set_aside[name] = cause = self._watchdog.hopeless[name]
             print(f"{name} is set aside, as it keeps ending its workers.", file=sys.stderr)
+            if all(case.name in self._set_aside for case in self._cases):
+                self._cases = self._all_cases  # the other ranks' share may be sound
             if all(case.name in self._set_aside for case in self._cases):
                 raise WorkerError(f"workers keep failing, lastly {cause}")
 

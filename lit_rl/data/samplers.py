@@ -64,7 +64,7 @@ class PrioritisedSampler(Sampler):
     """
 
     def __init__(
-        self, alpha: float = 0.6, beta: float = 0.4, beta_frames: int | None = None
+        self, *, alpha: float = 0.6, beta: float = 0.4, beta_frames: int | None = None
     ) -> None:
         require(0 <= alpha <= 1 and 0 <= beta <= 1, "data.sampler: alpha and beta must be 0 to 1")
         require_positive("data.sampler", beta_frames=beta_frames)
@@ -121,6 +121,7 @@ class ClusterSampler(Sampler):
 
     def __init__(
         self,
+        *,
         max_squared_distance: float = 10.0,
         max_target_gap: float = 1.0,
         pool: int = 1024,

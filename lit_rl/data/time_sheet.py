@@ -29,7 +29,7 @@ class TimeSheet:
         self._lock = threading.Lock()
 
     def start(self) -> None:
-        """Start counting available time, as the first worker becomes ready."""
+        """Start counting available time."""
         with self._lock:
             self._counted_until = self._counted_until or time.perf_counter()
 

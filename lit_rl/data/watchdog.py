@@ -2,7 +2,6 @@
 
 import sys
 import threading
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,37 +12,29 @@ from lit_rl.pool import Worker
 
 _LOSSES_OF_A_JOB = 3  # in a row
 _LOSSES_OF_A_WORKER = 3 * _LOSSES_OF_A_JOB
+_START_S = 60.0  # more for a worker's first job
 _SLACK = 3  # a case's time limit may count CPU time, and the core may be shared
 
 
 class Watchdog:
-    """The losses of all of a DataModule's workers, by the name of the job.
+    """The losses of all of a DataModule's workers.
 
     An error that a job raises is no loss: it would only happen again, so it stops the run.
     """
 
     def __init__(self, timeout_s: float | None) -> None:
-        self.replaced, self.causes = 0, dict[str, str]()
-        self._timeout_s, self._losses, self._lock = timeout_s, Counter[str](), threading.Lock()
+        self.replaced, self._timeout_s, self._lock = 0, timeout_s, threading.Lock()
+        self.hopeless: dict[str, str] = {}  # jobs that are not tried again, and how they last ended
 
     def limit_s(self, job: Job) -> float | None:
         """Return how long a job may take."""
         own_s = job.case.time_limit_s if isinstance(job, EpisodeJob) else None
         return self._timeout_s and self._timeout_s + _SLACK * (own_s or 0)
 
-    def is_hopeless(self, name: str) -> bool:
-        """Whether a job has lost too many workers to be tried again."""
-        return self._losses[name] >= _LOSSES_OF_A_JOB
-
-    def record(self, name: str, cause: str | None) -> None:
-        """Take note of why a job lost its worker, or with None that it was done."""
+    def record(self, cause: str) -> None:
+        """Take note of a lost worker."""
         with self._lock:
-            if cause is None:
-                if not self.is_hopeless(name):
-                    self._losses.pop(name, None)
-                return
-            self._losses[name] += 1
-            self.replaced, self.causes[name] = self.replaced + 1, cause
+            self.replaced += 1
         print(f"A worker is being replaced: {cause}.", file=sys.stderr, flush=True)
 
 
@@ -58,25 +49,27 @@ class WatchedWorker:
 
     def run(self, job: Job) -> Played | None:
         """Play one job."""
-        watchdog = self._watchdog
-        while not watchdog.is_hopeless(job.name):
+        # Counted here and not by name: a lost node takes all the samples of a case at once.
+        watchdog, tries = self._watchdog, 0
+        while job.name not in watchdog.hopeless:
             try:
                 played = self._attempt(job)
             except WorkerLost as error:
                 if self._is_killed:
                     raise
                 self.close()
-                self._losses += 1
+                self._losses, tries = self._losses + 1, tries + 1
                 if self._losses >= _LOSSES_OF_A_WORKER:
                     raise WorkerError(f"workers keep failing, lastly {error}") from None
-                watchdog.record(job.name, str(error))
+                watchdog.record(str(error))
+                if tries == _LOSSES_OF_A_JOB:
+                    watchdog.hopeless[job.name] = str(error)
             else:
                 self._losses = 0
-                watchdog.record(job.name, None)
                 return played
         if isinstance(job, EpisodeJob):
             return None
-        raise WorkerError(f"workers keep failing, lastly {watchdog.causes[job.name]}")
+        raise WorkerError(f"workers keep failing, lastly {watchdog.hopeless[job.name]}")
 
     def kill(self) -> None:
         """End the process now, and any that is starting."""
@@ -91,12 +84,13 @@ class WatchedWorker:
             worker.close()
 
     def _attempt(self, job: Job) -> Played:
+        start_s = _START_S if self._worker is None else 0
         self._worker, self._is_late = self._worker or self._make_worker(), False
         if self._is_killed:
             raise WorkerLost("it was told to stop")
         if (limit_s := self._watchdog.limit_s(job)) is None:
             return self._worker.run(job)
-        timer = threading.Timer(limit_s, self._give_up)
+        timer = threading.Timer(limit_s + start_s, self._give_up)
         timer.daemon = True
         timer.start()
         try:

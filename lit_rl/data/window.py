@@ -22,7 +22,7 @@ class WindowSampler(Sampler):
         passes: How often a position is trained on while it is there, on average.
     """
 
-    def __init__(self, generations: int = 3, passes: float = 3) -> None:
+    def __init__(self, *, generations: int = 3, passes: float = 3) -> None:
         require_positive("data.sampler", generations=generations, passes=passes)
         self.generations, self.passes = generations, passes
 

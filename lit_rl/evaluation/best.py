@@ -12,11 +12,13 @@ from lit_rl.imports import Trust
 from lit_rl.task import Task
 
 
-def evaluate(task: Task, run: str | os.PathLike[str], trust: Sequence[str] = ()) -> dict[str, Any]:
+def evaluate(
+    task: Task, run: str | os.PathLike[str], *, trust: Sequence[str] = ()
+) -> dict[str, Any]:
     """Test a run's best checkpoint as `fit` does, and write the results and report into the run.
 
     Args:
-        task: The very object that was just trained on. For any other, use `lit-rl evaluate`.
+        task: The task that the run was trained on, with the same options.
         run: The folder that holds `checkpoints`: with a plain Trainer, `trainer.log_dir`.
         trust: Modules of your own that the checkpoint may import, such as your policy's.
 
@@ -34,22 +36,17 @@ def evaluate(task: Task, run: str | os.PathLike[str], trust: Sequence[str] = ())
     print(f"Testing {path.name}, from step {best['global_step']}.", flush=True)
     facts = facts_of(path) | {"gained": policy.gained}
     with Runner(task) as runner:
-        return run_test(runner, policy.contender(), task.baselines(), home_of(path), facts)
+        return run_test(
+            runner, policy.contender(), task.baselines(), checkpoint.home_of(path), facts
+        )
 
 
 def facts_of(path: Path) -> dict[str, Any]:
     """Return what a summary tells of the training behind a checkpoint."""
-    header = latest = checkpoint.read(path)["lit_rl"]
-    if path.parent.name == "checkpoints" and (last := path.with_name("last.ckpt")).is_file():
-        latest = checkpoint.read(last)["lit_rl"]
+    header, latest = checkpoint.read(path)["lit_rl"], checkpoint.latest_header(path)
     return {
         "validation": header["validation"],
         "training": latest["training"],
         "curve": latest["curve"],
-        "config": header["config"] and header["config"]["values"],
+        "config": latest["config"] and latest["config"]["values"],
     }
-
-
-def home_of(path: Path) -> Path:
-    """Return the run folder of a checkpoint file, or else the folder that it lies in."""
-    return path.parent.parent if path.parent.name == "checkpoints" else path.parent

@@ -34,11 +34,11 @@ def draw(
     charts: list[Chart] = []
     with rc_context(_STYLE):
         if curve:
-            with _chart(charts, "Learning curve, on validation cases, with 95% intervals") as axes:
-                _learning_curve(axes, curve, measure)
+            with _chart(charts, "Learning curve, on validation cases") as axes:
+                _learning_curve(axes, curve, baselines, measure)
         with _chart(charts, "Each test case") as axes:
             _scatter(axes, rows, baselines, measure)
-        with _chart(charts, "Performance profile: the higher curve is better") as axes:
+        with _chart(charts, "Performance profile (higher is better)") as axes:
             _profile(axes, rows, baselines, measure)
     return charts
 
@@ -64,8 +64,11 @@ def _chart(charts: list[Chart], caption: str) -> Iterator[Axes]:
     charts.append((caption, "<svg" + text.getvalue().partition("<svg")[2]))
 
 
-def _learning_curve(axes: Axes, curve: list[dict[str, Any]], measure: Measure) -> None:
-    for number, name in enumerate(curve[-1]["against"], 1):
+def _learning_curve(
+    axes: Axes, curve: list[dict[str, Any]], baselines: list[str], measure: Measure
+) -> None:
+    for name in curve[-1]["against"]:
+        number = 1 + [*baselines, *curve[-1]["against"]].index(name)  # as in the other charts
         points = [[one["step"], *one["against"][name]] for one in curve if name in one["against"]]
         steps, estimate, low, high = np.array(points).T
         style: Any = {"color": f"C{number}", "label": f"against {_short(name)}"}
@@ -92,8 +95,9 @@ def _scatter(axes: Axes, rows: Sequence[Row], baselines: list[str], measure: Mea
     ends = [min(axes.get_xlim() + axes.get_ylim()), max(axes.get_xlim() + axes.get_ylim())]
     axes.plot(ends, ends, color="grey", linewidth=0.8)
     side = "above" if measure.higher_is_better else "below"
-    axes.set_xlabel(f"baseline {measure.column}")
-    axes.set_ylabel(f"{LEARNED} {measure.column} ({side} the line wins)")
+    shown = measure.column + f" + {measure.shift:g}" * (measure.shift > 1e-6)
+    axes.set_xlabel(f"baseline {shown}")
+    axes.set_ylabel(f"{LEARNED} {shown} ({side} the line wins)")
 
 
 def _profile(axes: Axes, rows: Sequence[Row], baselines: list[str], measure: Measure) -> None:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from lit_rl.errors import require
 from lit_rl.evaluation.tables import number_format
 from lit_rl.task import Measure, Row
 
@@ -114,6 +115,10 @@ def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple
     A run with no value, such as a crashed one, counts as the worst value in the rows. A run
     that was cut short never counts as less work than another's on the same case.
     """
+    require(
+        all(measure.column in row for row in rows if row["finished"]),
+        f"the task's objective is {measure.column!r}, but its scores hold no such value",
+    )
     values = np.array([row.get(measure.column) for row in rows], dtype=float)
     known = values[np.isfinite(values)]
     worst = (known.min() if measure.higher_is_better else known.max()) if len(known) else 1.0

@@ -23,9 +23,11 @@ class Processes(Pool):
         kind = _Actor if backend == "ray" else _Process
         super().__init__(lambda index: kind(), workers or usable_cores())
 
-    def call(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        """Run a picklable function in a worker."""
-        return self.submit((function, args))
+    def call(
+        self, function: Callable[..., Any], *args: Any, limit_s: float | None = None
+    ) -> Future[Any]:
+        """Run a picklable function in a worker, which is lost if it takes longer than the limit."""
+        return self.submit((function, args, limit_s))
 
 
 class _Process:
@@ -38,7 +40,9 @@ class _Process:
 
     def run(self, job: Any) -> Any:
         try:
-            self._pipe.send(job)
+            self._pipe.send(job[:2])
+            if not self._pipe.poll(job[2]):
+                self.kill()
             result = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join()
@@ -60,15 +64,16 @@ class _Actor:
         self._remote, self._is_killed = cluster.Remote(_caller), False
 
     def run(self, job: Any) -> Any:
-        function, args = job
+        function, args, limit_s = job
         try:
-            return self._remote(function, *args)
+            return self._remote(function, *args, limit_s=limit_s)
         except WorkerLost:
             if self._is_killed:
                 raise
+        self._remote.kill()
         # A node that goes is not the case's fault, so it gets a second try.
         self._remote = cluster.Remote(_caller)
-        return self._remote(function, *args)
+        return self._remote(function, *args, limit_s=limit_s)
 
     def kill(self) -> None:
         self._is_killed = True

@@ -24,6 +24,7 @@ body { font: 15px/1.5 system-ui, sans-serif; max-width: 76rem; margin: 2rem auto
   color: #1c1c1c; background: #fff; overflow-wrap: anywhere }
 h2 { margin: 2rem 0 .5rem; font-size: 1.2rem }
 .verdict { border-left: 4px solid #1f77b4; background: #f3f7fb; padding: .1rem 1rem }
+.verdict p { margin: .5rem 0 }
 .charts { display: grid; grid-template-columns: repeat(auto-fit, minmax(20rem, 1fr)); gap: 1rem }
 figure { margin: 1.5rem 0 0; max-width: 34rem }
 figcaption { font-weight: 600; font-size: .9rem }

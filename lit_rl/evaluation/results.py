@@ -31,7 +31,7 @@ def run_test(
     contenders, cases = [policy, *baselines], task.cases("test")
     require_writable(folder)
     with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
-        columns = ["case", "policy", "status", *task.columns, "seed", "group"]
+        columns = ["case", "policy", "status", *task.columns, "finished", "seed", "group"]
         writer = csv.DictWriter(file, columns, extrasaction="ignore")
         writer.writeheader()
         total = len(cases) * (2 * len(baselines) if isinstance(task, Contest) else len(contenders))
@@ -60,7 +60,9 @@ def _summarise(
     groups = sorted({row["group"] for row in rows})
     subsets = {"all": rows}
     if len(groups) > 1:
-        subsets |= {group: [row for row in rows if row["group"] == group] for group in groups}
+        for group in groups:
+            name = "all (group)" if group == "all" else group
+            subsets[name] = [row for row in rows if row["group"] == group]
     # The later baselines meet the first too, so that tuning alone can be judged.
     pairs = [(learned, baseline) for baseline in baselines]
     if not isinstance(task, Contest):

@@ -5,7 +5,7 @@ from concurrent.futures import Future, as_completed
 from types import TracebackType
 
 from lit_rl import cluster
-from lit_rl.errors import WorkerLost
+from lit_rl.errors import WorkerLost, require
 from lit_rl.evaluation.cache import recall, remember
 from lit_rl.evaluation.processes import Processes
 from lit_rl.forking import require_importable
@@ -13,12 +13,13 @@ from lit_rl.pool import usable_cores
 from lit_rl.task import Case, Contender, Contest, Row, Task
 
 CRASHED = "crashed"
+_HUNG_S, _HUNG_FACTOR = 600, 20  # past a case's own limit, which a score may use several times
 _CRASHED = {"status": CRASHED, "finished": False}
 
 
 def cores_for(task: Task) -> int:
     """Count the cores that can score a task, joining its cluster if it has one."""
-    return cluster.connect() if task.backend == "ray" else usable_cores()
+    return cluster.connect() if task.runs_on == "ray" else usable_cores()
 
 
 class Runner:
@@ -35,7 +36,7 @@ class Runner:
         require_importable(task)
         cores = cores_for(task)
         workers = workers or cores
-        self.pool = Processes(min(workers, task.most_scorers or workers), task.backend)
+        self.pool = Processes(min(workers, task.most_scorers or workers), task.runs_on)
 
     def __enter__(self) -> "Runner":
         return self
@@ -82,13 +83,15 @@ class Runner:
                 if key and self.reuse and (score := recall(key, case)):
                     known += [identity | score for identity in identities]
                 else:
-                    running[self.pool.call(self.task.score, alike[0], case)] = case, key, identities
+                    limit_s = case.time_limit_s and _HUNG_S + _HUNG_FACTOR * case.time_limit_s
+                    future = self.pool.call(self.task.score, alike[0], case, limit_s=limit_s)
+                    running[future] = case, key, identities
         self.reused += len(known)
         yield from known
         for future in as_completed(running):
             case, key, identities = running[future]
             try:
-                score = future.result()
+                score = _checked(future.result(), self.task)
             except WorkerLost:
                 score, key = _CRASHED, None
             if key:
@@ -102,7 +105,13 @@ class Runner:
         groups: dict[str, tuple[str | None, list[Contender]]] = {}
         for contender in contenders:
             key = self.task.score_key(contender, case)
-            if key and self.task.backend == "ray":  # times from other machines do not compare
+            if key and self.task.runs_on == "ray":  # times from other machines do not compare
                 key += "-ray"
             groups.setdefault(key or contender.name, (key, []))[1].append(contender)
         return list(groups.values())
+
+
+def _checked(score: Row, task: Task) -> Row:
+    missing = " or ".join(name for name in ("status", "finished") if name not in score)
+    require(not missing, f"{type(task).__name__}.score returned no {missing}")
+    return score

@@ -38,39 +38,38 @@ class CutPolicy(StochasticPolicy):
         high_level: `schedule` may switch separation off, leave rounds to SCIP, keep a share, or
             stop. `share` is the paper's: a share for each round. `none` leaves the pointer alone.
         share: With no high level, the share of cuts to keep; null lets an end token decide.
-        hidden: The width of the networks.
+        width: The width of the networks.
         glimpses: The pointer's attention passes before it points.
         tanh_clip: The bound on the pointer's logits.
         efficacy_prior: How strongly the untrained pointer follows efficacy; 0 is the paper's.
-        beams: The beam width when deployed; 1 is greedy. Training always samples.
+        beam: The beam width when deployed; 1 is greedy. Training always samples.
     """
 
     def __init__(
         self,
         high_level: Literal["schedule", "share", "none"] = "schedule",
+        *,
         share: float | None = 0.2,
-        hidden: int = 32,
+        width: int = 32,
         glimpses: int = 1,
         tanh_clip: float = 5.0,
         efficacy_prior: float = 4.0,
-        beams: int = 1,
+        beam: int = 1,
     ) -> None:
         super().__init__(
             high_level=high_level,
             share=share,
-            hidden=hidden,
+            width=width,
             glimpses=glimpses,
             tanh_clip=tanh_clip,
             efficacy_prior=efficacy_prior,
-            beams=beams,
+            beam=beam,
         )
-        require_positive(
-            "model.policy", share=share, hidden=hidden, tanh_clip=tanh_clip, beams=beams
-        )
+        require_positive("model.policy", share=share, width=width, tanh_clip=tanh_clip, beam=beam)
         require(share is None or share <= 1, f"model.policy.share must be at most 1, not {share}")
         self.in_keys = ["question", "context", "cuts", "room", "share"]
         self.out_keys = ["plan", "order", "choice", "limit"]
-        self.share, self.beams = 1.0 if share is None else share, beams
+        self.share, self.beam = 1.0 if share is None else share, beam
         self.summary_size = len(CONTEXT_FEATURES) + len(CUT_FEATURES) + len(Question)
         self.context_normaliser = Normaliser(len(CONTEXT_FEATURES), least_deviation=0.25)
         self.cut_normaliser = Normaliser(len(CUT_FEATURES), least_deviation=0.01)
@@ -78,7 +77,7 @@ class CutPolicy(StochasticPolicy):
         end_token = high_level == "none" and share is None
         self.pointer = PointerNetwork(
             len(CUT_FEATURES),
-            hidden,
+            width,
             glimpses,
             tanh_clip,
             end_token,
@@ -86,9 +85,9 @@ class CutPolicy(StochasticPolicy):
         )
         self.planner: SchedulePlanner | SharePlanner | None = None
         if high_level == "schedule":
-            self.planner = SchedulePlanner(len(CONTEXT_FEATURES), hidden)
+            self.planner = SchedulePlanner(len(CONTEXT_FEATURES), width)
         elif high_level == "share":
-            self.planner = SharePlanner(len(CUT_FEATURES), hidden)
+            self.planner = SharePlanner(len(CUT_FEATURES), width)
 
     @torch.no_grad()
     def forward(self, step: TensorDict) -> TensorDict:
@@ -126,8 +125,8 @@ class CutPolicy(StochasticPolicy):
             cuts[None],
             counts,
             limits,
-            "sample" if explore else "beam" if self.beams > 1 else "greedy",
-            self.beams,
+            "sample" if explore else "beam" if self.beam > 1 else "greedy",
+            self.beam,
         )
         return order[0, : int(lengths)], limit, choice
 
@@ -155,7 +154,7 @@ class CutPolicy(StochasticPolicy):
             else:
                 order, lengths = padded(batch, "order", chosen)
                 scores = self.pointer.score(cuts, counts, steps["limit"][chosen], order, lengths)
-            log_prob[chosen], entropy[chosen] = scores
+            log_prob[chosen], entropy[chosen] = (part.float() for part in scores)  # under autocast
         return Likelihood(log_prob, entropy, acted)
 
     def summarise(self, batch: TensorDict) -> Tensor:

@@ -59,7 +59,7 @@ class JoinPolicy(ValuePolicy):
         layers: Tree convolutions.
     """
 
-    def __init__(self, width: int = 48, layers: int = 2) -> None:
+    def __init__(self, *, width: int = 48, layers: int = 2) -> None:
         require_positive("model.policy", width=width, layers=layers)
         super().__init__(width=width, layers=layers)
         self.in_keys = ["nodes", "links", "graph", "moves", "move_features", "timed", MASK]

@@ -20,7 +20,7 @@ class QNetwork(ValuePolicy):
 
     Args:
         spaces: What `task.spaces()` returns. `fit` fills it in.
-        hidden: The widths of the fully connected layers.
+        widths: The widths of the fully connected layers.
         convolutions: For images, the channels, kernel and stride of each layer; null is the
             Nature CNN's.
         motion_gain: For stacked frames, show the first layer the newest frame and this multiple of
@@ -35,7 +35,8 @@ class QNetwork(ValuePolicy):
     def __init__(
         self,
         spaces: dict[str, Any],
-        hidden: tuple[int, ...] = (64, 64),
+        *,
+        widths: tuple[int, ...] = (64, 64),
         convolutions: list[tuple[int, int, int]] | None = None,
         motion_gain: float = 0.0,
         layer_norm: bool = True,
@@ -46,7 +47,7 @@ class QNetwork(ValuePolicy):
         layers = [list(layer) for layer in convolutions or NATURE_CONVOLUTIONS]
         super().__init__(
             spaces=spaces,
-            hidden=list(hidden),
+            widths=list(widths),
             convolutions=layers,
             motion_gain=motion_gain,
             layer_norm=layer_norm,
@@ -55,13 +56,13 @@ class QNetwork(ValuePolicy):
             encoder_kwargs=encoder_kwargs,
         )
         require("observations" in spaces, "QNetwork needs a task with observation spaces")
-        require(min(hidden, default=1) > 0, "model.policy.hidden needs widths above 0")
+        require(min(widths, default=1) > 0, "model.policy.widths needs widths above 0")
         require(min(map(min, layers)) > 0, "model.policy.convolutions needs numbers above 0")
         parts = spaces["observations"]
         self.in_keys, self.out_keys = list(parts), ["action"]
         self.dueling, self._is_own = dueling, encoder is not None
         if encoder is None:
-            self.encoder: nn.Module = Encoder(parts, hidden, layers, layer_norm, motion_gain)
+            self.encoder: nn.Module = Encoder(parts, widths, layers, layer_norm, motion_gain)
             width = self.encoder.width
         else:
             width = self._build_own(encoder, encoder_kwargs or {}, parts)

@@ -54,6 +54,7 @@ class SearchPolicy(Policy):
     def __init__(
         self,
         spaces: dict[str, Any],
+        *,
         widths: Sequence[int] = (256,),
         blocks: int = 2,
         base_simulations: int = 0,

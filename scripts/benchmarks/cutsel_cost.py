@@ -14,7 +14,7 @@ from lit_rl.tasks.cutsel import features
 from lit_rl.tasks.cutsel.generators import FAMILIES, MIX
 
 CANDIDATES = 1000
-POLICIES = {"default": CutPolicy(), "paper's size": CutPolicy(hidden=128)}
+POLICIES = {"default": CutPolicy(), "paper's size": CutPolicy(width=128)}
 
 
 def seconds(work: Any) -> float:

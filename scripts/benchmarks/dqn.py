@@ -37,7 +37,7 @@ ZOO_CARTPOLE: dict[str, Any] = {
 # The peer's defaults for Atari: the Nature CNN, one-step plain DQN, and 32 samples for 4 steps.
 LIKE_THE_PEER = [
     "--model.policy.convolutions=null",
-    "--model.policy.hidden=[512]",
+    "--model.policy.widths=[512]",
     "--model.policy.motion_gain=0",
     "--model.policy.layer_norm=false",
     "--model.policy.dueling=false",

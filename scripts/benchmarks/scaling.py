@@ -112,7 +112,7 @@ def waiting() -> None:
     def measure(workers: int, width: int, samples_per_frame: float, sync_steps: int) -> None:
         task = Gym(f"{Path(__file__).stem}:Waiting-v0", envs_per_worker=4)
         options: Any = {"samples_per_frame": samples_per_frame, "warmup_frames": 0}
-        data, marks = ReplayData(task, workers, True, steps_per_job=8, **options), []
+        data, marks = ReplayData(task, workers, asynchronous=True, steps_per_job=8, **options), []
 
         def note(batch: Any) -> None:
             if data._buffer._ring._written.all():  # every worker has started
@@ -120,7 +120,7 @@ def waiting() -> None:
                 marks.append([time.perf_counter(), data.frames, *waits])
                 data.stop_wanted = marks[-1][0] - marks[0][0] > 10
 
-        module = DQN(QNetwork(task.spaces(), hidden=(width, width)))
+        module = DQN(QNetwork(task.spaces(), widths=(width, width)))
         fit(module, data, note, TargetSync(), WeightSync(sync_steps))
         seconds, *totals = np.subtract(marks[-1], marks[len(marks) // 5])
         frames, learner, actors = np.divide(totals, seconds)

@@ -150,8 +150,7 @@ def test_it_learns_the_true_values(tmp_path, network, options, sampler):
         (False, {}, 2),  # 1 + 1/2 + 1/4 + ..., though every episode is cut off after two steps
         (False, {"n_step": 3}, 2),
         (True, {"n_step": 3}, 1),
-        (False, {"n_step": 3, "reward_only_steps": 999}, 1),
-        (False, {"reward_only_steps": 50}, 2),
+        (False, {}, 2),
     ],
 )
 def test_a_truncation_bootstraps_and_a_termination_does_not(tmp_path, ends, options, expected):

@@ -21,7 +21,7 @@ def test_the_target_follows_on_schedule_across_a_resume(tmp_path, every, tau):
     first = learner(task)
     expected = parameters_to_vector(first.policy.parameters())
     for model, steps, path in [(first, 4, None), (learner(task), 8, "checkpoints/last.ckpt")]:
-        callbacks = TargetSync(every, tau), Recorder(keep), LastCheckpoint()
+        callbacks = TargetSync(every, tau=tau), Recorder(keep), LastCheckpoint()
         train(tmp_path, model, Tapped(task), steps, *callbacks, ckpt_path=path and tmp_path / path)
     assert len(history) == 8
     for step, (online, target) in enumerate(history, 1):
@@ -34,7 +34,7 @@ def test_the_target_follows_on_schedule_across_a_resume(tmp_path, every, tau):
     [("linear", [0.8, 0.5, 0.2]), ("exponential", [0.8, 0.4, 0.2]), ("epoch", [0.8, 0.6, 0.2])],
 )
 def test_epsilon_at_the_start_midway_and_long_after(schedule, expected):
-    decay = EpsilonDecay(0.8, 0.2, schedule, decay_frames=50_000_000, factor=0.75)
+    decay = EpsilonDecay(0.8, 0.2, schedule=schedule, decay_frames=50_000_000, factor=0.75)
     moments = [(0, 0), (25_000_000, 1), (99_000_000, 9)]
     assert [decay.epsilons(*moment, 1)[0] for moment in moments] == pytest.approx(expected)
 

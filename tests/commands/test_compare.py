@@ -10,17 +10,18 @@ from lit_rl.evaluation.paired import student_interval
 
 
 def rows_of(path):
-    return list(csv.DictReader(Path(path).read_text(encoding="utf-8-sig").splitlines()))
+    return list(csv.DictReader(Path(path).read_text(encoding="utf-8").splitlines()))
 
 
 @pytest.fixture
 def copy(finished):
     """Save the finished run again, as if it had had another seed, rate and result."""
 
-    def save(folder, seed, lr, validation, test=None, **header):
+    def save(folder, seed, lr, validation, test=None, steps=12, **header):
         content = checkpoint.read(finished[0])
         values = content["lit_rl"]["config"]["values"]
         values["seed_everything"], values["model"]["init_args"]["high_lr"] = seed, lr
+        content["lit_rl"]["training"]["steps"] = steps
         values["trainer"]["default_root_dir"] = folder
         content["lit_rl"]["validation"] |= {"estimate": validation, **header}
         checkpoint.write(content, Path(folder, "checkpoints/best.ckpt"))
@@ -36,11 +37,11 @@ def test_seeds_are_grouped_and_groups_ranked_on_validation_alone(copy, cli):
     copy("runs/version_0", 0, 0.1, 0.8, test=0.1)
     copy("runs/version_1", 0, 0.2, 0.25, test=0.9)
     copy("runs/version_2", 1, 0.2, 1.0, test=0.9)
-    copy("=cmd", 0, 0.3, 0.9)
-    copy("resumed", 0, 0.3, 0.9)  # one seed twice is still one seed
+    copy("=cmd", 0, 0.3, 0.9, steps=99)
+    copy("interrupted", 0, 0.3, 0.01)  # the same seed, before it was resumed
     Path("runs/version_3").mkdir()
 
-    out = cli("compare", "runs", "=cmd", "resumed", "runs/version_1", "--out=é/ranks.csv")
+    out = cli("compare", "runs", "=cmd", "interrupted", "runs/version_1", "--out=é/ranks.csv")
 
     first, second, third = rows = rows_of("é/ranks.csv")
     assert [(row["rank"], row["seeds"], row["options"]) for row in rows] == [
@@ -52,7 +53,7 @@ def test_seeds_are_grouped_and_groups_ranked_on_validation_alone(copy, cli):
     figures = [float(first[f"validation{end}"]) for end in ("", "_low", "_high")]
     assert figures == pytest.approx([0.5, 0.5 / 2**12.706, 0.5 * 2**12.706])
     assert float(second["test"]) == pytest.approx(0.1) and not second["validation_low"]
-    assert third["runs"] == "'=cmd; resumed" and not third["test"]
+    assert third["runs"] == "'=cmd" and not third["test"]
     assert "version_3 is left out" in out and "lower is better" in out
 
 

@@ -11,6 +11,7 @@ import lit_rl.configs
 from lit_rl import checkpoint
 from tests.commands.conftest import QUICK
 from tests.cutsel import problems
+from tests.product.browser import opened, rows_under
 
 TINY = [*QUICK, "--task.validation_cases=1", "--task.test_cases=1"]
 LOTS = [*TINY, "--task.instances=lot_sizing", "--task.scale=0.4"]
@@ -38,6 +39,16 @@ def test_a_run_folder_holds_all_that_is_promised(finished):
             (folder / "config.yaml").read_text()
         )
         assert content["state_dict"]["policy.context_normaliser.count"] > 0
+
+
+def test_the_report_has_its_charts_and_the_kinds_of_cut(finished):
+    with opened(finished[0] / "report.html") as page:
+        assert page.locator("figure svg").count() == 3
+        header, *kinds = rows_under(page, "Which kinds")
+        assert "SCIP" in rows_under(page, "Versions")[0]
+    assert header == ["kind", "best_fixed", "learned", "scip"]
+    cmir = next(row for row in kinds if row[0] == "cmir")  # what lot sizing calls for
+    assert cmir[1] == "0.0 (0%)" and float(cmir[3].split()[0]) > 1
 
 
 def test_tensorboard_gets_the_curves_and_the_config(finished):
@@ -81,7 +92,7 @@ def test_a_warm_start_takes_the_weights_and_nothing_else(finished, cli):
     assert warmed["global_step"] == 0
     for name, tensor in source["state_dict"].items():
         assert not name.startswith("policy.") or torch.equal(tensor, warmed["state_dict"][name])
-    assert "another shape" in cli(*flags, "--model.policy.hidden=8", expect=2)
+    assert "another shape" in cli(*flags, "--model.policy.width=8", expect=2)
 
 
 def test_one_file_is_split_by_seed_and_the_verdict_says_so(cli, tmp_path):

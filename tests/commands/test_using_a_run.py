@@ -56,7 +56,7 @@ def test_a_selector_with_no_gain_falls_back_unless_told_not_to(finished):
     stock = problems.generated()
     stock.optimize()
     for fallback in (None, False):
-        selector, model = CutSelector.load(finished[0], fallback), problems.generated()
+        selector, model = CutSelector.load(finished[0], fallback=fallback), problems.generated()
         attachment = selector.attach(model)
         model.optimize()
         assert model.getObjVal() == pytest.approx(stock.getObjVal())

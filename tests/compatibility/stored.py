@@ -25,12 +25,12 @@ from tests.processes import command, output_of
 FEW = "--task.validation_cases=2 --task.test_cases=2"
 RUNS = {
     "cutsel": f"{FEW} --task.instances=lot_sizing --task.scale=0.3 --task.train_cases=8 "
-    "--task.fixed_settings=[no_cuts] --model.policy.hidden=4 --data.cases_per_batch=1",
+    "--task.fixed_settings=[no_cuts] --model.policy.width=4 --data.cases_per_batch=1",
     "joinorder": "--task.scale=0.02 --model.policy.width=4 --data.warmup_frames=20 "
     "--config=joinorder_estimates",
-    "cartpole": f"{FEW} --model.policy.hidden=[8] --data.save_buffer=true --data.capacity=256 "
+    "cartpole": f"{FEW} --model.policy.widths=[8] --data.save_buffer=true --data.capacity=256 "
     "--data.warmup_frames=100 --task.envs_per_worker=4",
-    "atari": f"{FEW} --model.policy.convolutions=[[4,8,8],[4,3,2]] --model.policy.hidden=[8] "
+    "atari": f"{FEW} --model.policy.convolutions=[[4,8,8],[4,3,2]] --model.policy.widths=[8] "
     "--task.envs_per_worker=2 --data.warmup_frames=50 --data.capacity=500 "
     "--task.max_evaluation_steps=5",
     "gongzhu": f"{FEW} --model.policy.widths=[8] --model.policy.blocks=1 --task.layouts=2 "
@@ -47,13 +47,15 @@ def decisions(name, path):
     """Ask a checkpoint some fixed questions."""
     ramp = np.sin(np.arange(12 * 4 * 84 * 84) ** 1.5).astype("f")
     if name == "cutsel":
-        decider = CutSelector.load(path, fallback=False)._decider
-        return decider.pick(ramp[:14], ramp[: 30 * 13].reshape(30, 13), 0.3, 30)
+        selector, forced = CutSelector.load(path), CutSelector.load(path, fallback=False)
+        order = forced._decider.pick(ramp[:14], ramp[: 30 * 13].reshape(30, 13), 0.3, 30)
+        return [order, selector.settings, selector.validated, selector.falls_back]
     if name == "joinorder":
         films = Database(None, None, 0.02, Limits())
         with closing(films), closing(psycopg2.connect(films.access.dsn)) as connection:
             plan = JoinPlanner.load(path, guard=False).plan(connection, SQL)
-            return [plan.reason, re.findall(r"\b(?:film|rating|credit|person)\w*(?= AS)", plan.sql)]
+            facts = [JoinPlanner.load(path).guarded, plan.reason, plan.params]
+            return [*facts, re.findall(r"\b(?:film|rating|credit|person)\w*(?= AS)", plan.sql)]
     if name == "gongzhu":
         player = Player.load(path)
         return [player.choose(0, NAMES[first::4], 0, []) for first in range(4)]

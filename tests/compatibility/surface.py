@@ -23,6 +23,7 @@ MEMBERS = {
     "StochasticPolicy": "likelihood levels summarise observe",
     "Task": "prepare cases make_env objective baselines score spaces exhibits close",
 }
+PRIVATE_FIELDS = {"key", "test_only", "counts_work", "summed", "head_to_head", "unsure", "system_s"}
 COMMANDS = "evaluate", "compare", "solve", "plan", "play"
 
 
@@ -54,8 +55,11 @@ def parameters(function):
         function
     ):
         return []
-    found = inspect.signature(function).parameters.values()
-    return [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in found]
+    return [
+        "*" * (p.kind == p.KEYWORD_ONLY) + p.name + f"={p.default!r}" * (p.default is not p.empty)
+        for p in inspect.signature(function).parameters.values()
+        if p.name not in PRIVATE_FIELDS
+    ]
 
 
 def surface():

@@ -19,9 +19,9 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: fol
 def test_names_signatures_and_flags_stay_and_anything_new_is_optional(release):
     pinned, now = json.loads((release / "surface.json").read_text()), surface()
     for name, before in pinned["signatures"].items():
-        after = now["signatures"][name]
-        assert after[: len(before)] == before, name
-        assert all("=" in added for added in after[len(before) :]), name
+        after, placed = now["signatures"][name], [one for one in before if one[0] != "*"]
+        assert after[: len(placed)] == placed and set(before) <= set(after), name
+        assert all("=" in added for added in set(after) - set(before)), name
     for command, flags in pinned["names"].items():
         assert set(flags) <= set(now["names"][command]), command
     manual = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))

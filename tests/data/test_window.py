@@ -30,7 +30,7 @@ def test_a_position_is_dealt_once_a_pass_until_the_window_leaves_it(room):
     ring = Ring(
         Layout(1, {"name": Field((), "int64")}), 1, room, Placement(torch.device("cpu")).allocate
     )
-    buffer = ReplayBuffer(Source(ring, 1, np.random.default_rng(0), None), WindowSampler(3, 3))
+    buffer = ReplayBuffer(Source(ring, 1, np.random.default_rng(0), None), WindowSampler())
     uses = Counter()
     for number in range(9):
         buffer.write(0, generation(number))
@@ -50,7 +50,9 @@ def test_a_stalled_worker_is_replaced_and_training_goes_on(tmp_path, capsys):
     trainer(tmp_path, max_steps=1).fit(model, data)  # so that no worker has to compile
 
     task = NimTask(stalls_once=tmp_path / "pid")
-    data = ReplayData(task, 1, True, sampler=WindowSampler(), job_timeout_s=4, **options)
+    data = ReplayData(
+        task, 1, asynchronous=True, sampler=WindowSampler(), job_timeout_s=4, **options
+    )
     (run := trainer(tmp_path, max_steps=60)).fit(model, data)
     assert run.global_step == 60 and "is being replaced" in capsys.readouterr().err
     assert data.summary()["samples_per_frame"] == pytest.approx(3, rel=0.4)

@@ -83,3 +83,9 @@ def test_a_summed_measure_is_a_ratio_of_weighted_sums():
     assert result.estimate == pytest.approx((3 + 10) / (12 + 20))
     assert 0.25 < result.low < result.estimate < result.high < 0.55 and result.outcome == "better"
     assert mean_of(rows, "learned", measure).estimate == pytest.approx(13 / 4)
+
+
+def test_a_measure_that_no_score_holds_is_no_draw():
+    rows = [{"case": "a", "seed": 0, "policy": name, "finished": True} for name in "xy"]
+    with pytest.raises(ValueError, match="objective is 'cost'"):
+        compare(rows, "x", "y", Measure("cost", "cost", "ratio"))

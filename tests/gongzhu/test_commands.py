@@ -45,7 +45,7 @@ def test_a_run_trains_plays_matches_and_can_be_matched_and_played(cli, monkeypat
     assert abs(itself["estimate"]) < 5 and shipped["outcome"] == "worse" and untrained["wins"]
     assert Player.load(run).choose(1, [*NAMES[:12], "HA"], 0, ["H2"]) == "HA"
     assert "use --init_from" in cli("fit", f"--ckpt_path={SHIPPED}", expect=2)
-    assert "another validation" in cli("fit", f"--ckpt_path={run}", "--task.split_seed=1", expect=2)
+    assert "another task split" in cli("fit", f"--ckpt_path={run}", "--task.split_seed=1", expect=2)
 
 
 def test_validation_and_test_play_different_deals():
@@ -77,7 +77,7 @@ def test_the_papers_network_has_its_size(cli):
 
 def test_a_person_plays_a_whole_game_and_wrong_cards_are_explained(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO(f"?\nhelp\n\nzz\n{ANY_CARD}"))
-    output = cli("play", "--seed=1", "--layouts=2")
+    output = cli("play", "--seed=1", "--task.layouts=2")
     for part in ("Advice", "'zz' is not a card", "You do not hold", "You must follow", "Trick 13"):
         assert part in output
     assert len(set(re.findall(r"You (\S+?)[,:]", output))) == 13 and "\x1b" not in output
@@ -88,7 +88,7 @@ def test_a_person_plays_a_whole_game_and_wrong_cards_are_explained(cli, monkeypa
 @pytest.mark.parametrize("typed", ["", "quit\n"])
 def test_a_person_can_leave(cli, monkeypatch, typed):
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
-    output = cli("play", "--layouts=1")
+    output = cli("play", "--task.layouts=1")
     assert output.endswith("You left the game.\n") and output.count("Hand") == 1
 
 
@@ -98,7 +98,7 @@ def test_watching_on_a_terminal_is_coloured_and_waits_after_each_trick(cli, monk
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
     monkeypatch.delenv("NO_COLOR", raising=False)
     monkeypatch.setenv("TERM", "xterm")
-    output = cli("play", "--watch", "--opponents=greedy", "--layouts=1")
+    output = cli("play", "--watch", "--opponents=greedy", "--task.layouts=1")
     assert output.count("Press Enter") == 12 and "Result" in output and "\x1b[31m♥A" in output
 
 

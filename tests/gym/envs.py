@@ -141,7 +141,9 @@ for kind in (Corridor, Steady, Masked, Cue):
 
 
 def task_of(name, env_kwargs=None, **options):
-    return Gym(f"{__name__}:{name}-v0", env_kwargs or {}, **{"envs_per_worker": 4} | options)
+    return Gym(
+        f"{__name__}:{name}-v0", env_kwargs=env_kwargs or {}, **{"envs_per_worker": 4} | options
+    )
 
 
 class Tapped(ReplayData):
@@ -160,7 +162,7 @@ class Tapped(ReplayData):
 
 
 def learner(task, network=None, **options):
-    return DQN(QNetwork(task.spaces(), **{"hidden": (16,)} | (network or {})), **options)
+    return DQN(QNetwork(task.spaces(), **{"widths": (16,)} | (network or {})), **options)
 
 
 def train(folder, model, data, steps, *callbacks, ckpt_path=None, **options):

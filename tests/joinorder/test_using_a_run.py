@@ -18,6 +18,7 @@ from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.films.queries import generate
 from tests.processes import command, output_of
+from tests.product.browser import opened, rows_under
 
 ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
 QUERY = f"SELECT v, w, x FROM {ABC} WHERE a.s LIKE '%'"
@@ -78,6 +79,14 @@ def test_a_run_reports_its_workload_and_measures_four_contenders(trained):
     assert training["as_asked"] == 1 and 0 < training["timed"] < 1
     assert JoinPlanner.load(trained.run).guarded
     assert not JoinPlanner.load(trained.run / "checkpoints/last.ckpt").guarded
+
+
+def test_the_report_has_both_trees_beside_the_query(trained):
+    with opened(trained.run / "report.html") as page:
+        header, (own, learned, sql) = rows_under(page, "The plans of")
+    assert header[0].startswith("PostgreSQL: time_ms") and header[1].startswith("Learned")
+    assert all("Scan a" in tree and "Scan c" in tree for tree in (own, learned))
+    assert sql.strip() in trained.queries.read_text()
 
 
 def test_the_password_is_nowhere(trained, cli):
@@ -225,7 +234,7 @@ def test_plan_prints_a_script_for_psql(trained, cli, tmp_path, monkeypatch, conn
     )
     assert "authentication failed" in wrong and "letmein" not in wrong
     monkeypatch.setenv("PGPASSWORD", "hunter2")
-    script = cli("plan", trained.run, "q.sql", "--explain", "--no_guard", "--beam=3")
+    script = cli("plan", trained.run, "q.sql", "--explain", "--no_guard", "--task.beam=3")
     assert "-- PostgreSQL's plan" in script and "| The learned plan" in script
     psql = [find_binaries().folder / "psql", "-qAtX", "-v", "ON_ERROR_STOP=1", trained.dsn]
     shown = subprocess.run(

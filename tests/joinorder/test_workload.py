@@ -95,3 +95,8 @@ def test_a_split_by_template_keeps_each_template_together():
     workload.entries = workload.entries[:8]
     with pytest.raises(InputError, match="each need a template"):
         workload.split("template", 0)
+
+
+def test_a_query_past_the_limit_of_size_is_skipped():
+    workload = Workload.of([("long", f"SELECT '{'x' * 1_000_000}'"), ("short", "SELECT 1")])
+    assert workload.skipped == {"long": "is longer than 1,000,000 characters"}

@@ -49,6 +49,8 @@ def test_without_a_look_at_the_loss_a_bad_step_is_skipped_and_reported_later(
     with pytest.raises(InputError, match="NaN or infinite"):
         fit("dqn", tmp_path, Poison(), keep, steps=999, accelerator=accelerator)
     assert len(seen) == 100
+    with pytest.raises(InputError, match="NaN or infinite"):
+        fit("dqn", tmp_path, Poison(), accelerator=accelerator)
     assert_close(seen[-1].cpu().state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
 
 

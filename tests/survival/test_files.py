@@ -49,12 +49,19 @@ def test_no_part_of_a_checkpoint_imports_what_the_user_has_not_named(cli, monkey
     monkeypatch.setattr("lit_rl.commands.fit.evaluate", lambda *args: exit(0))
     cli("fit", *QUICK, "--trainer.max_steps=1")
     Path("planted.py").write_text("class Thing: pass")
+    Path("notes").write_text("class_path: planted.Thing")
     monkeypatch.syspath_prepend(tmp_path)
     spelt_out = {"class_path": "planted.Thing"}
     for section, key, value in [
         ("data", "sampler", spelt_out),
         ("data", "sampler", "planted.Thing"),
         ("data", "sampler", "{class_path: planted.Thing}"),
+        ("data", "sampler", '"class\\x5fpath": planted.Thing'),
+        ("data", "sampler", "notes"),
+        ("data", "sampler.class_path", "planted.Thing"),
+        ("task", "env_kwargs", {"a": "{'class' '_path': 'planted.Thing', 'init_args': None}"}),
+        ("task", "dict_kwargs", {"env_id": "planted:Thing-v0"}),
+        ("task", "wrappers", "[planted.Thing]"),
         ("task", "env_id", "planted:Thing-v0"),
         ("task", "wrappers", ["planted.Thing"]),
         ("model", "policy", "planted.Thing"),

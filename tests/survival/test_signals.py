@@ -64,3 +64,15 @@ def test_a_stopped_run_leaves_a_checkpoint_that_resumes_and_nothing_else(
     cli("fit", f"--ckpt_path={last}", f"--trainer.max_steps={step + 1}", *alone)
     resumed = checkpoint.read(last.parents[2] / "version_1/checkpoints/last.ckpt")
     assert resumed["global_step"] == step + 1
+
+
+@pytest.mark.slow
+def test_a_rank_that_dies_stops_the_run_with_a_checkpoint(tmp_path):
+    last = tmp_path / "runs/cartpole/version_0/checkpoints/last.ckpt"
+    with started(command("fit", "--config", *DDP, "--checkpoint.every_s=0.1"), tmp_path) as fit:
+        wait_until(lambda: saved_step(last), fit)
+        (rank,) = [one for one in fit.children() if "--config" in one.cmdline()]
+        rank.kill()
+        errors = fit.communicate(timeout=PATIENCE_S)[1]
+    assert fit.returncode and "Traceback" not in errors, errors
+    assert "nother rank" in errors and "Resume with" in errors and saved_step(last)

@@ -1,14 +1,21 @@
 import multiprocessing
 import os
 import signal
+import threading
+import time
+from contextlib import closing
 
+import numpy as np
 import pytest
+import torch
 
 from lit_rl.algorithms import Reinforce
 from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint
 from lit_rl.data import RolloutData
-from lit_rl.errors import WorkerError
+from lit_rl.errors import WorkerError, WorkerLost
+from lit_rl.evaluation.processes import Processes
 from tests.gym.envs import Tapped, learner, task_of, train
+from tests.processes import wait_until
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 
@@ -29,6 +36,51 @@ def test_a_worker_that_is_killed_crashes_or_hangs_is_replaced(tmp_path, capfd):
     assert data.summary()["workers_replaced"] == 3 and not data.summary()["set_aside"]
     assert hurt.policy.high.weight.equal(unhurt.policy.high.weight)  # no episode was lost
     assert not multiprocessing.active_children()
+
+
+def test_workers_that_die_together_on_one_case_do_not_set_it_aside(tmp_path):
+    task = ToyTask(size=1, blocked=0, release=str(tmp_path / "release"))
+    data = RolloutData(task, 4, cases_per_batch=1)
+
+    def strike():
+        wait_until(lambda: len(multiprocessing.active_children()) == 4)
+        for worker in multiprocessing.active_children():
+            worker.kill()
+        wait_until(lambda: data.summary()["workers_replaced"] == 4)
+        (tmp_path / "release").touch()
+
+    threading.Thread(target=strike, daemon=True).start()
+    (run := trainer(tmp_path, max_steps=1)).fit(Reinforce(ToyPolicy()), data)
+    assert run.global_step == 1 and not data.summary()["set_aside"]
+
+
+def test_a_worker_that_hangs_as_it_starts_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr("lit_rl.data.watchdog._START_S", 3)
+    task = ToyTask(hangs_at_start=True, release=str(tmp_path / "once"))
+    data = RolloutData(task, 1, job_timeout_s=2)
+    (run := trainer(tmp_path, max_steps=1)).fit(Reinforce(ToyPolicy()), data)
+    assert run.global_step == 1 and data.summary()["workers_replaced"]
+    assert not multiprocessing.active_children()
+
+
+def test_a_scorer_that_hangs_is_lost_and_the_next_is_sound():
+    with closing(Processes(1)) as pool:
+        hung, sound = pool.call(time.sleep, 9999, limit_s=0.5), pool.call(abs, -2)
+        assert isinstance(hung.exception(), WorkerLost) and sound.result() == 2
+
+
+def test_workers_draw_their_own_numbers_and_see_todays_environment(monkeypatch):
+    draws = set()
+    for value in "ab":
+        monkeypatch.setenv("TODAY", value)
+        with closing(Processes(1)) as pool:
+            assert pool.call(os.getenv, "TODAY").result() == value
+            draws.update(pool.call(draw).result())
+    assert len(draws) == 4
+
+
+def draw():
+    return np.random.random(), torch.rand(1).item()
 
 
 def test_a_case_that_keeps_killing_workers_is_set_aside_and_validation_shows_its_gap(

@@ -42,7 +42,7 @@ class CutSelector:
 
     @classmethod
     def load(
-        cls, run: str | os.PathLike[str], fallback: bool | None = None, trust: Sequence[str] = ()
+        cls, run: str | os.PathLike[str], *, fallback: bool | None = None, trust: Sequence[str] = ()
     ) -> "CutSelector":
         """Load a run folder's best checkpoint, or a checkpoint file.
 

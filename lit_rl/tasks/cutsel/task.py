@@ -1,7 +1,7 @@
 """The cut selection task."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,7 +9,17 @@ from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.runner import Runner
 from lit_rl.files import digest
 from lit_rl.policies.cut_terms import ALL_ROUNDS
-from lit_rl.task import Case, Contender, Exhibit, Measure, Purpose, Row, Split, Task
+from lit_rl.task import (
+    Case,
+    Contender,
+    Exhibit,
+    Measure,
+    Purpose,
+    Row,
+    Split,
+    Task,
+    require_resumable,
+)
 from lit_rl.tasks.cutsel import advice, instances, kinds
 from lit_rl.tasks.cutsel.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.fixed import BEST_FIXED, CANDIDATES, STOCK, Fixed, fixed_setting
@@ -51,6 +61,7 @@ class CutSelection(Task):
     """
 
     instances: str = "mix"
+    _: KW_ONLY
     validation_instances: str | None = None
     test_instances: str | None = None
     scale: float = 1.0
@@ -78,8 +89,6 @@ class CutSelection(Task):
         for name in self.fixed_settings or ():
             fixed_setting(name)
         self.columns = COLUMNS
-        self._earlier: dict[str, Any] = {}
-        self._purpose: Purpose | None = None
         self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._splits: Splits = {}
         self._settings: dict[str, Any] = {}
@@ -88,7 +97,7 @@ class CutSelection(Task):
     def prepare(self) -> None:
         if self._calibration is not None:
             return
-        earlier, continues = self._earlier, self._purpose in ("resume", "evaluate")
+        earlier = self._earlier if (continues := self._purpose in ("resume", "evaluate")) else {}
         self.parameters = checked_parameters(self.parameters, "task.parameters")
         if continues and self.portable_options()["settings"] == earlier["settings_file"]:
             self._settings = earlier["settings"]  # the file may have changed or gone
@@ -134,6 +143,8 @@ class CutSelection(Task):
         if "all" in names:
             names = [STOCK, *(self.fixed_settings or CANDIDATES)]
         return [special.get(name) or fixed_setting(name).contender(name) for name in names]
+
+    named_baselines = baselines
 
     def score(self, contender: Contender, case: Case) -> Row:
         recipe, parameters = contender.recipe, self._scip_parameters
@@ -233,11 +244,6 @@ class CutSelection(Task):
     def _require_resumable(self) -> None:
         if self._purpose != "resume":
             return
-        now, keys = self.state_dict(), ("split", "settings", "parameters", "rounds")
-        changed = [key for key in keys if now[key] != self._earlier[key]]
-        changed += ["measure"] * (self.objective().column != self._calibrated.measure)
-        require(
-            not changed,
-            f"cannot resume with another task {' and '.join(changed)}, since the saved scores "
-            "would not compare: use --init_from to start a new run from these weights",
-        )
+        now = self.state_dict() | {"measure": self.objective().column}
+        earlier = self._earlier | {"measure": self._calibrated.measure}
+        require_resumable(now, earlier, "split", "settings", "parameters", "rounds", "measure")

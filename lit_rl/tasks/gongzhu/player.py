@@ -63,6 +63,7 @@ class Player:
     def load(
         cls,
         run: str | os.PathLike[str] | None = None,
+        *,
         layouts: int | None = None,
         seed: int = 0,
         trust: Sequence[str] = (),

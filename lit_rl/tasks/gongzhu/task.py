@@ -10,7 +10,7 @@ from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy, class_path
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.streams import Layout, StreamTask
-from lit_rl.task import Case, Contender, Contest, Measure, Purpose, Row, Split
+from lit_rl.task import Case, Contender, Contest, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
 from lit_rl.tasks.gongzhu.matches import OPPONENTS, duplicate, opponent
 from lit_rl.tasks.gongzhu.player import SHIPPED, TASK_CLASS, Player, Thinking
@@ -30,7 +30,7 @@ _MOST_DEALS = 100_000
 _NODES_PER_JOB = 100_000  # about 50 MB
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class Gongzhu(Contest, StreamTask):
     """Learn Gongzhu by self-play with open hands, and play matches with hidden ones.
 
@@ -80,16 +80,11 @@ class Gongzhu(Contest, StreamTask):
             ("lead", "points"),
             min(max(_NODES_PER_JOB // most, 1), 100),
         )
-        self._earlier: dict[str, Any] = {}
-        self._purpose: Purpose | None = None
         self._read: dict[str, Contender] = {}  # so that a run still in training stays as it was
 
     def prepare(self) -> None:
-        require(
-            self._purpose != "resume" or self._earlier["split"] == self.state_dict()["split"],
-            "cannot resume with another validation or first opponent, since the saved scores would "
-            "not compare: use --init_from to start a new run from these weights",
-        )
+        if self._purpose == "resume":
+            require_resumable(self.state_dict(), self._earlier, "split")
         if self._purpose != "evaluate":  # which may name other opponents
             self.baselines()
 
@@ -118,6 +113,8 @@ class Gongzhu(Contest, StreamTask):
         first, *others = {self._read[name].name: self._read[name] for name in names}.values()
         return [first, *(replace(other, test_only=other.name == "random") for other in others)]
 
+    named_baselines = baselines
+
     def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:
         split = cases[0].source
         streams = [[split == "test", self.split_seed, case.seed, 1] for case in cases]
@@ -137,9 +134,6 @@ class Gongzhu(Contest, StreamTask):
             "opponent": _portable(self.opponents[0]),
         }
         return {"split": split, "thinking": asdict(self._thinking["test"])}
-
-    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
-        self._earlier, self._purpose = state, purpose
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_read": {}}

@@ -27,7 +27,7 @@ class Agent:
         self._codec, self._recipe, self._trust = codec, recipe, Trust()
 
     @classmethod
-    def load(cls, run: str | os.PathLike[str], trust: Sequence[str] = ()) -> "Agent":
+    def load(cls, run: str | os.PathLike[str], *, trust: Sequence[str] = ()) -> "Agent":
         """Load a run folder's best checkpoint, or a checkpoint file.
 
         Args:

@@ -1,7 +1,7 @@
 """The Gymnasium task."""
 
 from contextlib import closing
-from dataclasses import asdict, dataclass, field
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.streams import Field, Layout, StreamTask
-from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split
+from lit_rl.task import Case, Contender, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gym import playing
 from lit_rl.tasks.gym.agent import TASK_CLASS, Agent, RandomAgent
 from lit_rl.tasks.gym.codec import Codec, MaskSource
@@ -47,6 +47,7 @@ class Gym(StreamTask):
     """
 
     env_id: str = "CartPole-v1"
+    _: KW_ONLY
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: list[Wrapper] = field(default_factory=list)
     max_episode_steps: int | None = None
@@ -74,8 +75,6 @@ class Gym(StreamTask):
         )
         self.columns = ("return", "length")
         self._recipe = Recipe(self.env_id, self.env_kwargs, self.wrappers, self.max_episode_steps)
-        self._earlier: dict[str, Any] = {}
-        self._purpose: Purpose | None = None
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:
@@ -86,14 +85,7 @@ class Gym(StreamTask):
         if self._purpose is not None:
             self._require_same_spaces(self._earlier, "the checkpoint")
         if self._purpose == "resume":
-            changed = [
-                key for key in ("recipe", "split", "scoring") if now[key] != self._earlier[key]
-            ]
-            require(
-                not changed,
-                "cannot resume with another environment, baseline or validation, since the saved "
-                "scores would not compare: use --init_from to start a new run from these weights",
-            )
+            require_resumable(now, self._earlier, "recipe", "split", "scoring")
         self.baselines()
 
     def cases(self, split: Split) -> list[Case]:
@@ -131,10 +123,12 @@ class Gym(StreamTask):
         is_changed = self.env_kwargs or self.wrappers or self.max_episode_steps or is_cut_short
         return None if is_changed else spec.reward_threshold
 
-    def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        if names is not None:
-            return [self._contender(name, name) for name in dict.fromkeys(names)]
+    def baselines(self) -> list[Contender]:
         return [self._contender(self.baseline, "other_run")]
+
+    def named_baselines(self, names: list[str]) -> list[Contender]:
+        sources = [one for n in names for one in ([self.baseline, RANDOM] if n == "all" else [n])]
+        return [self._contender(source, source) for source in dict.fromkeys(sources)]
 
     def score(self, contender: Contender, case: Case) -> Row:
         with closing(self._recipe.single()) as env:
@@ -166,9 +160,6 @@ class Gym(StreamTask):
             "split": {"seed": self.split_seed, "validation": self.validation_cases},
             "scoring": self.portable_options() | {"steps": self.max_evaluation_steps},
         }
-
-    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
-        self._earlier, self._purpose = state, purpose
 
     @cached_property
     def _codec(self) -> Codec:

@@ -11,7 +11,7 @@ from lit_rl.tasks.joinorder.rewards import Shape
 from lit_rl.tasks.joinorder.workload import SplitBy
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Options:
     """Learn join plans for a workload on PostgreSQL.
 

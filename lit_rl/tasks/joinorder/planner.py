@@ -92,6 +92,7 @@ class JoinPlanner:
     def load(
         cls,
         run: str | os.PathLike[str],
+        *,
         beam: int | None = None,
         guard: bool = True,
         trust: Sequence[str] = (),

@@ -8,7 +8,7 @@ import psycopg2
 
 from lit_rl.errors import InputError, require
 from lit_rl.streams import Field, Layout
-from lit_rl.task import Purpose, Split
+from lit_rl.task import Purpose, Split, require_resumable
 from lit_rl.tasks.joinorder.database import Database
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.explain import Merge
@@ -26,7 +26,6 @@ from lit_rl.tasks.joinorder.survey import Survey, survey
 from lit_rl.tasks.joinorder.workload import Entry, Workload, read_statements
 
 _VALIDATION_PATIENCE = 5  # times PostgreSQL's own time
-_FIXED_ON_RESUME = ("split", "forcing", "executes")
 
 
 class Study:
@@ -66,12 +65,9 @@ class Study:
         if self._purpose in ("resume", "evaluate"):
             self.survey = Survey(**earlier["survey"])
             setup = replace(Setup.of(earlier), beam=options.beam)
-            for key in _FIXED_ON_RESUME if self._purpose == "resume" else ():
-                require(
-                    earlier[key] == (self.state() | {"forcing": options.forcing})[key],
-                    f"cannot resume with another task {key}, since the saved scores would not "
-                    "compare: use --init_from to start a new run from these weights",
-                )
+            if self._purpose == "resume":
+                now = self.state() | {"forcing": options.forcing}
+                require_resumable(now, earlier, "split", "forcing", "executes")
             if self._purpose == "evaluate":
                 return replace(setup, forcing=options.forcing)
             scale = replace(setup.scale, shape=options.reward, cutoff=options.cutoff)

@@ -13,7 +13,7 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import require
 from lit_rl.files import digest
 from lit_rl.streams import Layout, StreamTask
-from lit_rl.task import Case, Contender, Exhibit, Measure, Purpose, Row, Split
+from lit_rl.task import Case, Contender, Exhibit, Measure, Row, Split
 from lit_rl.tasks.joinorder import scoring, trees, verdict
 from lit_rl.tasks.joinorder.db.session import Access, Session
 from lit_rl.tasks.joinorder.guard_tuning import tune_guard
@@ -44,8 +44,7 @@ class JoinOrdering(Options, StreamTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.most_scorers, self.scores_by_time = self.concurrency, self.executes
-        self._earlier: dict[str, Any] = {}
-        self._purpose: Purpose | None = None
+        self._earlier = {}
         self._study: Study | None = None  # stays in this process
         self._access: Access | None = None
         self._setup: Setup | None = None
@@ -105,6 +104,8 @@ class JoinOrdering(Options, StreamTask):
             require(name in known, f"--baselines: {name!r} is not one of {', '.join(known)}")
         return [known[name] for name in dict.fromkeys(names)]
 
+    named_baselines = baselines
+
     def score(self, contender: Contender, case: Case) -> Row:
         source, recipe = case.source, contender.recipe
         if contender.name in source["known"]:
@@ -153,9 +154,6 @@ class JoinOrdering(Options, StreamTask):
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(cast(Setup, self._setup)) | {"guarded": self._guarded} | self._opened.state()
-
-    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
-        self._earlier, self._purpose = state, purpose
 
     def close(self) -> None:
         if self._study is not None:

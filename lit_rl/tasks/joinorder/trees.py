@@ -25,5 +25,5 @@ def exhibits(rows: Sequence[Row], cases: Sequence[Case], column: str) -> list[Ex
         header = [f"{title}: {column} {row[column]:,.1f}" for title, row in sides.items()]
         trees = ["\n".join(row.get("tree", [row["status"]])) for row in sides.values()]
         text = sql[name][:_LONGEST_SQL] + " …" * (len(sql[name]) > _LONGEST_SQL)
-        shown.append(Exhibit(f"The plans of {name}", [header, trees], text + "\n"))
+        shown.append(Exhibit(f"The plans of {name}", [[*header, "SQL"], [*trees, text + "\n"]]))
     return shown
