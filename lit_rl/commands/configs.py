@@ -1,7 +1,9 @@
 """Finding config files, and checking them before the parser sees them."""
 
 import ast
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from lit_rl.errors import InputError, require
 from lit_rl.files import read_text
 
 MOST_BYTES = 100_000
+MOST_VALUES = 1000  # jsonargparse copies a list once for each of its items
 _load_yaml = get_loader("yaml")
 
 
@@ -49,6 +52,10 @@ def read_config(name: str) -> Config:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
     require(isinstance(content, dict), f"{path}: expected sections such as task, model and data")
+    require(
+        not list(islice(_values(content), MOST_VALUES, MOST_VALUES + 1)),
+        f"{path}: a config has at most {MOST_VALUES:,} values, with each alias written out",
+    )
     trainer = content.get("trainer")
     require(
         not isinstance(trainer, dict) or not isinstance(trainer.get("max_time"), int),
@@ -69,6 +76,15 @@ class _Loader(yaml.SafeLoader):
                 )
             seen.add(name)
         return super().construct_mapping(node, deep)
+
+
+def _values(content: Any) -> Iterator[Any]:
+    """Yield every value, lists and mappings too. An alias within itself makes them endless."""
+    waiting = [content]
+    while waiting:
+        yield (value := waiting.pop())
+        if isinstance(value, dict | list):
+            waiting += value.values() if isinstance(value, dict) else value
 
 
 def _find(name: str) -> Path:

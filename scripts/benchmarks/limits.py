@@ -12,7 +12,7 @@ import psycopg2
 import torch
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import MOST_BYTES
+from lit_rl.commands.configs import MOST_VALUES
 from lit_rl.commands.fit_cli import FitCLI
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError
@@ -40,10 +40,10 @@ def measure(label: str, work: Callable[..., Any], *args: Any) -> None:
 def configs(path: Path) -> None:
     usual = packaged()["cutsel"].read_text()
     FitCLI(["--config=cutsel"])
-    for size in (len(usual) + 50, 10 * len(usual), MOST_BYTES, MOST_BYTES + 10):
-        seeds = "1, " * ((size - len(usual) - 20) // 3)
-        path.write_text(usual.replace("    measure:", f"    scip_seeds: [{seeds}]\n    measure:"))
-        measure(f"a config of {path.stat().st_size:,} bytes", FitCLI, [f"--config={path}"])
+    for count in (1, 300, MOST_VALUES - 50, MOST_VALUES):  # the file has about 30 of its own
+        seeds = f"    scip_seeds: {list(range(count))}\n"
+        path.write_text(usual.replace("    measure:", f"{seeds}    measure:"))
+        measure(f"a config with a list of {count:,}", FitCLI, [f"--config={path}"])
 
 
 def query(relations: int, characters: int = 0) -> str:

@@ -5,7 +5,7 @@
     python scripts/benchmarks/scaling.py stop     # from a signal until the last process has gone
     python scripts/benchmarks/scaling.py soak     # memory, open files and threads
 
-Run one part at a time, on an otherwise idle machine. `waiting` needs about 10 GB of memory.
+Run one part at a time, on an otherwise idle machine.
 """
 
 import argparse
@@ -75,7 +75,7 @@ def solver() -> None:
     from lit_rl.policies.cuts import CutPolicy
     from lit_rl.tasks.cutsel import CutSelection
 
-    task = CutSelection("lot_sizing", scale=0.7, validation_cases=2, fixed_settings=["no_cuts"])
+    task = CutSelection("lot_sizing", scale=0.5, validation_cases=2, fixed_settings=["no_cuts"])
     task.prepare()
 
     def training(workers: int) -> float:

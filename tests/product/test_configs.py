@@ -79,10 +79,12 @@ def test_a_config_is_read_as_people_save_it(content, cli, monkeypatch, tmp_path)
         (TEXT.encode("cp1252"), "mine.yaml: not UTF-8"),
         (b"model:\n\tlr: 1", "mine.yaml, line 2"),
         (b"#" * (MOST_BYTES + 1), "at most 100,000 bytes"),
+        (f"task: {list(range(1000))}".encode(), "mine.yaml: .* at most 1,000 values"),
+        (b"task: &itself [*itself]", "mine.yaml: .* at most 1,000 values"),
         (b"data: {init_args: {capcity: 5}}", r"mine.yaml: .*capcity.*did you mean capacity\?"),
         (b"model: {init_args: {lr: fast}}", r"mine.yaml: .*lr"),
     ],
-    ids=["twice", "latin", "tab", "large", "misspelt", "type"],
+    ids=["twice", "latin", "tab", "large", "long", "endless", "misspelt", "type"],
 )
 def test_a_bad_config_is_named(content, message, cli):
     Path("mine.yaml").write_bytes(content)

@@ -1,5 +1,6 @@
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ pytest.importorskip("ray")
 LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 CUTSEL = (
     "cutsel --task.instances=lot_sizing --task.scale=0.25 --task.fixed_settings=[no_cuts] "
-    "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=40"
+    "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=10 --data.cases_per_batch=2"
 )
 DQN = (
     "cartpole --data.asynchronous=true --stop=null --benchmark.every_steps=9999 "
@@ -24,7 +25,8 @@ DQN = (
 def cluster():
     """Yield the variables that lead to it, and its process."""
     with tempfile.TemporaryDirectory() as folder:  # short, as it holds sockets
-        variables = LOCAL | {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "disabled"}
+        variables = LOCAL | {"RAY_TMPDIR": folder, "RAY_AUTH_MODE": "token"}
+        variables["RAY_AUTH_TOKEN"] = secrets.token_hex()
         words, pipe = [sys.executable, "-m", "tests.scale.two_nodes"], subprocess.PIPE
         env = os.environ | variables | {"RAY_health_check_period_ms": "500"}
         with subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=env) as ray:

@@ -9,7 +9,7 @@ from ray.cluster_utils import Cluster
 if __name__ == "__main__":
     # Even with its reports switched off, the dashboard's process would call other hosts.
     Node.start_api_server = lambda *args, **kwargs: None
-    cluster = Cluster(True, head_node_args={"num_cpus": 1}, enable_token_auth=False)
+    cluster = Cluster(True, head_node_args={"num_cpus": 1})
     second = cluster.add_node(num_cpus=1)
     print(cluster.address, flush=True)
     for _ in sys.stdin:
