@@ -61,19 +61,25 @@ def read_config(name: str) -> Config:
         not isinstance(trainer, dict) or not isinstance(trainer.get("max_time"), int),
         f'{path}: write trainer.max_time as "DD:HH:MM:SS", in quotes: YAML took it for a number',
     )
-    return Config(path, text, content)
+    # jsonargparse takes a text that is only `key:` for the name of a file.
+    return Config(path, f"{text}\n#", content)
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML would let a second `trainer:` silently replace the first."""
+    """Refuses what would pass in silence, such as a second `trainer:` that replaces the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"{name} is given twice", problem_mark=key.start_mark
-                )
+        for key, value in node.value:
+            name, problem = str(key.value), None
+            if name in seen:
+                problem = "is given twice"
+            elif name == "init_args" and not isinstance(value, yaml.MappingNode):
+                problem = "needs keys, indented beneath it"
+            elif name == "class_path" and value.tag != self.DEFAULT_SCALAR_TAG:
+                problem = "needs the name of a class"
+            if problem:
+                raise yaml.MarkedYAMLError(problem=f"{name} {problem}", problem_mark=key.start_mark)
             seen.add(name)
         return super().construct_mapping(node, deep)
 

@@ -28,6 +28,7 @@ from lit_rl.commands import launch
 from lit_rl.commands.arguments import read_to_resume, resolve, resume_path
 from lit_rl.commands.complaints import concise, family
 from lit_rl.commands.configs import keep_nested_nulls
+from lit_rl.commands.nulls import refuse_nulls
 from lit_rl.data import ReplayData
 from lit_rl.data.feed import Feed
 from lit_rl.data.samplers import Sampler
@@ -56,6 +57,11 @@ _SCHEDULES = {
     "epsilon": EpsilonDecay,
     "weights": WeightSync,
     "stop": StopOnReward,
+}
+_ALWAYS: dict[str, type] = {
+    "replicas": ReplicaSync,
+    "benchmark": CheckpointBenchmark,
+    "checkpoint": LastCheckpoint,
 }
 _CONFIGURED = Task, Policy, LightningModule, Feed, Sampler, Callback, Trainer
 _UNSUPPORTED = {
@@ -104,9 +110,8 @@ class FitCLI(LightningCLI):
         )
         for section, kind in _SCHEDULES.items():
             parser.add_argument(f"--{section}", type=kind | None, help=f"A {kind.__name__}.")
-        parser.add_lightning_class_args(ReplicaSync, "replicas")
-        parser.add_lightning_class_args(CheckpointBenchmark, "benchmark")
-        parser.add_lightning_class_args(LastCheckpoint, "checkpoint")
+        for section, kind in _ALWAYS.items():
+            parser.add_lightning_class_args(kind, section)
         parser.add_argument("--ckpt_path", type=str | None, help="A checkpoint to resume from.")
         parser.add_argument(
             "--init_from", type=str | None, help="A run whose weights to start with."
@@ -122,6 +127,7 @@ class FitCLI(LightningCLI):
             raise InputError(
                 f"{self._blamed(error)}{concise(error, family(*_CONFIGURED))}"
             ) from None
+        refuse_nulls(self.config, {"trainer": Trainer, **_ALWAYS})
         if self.config.ckpt_path is not None and self._resumed is None:  # named in a config file
             self._resumed = read_to_resume(self.config.ckpt_path, self._trust)
         if self.config.ckpt_path is not None:
@@ -217,6 +223,9 @@ class FitCLI(LightningCLI):
 
 def _check_trainer_options(options: Any) -> None:
     """Refuse at once what Lightning would refuse late, or what could keep it from stopping."""
+    require(
+        options.default_root_dir is not None, "trainer.default_root_dir needs a value, not null"
+    )
     for name, instead in _UNSUPPORTED.items():
         require(not options[name], f"trainer.{name} is not supported: use {instead}")
     require(

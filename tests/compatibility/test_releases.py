@@ -29,11 +29,12 @@ def test_names_signatures_and_flags_stay_and_anything_new_is_optional(release):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_checkpoint_decides_as_it_did_and_its_config_still_parses(release, name, cli):
+def test_a_checkpoint_decides_as_it_did_and_its_config_still_parses(release, name, cli, capfd):
     path = release / f"{name}.ckpt"
     assert decisions(name, path) == json.loads((release / "decisions.json").read_text())[name]
     values = checkpoint.read(path)["lit_rl"]["config"]["values"]
     Path("config.yaml").write_text(yaml.safe_dump(values))
+    capfd.readouterr()
     printed = yaml.safe_load(cli("fit", "--config=config.yaml", "--print_config"))
     assert printed["data"]["init_args"].items() >= values["data"]["init_args"].items()
     cli("compare", path)

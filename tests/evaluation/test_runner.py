@@ -55,7 +55,8 @@ def test_a_race_finds_the_best_and_drops_only_the_clearly_worse():
                 runs[contender.name] += len(cases)
                 for case in cases:
                     x = costs[contender.name][case.source]
-                    yield {"case": case.name, "seed": 0, "policy": contender.name, "x": x}
+                    row = {"case": case.name, "seed": 0, "policy": contender.name}
+                    yield row | {"x": x, "finished": True}
 
     contenders = [Contender(name, name, None, name) for name in costs]
     cases = [Case(str(n), source=n) for n in range(16)]

@@ -40,7 +40,7 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     (folder / "schema.sql").write_text(
         "\\restrict x\nCREATE TABLE z (id int PRIMARY KEY, s text);\n"
-        "CREATE TABLE t (s text, z int REFERENCES z);"
+        "CREATE TABLE t (s text, z int REFERENCES z); CREATE TABLE w (s text, n int, d date);"
     )
     (folder / "t.csv").write_text('z,s\n1,"a ""b"", c"\n1,\n')
     (folder / "Z.CSV.GZ").write_bytes(gzip.compress(b'1,"an \\"odd\\" one, \\""\n'))
@@ -62,6 +62,25 @@ def test_a_private_server_is_loaded_once_shared_and_stopped_by_its_last_user(tin
     assert not pid_file.exists() and not Path(second.server._sockets).exists()
     Database(None, str(tiny), 1, Limits()).close()
     assert capsys.readouterr().out.count("Loading") == 1
+
+
+def test_csv_files_load_as_people_save_them(tmp_path):
+    files = [
+        '\ufeffs,n\r\n"é\r\n\r\n;",1\r\n"",\r\n',
+        'N;S\n1;"é\r\n\r\n;"\n;""',
+        's\tn\n"é\r\n\r\n;"\t1\n""\t\n',
+        '"s"|"n"\n"é\r\n\r\n;"|"1"\n""|""\n',
+        's,n\r\n"é\r\n\r\n;",1\n\n"",\r\n\r\n',
+    ]
+    for number, content in enumerate(files):
+        (tmp_path / f"t{number}.csv").write_bytes(content.encode())
+    tables = [f"t{number}" for number in range(len(files))]
+    (tmp_path / "schema.sql").write_text(
+        "".join(f"CREATE TABLE {t} (s text, n int);" for t in tables)
+    )
+    with closing(Database(None, str(tmp_path), 1, Limits())) as database:
+        for table in tables:
+            assert ask(database.session, f"TABLE {table}") == [("é\r\n\r\n;", 1), ("", None)], table
 
 
 def test_the_server_stops_even_if_its_user_is_killed(tiny):
@@ -93,6 +112,7 @@ def test_a_restart_costs_only_the_transaction_in_flight(tiny):
     ("name", "content", "message"),
     [
         ("t.csv", "s,z\nfine,1\nbad,one\n", r"t\.csv: line 3, column z: invalid input"),
+        ("w.csv", "s,n,day\nx,1,\n", r"w\.csv: line 1: its table has no column 'day'"),
         ("u.csv", "1", r"u\.csv: schema.sql makes no table u"),
         ("schema.sql", "\nCREATE TABL t ()", r"schema\.sql:2: syntax error"),
     ],

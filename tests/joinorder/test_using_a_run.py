@@ -181,9 +181,9 @@ def test_a_spent_budget_gives_no_verdict(trained, cli, monkeypatch):
 
 
 def spend_the_budget_first(baselines):
-    def spending(task, names):
+    def spending(task):
         task._access.gate.spent_s(adding=task.budget_s)
-        return baselines(task, names)
+        return baselines(task)
 
     return spending
 

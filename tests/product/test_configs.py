@@ -83,8 +83,15 @@ def test_a_config_is_read_as_people_save_it(content, cli, monkeypatch, tmp_path)
         (b"task: &itself [*itself]", "mine.yaml: .* at most 1,000 values"),
         (b"data: {init_args: {capcity: 5}}", r"mine.yaml: .*capcity.*did you mean capacity\?"),
         (b"model: {init_args: {lr: fast}}", r"mine.yaml: .*lr"),
+        (b"data:\n  init_args:\n  capacity: 5", "mine.yaml, line 2: init_args needs keys"),
+        (b"data:\n  class_path:", "mine.yaml, line 2: class_path needs the name"),
+        (b"data: {init_args: {capacity: }}", "data.capacity needs a value"),
+        (b"model: {init_args: {policy: {init_args: {widths: ~}}}}", "policy.widths needs a value"),
+        (b"trainer: {default_root_dir: }", "trainer.default_root_dir needs a value"),
+        (b"benchmark: {keep: null}", "benchmark.keep needs a value"),
+        (b"benchmark:", "benchmark is empty"),
     ],
-    ids=["twice", "latin", "tab", "large", "long", "endless", "misspelt", "type"],
+    ids=lambda value: value[:40] if isinstance(value, str) else "",
 )
 def test_a_bad_config_is_named(content, message, cli):
     Path("mine.yaml").write_bytes(content)

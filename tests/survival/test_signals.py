@@ -21,6 +21,10 @@ def case(options, number, slow=False):
     return pytest.param(options, number, id=f"{options[0]}-{number.name}", marks=marks)
 
 
+def running_servers():
+    return set(Path(os.environ["LIT_RL_CACHE"]).rglob("postmaster.pid"))
+
+
 def shared_segments(processes):
     paths = (one.path for process in processes for one in process.memory_maps())
     return {Path(path) for path in paths if path.startswith("/dev/shm/")}
@@ -44,11 +48,12 @@ def test_a_stopped_run_leaves_a_checkpoint_that_resumes_and_nothing_else(
     # It saves after every step, so that a kill is likely to fall within a save.
     flags = "--trainer.max_steps=99999", "--checkpoint.every_s=0.001", "--benchmark.every_steps=1"
     last = tmp_path / "runs" / options[0] / "version_0/checkpoints/last.ckpt"
+    earlier = running_servers()
     with started(command("fit", "--config", *options, *flags), tmp_path) as fit:
         wait_until(lambda: saved_step(last) > 1, fit)
         others = fit.children(recursive=True)
         if options is JOINS:
-            (file,) = Path(os.environ["LIT_RL_CACHE"]).rglob("postmaster.pid")
+            (file,) = running_servers() - earlier
             others.append(psutil.Process(int(file.read_text().split()[0])))
         segments = shared_segments([fit])
         # A terminal sends Ctrl-C to the whole group.

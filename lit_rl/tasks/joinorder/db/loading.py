@@ -1,12 +1,9 @@
 """Loading a folder of `schema.sql` and CSV files into the private server."""
 
-import csv
-import gzip
 import hashlib
 import re
-import zlib
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 import psycopg2
 from pglast import ast, parse_sql
@@ -16,14 +13,16 @@ from psycopg2 import sql
 
 from lit_rl.errors import InputError, require
 from lit_rl.files import digest, read_text
+from lit_rl.tasks.joinorder.db.csv_files import Target, copy
 from lit_rl.tasks.joinorder.db.session import cause
 from lit_rl.tasks.joinorder.sql.text import split_statements
 
 _SUFFIX = re.compile(r"\.csv(\.gz)?$", re.IGNORECASE)
 _TABLES = """
-SELECT n.nspname, c.relname, array_agg(a.attname::text ORDER BY a.attnum)
+SELECT n.nspname, c.relname, json_object_agg(a.attname, t.typcategory = 'S' ORDER BY a.attnum)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
+JOIN pg_type t ON t.oid = a.atttypid
 WHERE c.relkind IN ('r', 'p') AND n.nspname NOT IN ('pg_catalog', 'information_schema')
 GROUP BY 1, 2 ORDER BY n.nspname = 'public'
 """
@@ -59,17 +58,17 @@ class Folder:
         cursor.execute("SET session_replication_role = replica")  # so any order suits foreign keys
         cursor.execute(_TABLES)
         tables = {}
-        for schema, name, columns in cursor.fetchall():
+        for schema, name, is_text in cursor.fetchall():
             for known_as in (name.lower(), name, f"{schema}.{name}"):
-                tables[known_as] = sql.Identifier(schema, name), columns
+                tables[known_as] = Target(sql.Identifier(schema, name), is_text)
         filled: dict[str, Path] = {}
         for path in self._files:
             stem = _SUFFIX.sub("", path.name)
             if (found := tables.get(stem) or tables.get(stem.lower())) is None:
                 raise InputError(f"{path}: schema.sql makes no table {stem}")
-            first = filled.setdefault(repr(found[0]), path)
+            first = filled.setdefault(repr(found.name), path)
             require(first == path, f"{first} and {path} are for the same table")
-            _copy(cursor, path, *found)
+            copy(cursor, path, found)
         self._execute(cursor, late)
 
     def _statements(self) -> tuple[list[tuple[int, str]], list[tuple[int, str]]]:
@@ -103,36 +102,3 @@ def _is_about_roles(node: ast.Node) -> bool:
     if isinstance(node, ast.AlterTableStmt):
         return all(command.subtype == AlterTableType.AT_ChangeOwner for command in node.cmds or ())
     return isinstance(node, ast.AlterOwnerStmt | ast.GrantStmt | ast.AlterDefaultPrivilegesStmt)
-
-
-def _copy(cursor: Any, path: Path, table: sql.Identifier, columns: list[str]) -> None:
-    errors = []
-    for escape in ('"', "\\"):  # the standard's, and that of the IMDB files
-        try:
-            with _open(path) as file:
-                named = _header(file, columns)
-                command = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv, HEADER {}, ESCAPE {})")
-                names = sql.SQL(", ").join(map(sql.Identifier, named or columns))
-                options = sql.Literal(bool(named)), sql.Literal(escape)
-                cursor.copy_expert(command.format(table, names, *options), file, 2**16)
-            return
-        except psycopg2.Error as error:
-            place = re.search(r"line \d+(, column [^:]+)?", error.diag.context or "")
-            errors.append(f"{place[0]}: {cause(error)}" if place else cause(error))
-        except (OSError, EOFError, zlib.error, csv.Error) as error:
-            errors.append(str(error))
-    raise InputError(f"{path}: {errors[0]}")
-
-
-def _open(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb"))
-
-
-def _header(file: IO[bytes], columns: list[str]) -> list[str] | None:
-    """Return the columns that the first line names, if it does, and go back to the start."""
-    line = file.readline()
-    file.seek(3 if line.startswith(b"\xef\xbb\xbf") else 0)
-    known = {name.lower(): name for name in columns} | {name: name for name in columns}
-    fields = next(csv.reader([line.decode("utf-8-sig", "replace")]), [])
-    named = [known.get(field) or known.get(field.strip().lower()) for field in fields]
-    return [name for name in named if name] if named and all(named) else None
