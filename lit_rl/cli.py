@@ -4,7 +4,6 @@ Imports stay light, since every worker process imports the script that called th
 """
 
 import argparse
-import importlib
 import os
 import re
 import signal
@@ -20,7 +19,7 @@ from lit_rl import __version__
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError, WorkerError, require
 from lit_rl.forking import start_server
-from lit_rl.imports import search_current_folder
+from lit_rl.imports import import_for_good, search_current_folder
 
 _COMMANDS = {
     "fit": "train, then evaluate on the test split",
@@ -56,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         require(not is_loose, "put quotes around the whole connection string")
         if command in ("fit", "evaluate", "solve"):
             start_server()  # it imports on another core, while this process does
-        importlib.import_module(f"lit_rl.commands.{command}").run(list(argv[1:]))
+        import_for_good(f"lit_rl.commands.{command}").run(list(argv[1:]))
     except BaseException as error:
         # Lightning turns an interrupt into exit code 1, and other libraries into errors of theirs.
         if received or isinstance(error, KeyboardInterrupt):

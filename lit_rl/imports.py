@@ -1,6 +1,7 @@
 """Importing what a config names, and refusing what only a checkpoint names."""
 
 import ast
+import gc
 import importlib
 import re
 import sys
@@ -118,6 +119,22 @@ def _exists(package: str) -> bool:
 
 def _module_of(name: str) -> str:
     return name.rpartition(":" if ":" in name else ".")[0]
+
+
+def import_for_good(name: str) -> ModuleType:
+    """Import a module that brings torch, and hide all that exists by then from the collector.
+
+    Its walks over those objects take a third of the time to start and exit, and would make each
+    fork copy every page.
+    """
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+    return sys.modules[name]
 
 
 def search_current_folder() -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -11,6 +12,10 @@ from lit_rl import forking
 forking.PRELOADED += ["tests.gym.envs", "tests.search.nim"]  # or each worker would import Lightning
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # as a command does, after its imports
 
 
 def pytest_runtest_setup(item):

@@ -75,7 +75,8 @@ def solver() -> None:
     from lit_rl.policies.cuts import CutPolicy
     from lit_rl.tasks.cutsel import CutSelection
 
-    task = CutSelection("lot_sizing", scale=0.5, validation_cases=2, fixed_settings=["no_cuts"])
+    # A family whose solves are of like length, so that the ends of the timed span matter little.
+    task = CutSelection("set_cover", validation_cases=2, fixed_settings=["no_cuts"])
     task.prepare()
 
     def training(workers: int) -> float:
@@ -84,10 +85,10 @@ def solver() -> None:
 
         def note(batch: Any) -> None:
             times.append(time.perf_counter())
-            data.stop_wanted = len(times) == 35
+            data.stop_wanted = len(times) == 22
 
         fit(HierarchicalReinforce(CutPolicy(), high_lr=1e-9, low_lr=1e-9), data, note)
-        return 32 * data.episodes_per_batch / (times[-1] - times[2])
+        return 20 * data.episodes_per_batch / (times[-1] - times[1])
 
     def plain(workers: int) -> float:
         with Runner(task, workers, reuse=False) as runner:
@@ -99,7 +100,8 @@ def solver() -> None:
         case.source.file()
     for name, measure in (("training", training), ("stock SCIP in plain processes", plain)):
         one, two = measure(1), measure(2)
-        print(f"== {name}: {one:.2f} and {two:.2f} solves a second, {two / one / 2:.0%} efficient")
+        rates = f"{one:.2f} and {two:.2f} solves a second"
+        print(f"== {name}: {rates}, {two / one / 2:.0%} efficient", flush=True)
 
 
 def waiting() -> None:

@@ -43,6 +43,7 @@ def test_training_on_real_solves_helps_on_held_out_instances(trained):
     assert compare(rows, "learned", "untrained", task.objective()).outcome == "better"
 
 
+@pytest.mark.slow
 def test_no_selector_changes_an_answer(trained, milp):
     task, policy = CutSelection(fallback=False), trained[2]
     # An untrained pointer with no prior, which picks every round's cuts all but at random.

@@ -40,19 +40,17 @@ def test_when_half_time_out_the_measure_is_the_integral_and_all_are_shown(tmp_pa
 
 
 def test_the_cache_tells_settings_and_seeds_apart(tmp_path):
-    (settings := tmp_path / "my.set").write_text(
-        "limits/totalnodes = 1\nseparating/maxroundsroot=1"
-    )
-    stock = prepared(split_seed=7, scale=0.6)
+    (settings := tmp_path / "my.set").write_text("limits/totalnodes = 0")
+    stock = prepared(split_seed=7, scale=0.3)
     first, _ = rows(stock, stock.baselines()[:1])
     assert rows(stock, stock.baselines()[:1]) == (first, 2)
 
-    own = prepared(split_seed=7, settings=str(settings), scale=0.6)
+    own = prepared(split_seed=7, settings=str(settings), scale=0.3)
     limited, reused = rows(own, own.baselines()[:1])
     assert reused == 0 and {row["status"] for row in limited} == {"totalnodelimit"}
     assert own.baselines()[0].label == "SCIP with the given settings"
 
-    seeds = prepared(split_seed=7, scale=0.6, scip_seeds=[0, 1])
+    seeds = prepared(split_seed=7, scale=0.3, scip_seeds=[0, 1])
     both, reused = rows(seeds, seeds.baselines()[:1])
     assert (len(both), reused) == (4, 2)
 

@@ -29,6 +29,7 @@ def cluster():
         variables["RAY_AUTH_TOKEN"] = secrets.token_hex()
         words, pipe = [sys.executable, "-m", "tests.scale.two_nodes"], subprocess.PIPE
         env = os.environ | variables | {"RAY_health_check_period_ms": "500"}
+        env["RAY_worker_niceness"] = "0"  # at Ray's own, the tests beside this one starve it
         with subprocess.Popen(words, stdin=pipe, stdout=pipe, text=True, cwd=ROOT, env=env) as ray:
             address = ray.stdout.readline().strip()
             assert address.startswith("127.0.0.1:")

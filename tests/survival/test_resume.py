@@ -64,6 +64,7 @@ def test_a_snapshot_that_does_not_fit_is_refused_and_a_missing_one_reported(tmp_
     assert "the buffer starts empty" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_cut_selection_resumes_exactly_and_its_curves_join_up(cli, monkeypatch):
     monkeypatch.setattr("lit_rl.commands.fit.evaluate", lambda *args: exit(0))  # it only takes time
     flags = ["--config=cutsel", "--task.instances=lot_sizing", "--task.scale=0.3"]
