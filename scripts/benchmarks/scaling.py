@@ -85,10 +85,10 @@ def solver() -> None:
 
         def note(batch: Any) -> None:
             times.append(time.perf_counter())
-            data.stop_wanted = len(times) == 22
+            data.stop_wanted = len(times) == 14
 
         fit(HierarchicalReinforce(CutPolicy(), high_lr=1e-9, low_lr=1e-9), data, note)
-        return 20 * data.episodes_per_batch / (times[-1] - times[1])
+        return 12 * data.episodes_per_batch / (times[-1] - times[1])
 
     def plain(workers: int) -> float:
         with Runner(task, workers, reuse=False) as runner:
