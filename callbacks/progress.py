@@ -11,10 +11,14 @@ from lit_rl.data.feed import feed_of
 from lit_rl.data.time_sheet import run_timer
 
 _FORMAT = "Training {percentage:3.0f}%|{bar:12}| {elapsed}<{remaining}{postfix}"
+_LINE_EVERY_S = 60.0
 
 
 class Progress(ProgressBar):
-    """Show the share of the budget used, the step, and the figures logged with `prog_bar=True`."""
+    """Show the share of the budget used, the step, and the figures logged with `prog_bar=True`.
+
+    Outside a terminal, a line each minute takes the bar's place.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -33,6 +37,9 @@ class Progress(ProgressBar):
             print(*args, **kwargs)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.is_enabled and trainer.ckpt_path:
+            print(f"Resuming from step {trainer.global_step}.", flush=True)
+        self._shown_at = time.monotonic()
         self._bar = tqdm(
             total=1.0,
             initial=_share_done(trainer),
@@ -45,9 +52,16 @@ class Progress(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         assert self._bar is not None
-        if time.monotonic() - self._shown_at < 0.1:  # a small network's step takes a millisecond
+        # A small network's step takes a millisecond.
+        if time.monotonic() - self._shown_at < (_LINE_EVERY_S if self._bar.disable else 0.1):
             return
         self._shown_at = time.monotonic()
+        if self._bar.disable:
+            if self.is_enabled:
+                print(
+                    f"Training: {_share_done(trainer):.0%}, step {trainer.global_step}.", flush=True
+                )
+            return
         shown = feed_of(trainer).headline() | dict(trainer.progress_bar_metrics)
         figures = {name.split("/")[-1]: value for name, value in shown.items()}
         self._bar.set_postfix({"step": str(trainer.global_step), **figures}, refresh=False)

@@ -5,6 +5,7 @@ A checkpoint is Lightning's dictionary with one more entry, `lit_rl`: see docs/f
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,8 +39,9 @@ def locate(run: str | os.PathLike[str]) -> Path:
     for name in ("best.ckpt", "last.ckpt"):
         if (candidate := path / "checkpoints" / name).is_file():
             return candidate
-    versions = sorted(path.glob("version_*"), key=lambda folder: folder.stat().st_mtime)
-    hint = f"; did you mean {versions[-1]}?" if versions else ""
+    versions = [*path.glob("version_*"), *path.glob("*/version_*")]
+    newest = max(versions, key=lambda folder: folder.stat().st_mtime, default=None)
+    hint = f"; did you mean {newest}?" if newest else ""
     raise InputError(f"{path}: not a run folder, as it has no checkpoints/best.ckpt{hint}")
 
 
@@ -78,7 +80,8 @@ def read(run: str | os.PathLike[str], task: str | None = None) -> Checkpoint:
 def require_task(checkpoint: Checkpoint, task: str, origin: object) -> None:
     """Refuse a checkpoint of another task than the one with this class path."""
     found = checkpoint["lit_rl"]["task"]["class_path"]
-    require(found == task, f"{origin}: a checkpoint of another task ({found}), not of {task}")
+    own, wanted = (re.sub(r"^lit_rl\..*\.", "", name) for name in (found, task))
+    require(found == task, f"{origin}: a checkpoint of another task ({own}), not of {wanted}")
 
 
 def write(checkpoint: Checkpoint, path: Path) -> None:

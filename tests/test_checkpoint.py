@@ -20,6 +20,7 @@ def header(**changes):
         (torch.zeros(1), "not a checkpoint of lit_rl"),
         (header(format=2), "newer lit_rl"),
         (header(task={"class_path": "b.Task"}), r"another task \(b.Task\)"),
+        (header(task={"class_path": "lit_rl.tasks.gym.task.Gym"}), r"another task \(Gym\)"),
         (header(code=print), "not a checkpoint"),
     ],
 )
@@ -31,6 +32,9 @@ def test_a_wrong_file_is_refused_by_name(content, cause, tmp_path):
 
 def test_a_truncated_file_and_an_empty_folder_are_refused(tmp_path):
     with pytest.raises(InputError, match="not a run folder"):
+        checkpoint.read(tmp_path)
+    (tmp_path / "cutsel/version_0").mkdir(parents=True)
+    with pytest.raises(InputError, match=r"did you mean .*cutsel/version_0"):
         checkpoint.read(tmp_path)
     checkpoint.write(header(), path := tmp_path / "cut.ckpt")
     path.write_bytes(path.read_bytes()[:-30])

@@ -86,10 +86,8 @@ def _read(path: Path) -> _Run:
     split, test = header["task"]["state"].get("split", {}), None
     # A folder's summary is of its best checkpoint, and its first comparison of the first baseline.
     with suppress(OSError, ValueError, LookupError):
-        first = json.loads((checkpoint.home_of(file) / "summary.json").read_bytes())["comparisons"][
-            0
-        ]
-        test = first["estimate"] if file.name == "best.ckpt" else None
+        summary = json.loads((checkpoint.home_of(file) / "summary.json").read_bytes())
+        test = summary["comparisons"][0]["estimate"] if file.name == "best.ckpt" else None
     return _Run(
         str(path),
         values["seed_everything"],

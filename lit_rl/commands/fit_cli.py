@@ -93,6 +93,7 @@ class FitCLI(LightningCLI):
                 "usage": _USAGE,
                 "description": _DESCRIPTION,
                 "exit_on_error": False,
+                "allow_abbrev": False,  # a key added later would break a prefix
             },
             run=False,
             auto_configure_optimizers=False,

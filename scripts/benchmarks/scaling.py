@@ -190,14 +190,14 @@ def soak() -> None:
                 with suppress(psutil.NoSuchProcess):
                     tree = [run, *run.children(recursive=True)]
                     each = [[p.memory_info().rss / 1e6, p.num_fds(), p.num_threads()] for p in tree]
-                    samples.append(np.sum(each, 0))
+                    samples.append([*np.sum(each, 0), len(tree)])
                 time.sleep(0.5)
             if run.wait():
                 sys.exit(f"fit --config {config} {flags} failed")
         print(f"== {config}, {len(samples) / 2:.0f} s, medians by fifths of the run")
         fifths = np.array([np.median(part, 0) for part in np.array_split(samples, 5)])
-        for name, figures in zip(("MB", "files", "threads"), fifths.T, strict=True):
-            print(f"   {name:8}", *(f"{figure:6.0f}" for figure in figures), flush=True)
+        for name, figures in zip(("MB", "files", "threads", "processes"), fifths.T, strict=True):
+            print(f"   {name:9}", *(f"{figure:6.0f}" for figure in figures), flush=True)
 
 
 if __name__ == "__main__":

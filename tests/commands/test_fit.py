@@ -117,6 +117,9 @@ def test_a_folder_with_nothing_to_decide_stops_early(cli, tmp_path):
     [
         ("--task.instnaces=mix", "instnaces"),
         ("--trainer.max_stesp=3", "max_stesp"),
+        ("--trainer.max_step=3", "did you mean max_steps"),
+        ("--task.instance=mix", "did you mean instances"),
+        ("--model.policy.wid=8", "wid"),
         ("--config=misspelt.yaml", "workres"),
         ("--config=broken.yaml", "broken.yaml"),
         ("--config=days.yaml", "in quotes"),

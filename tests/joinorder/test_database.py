@@ -20,6 +20,7 @@ from lit_rl.tasks.joinorder.db.session import (
     BudgetSpent,
     ConnectionLost,
     Session,
+    connect,
     without_password,
 )
 
@@ -98,7 +99,7 @@ def test_the_server_stops_even_if_its_user_is_killed(tiny):
     shutil.rmtree(scratch)
 
 
-def test_a_restart_costs_only_the_transaction_in_flight(tiny):
+def test_a_restart_costs_only_the_transaction_in_flight(tiny, capsys):
     with closing(Database(None, str(tiny), 1, Limits())) as database:
         data = database.server.data
         with pytest.raises(ConnectionLost), database.session.transaction() as cursor:
@@ -106,6 +107,7 @@ def test_a_restart_costs_only_the_transaction_in_flight(tiny):
             cursor.execute("SELECT 1")
         assert ask(database.session, "SELECT count(*) FROM t") == [(2,)]
     assert not (data / "postmaster.pid").exists()
+    assert capsys.readouterr().err.count("connection was lost") == 1
 
 
 @pytest.mark.parametrize(
@@ -147,6 +149,23 @@ def test_a_session_only_reads_within_its_limits_and_leaves_no_setting(shop):
         database.access.gate.spent_s(adding=60)
         with pytest.raises(BudgetSpent):
             ask(session, "SELECT 1")
+
+
+@pytest.mark.parametrize("times", [1, 9])
+def test_a_time_out_that_hits_the_rollback_spoils_no_later_transaction(shop, times):
+    left = iter(range(times, 0, -1))
+
+    class Late(psycopg2.extensions.cursor):
+        def execute(self, sql):
+            is_hit = sql == "ROLLBACK" and next(left, 0)
+            super().execute("SELECT pg_sleep(9)" if is_hit else sql)
+
+    connection = connect(shop.access.dsn)
+    connection.cursor_factory = Late
+    with closing(Session(shop.access, connection)) as session:
+        with session.transaction(0.2):
+            pass
+        assert ask(session, "SELECT 1") == [(1,)]
 
 
 def test_one_query_runs_at_a_time(shop):

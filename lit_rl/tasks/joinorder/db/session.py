@@ -3,6 +3,7 @@
 import fcntl
 import os
 import struct
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +13,7 @@ from typing import Any, TypeVar
 
 import psycopg2
 from psycopg2.errors import InvalidParameterValue, QueryCanceled, UndefinedObject
-from psycopg2.extensions import make_dsn, parse_dsn
+from psycopg2.extensions import TRANSACTION_STATUS_IDLE, make_dsn, parse_dsn
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.sql.forcing import set_locally
@@ -21,6 +22,7 @@ APPLICATION_NAME = "lit_rl"
 _SECRETS = ("password", "sslpassword", "oauth_client_secret")
 _SECONDS = struct.Struct("d")
 _WATCH = {"client_connection_check_interval": "500"}
+_BROKEN = 2  # psycopg2's `closed`, where 1 is closed on purpose
 T = TypeVar("T")
 
 
@@ -163,8 +165,7 @@ class Session:
                     raise BudgetSpent(access.gate.budget_s) from None
                 raise
             finally:
-                with suppress(psycopg2.Error):
-                    connection.cursor().execute("ROLLBACK")
+                _roll_back(connection)
 
     def patiently(self, work: Callable[[Any], T], timeout_s: float | None = None) -> T:
         """Return `work(cursor)`, trying again if the connection is lost meanwhile."""
@@ -193,6 +194,8 @@ class Session:
 
     def _connected(self) -> Any:
         deadline = time.monotonic() + self.access.reconnect_s
+        if self._connection is not None and self._connection.closed == _BROKEN:
+            print("The database connection was lost. Connecting again.", file=sys.stderr)
         while self._connection is None or self._connection.closed:
             try:
                 self._connection = connect(self.access.dsn)
@@ -201,3 +204,13 @@ class Session:
                     raise
                 time.sleep(0.2)
         return self._connection
+
+
+def _roll_back(connection: Any) -> None:
+    """A time-out that fires just as its statement ends cancels the next one, even a ROLLBACK."""
+    for _ in range(3):
+        with suppress(psycopg2.Error):
+            connection.cursor().execute("ROLLBACK")
+        if connection.closed or connection.info.transaction_status == TRANSACTION_STATUS_IDLE:
+            return
+    connection.close()
