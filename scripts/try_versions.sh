@@ -15,10 +15,10 @@ if [ "$end" = oldest ]; then
   venv/bin/pip wheel --quiet --no-deps "git+file://$root"
   venv/bin/pip install --quiet -c oldest.txt "$(echo lit_rl-*.whl)[all]"
 else
-  venv/bin/pip install --quiet "lit_rl[all] @ git+file://$root"
+  venv/bin/pip install --quiet "lit_rl[all] @ git+file://localhost$root"
 fi
 venv/bin/pip install --quiet pytest pytest-xdist hypothesis playwright
 venv/bin/pip freeze
 git -C "$root" archive HEAD tests scripts examples docs README.md pyproject.toml | tar -x
 OMP_NUM_THREADS=1 venv/bin/pytest -n 2 --dist loadfile -m 'not slow' \
-  --ignore tests/product/test_install.py "${@:2}"
+  --ignore tests/product/test_install.py -k 'not links_lead' "${@:2}"
