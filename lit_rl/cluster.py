@@ -5,10 +5,15 @@ import os
 import pickle
 import signal
 import threading
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from lit_rl.errors import InputError, WorkerLost, as_result, missing_extra
+
+_nodes: "WeakKeyDictionary[Remote, str]" = WeakKeyDictionary()  # where each living actor was sent
+_placing = threading.Lock()
 
 
 def connect() -> int:
@@ -38,7 +43,9 @@ class Remote:
         import ray
 
         # It reserves no core: on a cluster that has lost a node, it would wait for one for ever.
-        options: Any = {"num_cpus": 0, "num_gpus": 0.1 * needs_gpu, "scheduling_strategy": "SPREAD"}
+        # But Ray puts an actor that reserves nothing on a node at random, whatever its strategy.
+        options: Any = {"num_cpus": 0, "memory": 2**20, "num_gpus": 0.1 * needs_gpu}
+        options["scheduling_strategy"] = "SPREAD" if needs_gpu else self._place()
         self._actor = ray.remote(_Host).options(**options).remote(pickle.dumps(build))
 
     def __call__(self, *args: Any, limit_s: float | None = None) -> Any:
@@ -58,7 +65,21 @@ class Remote:
         """End the actor now."""
         import ray
 
+        with _placing:
+            _nodes.pop(self, None)
         ray.kill(self._actor)
+
+    def _place(self) -> Any:
+        """Ask for the node with the fewest actors a core. Ray takes another if that one dies."""
+        import ray
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        living = [node for node in ray.nodes() if node["Alive"]]
+        cores = {node["NodeID"]: node["Resources"].get("CPU", 1e-9) for node in living}
+        with _placing:
+            actors = Counter(_nodes.values())
+            _nodes[self] = chosen = min(cores, key=lambda node: (actors[node] + 1) / cores[node])
+        return NodeAffinitySchedulingStrategy(chosen, soft=True)
 
 
 class _Host:

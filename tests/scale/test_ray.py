@@ -7,13 +7,13 @@ import tempfile
 
 import pytest
 
-from tests.processes import PATIENCE_S, ROOT, command, saved_step, started, wait_until
+from tests.processes import PATIENCE_S, ROOT, command, output_of, saved_step, started, wait_until
 
 pytest.importorskip("ray")
 LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 CUTSEL = (
     "cutsel --task.instances=lot_sizing --task.scale=0.25 --task.fixed_settings=[no_cuts] "
-    "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=10 --data.cases_per_batch=2"
+    "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=20 --data.cases_per_batch=2"
 )
 DQN = (
     "cartpole --data.asynchronous=true --stop=null --benchmark.every_steps=9999 "
@@ -46,8 +46,10 @@ def test_a_run_outlives_a_node(cluster, options, tmp_path):
     with started(command("fit", "--config", *options, *flags), tmp_path, **variables) as fit:
         wait_until(lambda: saved_step(run / "checkpoints/last.ckpt"), fit)
         assert all(not child.children() for child in fit.children())  # no worker is local
+        fit.suspend()  # or it could finish meanwhile
         print(file=nodes.stdin, flush=True)
-        assert int(nodes.stdout.readline()) > 1
+        assert int(nodes.stdout.readline()) >= 1  # actors that went with the node
+        fit.resume()
         errors = fit.communicate(timeout=PATIENCE_S)[1]
 
     assert fit.returncode == 0 and "its Ray actor or node is gone" in errors, errors
@@ -55,6 +57,23 @@ def test_a_run_outlives_a_node(cluster, options, tmp_path):
     assert f"--trainer.max_steps={summary['training']['steps']}" in options
     assert summary["training"]["workers_replaced"] >= 1
     assert all("crashed" not in policy["statuses"] for policy in summary["policies"].values())
+
+
+@pytest.mark.slow
+def test_actors_are_dealt_evenly_over_the_nodes(cluster, tmp_path):
+    program = """
+import os
+from functools import partial
+from lit_rl import cluster
+cluster.connect()
+for _ in range(8):
+    pair = [cluster.Remote(partial(partial, os.getppid)) for _ in range(2)]
+    print(len({raylet() for raylet in pair}))
+    for actor in pair:
+        actor.kill()
+"""
+    words = [sys.executable, "-c", program]
+    assert output_of(words, tmp_path, is_quiet=False, **cluster[0]).split() == ["2"] * 8
 
 
 def test_a_missing_cluster_is_named(tmp_path):

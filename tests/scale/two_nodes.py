@@ -15,7 +15,8 @@ if __name__ == "__main__":
     for _ in sys.stdin:
         raylet = psutil.Process(second.all_processes["raylet"][0].process.pid)
         processes = [raylet, *raylet.children(recursive=True)]
+        actors = sum("_Host" in " ".join(process.cmdline()) for process in processes)
         for process in processes:
             process.kill()
-        print(len(processes), flush=True)
+        print(actors, flush=True)
     cluster.shutdown()
