@@ -52,15 +52,13 @@ class Progress(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         assert self._bar is not None
-        # A small network's step takes a millisecond.
-        if time.monotonic() - self._shown_at < (_LINE_EVERY_S if self._bar.disable else 0.1):
+        has_bar = not self._bar.disable
+        every_s = 0.1 if has_bar else _LINE_EVERY_S  # a small network's step takes a millisecond
+        if not self.is_enabled or time.monotonic() - self._shown_at < every_s:
             return
         self._shown_at = time.monotonic()
-        if self._bar.disable:
-            if self.is_enabled:
-                print(
-                    f"Training: {_share_done(trainer):.0%}, step {trainer.global_step}.", flush=True
-                )
+        if not has_bar:
+            print(f"Training: {_share_done(trainer):.0%}, step {trainer.global_step}.", flush=True)
             return
         shown = feed_of(trainer).headline() | dict(trainer.progress_bar_metrics)
         figures = {name.split("/")[-1]: value for name, value in shown.items()}

@@ -20,5 +20,7 @@ fi
 venv/bin/pip install --quiet pytest pytest-xdist hypothesis playwright
 venv/bin/pip freeze
 git -C "$root" archive HEAD tests scripts examples docs README.md pyproject.toml | tar -x
+# The source is not unpacked, so the tests that read it or follow links into it are left out.
 OMP_NUM_THREADS=1 venv/bin/pytest -n 2 --dist loadfile -m 'not slow' \
-  --ignore tests/product/test_install.py -k 'not links_lead' "${@:2}"
+  --ignore tests/product/test_install.py \
+  --deselect tests/product/test_manual.py::test_links_lead_somewhere "${@:2}"
