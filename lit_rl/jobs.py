@@ -57,7 +57,8 @@ class EpisodeJob:
         env.assign(self.case, self.env_seed)
         step, steps = env.reset(), []
         while True:
-            step = policy(step.to(device)).to(env.device or "cpu")
+            # By default TensorDict waits for the current GPU alone, which may not be the policy's.
+            step = policy(step.to(device)).to(env.device or "cpu", non_blocking=False)
             steps.append(step := env.step(step))
             if step["next", "done"]:
                 break
@@ -66,7 +67,7 @@ class EpisodeJob:
         ragged = [key for key, spec in specs.items() if spec.shape[:1] == (-1,)]
         episode = pack(steps, list(dict.fromkeys([*specs, *policy.out_keys])), ragged)
         outcome = env.finish(episode)
-        return Episode(episode.cpu().numpy(), outcome)
+        return Episode(episode.to("cpu", non_blocking=False).numpy(), outcome)
 
 
 @dataclass

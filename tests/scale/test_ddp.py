@@ -75,14 +75,22 @@ def test_each_rank_resumes_with_its_own_buffer_bit_for_bit(ranks):
         assert_close(*rank["resumed"], atol=0, rtol=0)
 
 
-def test_two_launchers_make_one_run(tmp_path):
+@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_two_launchers_make_one_run(accelerator, tmp_path):
     fit = command("fit", "--config=cartpole", "--trainer.num_nodes=2", "--trainer.max_steps=30")
     fit += ["--task.validation_cases=5", "--task.test_cases=5"]
+    if accelerator == "gpu":
+        fit += ["--trainer.accelerator=gpu", "--trainer.devices=1"]
     port, homes = free_port(), [tmp_path / "first", tmp_path / "second"]
     launchers = [torchrun(port, "--nnodes=2", f"--node-rank={n}", *fit[1:]) for n in (0, 1)]
     for home in homes:
         home.mkdir()
-    with started(launchers[0], homes[0]) as first, started(launchers[1], homes[1]) as second:
+    # NCCL lets two ranks share a GPU only if it takes them for two machines.
+    nccl = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+    with (
+        started(launchers[0], homes[0], NCCL_HOSTID="first", **nccl) as first,
+        started(launchers[1], homes[1], NCCL_HOSTID="second", **nccl) as second,
+    ):
         (out, errors), other = (one.communicate(timeout=PATIENCE_S) for one in (first, second))
 
     assert first.returncode == second.returncode == 0, errors + other[1]

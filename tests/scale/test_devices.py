@@ -3,6 +3,7 @@
 import pytest
 import torch
 from lightning import Callback
+from tensordict import TensorDict
 from torch.testing import assert_close
 
 from lit_rl import checkpoint
@@ -10,6 +11,8 @@ from lit_rl.algorithms import AlphaZero, HierarchicalReinforce, updates
 from lit_rl.callbacks import LastCheckpoint, TargetSync
 from lit_rl.data import ReplayData, RolloutData, WindowSampler
 from lit_rl.errors import InputError
+from lit_rl.jobs import EpisodeJob
+from lit_rl.task import Case
 from lit_rl.tasks.gym import Agent
 from tests.gym.envs import learner, task_of
 from tests.processes import command, output_of
@@ -106,6 +109,46 @@ def test_a_run_from_a_gpu_goes_on_where_there_is_none(tmp_path):
     more = "--ckpt_path=runs/cartpole/version_0", "--trainer.max_steps=12"
     resume = command("fit", *more, "--trainer.accelerator=cpu")
     assert "Validation at step 12" in output_of(resume, tmp_path, CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "options",
+    [
+        "cartpole --trainer.strategy=ddp --task.test_cases=2",
+        "cartpole --data.sampler=lit_rl.data.ClusterSampler --data.save_buffer=true "
+        "--task.test_cases=2",
+        "cutsel --task.instances=lot_sizing --task.scale=0.4 --task.fixed_settings=[no_cuts] "
+        "--task.validation_cases=2 --task.test_cases=2 --data.workers=2 --data.devices=[cuda]",
+        "atari --config=atari_gpu --task.envs_per_worker=4 --data.warmup_frames=100 "
+        "--data.capacity=2000 --task.max_evaluation_steps=5",
+        "gongzhu --config=gongzhu_gpu --task.envs_per_worker=8 --task.layouts=1 "
+        "--task.validation_cases=2 --task.test_cases=2",
+    ],
+    ids=["nccl", "saved_buffer", "cutsel", "atari", "gongzhu"],
+)
+def test_a_run_trains_and_resumes_on_a_gpu(options, tmp_path):
+    flags = "--trainer.accelerator=gpu", "--trainer.devices=1", "--trainer.max_steps=4"
+    output_of(command("fit", "--config", *options.split(), *flags), tmp_path)
+    (run,) = tmp_path.glob("runs/*/version_0")
+    out = output_of(command("fit", f"--ckpt_path={run}", "--trainer.max_steps=8"), tmp_path)
+    assert "Resuming from step 4" in out and "Validation at step 8" in out
+
+
+@pytest.mark.gpu
+def test_an_action_has_arrived_before_the_environment_reads_it(monkeypatch):
+    class Slow(ToyPolicy):
+        def forward(self, step):
+            torch.cuda._sleep(10**8)  # cycles, in which the host runs ahead
+            return step.set("action", step["parity"].long())
+
+    # For a copy from any GPU but the current one, TensorDict's own wait amounts to this.
+    monkeypatch.setattr(TensorDict, "_sync_all", lambda self: None)
+    env, policy, gpu = ToyTask().make_env(), Slow(), torch.device("cuda")
+    for number in (0, 1, 1, 0, 0, 1):
+        episode = EpisodeJob(Case("toy", source=number), 0, 0).play(env, policy, gpu)
+        # Only its own one-hot parity is wrong on both levels, so any other action would earn more.
+        assert episode.packed()["steps", "reward"].item() == 2.0 * number
 
 
 def test_a_checkpoint_whose_tensors_were_on_a_gpu_loads_on_the_cpu(tmp_path, monkeypatch):
