@@ -1,5 +1,6 @@
 """Finding instances, and dealing them into training, validation and test cases."""
 
+import os
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -15,7 +16,7 @@ from lit_rl.evaluation.processes import Processes
 from lit_rl.files import cache_folder, digest, replacing
 from lit_rl.task import Split
 from lit_rl.tasks.cutsel.generators import FAMILIES, MIX
-from lit_rl.tasks.cutsel.reading import inspect_instance, instance_format
+from lit_rl.tasks.cutsel.reading import inspect_instance, instance_format, is_maximised_by_comment
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 _GENERATOR_VERSION = 1  # raise it with any change to what a generator builds
@@ -103,9 +104,9 @@ def find(source: str, option: str) -> list[Instance]:
         require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
     instances: dict[str, Instance] = {}
     for path, content in zip(paths, inspect_all(paths), strict=True):
-        name = path.relative_to(root).as_posix() if root.is_dir() else path.name
+        name = _printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
         if content in instances:
-            print(f"{path} is a copy of {instances[content].name}, and is left out.")
+            print(f"{_printable(path)} is a copy of {instances[content].name}, and is left out.")
         else:
             instances[content] = Instance(name, str(path.absolute()), content)
     return list(instances.values())
@@ -120,7 +121,15 @@ def inspect_all(paths: Sequence[Path]) -> list[str]:
                 contents.append(future.result())
             except WorkerLost:
                 raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
+    if maximised := [_printable(path) for path in paths if is_maximised_by_comment(path)]:
+        others = f" and {len(maximised) - 1} more" if len(maximised) > 1 else ""
+        print(f"{maximised[0]}{others}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
     return contents
+
+
+def _printable(path: Path | str) -> str:
+    """Escape the bytes of a name that is not UTF-8, which no report or terminal would take."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def shuffled(instances: Sequence[Instance], seed: int) -> list[Instance]:

@@ -1,14 +1,13 @@
 """Reading users' instance and settings files, with errors that name the file and the cause."""
 
-import gzip
 import hashlib
+import math
 import os
 import re
 import sys
 import tempfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,16 @@ from typing import Any
 from pyscipopt import Model
 
 from lit_rl.errors import InputError, require
+from lit_rl.tasks.cutsel.instance_syntax import check_syntax
+from lit_rl.tasks.cutsel.instance_text import UTF16_BOMS, is_plain_text, text_blocks
 
-_BOM = b"\xef\xbb\xbf"
-_WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_MAX_SETTINGS_BYTES = 10_000_000  # every parameter with its comments takes 0.5 MB
 _NAME = re.compile(r"\.(mps|lp|cip)(\.gz)?$", re.IGNORECASE)
-# SCIP reads an LP or CIP file that was cut short as a smaller problem, and says nothing.
-_LAST_WORD = {"mps": "ENDATA", "lp": "END", "cip": "END"}
 _SETTING = re.compile(r'([^\s=#]+)\s*=\s*("[^"]*"|[^\s#]+)(?:\s+fix)?\s*(?:#.*)?')
+_EMPHASIS = re.compile(r"emphasis\s*:([^#]*)(?:#.*)?")
+# PuLP states the sense in a comment, or else in a section before NAME, where SCIP refuses it.
+_SENSE_COMMENT = re.compile(rb"^\*SENSE: *Max", re.I | re.M)
+_SENSE_BEFORE_NAME = re.compile(rb"^(OBJSENSE\s++\w++\s*\n)(NAME\b.*\n)", re.M)
 
 
 def instance_format(path: Path) -> str | None:
@@ -37,12 +39,10 @@ def inspect_instance(path: Path) -> str:
     require(not path.is_dir(), f"{path}: a folder; name the files in it")
     if kind is None:
         raise InputError(f"{path}: not an .mps, .lp or .cip file (gzipped or not)")
-    last_word = re.compile(rb"^[ \t]*%b\b" % _LAST_WORD[kind].encode(), re.I | re.M)
-    content, is_whole = hashlib.sha256(), False
-    for block in _blocks(path):
+    content = hashlib.sha256()
+    for block in text_blocks(path):
         content.update(block)
-        is_whole = is_whole or bool(last_word.search(block))
-    require(is_whole, f"{path}: truncated or not {kind.upper()}: it has no {_LAST_WORD[kind]} line")
+    check_syntax(path, kind, text_blocks(path))
     model = new_model({})
     try:
         with _captured_errors() as messages:
@@ -56,16 +56,26 @@ def inspect_instance(path: Path) -> str:
 
 
 def read_instance(model: Model, path: Path) -> None:
-    """Read a file whose name has any letter case, and which may start with a byte-order mark."""
-    with _open(path) as file:
-        has_mark = file.read(len(_BOM)) == _BOM
-    if not has_mark:
-        model.readProblem(str(path), instance_format(path))
-        return
-    with tempfile.NamedTemporaryFile() as clean:
-        clean.writelines(_blocks(path))
-        clean.flush()
-        model.readProblem(clean.name, instance_format(path))
+    """Read a file as its author meant it. One that SCIP would refuse goes through a clean copy."""
+    kind, name = instance_format(path), str(path.absolute())
+    has_utf8_name = name.encode(errors="ignore") == os.fsencode(name)  # PySCIPOpt needs one
+    if has_utf8_name and is_plain_text(path) and not _SENSE_BEFORE_NAME.search(_mps_header(path)):
+        model.readProblem(name, kind)
+    else:
+        blocks = text_blocks(path)
+        with tempfile.NamedTemporaryFile() as clean:
+            clean.write(_SENSE_BEFORE_NAME.sub(rb"\2\1", next(blocks, b""), count=1))
+            clean.writelines(blocks)
+            clean.flush()
+            model.readProblem(clean.name, kind)
+    if is_maximised_by_comment(path):
+        model.setMaximize()
+
+
+def is_maximised_by_comment(path: Path) -> bool:
+    """Say whether only PuLP's comment makes a file a maximisation. SCIP alone would minimise it."""
+    header = _mps_header(path)
+    return bool(_SENSE_COMMENT.search(header)) and not re.search(rb"^OBJSEN", header, re.M)
 
 
 def new_model(parameters: dict[str, Any]) -> Model:
@@ -79,21 +89,26 @@ def new_model(parameters: dict[str, Any]) -> Model:
 def read_settings(path: Path) -> dict[str, Any]:
     """Parse a `.set` file. SCIP's own reader only warns of a misspelt name, and goes on."""
     try:
-        raw = path.read_bytes()
+        with path.open("rb") as file:
+            raw = file.read(_MAX_SETTINGS_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror}") from None
-    is_wide = raw.startswith(_WIDE_MARKS)
+    require(len(raw) <= _MAX_SETTINGS_BYTES, f"{path}: larger than {_MAX_SETTINGS_BYTES:,} bytes")
+    text = raw.decode("utf-16" if raw.startswith(UTF16_BOMS) else "utf-8-sig", "replace")
+    emphasised: dict[str, Any] = {}
     settings: dict[str, Any] = {}
-    for number, line in enumerate(
-        raw.decode("utf-16" if is_wide else "utf-8-sig", "replace").splitlines(), 1
-    ):
-        if (line := line.strip()) and not line.startswith("#"):
-            if not (match := _SETTING.fullmatch(line)):
-                raise InputError(
-                    f"{path}, line {number}: expected `name = value`, not {line[:80]!r}"
-                )
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        place = f"{path}, line {number}"
+        if not line or line.startswith("#"):
+            continue
+        if match := _EMPHASIS.fullmatch(line):
+            require(not settings, f"{place}: SCIP takes `emphasis:` only above all parameters")
+            emphasised = _with_emphasis(emphasised, match[1], place)
+        elif match := _SETTING.fullmatch(line):
             settings[match[1]] = match[2].strip('"')
-    return checked_parameters(settings, path)
+        else:
+            raise InputError(f"{place}: expected `name = value`, not {line[:80]!r}")
+    return emphasised | checked_parameters(settings, path)
 
 
 def checked_parameters(parameters: dict[str, Any], origin: object) -> dict[str, Any]:
@@ -134,33 +149,31 @@ def _as_type_of(default: Any, value: Any) -> Any:
             raise ValueError(value)
         return int(value) if str(value).lstrip("+-").isdecimal() else int(float(value))
     if isinstance(default, float):
+        if math.isnan(float(value)):
+            raise ValueError(value)
         # SCIP writes its largest number rounded up, which Python would read as infinite.
         return max(min(float(value), sys.float_info.max), -sys.float_info.max)
     return str(value)
 
 
-def _open(path: Path) -> Any:
-    with path.open("rb") as file:
-        is_gzipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if is_gzipped else path.open("rb")
+def _with_emphasis(parameters: dict[str, Any], emphasis: str, place: str) -> dict[str, Any]:
+    """Return all that differs from the defaults once SCIP has applied an `emphasis:` line."""
+    model, defaults = new_model(parameters), new_model({}).getParams()
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(f"emphasis: {' '.join(emphasis.split())} \n".encode())
+        file.flush()
+        with _captured_errors() as errors, suppress(OSError):
+            model.readParams(file.name)  # it prints its errors, and may still return success
+    require(not errors, f"{place}: SCIP has no emphasis {emphasis.strip()[:80]!r}")
+    model.setParam("misc/catchctrlc", False)  # `emphasis: default` resets it
+    return {name: value for name, value in model.getParams().items() if value != defaults[name]}
 
 
-def _blocks(path: Path) -> Iterator[bytes]:
-    """Yield a file's text in blocks of whole lines, unzipped and with no byte-order mark."""
-    try:
-        with _open(path) as file:
-            first = file.readline()
-            require(
-                not first.startswith(_WIDE_MARKS) and b"\r" not in first.rstrip(),
-                f"{path}: SCIP cannot read UTF-16 or CR line ends: save it as UTF-8 with LF",
-            )
-            yield first.removeprefix(_BOM)
-            while block := file.read(1 << 20):
-                yield block + file.readline()
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{path}: a truncated or damaged gzip file") from None
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
+def _mps_header(path: Path) -> bytes:
+    """Return what an MPS file holds above its rows."""
+    if instance_format(path) != "mps":
+        return b""
+    return next(text_blocks(path), b"").partition(b"\nROWS")[0] + b"\n"
 
 
 @contextmanager
