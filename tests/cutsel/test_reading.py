@@ -223,6 +223,12 @@ def test_a_file_cut_anywhere_is_refused(texts, tmp_path_factory, kind, share, zi
         inspect_instance(path)
 
 
+def test_an_infinite_coefficient_is_refused_with_scips_reason(tmp_path):
+    (path := tmp_path / "a.mps").write_text(BAKERY.replace("4.0e+00", "1e999"))
+    with pytest.raises(InputError, match=r"a.mps: SCIP cannot read it: .*infinite"):
+        inspect_instance(path)
+
+
 def test_a_syntax_error_comes_with_scips_reason_and_no_noise(tmp_path, capfd):
     (path := tmp_path / "bad.lp").write_text("Minimize\n obj: x\nSubject To\n c: x >= y z\nEnd\n")
     with pytest.raises(InputError, match=r"bad.lp.*line 4"):

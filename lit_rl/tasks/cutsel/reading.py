@@ -47,9 +47,11 @@ def inspect_instance(path: Path) -> str:
     try:
         with _captured_errors() as messages:
             read_instance(model, path)
+    except Exception as error:  # PySCIPOpt raises this very class for most of SCIP's errors
+        cause = _first_cause([*messages, str(error)])
+        raise InputError(f"{path}: SCIP cannot read it: {cause}") from None
+    else:
         require(model.getNVars(), f"{path}: holds no variables")
-    except OSError:
-        raise InputError(f"{path}: SCIP cannot read it: {_first_cause(messages)}") from None
     finally:
         model.free()
     return content.hexdigest()[:32]
