@@ -4,9 +4,11 @@ A checkpoint is Lightning's dictionary with one more entry, `lit_rl`: see docs/f
 """
 
 import hashlib
+import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from torch import Tensor
 from lit_rl.errors import InputError, require
 from lit_rl.files import digest, replacing
 from lit_rl.imports import Trust, import_class
+from lit_rl.outcome import outcome_of
 from lit_rl.policies.base import Policy
 from lit_rl.task import LEARNED, Contender
 
@@ -74,7 +77,16 @@ def read(run: str | os.PathLike[str], task: str | None = None) -> Checkpoint:
     )
     if task is not None:
         require_task(checkpoint, task, path)
+    header["test"] = header.get("test") or _outcome_beside(path)
     return checkpoint
+
+
+def _outcome_beside(path: Path) -> dict[str, Any] | None:
+    """Release 0.1 kept the outcome of the test in the summary alone."""
+    if path.parts[-2:] == ("checkpoints", "best.ckpt"):
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            return outcome_of(json.loads((home_of(path) / "summary.json").read_bytes()))
+    return None
 
 
 def require_task(checkpoint: Checkpoint, task: str, origin: object) -> None:

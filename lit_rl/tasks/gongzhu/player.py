@@ -12,6 +12,7 @@ import numpy as np
 from lit_rl import checkpoint
 from lit_rl.errors import require
 from lit_rl.imports import Trust
+from lit_rl.outcome import warn_if_worse
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.search.mcts import Effort
 from lit_rl.tasks.gongzhu import engine
@@ -81,6 +82,7 @@ class Player:
         thinking = Thinking(**content["lit_rl"]["task"]["state"]["thinking"])
         thinking = thinking if layouts is None else replace(thinking, layouts=layouts)
         saved = checkpoint.SavedPolicy.from_checkpoint(content, source, Trust.of(trust))
+        warn_if_worse(content["lit_rl"]["test"], source)
         return cls(saved, thinking, seed)
 
     def choose(self, seat: int, hand: Sequence[str], leader: int, played: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from tensordict import TensorDict
 
 from lit_rl import checkpoint
 from lit_rl.imports import Trust
+from lit_rl.outcome import warn_if_worse
 from lit_rl.policies.greedy import best_legal
 from lit_rl.streams import MASK
 from lit_rl.tasks.gym.codec import Codec
@@ -40,6 +41,7 @@ class Agent:
         saved = checkpoint.SavedPolicy.from_checkpoint(content, run, trusted)
         agent = cls(saved, Codec(**state["codec"]), Recipe(**state["recipe"]))
         agent._trust = trusted
+        warn_if_worse(content["lit_rl"]["test"], run)
         return agent
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:

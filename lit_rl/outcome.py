@@ -1,0 +1,27 @@
+"""What a run's test found, as its checkpoints hold it. Plain values, and light imports."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+
+def outcome_of(summary: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Return a summary's comparison with the first baseline, and what its parts are called."""
+    if not summary["comparisons"]:
+        return None
+    first, measure = summary["comparisons"][0], summary["measure"]
+    return {
+        **{key: first[key] for key in ("outcome", "estimate", "low", "high", "cases")},
+        "baseline": summary["policies"][first["baseline"]]["label"],
+        "measure": f"{measure['label']} {measure['scale']}",
+    }
+
+
+def warn_if_worse(test: Mapping[str, Any] | None, origin: object) -> None:
+    """Warn the caller of a `load`, given a checkpoint's `test` entry and where it was read."""
+    if test is not None and test["outcome"] == "worse":
+        warnings.warn(
+            f"{origin} tested worse than {test['baseline']}: {test['measure']} "
+            f"{test['estimate']:.4g} over {test['cases']} cases",
+            stacklevel=3,
+        )
