@@ -1,5 +1,6 @@
 """Scoring checkpoints on validation cases while training goes on."""
 
+import math
 import shutil
 import threading
 import time
@@ -19,8 +20,8 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.curves import curve_step
 from lit_rl.data.feed import Feed, feed_of
 from lit_rl.errors import require_positive
-from lit_rl.evaluation.paired import Comparison, Mean, compare, format_estimate, mean_of
-from lit_rl.evaluation.runner import CRASHED, Runner, cores_for
+from lit_rl.evaluation.paired import Comparison, Mean, compare, format_estimate, has_value, mean_of
+from lit_rl.evaluation.runner import Runner, cores_for
 from lit_rl.files import replacing
 from lit_rl.policies.base import Policy
 from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row
@@ -43,7 +44,7 @@ class Score:
     seconds: float
     mean: Mean
     comparisons: dict[str, Comparison]  # by baseline
-    crashed: list[str]  # the cases whose process died
+    crashed: list[str]  # the cases in which a run died, hung or failed
 
 
 class CheckpointBenchmark(Callback):
@@ -109,7 +110,9 @@ class CheckpointBenchmark(Callback):
         self._runner.pool.limit(self._runner.pool.size)
         while self._running:
             self._record(trainer)
-        if self._latest is None or self._latest.taken.step != trainer.global_step:
+        is_scored = self._latest is not None and self._latest.taken.step == trainer.global_step
+        is_trained = trainer.global_step > 0 or feed_of(trainer).task.is_warm_start
+        if is_trained and not is_scored:
             self._begin(trainer)
             self._record(trainer)
         self._close()
@@ -147,26 +150,30 @@ class CheckpointBenchmark(Callback):
         baselines = [baseline for baseline in task.baselines() if not baseline.test_only]
         cases, measure = task.cases("validation"), task.objective()
         with data.sparing_cores(self.workers):
-            if isinstance(task, Contest):
+            if isinstance(task, Contest) or measure.timed:
                 rows = list(runner.rows([policy.contender(), *baselines], cases))
             else:
                 rows = [
-                    *self._of_baselines(baselines, cases),
+                    *self._of_baselines(baselines, cases, measure),
                     *runner.rows([policy.contender()], cases),
                 ]
         results = {b.name: compare(rows, LEARNED, b.name, measure) for b in baselines}
         first, mean = results[baselines[0].name], mean_of(rows, LEARNED, measure)
         if measure.head_to_head:
             mean = Mean(first.estimate, first.low, first.high)
-        crashed = sorted({row["case"] for row in rows if row["status"] == CRASHED})
+        crashed = sorted({row["case"] for row in rows if not has_value(row, measure)})
         return Score(taken, time.monotonic() - started, mean, results, crashed)
 
-    def _of_baselines(self, baselines: list[Contender], cases: list[Case]) -> list[Row]:
-        """Score them once, unless a crash would then flatter every later checkpoint."""
+    def _of_baselines(
+        self, baselines: list[Contender], cases: list[Case], measure: Measure
+    ) -> list[Row]:
+        """Score them once, and again on the cases in which one failed."""
         with self._baseline_lock:
-            statuses = {row["status"] for row in self._baseline_rows}
-            if not statuses or CRASHED in statuses:
-                self._baseline_rows = list(cast(Runner, self._runner).rows(baselines, cases))
+            failed = {row["case"] for row in self._baseline_rows if not has_value(row, measure)}
+            kept = [row for row in self._baseline_rows if row["case"] not in failed]
+            known = {row["case"] for row in kept}
+            wanted = [case for case in cases if case.name not in known]
+            self._baseline_rows = [*kept, *cast(Runner, self._runner).rows(baselines, wanted)]
             return self._baseline_rows
 
     def _record(self, trainer: Trainer) -> Score:
@@ -174,7 +181,8 @@ class CheckpointBenchmark(Callback):
         self._seconds += score.seconds
         measure, folder = feed_of(trainer).task.objective(), checkpoint_folder(trainer)
         step, estimate = score.taken.step, next(iter(score.comparisons.values())).estimate
-        entry = (-estimate if measure.higher_is_better else estimate, step)
+        sign = -1 if measure.higher_is_better else 1
+        entry = (math.inf if estimate is None else sign * estimate, step)
         others = [kept for kept in self._kept if kept[1] != step]
         # On a tie the later one wins, since it has trained for longer.
         ranked = sorted([*others, entry], key=lambda kept: (kept[0], -kept[1]))
@@ -192,21 +200,21 @@ class CheckpointBenchmark(Callback):
             (folder / f"step={dropped}.ckpt").unlink(missing_ok=True)
         _unscored(trainer, step).unlink()
         against = (f"{format_estimate(c, measure)} to {n}" for n, c in score.comparisons.items())
-        best = ", the best so far" * (self._kept[0] == entry)
+        best = ", the best so far" if self._kept[0] == entry and estimate is not None else ""
+        mean = "unknown" if score.mean.estimate is None else f"{score.mean.estimate:.4g}"
         trainer.lightning_module.print(
-            f"Validation at step {step}: {measure.column} {score.mean.estimate:.4g}, "
+            f"Validation at step {step}: {measure.column} {mean}, "
             f"{measure.scale} {', '.join(against)}{best}.",
             flush=True,
         )
         if score.crashed:
             trainer.lightning_module.print(
-                f"That has a gap: a process died on {len(score.crashed)} of its cases, such as "
-                f"{score.crashed[0]}, and those count as the worst.",
+                f"That has a gap: a process died, hung or failed on {len(score.crashed)} of its "
+                f"cases, such as {score.crashed[0]}. None counts in the policy's favour.",
                 flush=True,
             )
-        trainer.progress_bar_metrics["validation"] = (
-            estimate if measure.scale == "ratio" else score.mean.estimate
-        )
+        if (shown := estimate if measure.scale == "ratio" else score.mean.estimate) is not None:
+            trainer.progress_bar_metrics["validation"] = shown
         self._log(trainer, score, measure.column)
         return score
 
@@ -217,14 +225,14 @@ class CheckpointBenchmark(Callback):
             figures[f"against_{name}"] = result.estimate
             figures[f"against_{name}_low"] = result.low
             figures[f"against_{name}_high"] = result.high
-        figures = {f"validation/{name}": value for name, value in figures.items()}
+        known = {f"validation/{name}": one for name, one in figures.items() if one is not None}
         step, wall_time = score.taken.curve_step, score.taken.wall_time
         for logger in trainer.loggers:
             if isinstance(logger, TensorBoardLogger):
-                for name, value in figures.items():
+                for name, value in known.items():
                     logger.experiment.add_scalar(name, value, step, walltime=wall_time)
             else:
-                logger.log_metrics(figures, step)
+                logger.log_metrics(known, step)
 
     def _inherit(self, earlier: Path, folder: Path) -> None:
         """Carry a resumed run's best checkpoints over, as far as they still lie beside it."""

@@ -43,7 +43,10 @@ class StopOnReward(Callback):
         if threshold is None:
             return
         measure, mean = task.objective(), score.mean
-        reached = mean.low >= threshold if measure.higher_is_better else mean.high <= threshold
+        if mean.low is None or mean.high is None:
+            reached = False
+        else:
+            reached = mean.low >= threshold if measure.higher_is_better else mean.high <= threshold
         self._streak = self._streak + 1 if reached else 0
         if self._streak >= self.times and not feed_of(trainer).stop_wanted:
             feed_of(trainer).stop_wanted = True

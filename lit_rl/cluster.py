@@ -48,13 +48,13 @@ class Remote:
         options["scheduling_strategy"] = "SPREAD" if needs_gpu else self._place()
         self._actor = ray.remote(_Host).options(**options).remote(pickle.dumps(build))
 
-    def __call__(self, *args: Any, limit_s: float | None = None) -> Any:
+    def __call__(self, *args: Any) -> Any:
         """Return its result, or raise its error."""
         import ray
 
         try:  # as bytes, since Ray would hand arrays over read-only
             answer = self._actor.call.remote(pickle.dumps(args))
-            result = pickle.loads(ray.get(answer, timeout=limit_s))
+            result = pickle.loads(ray.get(answer))
         except ray.exceptions.RayError as error:
             raise WorkerLost(f"its Ray actor or node is gone ({type(error).__name__})") from None
         if isinstance(result, Exception):

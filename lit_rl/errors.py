@@ -19,6 +19,10 @@ class WorkerLost(WorkerError):
     """A process ended with no Python error: it was killed, or crashed in native code."""
 
 
+class WorkerHung(WorkerLost):
+    """A process was ended, since it made no progress."""
+
+
 def as_result(work: Callable[[], Any], name: str) -> Any:
     """Return what `work` returns, or its error in a form that can be sent to another process."""
     try:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -53,6 +53,8 @@ class Measure:
     _: KW_ONLY
     higher_is_better: bool = False
     shift: float = 0.0  # added before a ratio is taken, so that zeros are harmless
+    # It depends on the machine's load, so a policy is only measured in turn with its baselines.
+    timed: bool = field(default=False, compare=False)  # older checkpoints do not state it
     counts_work: bool = False  # then a run that was cut short shows less than it would have needed
     summed: bool = False  # a ratio of sums, each case times its `weight`, not of geometric means
     head_to_head: bool = False  # in a `Contest`: each side's value is its lead over the other
@@ -78,9 +80,15 @@ class Task(ABC):
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
     runs_on: Backend = "local"  # where its cases are scored; the DataModule or command sets it
+    hung_after_s: float | None = 600.0  # for a case with no limit; they set `data.job_timeout_s`
 
     _earlier: dict[str, Any]  # what `load_state_dict` was given
     _purpose: Purpose | None = None
+
+    @property
+    def is_warm_start(self) -> bool:
+        """Whether its run began with another's weights."""
+        return self._purpose == "warm_start"
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:

@@ -78,6 +78,7 @@ def _read_all(given: list[Path]) -> list[_Run]:
 def _read(path: Path) -> _Run:
     header, file = checkpoint.read(path)["lit_rl"], checkpoint.locate(path)
     require(header["validation"], f"{path}: it was never validated")
+    require(header["validation"]["estimate"] is not None, f"{path}: its validation had no result")
     require(
         header["config"], f"{path}: it has no config to be grouped by, as `fit` did not make it"
     )

@@ -12,7 +12,7 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.commands.complaints import concise, family, root_cause
 from lit_rl.commands.configs import keep_nested_nulls
 from lit_rl.errors import require, require_positive
-from lit_rl.evaluation.best import facts_of
+from lit_rl.evaluation.best import facts_of, require_trained, stamp
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.evaluation.tables import as_text
@@ -33,6 +33,8 @@ def run(argv: list[str]) -> None:
         first,
         *(checkpoint.read(r, header["task"]["class_path"]) for r in options.runs[1:]),
     ]
+    for content, origin in zip(contents, options.runs, strict=True):
+        require_trained(content, origin)
     splits = [content["lit_rl"]["task"]["state"].get("split") for content in contents]
     require(
         all(split == splits[0] for split in splits),
@@ -46,6 +48,9 @@ def run(argv: list[str]) -> None:
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
     task = _build_task(header, overrides, options.runs[0], trust)
     task.trust, task.runs_on = trust, options.backend
+    if header["config"] is not None:
+        data = header["config"]["values"]["data"].get("init_args", {})
+        task.hung_after_s = data.get("job_timeout_s", task.hung_after_s)
     task.load_state_dict(header["task"]["state"], "evaluate")
     with closing(task):
         _evaluate(
@@ -79,6 +84,9 @@ def _evaluate(
             if task.score_key(baselines[0], task.cases("test")[0]):
                 error.add_note("Run the command again, without --fresh, to go on from here.")
             raise
+    path = checkpoint.locate(options.runs[0])
+    if not changes and options.out is None and folder == checkpoint.home_of(path):
+        stamp(path, summary)
     print(f"{as_text(summary)}\n\nResults: {folder}")
 
 

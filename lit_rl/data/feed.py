@@ -48,6 +48,7 @@ class Feed(LightningDataModule, ABC):
         self.task, self.workers, self.batches_per_epoch = task, workers, batches_per_epoch
         self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
         task.runs_on, self._watchdog = backend, Watchdog(job_timeout_s)
+        task.hung_after_s = job_timeout_s
 
     @abstractmethod
     def check(self, module: LightningModule, learner: torch.device) -> None:

@@ -2,13 +2,18 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lit_rl import checkpoint
+from lit_rl.errors import InputError
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
+from lit_rl.files import claim_version
 from lit_rl.imports import Trust
+from lit_rl.outcome import outcome_of
 from lit_rl.task import Task
 
 
@@ -18,7 +23,9 @@ def evaluate(
     """Test a run's best checkpoint as `fit` does, and write the results and report into the run.
 
     Args:
-        task: The task that the run was trained on, with the same options.
+        task: The task that the run was trained on. If its options give another split, it is
+            tested as by the `evaluate` command: on cases that the run has not seen, into
+            `evaluations/version_N`.
         run: The folder that holds `checkpoints`: with a plain Trainer, `trainer.log_dir`.
         trust: Modules of your own that the checkpoint may import, such as your policy's.
 
@@ -29,23 +36,75 @@ def evaluate(
     best = checkpoint.read(path, checkpoint.class_path(type(task)))
     trusted = Trust(Trust.of(trust).modules + task.trust.modules, task.trust.own_words)
     policy = checkpoint.SavedPolicy.from_checkpoint(best, run, trusted)
+    require_trained(best, run)
     task.prepare()
+    facts, home = facts_of(path) | {"gained": policy.gained}, checkpoint.home_of(path)
+    state = best["lit_rl"]["task"]["state"]
+    if task.state_dict().get("split") != state.get("split"):
+        with closing(_unprepared(task)) as other:
+            other.load_state_dict(state, "evaluate")
+            other.prepare()
+            return _test(other, policy, claim_version(home / "evaluations"), facts)
     if task.tune(policy.contender()):
         best["lit_rl"]["task"]["state"] = task.state_dict()
         checkpoint.write(best, path)
     print(f"Testing {path.name}, from step {best['global_step']}.", flush=True)
-    facts = facts_of(path) | {"gained": policy.gained}
+    summary = _test(task, policy, home, facts)
+    stamp(path, summary)
+    return summary
+
+
+def require_trained(content: checkpoint.Checkpoint, origin: object) -> None:
+    """Refuse weights that are still as they were initialised, unless just those were asked for."""
+    header = content["lit_rl"]
+    options = header["config"]["values"]["trainer"] if header["config"] else {}
+    if _is_trained(content) or 0 in (options.get("max_steps"), options.get("max_epochs")):
+        return
+    message = (
+        f"No training happened, so there is no verdict: {origin} ended before its first "
+        "optimiser step. Raise trainer.max_time, or whichever limit ended it"
+    )
+    if (frames := header["training"].get("frames")) is not None:
+        message += f", or lower data.warmup_frames ({frames:,} were collected)"
+    raise InputError(message)
+
+
+def stamp(path: Path, summary: dict[str, Any]) -> None:
+    """Write the outcome of a run's own test into the checkpoint, and into its copies."""
+    step, paths = checkpoint.read(path)["global_step"], {path}
+    if path.parent.name == "checkpoints":
+        paths |= {path.with_name(f"{name}.ckpt") for name in ("best", "last", f"step={step}")}
+    for one in filter(Path.is_file, paths):
+        if (content := checkpoint.read(one))["global_step"] == step:
+            content["lit_rl"]["test"] = outcome_of(summary)
+            checkpoint.write(content, one)
+
+
+def _is_trained(content: checkpoint.Checkpoint) -> bool:
+    config = content["lit_rl"]["config"]
+    return bool(content["global_step"] or (config and config["values"].get("init_from")))
+
+
+def _test(
+    task: Task, policy: checkpoint.SavedPolicy, folder: Path, facts: dict[str, Any]
+) -> dict[str, Any]:
     with Runner(task) as runner:
-        return run_test(
-            runner, policy.contender(), task.baselines(), checkpoint.home_of(path), facts
-        )
+        return run_test(runner, policy.contender(), task.baselines(), folder, facts)
+
+
+def _unprepared(task: Task) -> Task:
+    """Return a task with the same options, and as far as possible nothing settled."""
+    other = replace(task) if is_dataclass(task) else task
+    other.trust, other.runs_on, other.hung_after_s = task.trust, task.runs_on, task.hung_after_s
+    return other
 
 
 def facts_of(path: Path) -> dict[str, Any]:
     """Return what a summary tells of the training behind a checkpoint."""
-    header, latest = checkpoint.read(path)["lit_rl"], checkpoint.latest_header(path)
+    content, latest = checkpoint.read(path), checkpoint.latest_header(path)
     return {
-        "validation": header["validation"],
+        "trained": _is_trained(content),
+        "validation": content["lit_rl"]["validation"],
         "training": latest["training"],
         "curve": latest["curve"],
         "config": latest["config"] and latest["config"]["values"],

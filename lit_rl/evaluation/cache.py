@@ -1,4 +1,4 @@
-"""Scores on disk, one file each, so that parallel runs can share them."""
+"""Scores on disk, so that parallel runs can share them. A file holds those measured together."""
 
 import json
 import math
@@ -10,22 +10,23 @@ from lit_rl.files import cache_folder, digest, write_json
 from lit_rl.task import Case, Row
 
 
-def remember(key: str, case: Case, score: Row) -> None:
-    """Keep a score. A cache that cannot be written only costs time."""
-    is_timeless = score["finished"] and "time" in score
+def remember(scores: dict[str, Row], case: Case) -> None:
+    """Keep scores by their keys. A cache that cannot be written only costs time."""
+    is_timeless = all(score["finished"] and "time" in score for score in scores.values())
     with suppress(OSError):
-        write_json(_path(key, None if is_timeless else case.time_limit_s), score)
+        write_json(_path(list(scores), None if is_timeless else case.time_limit_s), scores)
 
 
-def recall(key: str, case: Case) -> Row | None:
-    """Return a kept score. One that finished holds under any limit that leaves it the time."""
+def recall(keys: list[str], case: Case) -> dict[str, Row] | None:
+    """Return kept scores. Those that finished hold under any limit that leaves them the time."""
     for limit_s in (None, case.time_limit_s):
         with suppress(OSError, ValueError):
-            score = json.loads(_path(key, limit_s).read_text(encoding="utf-8"))
-            if limit_s == case.time_limit_s or score.get("time", math.inf) <= case.time_limit_s:
-                return score
+            scores = json.loads(_path(keys, limit_s).read_text(encoding="utf-8"))
+            longest = max(score.get("time", math.inf) for score in scores.values())
+            if limit_s == case.time_limit_s or longest <= case.time_limit_s:
+                return scores
     return None
 
 
-def _path(key: str, limit_s: float | None) -> Path:
-    return cache_folder() / "scores" / f"{digest(__version__, key, limit_s)}.json"
+def _path(keys: list[str], limit_s: float | None) -> Path:
+    return cache_folder() / "scores" / f"{digest(__version__, sorted(keys), limit_s)}.json"

@@ -70,7 +70,7 @@ def _learning_curve(
     for name in curve[-1]["against"]:
         number = 1 + [*baselines, *curve[-1]["against"]].index(name)  # as in the other charts
         points = [[one["step"], *one["against"][name]] for one in curve if name in one["against"]]
-        steps, estimate, low, high = np.array(points).T
+        steps, estimate, low, high = np.array(points, float).T  # None is NaN, and not drawn
         style: Any = {"color": f"C{number}", "label": f"against {_short(name)}"}
         axes.errorbar(steps, estimate, np.abs([estimate - low, high - estimate]), fmt=".-", **style)
     axes.axhline(float(measure.scale == "ratio"), color="grey", linewidth=0.8)
@@ -102,15 +102,18 @@ def _scatter(axes: Axes, rows: Sequence[Row], baselines: list[str], measure: Mea
 
 def _profile(axes: Axes, rows: Sequence[Row], baselines: list[str], measure: Measure) -> None:
     """Dolan and Moré's (2002). A contest has no common best, so it shows how leads are spread."""
-    pairs = [np.array(list(by_case(rows, LEARNED, name, measure).values())) for name in baselines]
+    pairs = [by_case(rows, LEARNED, name, measure) for name in baselines]
     if measure.head_to_head:
         for number, (name, pair) in enumerate(zip(baselines, pairs, strict=True), 1):
-            label = f"against {_short(name)}"
-            axes.ecdf(pair[:, 0], complementary=True, color=f"C{number}", label=label)
+            leads, label = [own for own, _ in pair.values()], f"against {_short(name)}"
+            axes.ecdf(leads, complementary=True, color=f"C{number}", label=label)
         axes.axvline(0, color="grey", linewidth=0.8)
         axes.set(xlabel=measure.column, ylabel="share of cases with at least this")
         return
-    costs = np.array([pairs[0][:, 0], *(pair[:, 1] for pair in pairs)])  # [policies, cases]
+    if not (cases := [case for case in pairs[0] if all(case in pair for pair in pairs)]):
+        return _profile(axes, rows, baselines[:-1], measure)
+    sides = np.array([[pair[case] for case in cases] for pair in pairs])  # [baselines, cases, 2]
+    costs = np.vstack([sides[0, :, 0], sides[:, :, 1]])  # [policies, cases]
     costs *= -1 if measure.higher_is_better else 1
     behind = _in_units(costs - costs.min(0), measure)
     end = behind.max() + 0.05 * (np.ptp(behind) or 1)

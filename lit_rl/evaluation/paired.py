@@ -1,5 +1,6 @@
 """Paired statistics, and the one sentence that they support."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +9,14 @@ from typing import Literal
 import numpy as np
 
 from lit_rl.errors import require
-from lit_rl.evaluation.tables import number_format
-from lit_rl.task import Measure, Row
+from lit_rl.evaluation.tables import format_interval, number_format
+from lit_rl.task import LEARNED, Measure, Row
 
 LEAST_CASES = 6  # with fewer, even winning every case has a two-sided p above 0.05
 _RESAMPLES = 5000
 _STUDENT = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # t's 97.5% quantile, by degrees of freedom
 Pairs = dict[str, list[float]]  # by case, the policy's value and the baseline's
+Outcome = Literal["better", "worse", "no different", "too few cases", "no verdict"]
 
 
 @dataclass(frozen=True)
@@ -22,45 +24,62 @@ class Comparison:
     """A policy against a baseline: a ratio of geometric means or of sums, or a mean difference."""
 
     cases: int
-    estimate: float
-    low: float  # the 95% bootstrap interval
-    high: float
+    estimate: float | None  # None if no case has a value for both sides
+    low: float | None  # the 95% bootstrap interval, which takes two cases
+    high: float | None
     wins: int
     losses: int
-    worst_case: str
-    worst: float
+    worst_case: str | None
+    worst: float | None
     unfinished: int  # runs of the policy that hit a limit or crashed
     baseline_unfinished: int
-    outcome: Literal["better", "worse", "no different", "too few cases"]
+    outcome: Outcome
+    left_out: int  # cases, beyond `cases`, that gave nothing to compare
 
 
 @dataclass(frozen=True)
 class Mean:
     """One policy's own mean, of the kind that its measure compares, with its 95% interval."""
 
-    estimate: float
-    low: float
-    high: float
+    estimate: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+def has_value(row: Row, measure: Measure) -> bool:
+    """Whether a run gave the measure. One that crashed, hung or failed does not."""
+    return row.get(measure.column) is not None and math.isfinite(row[measure.column])
 
 
 def mean_of(rows: Sequence[Row], policy: str, measure: Measure) -> Mean:
-    """Average a policy's rows."""
-    by_run = dict(sorted(scaled_values(rows, measure)[policy].items()))
-    values = np.array(list(by_run.values()))
+    """Average a policy's rows. Its failures count as the worst, and a baseline's are left out."""
+    by_run, valued = scaled_values(rows, measure)[policy], _valued(rows, policy, measure)
+    if not valued:
+        return Mean()
+    runs = sorted(by_run if policy == LEARNED else valued)
+    values = np.array([by_run[run] for run in runs])
     if measure.summed:
-        weights = _weights(rows, [case for case, _ in by_run])
+        weights = _weights(rows, [case for case, _ in runs])
         figures = np.array(_ratio_of_sums(weights * np.exp(values), weights))
     else:
         figures = np.array([values.mean(), *bootstrap_interval(values)])
-    return Mean(
-        *(np.exp(figures) - measure.shift if measure.scale == "ratio" else figures).tolist()
-    )
+    if measure.scale == "ratio":
+        figures = np.exp(figures) - measure.shift
+    return Mean(*figures.tolist()) if len(runs) > 1 else Mean(float(figures[0]))
 
 
 def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Comparison:
     """Compare two policies on the cases and seeds that both ran."""
     pairs = by_case(rows, policy, baseline, measure)
-    rows = [row for row in rows if row["case"] in pairs]
+    met = {row["case"] for row in rows if row["policy"] == baseline}
+    rows = [row for row in rows if row["case"] in met]
+    unfinished, baseline_unfinished = (
+        sum(not row["finished"] for row in rows if row["policy"] == name)
+        for name in (policy, baseline)
+    )
+    if not pairs:
+        counts = unfinished, baseline_unfinished
+        return Comparison(0, None, None, None, 0, 0, None, None, *counts, "no verdict", len(met))
     own, theirs = np.array(list(pairs.values())).T
     differences = own if measure.head_to_head else own - theirs
     if measure.summed:
@@ -70,34 +89,47 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         estimate, (low, high) = differences.mean(), bootstrap_interval(differences)
     lost_by = np.array(list(regrets(pairs, measure).values()))
     unscale = np.exp if measure.scale == "ratio" else float
-    outcome: Literal["better", "worse", "no different", "too few cases"] = "no different"
-    if len(differences) < LEAST_CASES:
+    outcome: Outcome = "no different"
+    if len(pairs) < LEAST_CASES:
         outcome = "too few cases"
     elif high < 0 or low > 0:
         outcome = "better" if (low > 0) == measure.higher_is_better else "worse"
     return Comparison(
-        cases=len(differences),
+        cases=len(pairs),
         estimate=float(unscale(estimate)),
-        low=float(unscale(low)),
-        high=float(unscale(high)),
+        low=float(unscale(low)) if len(pairs) > 1 else None,
+        high=float(unscale(high)) if len(pairs) > 1 else None,
         wins=int((lost_by < 0).sum()),
         losses=int((lost_by > 0).sum()),
         worst_case=list(pairs)[lost_by.argmax()],
         worst=float(unscale(differences[lost_by.argmax()])),
-        unfinished=sum(not row["finished"] for row in rows if row["policy"] == policy),
-        baseline_unfinished=sum(not row["finished"] for row in rows if row["policy"] == baseline),
+        unfinished=unfinished,
+        baseline_unfinished=baseline_unfinished,
         outcome=outcome,
+        left_out=len(met) - len(pairs),
     )
 
 
 def by_case(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Pairs:
-    """Return both sides' `scaled_values`. A case's seeds are no independent evidence."""
+    """Return both sides' `scaled_values`. A case's seeds are no independent evidence.
+
+    A run for which the baseline has no value is left out, since any stand-in could flatter the
+    policy. A failed game stays, as the policy's failure. If no run is whole, there are no pairs.
+    """
     met = {row["case"] for row in rows if row["policy"] == baseline}
     rows = [row for row in rows if row["policy"] in (policy, baseline) and row["case"] in met]
     values, seeds = scaled_values(rows, measure), defaultdict(list)
+    valued = _valued(rows, baseline, measure)
+    if not valued & _valued(rows, policy, measure):
+        return {}
     for (case, seed), value in sorted(values[policy].items()):
-        seeds[case].append((value, values[baseline][case, seed]))
+        if measure.head_to_head or (case, seed) in valued:
+            seeds[case].append((value, values[baseline][case, seed]))
     return {case: np.mean(pairs, 0).tolist() for case, pairs in seeds.items()}
+
+
+def _valued(rows: Sequence[Row], policy: str, measure: Measure) -> set[tuple[str, int]]:
+    return {(r["case"], r["seed"]) for r in rows if r["policy"] == policy and has_value(r, measure)}
 
 
 def regrets(pairs: Pairs, measure: Measure) -> dict[str, float]:
@@ -126,9 +158,10 @@ def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple
     if measure.counts_work:
         most: dict[tuple[str, int], float] = defaultdict(float)
         for row, value in zip(rows, values.tolist(), strict=True):
-            most[row["case"], row["seed"]] = max(most[row["case"], row["seed"]], value)
-        finished = [row["finished"] for row in rows]
-        values = np.where(finished, values, [most[row["case"], row["seed"]] for row in rows])
+            if has_value(row, measure):
+                most[row["case"], row["seed"]] = max(most[row["case"], row["seed"]], value)
+        raised = np.maximum(values, [most[row["case"], row["seed"]] for row in rows])
+        values = np.where([row["finished"] for row in rows], values, raised)
     if measure.scale == "ratio":
         values = np.log(np.maximum(values + measure.shift, 1e-12))
     result: dict[str, dict[tuple[str, int], float]] = defaultdict(dict)
@@ -183,12 +216,21 @@ def _interval(count: int, statistic: Callable[[np.ndarray], np.ndarray]) -> tupl
 
 def format_estimate(comparison: Comparison, measure: Measure) -> str:
     """Write an estimate with its interval."""
-    spec = number_format(measure.scale)
-    return f"{comparison.estimate:{spec}} ({comparison.low:{spec}} to {comparison.high:{spec}})"
+    if comparison.estimate is None:
+        return "unknown"
+    estimate = f"{comparison.estimate:{number_format(measure.scale)}}"
+    interval = format_interval(comparison.low, comparison.high, measure.scale)
+    return f"{estimate} ({interval})" if interval else estimate
 
 
 def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str) -> str:
     """Say in one sentence whether the policy is better, worse, no different, or too few to tell."""
+    if comparison.outcome == "no verdict":
+        return (
+            f"There is no verdict on {policy} against {baseline}: none of {comparison.left_out} "
+            f"cases gave a result for both; {comparison.unfinished} of its runs did not finish, "
+            f"against {comparison.baseline_unfinished}."
+        )
     claim = {
         "better": f"{policy} is better than {baseline}",
         "worse": f"{policy} is worse than {baseline}",
@@ -205,4 +247,6 @@ def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str
             f"; {comparison.unfinished} of its runs did not finish, "
             f"against {comparison.baseline_unfinished}"
         )
+    if comparison.left_out:
+        sentence += f"; {comparison.left_out} more are left out, as the baseline gave no result"
     return sentence + "."

@@ -1,16 +1,18 @@
 """A pool of plain processes that call functions, and whose crashes are survived."""
 
+import math
 import multiprocessing
-import operator
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from lit_rl import cluster
-from lit_rl.errors import WorkerLost, as_result
+from lit_rl.errors import WorkerHung, WorkerLost, as_result
+from lit_rl.evaluation import heartbeat
 from lit_rl.forking import worker_setup
 from lit_rl.pool import Pool, usable_cores
 from lit_rl.task import Backend
@@ -24,10 +26,10 @@ class Processes(Pool):
         super().__init__(lambda index: kind(), workers or usable_cores())
 
     def call(
-        self, function: Callable[..., Any], *args: Any, limit_s: float | None = None
+        self, function: Callable[..., Any], *args: Any, limit_s: float = math.inf
     ) -> Future[Any]:
-        """Run a picklable function in a worker, which is lost if it takes longer than the limit."""
-        return self.submit((function, args, limit_s))
+        """Run a picklable function in a worker, which is lost after so long with no heartbeat."""
+        return self.submit((limit_s, function, *args))
 
 
 class _Process:
@@ -39,14 +41,19 @@ class _Process:
         theirs.close()
 
     def run(self, job: Any) -> Any:
+        deadline = time.monotonic() + job[0]
         try:
-            self._pipe.send(job[:2])
-            if not self._pipe.poll(job[2]):
-                self.kill()
+            self._pipe.send(job)
+            # A process that the job has forked may keep the pipe open after the worker's end.
+            if self._pipe not in wait([self._pipe, self._process.sentinel]):
+                raise EOFError
             result = self._pipe.recv()
         except (EOFError, OSError):
             self._process.join()
-            raise WorkerLost(f"a process ended with exit code {self._process.exitcode}") from None
+            code = self._process.exitcode
+            is_hung = code == heartbeat.EXIT_CODE and time.monotonic() >= deadline
+            kind = WorkerHung if is_hung else WorkerLost
+            raise kind(f"a process ended with exit code {code}") from None
         if isinstance(result, Exception):
             raise result
         return result
@@ -64,16 +71,18 @@ class _Actor:
         self._remote, self._is_killed = cluster.Remote(_caller), False
 
     def run(self, job: Any) -> Any:
-        function, args, limit_s = job
+        deadline = time.monotonic() + job[0]
         try:
-            return self._remote(function, *args, limit_s=limit_s)
-        except WorkerLost:
+            return self._remote(*job)
+        except WorkerLost as error:
             if self._is_killed:
                 raise
+            if time.monotonic() >= deadline:
+                raise WorkerHung(str(error)) from None
         self._remote.kill()
         # A node that goes is not the case's fault, so it gets a second try.
         self._remote = cluster.Remote(_caller)
-        return self._remote(function, *args, limit_s=limit_s)
+        return self._remote(*job)
 
     def kill(self) -> None:
         self._is_killed = True
@@ -83,12 +92,11 @@ class _Actor:
 
 
 def _caller() -> Callable[..., Any]:
-    return operator.call
+    return heartbeat.watched
 
 
 def _serve(pipe: Connection, set_up: Callable[[], None]) -> None:
     set_up()
     with suppress(EOFError, BrokenPipeError):
         while True:
-            function, args = pipe.recv()
-            pipe.send(as_result(partial(function, *args), "an evaluation"))
+            pipe.send(as_result(partial(heartbeat.watched, *pipe.recv()), "an evaluation"))

@@ -22,7 +22,7 @@ def race(
     alive, rows = list(contenders), list[Row]()
     cases = sorted(cases, key=lambda case: case.seed)  # or early heats could be one instance's
     for start in range(0, len(cases), _HEAT):
-        rows += runner.rows(alive, cases[start : start + _HEAT])
+        rows += runner.rows(alive, cases[start : start + _HEAT], measure)
         values = scaled_values(rows, measure)
         costs = np.array([[v for _, v in sorted(values[c.name].items())] for c in alive])
         costs *= -1 if measure.higher_is_better else 1  # [contenders, cases]

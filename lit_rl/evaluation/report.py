@@ -43,10 +43,11 @@ def as_html(summary: dict[str, Any], rows: Sequence[Row], exhibits: Sequence[Exh
     from lit_rl.evaluation.charts import draw  # brings in Matplotlib
 
     measure = Measure(**summary["measure"])
-    baselines = [name for name in summary["policies"] if name != LEARNED]
+    others = (name for name in summary["policies"] if name != LEARNED)
+    baselines = [name for name in others if by_case(rows, LEARNED, name, measure)]
     parts = [_HEAD, '<h1>Verdict</h1><div class="verdict">']
     parts += [*(f"<p>{escape(sentence)}</p>" for sentence in summary["verdict"]), "</div>"]
-    if summary["comparisons"]:  # a task takes them out if the rows cannot be trusted
+    if baselines and summary["comparisons"]:  # a task takes out those that cannot be trusted
         parts.append('<div class="charts">')
         for caption, svg in draw(rows, baselines, measure, summary.get("curve", [])):
             parts.append(f"<figure><figcaption>{caption}</figcaption>{svg}</figure>")

@@ -11,12 +11,16 @@ from tqdm import tqdm
 
 from lit_rl.evaluation.paired import compare, mean_of, verdict
 from lit_rl.evaluation.report import as_html, versions
-from lit_rl.evaluation.runner import Runner
+from lit_rl.evaluation.runner import TIMED_OUT, Runner
 from lit_rl.evaluation.tables import as_cell
 from lit_rl.files import require_writable, write_json, write_text
 from lit_rl.task import Contender, Contest, Row, Task
 
 SUMMARY_FORMAT = 1
+_UNTRAINED = (
+    "No training happened, so there is no verdict: these figures are of the initial weights. "
+    "Raise trainer.max_steps or max_epochs."
+)
 
 
 def run_test(
@@ -43,10 +47,14 @@ def run_test(
     summary["versions"] = versions() | task.versions()
     summary["reused_rows"] = runner.reused
     summary["verdict"] = task.conclude(folder, summary)
+    if not facts.get("trained", True):
+        summary["verdict"] = [_UNTRAINED]
+        for comparison in summary["comparisons"]:
+            comparison["outcome"] = "no verdict"
     if runner.reused:
         summary["verdict"].append(
-            f"{runner.reused} of {len(rows)} rows came from the cache, measured at another time; "
-            "`evaluate --fresh` measures all side by side."
+            f"{runner.reused} of {len(rows)} rows came from the cache, measured earlier; "
+            "`evaluate --fresh` measures all anew."
         )
     write_json(folder / "summary.json", summary)
     write_text(folder / "report.html", as_html(summary, rows, task.exhibits(rows)))
@@ -75,6 +83,13 @@ def _summarise(
             comparisons.append(names | asdict(result))
             if group == "all" and policy is learned:
                 sentences.append(verdict(result, measure, policy.label, baseline.label))
+    if comparisons[0]["outcome"] == "worse":
+        sentences.append(
+            f"Do not use it in place of {baselines[0].label}. More training, or more cases to "
+            "train and validate on, may help."
+        )
+    if hung := sum(row["status"] == TIMED_OUT for row in rows):
+        sentences.append(f"{hung} runs timed out. If they are only slow, raise data.job_timeout_s.")
     described = {}
     for contender in [learned, *baselines]:
         described[contender.name] = {

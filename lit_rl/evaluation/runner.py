@@ -1,20 +1,39 @@
 """Scoring contenders on cases in worker processes, reusing what has been scored before."""
 
+import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, as_completed
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from queue import SimpleQueue
 from types import TracebackType
 
 from lit_rl import cluster
-from lit_rl.errors import WorkerLost, require
+from lit_rl.errors import WorkerHung, WorkerLost, require
 from lit_rl.evaluation.cache import recall, remember
+from lit_rl.evaluation.paired import has_value
 from lit_rl.evaluation.processes import Processes
 from lit_rl.forking import require_importable
 from lit_rl.pool import usable_cores
-from lit_rl.task import Case, Contender, Contest, Row, Task
+from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row, Task
 
-CRASHED = "crashed"
+CRASHED, TIMED_OUT = "crashed", "timed out"
 _HUNG_S, _HUNG_FACTOR = 600, 20  # past a case's own limit, which a score may use several times
-_CRASHED = {"status": CRASHED, "finished": False}
+
+
+@dataclass
+class _Trial:
+    """Runs of one case that are cached, and repeated, only as a whole."""
+
+    case: Case
+    runs: dict[str, list[Contender]]  # by key: contenders that behave alike share one run
+    is_cached: bool
+    is_retry: bool = False
+    scores: dict[str, Row] = field(default_factory=dict)
+
+    def rows(self) -> Iterator[Row]:
+        case = {"case": self.case.name, "seed": self.case.seed, "group": self.case.group}
+        for key, alike in self.runs.items():
+            yield from (case | {"policy": one.name} | self.scores[key] for one in alike)
 
 
 def cores_for(task: Task) -> int:
@@ -44,71 +63,108 @@ class Runner:
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
         self.pool.close()
 
-    def rows(self, contenders: Sequence[Contender], cases: Sequence[Case]) -> Iterator[Row]:
+    def rows(
+        self, contenders: Sequence[Contender], cases: Sequence[Case], measure: Measure | None = None
+    ) -> Iterator[Row]:
         """Yield a row for each contender and case, as they finish.
 
         In a `Contest` the first contender plays each of the others, and both sides get a row.
+        A game, or a baseline's run, that gives no value of the measure gets a second try.
         """
         if isinstance(self.task, Contest):
             return self._against(self.task, contenders, list(cases))
-        return self._beside(contenders, cases)
+        return self._beside(contenders, cases, measure or self.task.objective())
 
     def _against(
         self, task: Contest, contenders: Sequence[Contender], cases: list[Case]
     ) -> Iterator[Row]:
         (policy, *others), size = contenders, task.cases_per_job
+
+        def start(other: Contender, some: list[Case]) -> Future[list[tuple[Row, Row]]]:
+            return self.pool.call(task.play, policy, other, some, limit_s=self._limit_s(some))
+
         jobs = [(one, cases[at : at + size]) for one in others for at in range(0, len(cases), size)]
-        futures = [self.pool.call(task.play, policy, *job) for job in jobs]
-        for future, (other, some) in zip(futures, jobs, strict=True):
+        for future, (other, some) in zip([start(*job) for job in jobs], jobs, strict=True):
+            if isinstance(future.exception(), WorkerLost):
+                future = start(other, some)
             try:
                 scores = future.result()
-            except WorkerLost:
-                scores = [(_CRASHED, _CRASHED)] * len(some)
+            except WorkerLost as error:
+                scores = [(_lost(error), _lost(error))] * len(some)
             for case, pair in zip(some, scores, strict=True):
                 match = {"case": f"{case.name} v {other.name}", "seed": case.seed}
                 for side, score in zip((policy, other), pair, strict=True):
                     yield match | {"policy": side.name, "group": case.group} | score
 
-    def _beside(self, contenders: Sequence[Contender], cases: Sequence[Case]) -> Iterator[Row]:
+    def _beside(
+        self, contenders: Sequence[Contender], cases: Sequence[Case], measure: Measure
+    ) -> Iterator[Row]:
         known: list[Row] = []
-        running: dict[Future[Row], tuple[Case, str | None, list[Row]]] = {}
+        running: dict[Future[Row], tuple[_Trial, str]] = {}
+        finished = SimpleQueue[Future[Row]]()
+
+        def start(trial: _Trial) -> None:
+            for key, alike in trial.runs.items():
+                if key not in trial.scores:
+                    limit_s = self._limit_s([trial.case])
+                    future = self.pool.call(self.task.score, alike[0], trial.case, limit_s=limit_s)
+                    running[future] = trial, key
+                    future.add_done_callback(finished.put)
+
+        for trial in self._trials(contenders, cases, measure):
+            if trial.is_cached and self.reuse and (kept := recall(list(trial.runs), trial.case)):
+                trial.scores = kept
+                known += trial.rows()
+            else:
+                start(trial)
+        self.reused += len(known)
+        yield from known
+        while running:
+            trial, key = running.pop(future := finished.get())
+            try:
+                trial.scores[key] = _checked(future.result(), self.task)
+            except WorkerLost as error:
+                trial.scores[key] = _lost(error)
+            if len(trial.scores) < len(trial.runs):
+                continue
+            failed = {key for key, score in trial.scores.items() if not has_value(score, measure)}
+            # The policy's own failure stands: a second try could only help it.
+            own = {key for key in failed if all(one.name == LEARNED for one in trial.runs[key])}
+            if failed - own and not trial.is_retry:
+                trial.scores, trial.is_retry = {key: trial.scores[key] for key in own}, True
+                start(trial)
+                continue
+            if trial.is_cached and not failed:
+                remember(trial.scores, trial.case)
+            yield from trial.rows()
+
+    def _trials(
+        self, contenders: Sequence[Contender], cases: Sequence[Case], measure: Measure
+    ) -> Iterator[_Trial]:
+        """Make one trial of each run, or for a timed measure one of each case."""
         for number, case in enumerate(cases):
             # Interleaved, and each contender goes first in turn, so that drift hits all alike.
             turn = number % len(contenders)
-            for key, alike in self._by_behaviour([*contenders[turn:], *contenders[:turn]], case):
-                identities = [
-                    {"case": case.name, "policy": one.name, "seed": case.seed, "group": case.group}
-                    for one in alike
-                ]
-                if key and self.reuse and (score := recall(key, case)):
-                    known += [identity | score for identity in identities]
-                else:
-                    limit_s = case.time_limit_s and _HUNG_S + _HUNG_FACTOR * case.time_limit_s
-                    future = self.pool.call(self.task.score, alike[0], case, limit_s=limit_s)
-                    running[future] = case, key, identities
-        self.reused += len(known)
-        yield from known
-        for future in as_completed(running):
-            case, key, identities = running[future]
-            try:
-                score = _checked(future.result(), self.task)
-            except WorkerLost:
-                score, key = _CRASHED, None
-            if key:
-                remember(key, case, score)
-            yield from (identity | score for identity in identities)
+            runs, keyed = dict[str, list[Contender]](), set[str]()
+            for contender in [*contenders[turn:], *contenders[:turn]]:
+                if key := self.task.score_key(contender, case):
+                    if self.task.runs_on == "ray":  # times from other machines do not compare
+                        key += "-ray"
+                    keyed.add(key)
+                runs.setdefault(key or contender.name, []).append(contender)
+            if measure.timed:
+                yield _Trial(case, runs, keyed == runs.keys())
+            else:
+                yield from (_Trial(case, {key: runs[key]}, key in keyed) for key in runs)
 
-    def _by_behaviour(
-        self, contenders: list[Contender], case: Case
-    ) -> list[tuple[str | None, list[Contender]]]:
-        """Group the contenders that can share one run, by their key."""
-        groups: dict[str, tuple[str | None, list[Contender]]] = {}
-        for contender in contenders:
-            key = self.task.score_key(contender, case)
-            if key and self.task.runs_on == "ray":  # times from other machines do not compare
-                key += "-ray"
-            groups.setdefault(key or contender.name, (key, []))[1].append(contender)
-        return list(groups.values())
+    def _limit_s(self, cases: list[Case]) -> float:
+        """Return how long a job may go with no heartbeat."""
+        own_s = sum(case.time_limit_s or 0 for case in cases)
+        return _HUNG_S + _HUNG_FACTOR * own_s if own_s else self.task.hung_after_s or math.inf
+
+
+def _lost(error: WorkerLost) -> Row:
+    return {"status": TIMED_OUT if isinstance(error, WorkerHung) else CRASHED, "finished": False}
 
 
 def _checked(score: Row, task: Task) -> Row:

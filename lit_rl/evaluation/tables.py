@@ -27,6 +27,12 @@ def number_format(scale: str) -> str:
     return ".3f" if scale == "ratio" else "+.4g"
 
 
+def format_interval(low: float | None, high: float | None, scale: str) -> str:
+    """Write an interval, or nothing if there is none."""
+    spec = number_format(scale)
+    return "" if low is None else f"{low:{spec}} to {high:{spec}}"
+
+
 def tables_of(summary: dict[str, Any]) -> list[Table]:
     """Return the means, and the comparisons."""
     measure = summary["measure"]
@@ -36,16 +42,18 @@ def tables_of(summary: dict[str, Any]) -> list[Table]:
     means = [["policy", f"{measure['column']} ({'geometric ' * is_geometric}mean)", "statuses"]]
     for name, policy in summary["policies"].items():
         statuses = ", ".join(f"{count} {status}" for status, count in policy["statuses"].items())
-        means.append([name, f"{policy['mean']:.4g}", statuses])
+        means.append([name, "" if policy["mean"] is None else f"{policy['mean']:.4g}", statuses])
     pairs = [["policy", "against", "group", measure["scale"], "95% interval", "won-lost", "worst"]]
     for pair in summary["comparisons"]:
+        if pair["estimate"] is None:
+            continue
         pairs.append(
             [
                 *(pair[key] for key in ("policy", "baseline", "group")),
                 f"{pair['estimate']:{spec}}",
-                f"{pair['low']:{spec}} to {pair['high']:{spec}}",
+                format_interval(pair["low"], pair["high"], measure["scale"]),
                 f"{pair['wins']}-{pair['losses']}",
                 f"{pair['worst']:{spec}} on {pair['worst_case']}",
             ]
         )
-    return [means, pairs]
+    return [means, pairs] if len(pairs) > 1 else [means]

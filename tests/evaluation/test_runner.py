@@ -50,7 +50,7 @@ def test_a_race_finds_the_best_and_drops_only_the_clearly_worse():
     runs = dict.fromkeys(costs, 0)
 
     class Table:
-        def rows(self, contenders, cases):
+        def rows(self, contenders, cases, measure):
             for contender in contenders:
                 runs[contender.name] += len(cases)
                 for case in cases:

@@ -52,6 +52,8 @@ class Steady(gymnasium.Env):
             raise ZeroDivisionError("the simulator broke")
         if fault == "exit":
             os._exit(7)
+        if fault == "hang" and self.np_random_seed == 100_001:  # the second test case
+            time.sleep(9999)
         observation = np.full(1, np.nan if fault == "observation" else 0, "f")
         reward = {"reward": np.nan, "huge": 1e30}.get(fault, self.reward)
         return np.zeros(2, "f") if fault == "shape" else observation, reward, self.ends, False, {}

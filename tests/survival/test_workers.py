@@ -95,7 +95,7 @@ def test_a_case_that_keeps_killing_workers_is_set_aside_and_validation_shows_its
     assert run.global_step == 10 and log.count("train-3 is set aside") == 1
     assert data.summary()["set_aside"] == {"train-3": "one died on train-3 (exit code 7)"}
     assert set(seen.column("episodes", "measures", "case").tolist()) == set(range(8)) - {3}
-    assert "a process died on 1 of its cases, such as validation-3" in out
+    assert "a process died, hung or failed on 1 of its cases, such as validation-3" in out
 
 
 @pytest.mark.slow

@@ -51,9 +51,8 @@ def calibrate(
         f"in at most {duration(len(cases) * limit_s / usable_cores())}.",
         flush=True,
     )
-    rows = list(
-        tqdm(runner.rows([stock], cases), "Baseline", len(cases), leave=False, disable=None)
-    )
+    solves = runner.rows([stock], cases, MEASURES["time"])
+    rows = list(tqdm(solves, "Baseline", len(cases), leave=False, disable=None))
     unfinished = sum(not row["finished"] for row in rows)
     if measure == "auto":
         measure = "primal_dual_integral" if unfinished else "time"

@@ -14,11 +14,11 @@ from lit_rl.tasks.cutsel.kinds import applied_cuts
 
 MeasureName = Literal["time", "nodes", "gap", "primal_dual_integral", "bound_gain", "lp_iterations"]
 MEASURES: dict[str, Measure] = {
-    "time": Measure("time", "solving time", "ratio", counts_work=True),
+    "time": Measure("time", "solving time", "ratio", timed=True, counts_work=True),
     "nodes": Measure("nodes", "node count", "ratio", shift=1, counts_work=True),
-    "gap": Measure("gap", "primal-dual gap", "difference"),
+    "gap": Measure("gap", "primal-dual gap", "difference", timed=True),
     "primal_dual_integral": Measure(
-        "primal_dual_integral", "primal-dual integral", "ratio", shift=0.01
+        "primal_dual_integral", "primal-dual integral", "ratio", shift=0.01, timed=True
     ),
     "bound_gain": Measure("bound_gain", "root bound gain", "difference", higher_is_better=True),
     "lp_iterations": Measure("lp_iterations", "LP iterations", "ratio", shift=1, counts_work=True),

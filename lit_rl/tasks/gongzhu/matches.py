@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from lit_rl.evaluation.heartbeat import beat
 from lit_rl.tasks.gongzhu import engine
 from lit_rl.tasks.gongzhu.by_rules import at_random, by_rules
 from lit_rl.tasks.gongzhu.engine import MOVER
@@ -34,6 +35,7 @@ def play_out(states: np.ndarray, sides: Sequence[Chooser], first_team: np.ndarra
                 cards[own] = side(views.rows(own))
         assert engine.legal(states)[rows, cards].all(), "a program played an illegal card"
         states, played = engine.step(states, cards), np.column_stack([played, cards])
+        beat()
     return states
 
 

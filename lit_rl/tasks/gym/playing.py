@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 
 from lit_rl.errors import InputError, missing_extra, require
+from lit_rl.evaluation.heartbeat import beat
 from lit_rl.files import replacing, require_writable
 from lit_rl.task import Row
 from lit_rl.tasks.gym.agent import Agent, RandomAgent
@@ -20,7 +21,7 @@ def play(
     agent: Agent | RandomAgent,
     seed: int,
     most_steps: int,
-    watch: Callable[[], None] = lambda: None,
+    watch: Callable[[], None] = beat,
 ) -> Row:
     """Play from a reset seed to the end, or to the cap."""
     observation, info = env.reset(seed=seed)

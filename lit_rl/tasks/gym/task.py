@@ -141,9 +141,9 @@ class Gym(StreamTask):
             playing.record(env, agent, case.seed, self.max_evaluation_steps, path)
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        if (goal := self.goal()) is None:
+        goal, mean = self.goal(), next(iter(summary["policies"].values()))["mean"]
+        if goal is None or mean is None:
             return summary["verdict"]
-        mean = next(iter(summary["policies"].values()))["mean"]
         side = "reaches" if mean >= goal else "is short of"
         note = f"Its mean return of {mean:.4g} {side} the environment's threshold of {goal:g}."
         return [*summary["verdict"], note]

@@ -27,7 +27,7 @@ from lit_rl.tasks.joinorder.verdict import BEST_SETTINGS, POSTGRES, RANDOM
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
-_TIME = Measure("time_ms", "summed end-to-end time", "ratio", summed=True)
+_TIME = Measure("time_ms", "summed end-to-end time", "ratio", timed=True, summed=True)
 _COST = Measure("cost", "summed estimated cost", "ratio", shift=1e-9, summed=True)
 _RANDOM_PATIENCE = 3  # times PostgreSQL's mean: a random order may take for ever
 _ELSEWHERE = (
@@ -66,7 +66,7 @@ class JoinOrdering(Options, StreamTask):
     def cases(self, split: Split) -> list[Case]:
         study, cases = self._opened, []
         for entry in study.splits[split]:
-            source: dict[str, Any] = {"sql": entry.sql, "weight": entry.weight, "known": {}}
+            source: dict[str, Any] = {"sql": entry.sql, "weight": entry.weight}
             limit_s, group = self.timeout_s, ""
             if split == "test":
                 source["repeats"] = self.repeats
@@ -75,8 +75,6 @@ class JoinOrdering(Options, StreamTask):
                 )
                 group = "seen template" if entry.template in study.templates else "new template"
             elif split == "validation":
-                own = study.survey.own[entry.key]
-                source["known"] = {POSTGRES: own, BEST_SETTINGS: study.survey.best[entry.key]}
                 limit_s = study.limit_s(entry)
             cases.append(Case(entry.name, 0, group, source, limit_s))
         return cases
@@ -108,8 +106,6 @@ class JoinOrdering(Options, StreamTask):
 
     def score(self, contender: Contender, case: Case) -> Row:
         source, recipe = case.source, contender.recipe
-        if contender.name in source["known"]:
-            return source["known"][contender.name] | {"weight": source["weight"]}
         limit_s, is_test = case.time_limit_s or self.timeout_s, "repeats" in source
         timing = Timing(self.executes, source.get("repeats", 1), limit_s, draws=is_test)
         if isinstance(recipe, SavedPolicy):
