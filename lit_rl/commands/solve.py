@@ -10,9 +10,9 @@ from lit_rl.errors import require
 from lit_rl.files import replacing, require_writable
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel import CutSelector
-from lit_rl.tasks.cutsel.instances import inspect_all
-from lit_rl.tasks.cutsel.reading import new_model, read_instance, read_settings
-from lit_rl.tasks.cutsel.solving import solve
+from lit_rl.tasks.cutsel.instances.reading import new_model, read_instance, read_settings
+from lit_rl.tasks.cutsel.instances.sources import inspect_all
+from lit_rl.tasks.cutsel.solver.solving import solve
 
 
 def run(argv: list[str]) -> None:

@@ -22,7 +22,7 @@ from pathlib import Path
 
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.task import LEARNED, Row
-from lit_rl.tasks.cutsel.measures import MEASURES
+from lit_rl.tasks.cutsel.solver.measures import MEASURES
 
 SCRIPTS = Path(__file__).parents[1]
 SEEDS = (0, 1, 2)

@@ -16,12 +16,11 @@ from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.evaluation.processes import Processes
-from lit_rl.policies.cut_terms import Plan, Ranker
 from lit_rl.task import Case, Row
-from lit_rl.tasks.cutsel import instances
-from lit_rl.tasks.cutsel.measures import MEASURES
-from lit_rl.tasks.cutsel.plugin import Attachment
-from lit_rl.tasks.cutsel.solving import score_case
+from lit_rl.tasks.cutsel.policy.terms import Plan, Ranker
+from lit_rl.tasks.cutsel.solver.measures import MEASURES
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.solving import score_case
 
 VARIANTS = {
     "learned": None,
@@ -66,10 +65,8 @@ def main(run: str, count: str = "40") -> None:
     content = checkpoint.read(run)
     saved = SavedPolicy.from_checkpoint(content, run)
     sources = content["lit_rl"]["task"]["state"]["sources"]
-    families = instances.families(sources["instances"]) or sys.exit(__doc__)
-    found = instances.generate(
-        families, sources["scale"], sources["split_seed"], "test", int(count)
-    )
+    families = sources.families(sources["instances"]) or sys.exit(__doc__)
+    found = sources.generate(families, sources["scale"], sources["split_seed"], "test", int(count))
     cases = [Case(one.name, 0, one.family, one, time_limit_s=60) for one in found]
     with closing(Processes()) as pool:
         jobs = [

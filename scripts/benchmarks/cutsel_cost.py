@@ -10,8 +10,8 @@ from pyscipopt import SCIP_RESULT
 from pyscipopt.scip import Cutsel
 
 from lit_rl.policies.cuts import CutPolicy
-from lit_rl.tasks.cutsel import features
-from lit_rl.tasks.cutsel.generators import FAMILIES, MIX
+from lit_rl.tasks.cutsel.instances.generators import FAMILIES, MIX
+from lit_rl.tasks.cutsel.solver import features
 
 CANDIDATES = 1000
 POLICIES = {"default": CutPolicy(), "paper's size": CutPolicy(width=128)}

@@ -6,7 +6,7 @@ import pytest
 
 from lit_rl import checkpoint
 from lit_rl.tasks.cutsel import CutSelector
-from lit_rl.tasks.cutsel.reading import new_model
+from lit_rl.tasks.cutsel.instances.reading import new_model
 from tests.cutsel import problems
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan
-from lit_rl.tasks.cutsel.generators import FAMILIES
-from lit_rl.tasks.cutsel.plugin import Attachment
+from lit_rl.tasks.cutsel.instances.generators import FAMILIES
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
 
 PURE_LP = "Minimize\n obj: x + 2 y\nSubject To\n c: x + y >= 1.5\n d: x - y <= 0.25\nEnd\n"
 INFEASIBLE = "Minimize\n obj: x\nSubject To\n c: 2 x + 2 y = 1\nBinary\n x y\nEnd\n"

@@ -3,12 +3,12 @@ import pytest
 from pyscipopt import SCIP_RESULT, Presol
 
 from lit_rl.errors import InputError
-from lit_rl.policies.cut_terms import ALL_ROUNDS, CONTEXT_FEATURES, Plan, Ranker
-from lit_rl.tasks.cutsel import features, plugin
-from lit_rl.tasks.cutsel.fixed import fixed_setting
-from lit_rl.tasks.cutsel.generators import MIX
-from lit_rl.tasks.cutsel.measures import measure_solve
-from lit_rl.tasks.cutsel.plugin import Attachment
+from lit_rl.tasks.cutsel.instances.generators import MIX
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CONTEXT_FEATURES, Plan, Ranker
+from lit_rl.tasks.cutsel.solver import features, plugin
+from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
+from lit_rl.tasks.cutsel.solver.measures import measure_solve
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from tests.cutsel.problems import Script, generated, run
 
 POINTER = Plan(ALL_ROUNDS, ranker=Ranker.POINTER)

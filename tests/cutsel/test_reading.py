@@ -9,18 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lit_rl.errors import InputError
-from lit_rl.tasks.cutsel.instance_syntax import check_syntax
-from lit_rl.tasks.cutsel.instance_text import text_blocks
-from lit_rl.tasks.cutsel.instances import find
-from lit_rl.tasks.cutsel.plugin import Attachment
-from lit_rl.tasks.cutsel.reading import (
+from lit_rl.tasks.cutsel.instances.reading import (
     format_settings,
     inspect_instance,
     new_model,
     read_instance,
     read_settings,
 )
-from lit_rl.tasks.cutsel.solving import solve
+from lit_rl.tasks.cutsel.instances.sources import find
+from lit_rl.tasks.cutsel.instances.syntax import check_syntax
+from lit_rl.tasks.cutsel.instances.text import text_blocks
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.solving import solve
 from tests.cutsel.problems import generated
 
 BAKERY = """NAME          bakery

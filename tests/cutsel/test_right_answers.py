@@ -11,7 +11,7 @@ from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelection
-from lit_rl.tasks.cutsel.instances import find
+from lit_rl.tasks.cutsel.instances.sources import find
 from tests.toy import trainer
 
 

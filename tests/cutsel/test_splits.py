@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from lit_rl.errors import InputError
-from lit_rl.tasks.cutsel.generators import FAMILIES
-from lit_rl.tasks.cutsel.instances import SPLITS
-from lit_rl.tasks.cutsel.splits import Sources, is_by_seed
+from lit_rl.tasks.cutsel.instances.generators import FAMILIES
+from lit_rl.tasks.cutsel.instances.sources import SPLITS
+from lit_rl.tasks.cutsel.instances.splits import Sources, is_by_seed
 from tests.cutsel.problems import generated, write_instances
 
 

@@ -6,7 +6,7 @@ from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel import CutSelection
-from lit_rl.tasks.cutsel.reading import read_settings
+from lit_rl.tasks.cutsel.instances.reading import read_settings
 from tests.cutsel.problems import write_instances
 
 FEW = {"validation_cases": 2, "test_cases": 2, "fixed_settings": ["no_cuts"]}

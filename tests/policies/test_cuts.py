@@ -6,9 +6,9 @@ from tensordict import TensorDict
 from torchrl.envs.utils import ExplorationType, set_exploration_type
 
 from lit_rl.episodes import pack
-from lit_rl.policies.cut_planners import SchedulePlanner
-from lit_rl.policies.cut_terms import CONTEXT_FEATURES, Question, cuts_to_keep
 from lit_rl.policies.cuts import CutPolicy
+from lit_rl.tasks.cutsel.policy.planners import SchedulePlanner
+from lit_rl.tasks.cutsel.policy.terms import CONTEXT_FEATURES, Question, cuts_to_keep
 
 
 def asked(question, cuts=0, share=0.5, device="cpu"):

@@ -19,11 +19,17 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.episodes import Outcome
-from lit_rl.policies.cut_terms import CONTEXT_FEATURES, CUT_FEATURES, Plan, Question, Ranker
 from lit_rl.task import Case, Measure, Row
-from lit_rl.tasks.cutsel.measures import COLUMNS, NO_OPTIMUM, bound_gain, final_reward, root_bound
-from lit_rl.tasks.cutsel.plugin import Attachment
-from lit_rl.tasks.cutsel.solving import open_case, solve
+from lit_rl.tasks.cutsel.policy.terms import CONTEXT_FEATURES, CUT_FEATURES, Plan, Question, Ranker
+from lit_rl.tasks.cutsel.solver.measures import (
+    COLUMNS,
+    NO_OPTIMUM,
+    bound_gain,
+    final_reward,
+    root_bound,
+)
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.solving import open_case, solve
 
 
 @dataclass

@@ -11,8 +11,8 @@ from pyscipopt import Model
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.imports import Trust
-from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan
-from lit_rl.tasks.cutsel.plugin import Attachment
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
 
 TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
 

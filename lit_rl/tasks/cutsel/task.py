@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.runner import Runner
 from lit_rl.files import digest
-from lit_rl.policies.cut_terms import ALL_ROUNDS
 from lit_rl.task import (
     Case,
     Contender,
@@ -20,14 +19,17 @@ from lit_rl.task import (
     Task,
     require_resumable,
 )
-from lit_rl.tasks.cutsel import advice, instances, kinds
-from lit_rl.tasks.cutsel.calibration import Calibration, calibrate
-from lit_rl.tasks.cutsel.fixed import BEST_FIXED, CANDIDATES, STOCK, Fixed, fixed_setting
-from lit_rl.tasks.cutsel.measures import COLUMNS, MEASURES, MeasureName
-from lit_rl.tasks.cutsel.reading import checked_parameters, read_settings
+from lit_rl.tasks.cutsel.instances import sources
+from lit_rl.tasks.cutsel.instances.reading import checked_parameters, read_settings
+from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS
 from lit_rl.tasks.cutsel.selector import CutSelector, falls_back
-from lit_rl.tasks.cutsel.solving import machine, score_case, versions
-from lit_rl.tasks.cutsel.splits import Sources, Splits, is_by_seed
+from lit_rl.tasks.cutsel.solver import kinds
+from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, CANDIDATES, STOCK, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES, MeasureName
+from lit_rl.tasks.cutsel.solver.solving import machine, score_case, versions
+from lit_rl.tasks.cutsel.verdict import advice
+from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -162,7 +164,7 @@ class CutSelection(Task):
         return digest(behaviour, case.source.content, case.seed, self._scip_parameters, machine())
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
-        cases = {split: self.cases(split) for split in instances.SPLITS}
+        cases = {split: self.cases(split) for split in sources.SPLITS}
         lines = advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
         return lines + advice.too_few(self._calibrated) * self.fallback
 
@@ -209,9 +211,7 @@ class CutSelection(Task):
     def portable_options(self) -> dict[str, Any]:
         names = ("instances", "validation_instances", "test_instances")
         settings = self.settings and str(Path(self.settings).expanduser().absolute())
-        return {name: instances.absolute(vars(self)[name]) for name in names} | {
-            "settings": settings
-        }
+        return {name: sources.absolute(vars(self)[name]) for name in names} | {"settings": settings}
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers are sent their cases one at a time.
@@ -234,8 +234,8 @@ class CutSelection(Task):
         options = vars(self) | self.portable_options()
         return Sources(
             options["instances"],
-            {split: options[f"{split}_instances"] for split in instances.SPLITS[1:]},
-            {split: options[f"{split}_cases"] for split in instances.SPLITS},
+            {split: options[f"{split}_instances"] for split in sources.SPLITS[1:]},
+            {split: options[f"{split}_cases"] for split in sources.SPLITS},
             self.scale,
             self.split_seed,
             tuple(dict.fromkeys(self.scip_seeds)),

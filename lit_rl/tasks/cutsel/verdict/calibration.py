@@ -10,8 +10,8 @@ from lit_rl.evaluation.race import race
 from lit_rl.evaluation.runner import Runner
 from lit_rl.pool import usable_cores
 from lit_rl.task import Case, Contender
-from lit_rl.tasks.cutsel.fixed import fixed_setting
-from lit_rl.tasks.cutsel.measures import MEASURES
+from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
+from lit_rl.tasks.cutsel.solver.measures import MEASURES
 
 _HOPELESS = 5  # times the baseline's time, after which a validation solve is cut short
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from lit_rl.errors import InputError, require
 from lit_rl.task import Case, Split
-from lit_rl.tasks.cutsel import instances
-from lit_rl.tasks.cutsel.instances import SPLITS, Instance
+from lit_rl.tasks.cutsel.instances import sources
+from lit_rl.tasks.cutsel.instances.sources import SPLITS, Instance
 
 _GENERATED: dict[Split, int] = {"train": 400, "validation": 32, "test": 100}
 _SEEDS_OF_ONE_FILE: dict[Split, int] = {"train": 100, "validation": 10, "test": 20}
@@ -29,16 +29,16 @@ class Sources:
 
     def split(self, seen: Set[str] = frozenset()) -> Splits:
         """Return the cases of all three splits. The test gets none of the contents in `seen`."""
-        if instances.families(self.instances) and Path(self.instances).exists():
+        if sources.families(self.instances) and Path(self.instances).exists():
             print(f"{self.instances} names a generator; for the folder, write ./{self.instances}.")
         if named := self._named():
             found = {split: self._take(named[split], split) for split in SPLITS}
             _require_disjoint(found)
         else:
-            files = instances.find(self.instances, "task.instances")
+            files = sources.find(self.instances, "task.instances")
             if len(files) < len(SPLITS):
                 return {split: self._by_seed(files, split) for split in SPLITS}
-            found = instances.deal(instances.shuffled(files, self.split_seed), self.counts)
+            found = sources.deal(sources.shuffled(files, self.split_seed), self.counts)
         found["test"] = _unseen(found["test"], seen, self._test_source())
         return {split: self._cases(found[split], split) for split in SPLITS}
 
@@ -46,13 +46,13 @@ class Sources:
         self, earlier: "Sources", saved: list[dict[str, Any]], seen: Set[str]
     ) -> list[Case]:
         """Return a finished run's `saved` test cases, or others if the sources have changed."""
-        sources = self
+        meant = self
         if self.instances != earlier.instances and self.held_out == earlier.held_out:
-            sources = replace(self, held_out={})  # the new source is what is meant
-        source = sources._test_source()
-        if instances.families(source):
+            meant = replace(self, held_out={})  # the new source is what is meant
+        source = meant._test_source()
+        if sources.families(source):
             return self._cases(self._take(source, "test"), "test")
-        files = instances.find(source, "task.instances")
+        files = sources.find(source, "task.instances")
         if self == earlier:
             by_content = {file.content: file for file in files}
             for case in saved:
@@ -67,7 +67,7 @@ class Sources:
                 return self._by_seed(files, "test")
             if len(self.scip_seeds) == 1:
                 return self._by_seed(_unseen(files, seen, source), "test")
-        files = instances.shuffled(_unseen(files, seen, source), self.split_seed)
+        files = sources.shuffled(_unseen(files, seen, source), self.split_seed)
         return self._cases(files[: self.counts["test"]], "test")
 
     def _test_source(self) -> str:
@@ -75,8 +75,8 @@ class Sources:
 
     def _named(self) -> dict[Split, str]:
         """Return a source for each split, or none if one set of files is to be dealt out."""
-        named = instances.split_folders(self.instances)
-        if instances.families(self.instances):
+        named = sources.split_folders(self.instances)
+        if sources.families(self.instances):
             named = dict.fromkeys(SPLITS, self.instances)
         if given := {split: source for split, source in self.held_out.items() if source}:
             named = (named or {"train": self.instances}) | given
@@ -90,11 +90,11 @@ class Sources:
 
     def _take(self, source: str, split: Split) -> list[Instance]:
         count = self.counts[split]
-        if names := instances.families(source):
+        if names := sources.families(source):
             count = count or _GENERATED[split]
-            return instances.generate(names, self.scale, self.split_seed, split, count)
+            return sources.generate(names, self.scale, self.split_seed, split, count)
         option = f"task.{split}_instances" if self.held_out.get(split) else "task.instances"
-        return instances.shuffled(instances.find(source, option), self.split_seed)[:count]
+        return sources.shuffled(sources.find(source, option), self.split_seed)[:count]
 
     def _cases(self, found: list[Instance], split: Split) -> list[Case]:
         seeds = self.scip_seeds[:1] if split == "train" else self.scip_seeds

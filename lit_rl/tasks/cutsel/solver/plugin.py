@@ -13,8 +13,8 @@ from pyscipopt import SCIP_RESULT, Model, Sepa
 from pyscipopt.scip import Cutsel, Row
 
 from lit_rl.errors import require
-from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan, Ranker, cuts_to_keep
-from lit_rl.tasks.cutsel import features
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan, Ranker, cuts_to_keep
+from lit_rl.tasks.cutsel.solver import features
 
 MOST_CANDIDATES = 2000  # the pointer sees the most efficacious ones: its memory is quadratic
 _NAME = "lit_rl"

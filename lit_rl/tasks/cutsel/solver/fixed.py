@@ -9,9 +9,9 @@ from pyscipopt import Model
 
 from lit_rl.errors import InputError
 from lit_rl.files import digest
-from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan, Ranker
 from lit_rl.task import Contender
-from lit_rl.tasks.cutsel.plugin import Attachment
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan, Ranker
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
 
 STOCK, BEST_FIXED = "scip", "best_fixed"
 # The best fixed setting is chosen among these. Parameters come first, so they win an exact tie.

@@ -6,7 +6,7 @@ from torch.distributions import Normal
 from torch.nn import functional as F
 
 from lit_rl.networks.mlp import mlp
-from lit_rl.policies.cut_terms import ALL_ROUNDS, Plan, Ranker
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan, Ranker
 
 _RANKERS = (Ranker.SCIP, Ranker.EFFICACY, Ranker.POINTER)
 _SHARES = (0.02, 0.05, 0.1, 0.2, 0.5)

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Measure, Row
-from lit_rl.tasks.cutsel.features import bounded_gap
-from lit_rl.tasks.cutsel.kinds import applied_cuts
+from lit_rl.tasks.cutsel.solver.features import bounded_gap
+from lit_rl.tasks.cutsel.solver.kinds import applied_cuts
 
 MeasureName = Literal["time", "nodes", "gap", "primal_dual_integral", "bound_gain", "lp_iterations"]
 MEASURES: dict[str, Measure] = {

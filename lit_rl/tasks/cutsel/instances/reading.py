@@ -15,8 +15,8 @@ from typing import Any
 from pyscipopt import Model
 
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.cutsel.instance_syntax import check_syntax
-from lit_rl.tasks.cutsel.instance_text import UTF16_BOMS, is_plain_text, text_blocks
+from lit_rl.tasks.cutsel.instances.syntax import check_syntax
+from lit_rl.tasks.cutsel.instances.text import UTF16_BOMS, is_plain_text, text_blocks
 
 _MAX_SETTINGS_BYTES = 10_000_000  # every parameter with its comments takes 0.5 MB
 _NAME = re.compile(r"\.(mps|lp|cip)(\.gz)?$", re.IGNORECASE)

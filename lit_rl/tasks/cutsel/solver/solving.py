@@ -13,9 +13,9 @@ from pyscipopt import Model
 
 from lit_rl.errors import InputError
 from lit_rl.task import Case, Row
-from lit_rl.tasks.cutsel.measures import measure_solve
-from lit_rl.tasks.cutsel.plugin import Attachment
-from lit_rl.tasks.cutsel.reading import new_model, read_instance
+from lit_rl.tasks.cutsel.instances.reading import new_model, read_instance
+from lit_rl.tasks.cutsel.solver.measures import measure_solve
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
 
 _SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
 

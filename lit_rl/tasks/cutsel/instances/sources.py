@@ -15,8 +15,12 @@ from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.processes import Processes
 from lit_rl.files import cache_folder, digest, replacing
 from lit_rl.task import Split
-from lit_rl.tasks.cutsel.generators import FAMILIES, MIX
-from lit_rl.tasks.cutsel.reading import inspect_instance, instance_format, is_maximised_by_comment
+from lit_rl.tasks.cutsel.instances.generators import FAMILIES, MIX
+from lit_rl.tasks.cutsel.instances.reading import (
+    inspect_instance,
+    instance_format,
+    is_maximised_by_comment,
+)
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 _GENERATOR_VERSION = 1  # raise it with any change to what a generator builds

@@ -8,10 +8,10 @@ from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.files import write_text
 from lit_rl.pool import usable_cores
 from lit_rl.task import LEARNED, Case, Split
-from lit_rl.tasks.cutsel.calibration import Calibration, duration
-from lit_rl.tasks.cutsel.fixed import BEST_FIXED, STOCK, Fixed, fixed_setting
-from lit_rl.tasks.cutsel.measures import MEASURES
-from lit_rl.tasks.cutsel.reading import format_settings
+from lit_rl.tasks.cutsel.instances.reading import format_settings
+from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.solver.measures import MEASURES
+from lit_rl.tasks.cutsel.verdict.calibration import Calibration, duration
 
 FALLS_BACK = (
     "Validation did not show a gain, so the saved selector falls back: it leaves every round to "

@@ -1,0 +1,1 @@
+"""Where MILPs come from: files, generators and users' functions."""

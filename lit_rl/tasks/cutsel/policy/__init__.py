@@ -1,0 +1,1 @@
+"""The policy: in torch for training, and in NumPy for use."""

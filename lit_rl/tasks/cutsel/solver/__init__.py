@@ -1,0 +1,1 @@
+"""What runs inside SCIP, and what is measured of a solve."""

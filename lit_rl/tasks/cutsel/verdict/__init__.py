@@ -1,0 +1,1 @@
+"""What validation settles, and what the user is told."""
