@@ -6,7 +6,8 @@ Shapes: M nodes of all trees, A actions, B leaves. All values are team 0's final
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from lit_rl.compiling import compiled
 
 _UNTRIED, _ILLEGAL = -1, -2
 
@@ -32,7 +33,7 @@ class Trees(NamedTuple):
         return cls(parent, child, prior, sign, value, visits, unsolved, assured)
 
 
-@njit(cache=True)
+@compiled
 def add(
     trees: Trees,
     first: int,
@@ -57,7 +58,7 @@ def add(
             _back_up(trees, node)
 
 
-@njit(cache=True)
+@compiled
 def descend(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndarray, np.ndarray]:
     """Follow PUCT from each unsolved root to an untried action. Return those nodes and actions.
 
@@ -81,7 +82,7 @@ def descend(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.nda
     return nodes, actions
 
 
-@njit(cache=True)
+@compiled
 def _open(child: np.ndarray, prior: np.ndarray, legal: np.ndarray, logits: np.ndarray) -> int:
     count, highest, total = 0, -np.inf, 0.0
     for action in range(len(legal)):
@@ -96,7 +97,7 @@ def _open(child: np.ndarray, prior: np.ndarray, legal: np.ndarray, logits: np.nd
     return count
 
 
-@njit(cache=True)
+@compiled
 def _back_up(trees: Trees, node: int) -> None:
     """A solved action is never visited again, so it counts as a floor under each later value."""
     value = trees.value[node]

@@ -1,8 +1,8 @@
 """Two opponents that see only their hand and the open trick: random, and ScrofaZero's MrIf."""
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import (
     DIAMONDS,
     DOUBLER,
@@ -31,7 +31,7 @@ _BAD_LEADS = as_set(_cards("SQ SK SA HK HA DJ C10 CJ CQ CK CA"))
 _DISCARDS = np.array(_cards("SQ HA SA SK HK C10 CA HQ HJ CK CQ CJ H10 H9 H8 H7 H6 H5"))
 
 
-@njit(cache=True)
+@compiled
 def at_random(views: Views, seed: int) -> np.ndarray:
     """Choose uniformly among the legal cards."""
     cards = np.empty(len(views.hands), np.int64)
@@ -41,7 +41,7 @@ def at_random(views: Views, seed: int) -> np.ndarray:
     return cards
 
 
-@njit(cache=True)
+@compiled
 def by_rules(views: Views, seed: int) -> np.ndarray:
     """Shorten suits, duck under danger, and throw bad cards away."""
     cards = np.empty(len(views.hands), np.int64)
@@ -58,7 +58,7 @@ def by_rules(views: Views, seed: int) -> np.ndarray:
     return cards
 
 
-@njit(cache=True)
+@compiled
 def _shortest_suit(hand: int, without: int) -> int:
     """Return the cards of the shortest suit that has none of some cards, or 0."""
     shortest = 0
@@ -69,7 +69,7 @@ def _shortest_suit(hand: int, without: int) -> int:
     return shortest
 
 
-@njit(cache=True)
+@compiled
 def _lead(hand: int) -> int:
     safe = _shortest_suit(hand, _SPOIL_A_SUIT)
     if safe:
@@ -81,7 +81,7 @@ def _lead(hand: int) -> int:
     return any_of(hand)
 
 
-@njit(cache=True)
+@compiled
 def _discard(hand: int) -> int:
     for card in _DISCARDS:
         if has(hand, card):
@@ -89,7 +89,7 @@ def _discard(hand: int) -> int:
     return highest(_shortest_suit(hand, 0))
 
 
-@njit(cache=True)
+@compiled
 def _follow(cards: int, state: np.ndarray) -> int:
     best, is_last = state[BEST], size(state[TABLE]) == 3
     if best // 13 == HEARTS:

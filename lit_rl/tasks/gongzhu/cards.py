@@ -4,7 +4,8 @@ A card is 13 × suit + rank. Spades, hearts, diamonds and clubs are 0 to 3, and 
 """
 
 import numpy as np
-from numba import njit
+
+from lit_rl.compiling import compiled
 
 SPADES, HEARTS, DIAMONDS, CLUBS = range(4)
 PIG, SHEEP, DOUBLER = 10, 35, 47  # SQ, DJ, C10
@@ -16,7 +17,7 @@ POINTS[[PIG, SHEEP]] = -100, 100
 POINTS[16:26] = [-10] * 6 + [-20, -30, -40, -50]
 
 
-@njit(cache=True)
+@compiled
 def size(cards: int) -> int:
     """Count a set. The compiler knows this loop, and makes it one instruction."""
     count = 0
@@ -25,13 +26,13 @@ def size(cards: int) -> int:
     return count
 
 
-@njit(cache=True)
+@compiled
 def lowest(cards: int) -> int:
     """Return the first card of a set that is not empty."""
     return size((cards & -cards) - 1)
 
 
-@njit(cache=True)
+@compiled
 def highest(cards: int) -> int:
     """Return the last card of a set, or -1."""
     for shift in (1, 2, 4, 8, 16, 32):
@@ -39,31 +40,31 @@ def highest(cards: int) -> int:
     return size(cards) - 1
 
 
-@njit(cache=True)
+@compiled
 def has(cards: int, card: int) -> bool:
     """Whether a set holds a card."""
     return cards >> card & 1 != 0
 
 
-@njit(cache=True)
+@compiled
 def in_suit(cards: int, suit: int) -> int:
     """Return a set's cards of one suit."""
     return cards & 0x1FFF << 13 * suit
 
 
-@njit(cache=True)
+@compiled
 def below(cards: int, card: int) -> int:
     """Return a set's cards that this one beats."""
     return in_suit(cards, card // 13) & (1 << card) - 1
 
 
-@njit(cache=True)
+@compiled
 def above(cards: int, card: int) -> int:
     """Return a set's cards that beat this one."""
     return in_suit(cards, card // 13) & -(2 << card)
 
 
-@njit(cache=True)
+@compiled
 def any_of(cards: int) -> int:
     """Draw one card of a set, from Numba's own random stream."""
     for _ in range(np.random.randint(size(cards))):
@@ -71,7 +72,7 @@ def any_of(cards: int) -> int:
     return lowest(cards)
 
 
-@njit(cache=True)
+@compiled
 def raw_points(cards: int) -> int:
     """Add a set up, with no doubling and no reward for all the hearts."""
     total, cards = 0, cards & SCORING
@@ -80,7 +81,7 @@ def raw_points(cards: int) -> int:
     return total
 
 
-@njit(cache=True)
+@compiled
 def points(pile: int) -> int:
     """Score one player's captured cards."""
     if pile & SCORING == 1 << DOUBLER:

@@ -5,8 +5,8 @@ trick, the best of those (or -1) and its seat, and the seat to move.
 """
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import SCORING, has, in_suit, points, size
 
 PILES, TABLE, BEST, WINNER, MOVER, WIDTH = 4, 8, 9, 10, 11, 12
@@ -20,19 +20,19 @@ def deal(decks: np.ndarray, leaders: np.ndarray) -> np.ndarray:  # [B, 52], [B] 
     return states
 
 
-@njit(cache=True)
+@compiled
 def playable(hand: int, best: int) -> int:
     """Return the cards of a hand that may go on a trick with this best card."""
     return (in_suit(hand, best // 13) or hand) if best >= 0 else hand
 
 
-@njit(cache=True)
+@compiled
 def beats(card: int, best: int) -> bool:
     """Whether a card takes over a trick with this best card."""
     return best < 0 or (card > best and card // 13 == best // 13)
 
 
-@njit(cache=True)
+@compiled
 def play(state: np.ndarray, card: int) -> None:
     """Play the mover's card, in place."""
     mover = state[MOVER]
@@ -46,7 +46,7 @@ def play(state: np.ndarray, card: int) -> None:
         state[TABLE], state[BEST], state[MOVER] = 0, -1, state[WINNER]
 
 
-@njit(cache=True)
+@compiled
 def step(states: np.ndarray, cards: np.ndarray) -> np.ndarray:
     """Return the states after one card each."""
     after = states.copy()
@@ -55,7 +55,7 @@ def step(states: np.ndarray, cards: np.ndarray) -> np.ndarray:
     return after
 
 
-@njit(cache=True)
+@compiled
 def legal(states: np.ndarray) -> np.ndarray:  # [B, 52] bool
     """Mark the cards that each mover may play."""
     marks = np.empty((len(states), 52), np.bool_)
@@ -66,7 +66,7 @@ def legal(states: np.ndarray) -> np.ndarray:  # [B, 52] bool
     return marks
 
 
-@njit(cache=True)
+@compiled
 def scores(states: np.ndarray) -> np.ndarray:  # [B, 4]
     """Score each seat's pile as if the game ended now."""
     result = np.empty((len(states), 4), np.int64)

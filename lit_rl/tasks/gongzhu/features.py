@@ -5,8 +5,8 @@ still win a trick, so what is learned of an ace holds for a nine once all above 
 """
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import (
     ALL_HEARTS,
     DOUBLER,
@@ -26,7 +26,7 @@ _COMMON, _HAND = 241, 115
 PUBLIC_FEATURES, FEATURES = _COMMON + _HAND, _COMMON + 4 * _HAND
 
 
-@njit(cache=True)
+@compiled
 def observe(states: np.ndarray, hands: int) -> np.ndarray:  # [B, 241 + 115 × hands] bool
     """Describe what all can see, then the mover's hand, then so many hands less one after it."""
     result = np.zeros((len(states), _COMMON + hands * _HAND), np.bool_)
@@ -43,7 +43,7 @@ def observe(states: np.ndarray, hands: int) -> np.ndarray:  # [B, 241 + 115 × h
     return result
 
 
-@njit(cache=True)
+@compiled
 def _describe_common(out: np.ndarray, state: np.ndarray, held: int, live: int) -> None:
     mover, best = state[MOVER], state[BEST]
     _mark(out, 0, state[mover])
@@ -65,7 +65,7 @@ def _describe_common(out: np.ndarray, state: np.ndarray, held: int, live: int) -
         out[226 + 5 * number + size(above(live, key))] = has(live, key)
 
 
-@njit(cache=True)
+@compiled
 def _describe_hand(out: np.ndarray, hand: int, live: int, to_follow: int) -> None:
     rest = hand
     while rest:
@@ -86,14 +86,14 @@ def _describe_hand(out: np.ndarray, hand: int, live: int, to_follow: int) -> Non
         out[113], out[114] = below(hand, to_follow) != 0, above(hand, to_follow) != 0
 
 
-@njit(cache=True)
+@compiled
 def _scoring(cards: int) -> int:
     """Pack a set's scoring cards into 16 bits."""
     keys = (cards >> PIG & 1) | (cards >> SHEEP & 1) << 1 | (cards >> DOUBLER & 1) << 2
     return (cards & ALL_HEARTS) >> 13 | keys << 13
 
 
-@njit(cache=True)
+@compiled
 def _mark(out: np.ndarray, first: int, bits: int) -> None:
     while bits:
         out[first + lowest(bits)] = True

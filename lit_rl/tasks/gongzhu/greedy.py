@@ -1,8 +1,8 @@
 """ScrofaZero's MrGreed: it plays each card to the end of the trick, in sampled layouts."""
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import (
     DOUBLER,
     PIG,
@@ -24,7 +24,7 @@ _RELIEF = np.array(_PLAIN + _HEARTS + _PLAIN + _PLAIN)  # of being rid of a card
 _NOTHING = -(10**9)
 
 
-@njit(cache=True)
+@compiled
 def greedily(views: Views, seed: int) -> np.ndarray:
     """Choose the card with the best sum, over layouts, of the trick's value and its relief."""
     cards = np.empty(len(views.hands), np.int64)
@@ -51,7 +51,7 @@ def greedily(views: Views, seed: int) -> np.ndarray:
     return cards
 
 
-@njit(cache=True)
+@compiled
 def _worth(state: np.ndarray, card: int, unseen: int) -> int:
     """Finish the trick after a card, with each later seat choosing its own best in the same way."""
     mover, depths = state[MOVER], 4 - size(state[TABLE])
@@ -86,14 +86,14 @@ def _worth(state: np.ndarray, card: int, unseen: int) -> int:
     return most[0]
 
 
-@njit(cache=True)
+@compiled
 def _trick_value(trick: int, pile: int, quarter: int) -> int:
     if has(trick, DOUBLER):
         return 2 * raw_points(trick) + raw_points(pile) + quarter
     return 2 * raw_points(trick) if has(pile, DOUBLER) else raw_points(trick)
 
 
-@njit(cache=True)
+@compiled
 def _relief(card: int, at_large: int, stake: int) -> int:
     """A card that could catch the pig or the doubler is a burden, and the sheep an asset."""
     if PIG < card < 13 and has(at_large, PIG):

@@ -1,8 +1,8 @@
 """How well each layout of the hidden cards explains what the other three have played."""
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.tasks.gongzhu.cards import lowest, size
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, WIDTH, playable
@@ -31,7 +31,7 @@ def resample(log_weights: np.ndarray, count: int) -> np.ndarray:  # [B, L] -> [B
     return np.diff(np.round(count * reach / reach[:, -1:]), axis=1, prepend=0) / count
 
 
-@njit(cache=True)
+@compiled
 def _earlier_choices(views: Views, layouts: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return the states in which another seat had a choice, its cards, and each one's layout."""
     games, count = layouts.shape[:2]
@@ -52,7 +52,7 @@ def _earlier_choices(views: Views, layouts: np.ndarray) -> tuple[np.ndarray, ...
     return states[:found], cards[:found], owners[:found]
 
 
-@njit(cache=True)
+@compiled
 def _log_chances(logits: np.ndarray, states: np.ndarray, cards: np.ndarray) -> np.ndarray:
     logs = np.empty(len(states))
     for row, state in enumerate(states):

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import DECK, any_of, in_suit, size
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, WIDTH
 from lit_rl.tasks.gongzhu.views import Views, replay, reseed
@@ -12,7 +12,7 @@ from lit_rl.tasks.gongzhu.views import Views, replay, reseed
 _FACTORIAL = np.array([math.factorial(n) for n in range(14)], np.float64)
 
 
-@njit(cache=True)
+@compiled
 def sample(views: Views, count: int, seed: int) -> np.ndarray:  # [B, count, 12]
     """Return whole states for each view. Where no layout fits, the other hands stay empty."""
     result = np.empty((len(views.hands), count, WIDTH), np.int64)
@@ -37,7 +37,7 @@ def sample(views: Views, count: int, seed: int) -> np.ndarray:  # [B, count, 12]
     return result
 
 
-@njit(cache=True)
+@compiled
 def _splits(cards: int, first: int, second: int, void: np.ndarray) -> float:
     """Count the ways to give so many of a suit's cards to two players, and the rest to a third."""
     third = cards - first - second
@@ -46,7 +46,7 @@ def _splits(cards: int, first: int, second: int, void: np.ndarray) -> float:
     return _FACTORIAL[cards] / (_FACTORIAL[first] * _FACTORIAL[second] * _FACTORIAL[third])
 
 
-@njit(cache=True)
+@compiled
 def _count_ways(unseen: int, first: int, second: int, voids: np.ndarray) -> np.ndarray:
     """Count the deals of the suits from s on, as [s, cards to the next seat, to the partner]."""
     ways = np.zeros((5, first + 1, second + 1))
@@ -62,7 +62,7 @@ def _count_ways(unseen: int, first: int, second: int, voids: np.ndarray) -> np.n
     return ways
 
 
-@njit(cache=True)
+@compiled
 def _deal(
     state: np.ndarray, unseen: int, first: int, second: int, voids: np.ndarray, ways: np.ndarray
 ) -> None:

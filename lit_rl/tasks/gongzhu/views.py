@@ -3,8 +3,8 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, WIDTH, play
 
 
@@ -27,7 +27,7 @@ class Chooser(Protocol):
         """Return a legal card for each view."""
 
 
-@njit(cache=True)
+@compiled
 def replay(leader: int, played: np.ndarray) -> np.ndarray:  # [T + 1, 12]
     """Return the states before each card and after the last, with empty hands."""
     states = np.zeros((len(played) + 1, WIDTH), np.int64)
@@ -39,7 +39,7 @@ def replay(leader: int, played: np.ndarray) -> np.ndarray:  # [T + 1, 12]
     return states
 
 
-@njit(cache=True)
+@compiled
 def present(views: Views) -> np.ndarray:  # [B, 12]
     """Return the states now, with the mover's hand alone."""
     states = np.empty((len(views.hands), WIDTH), np.int64)
@@ -51,7 +51,7 @@ def present(views: Views) -> np.ndarray:  # [B, 12]
     return states
 
 
-@njit(cache=True)
+@compiled
 def reseed(views: Views, row: int, seed: int) -> None:
     """Seed Numba's stream by one view, so that a choice does not depend on the rest of a batch."""
     mixed = (seed * 1_000_003 + views.hands[row] % 2_147_483_629) % 2_147_483_647

@@ -7,8 +7,8 @@ is in microseconds with the data in memory. The estimates only feed the network.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from lit_rl.compiling import compiled
 from lit_rl.policies.joins import JOIN_FEATURES, JOIN_KINDS
 from lit_rl.tasks.joinorder.sql.query import Operator, Scan
 
@@ -37,7 +37,7 @@ class Nodes(NamedTuple):
     fetched: np.ndarray  # [M, N] rows for one index lookup; infinite if there is no such index
 
 
-@njit(cache=True)
+@compiled
 def offer(
     nodes: Nodes,
     roots: np.ndarray,
@@ -76,7 +76,7 @@ def offer(
     return moves[:count], features[:count], estimates[:count]
 
 
-@njit(cache=True)
+@compiled
 def join(nodes: Nodes, left: int, right: int, new: int) -> None:
     """Fill in what a join inherits from its inputs."""
     shared = 0
@@ -94,13 +94,13 @@ def join(nodes: Nodes, left: int, right: int, new: int) -> None:
         nodes.loose[new, n] = nodes.loose[left, n] + nodes.loose[right, n]
 
 
-@njit(cache=True)
+@compiled
 def scaled(logarithm: float) -> float:
     """Bring a size to about -2 to 2."""
     return min(logarithm, 24.0) / 3 - 2
 
 
-@njit(cache=True)
+@compiled
 def _choices(
     nodes: Nodes, left: int, right: int, way: int, can_search: np.ndarray, can_sort: np.ndarray
 ) -> int:
@@ -122,12 +122,12 @@ def _choices(
     return choices
 
 
-@njit(cache=True)
+@compiled
 def _bit(operator: int, scan: int) -> int:
     return 1 << (operator * _SCANS + scan)
 
 
-@njit(cache=True)
+@compiled
 def _describe(
     nodes: Nodes, roots: np.ndarray, move: np.ndarray, features: np.ndarray, estimates: np.ndarray
 ) -> None:
@@ -162,7 +162,7 @@ def _describe(
     estimates[0], estimates[1], estimates[2] = rows, independent, work
 
 
-@njit(cache=True)
+@compiled
 def _ahead(nodes: Nodes, roots: np.ndarray, left: int, right: int, count: float) -> float:
     """Estimate the work of joining each relation that is still alone to a new tree."""
     work = 0.0
@@ -173,22 +173,22 @@ def _ahead(nodes: Nodes, roots: np.ndarray, left: int, right: int, count: float)
     return work
 
 
-@njit(cache=True)
+@compiled
 def _looping(nodes: Nodes, outer: int, inner: int) -> float:
     return nodes.scan[outer] + np.exp(nodes.rows[outer]) * _lookup(_fetched(nodes, outer, inner))
 
 
-@njit(cache=True)
+@compiled
 def _fetched(nodes: Nodes, outer: int, inner: int) -> float:
     return nodes.fetched[outer, inner] if inner < nodes.holds.shape[1] else np.inf
 
 
-@njit(cache=True)
+@compiled
 def _lookup(fetched: float) -> float:
     return _PER_LOOKUP + _PER_FETCH * np.exp(fetched)
 
 
-@njit(cache=True)
+@compiled
 def _meet(first: np.ndarray, second: np.ndarray) -> bool:
     for place in range(len(first)):  # noqa: SIM110 (Numba compiles no generator)
         if first[place] and second[place]:
