@@ -4,7 +4,6 @@ It works in NumPy. At these sizes torch's cost for each call is four times the a
 would alone use up the time allowed for a plan. A test holds its values equal to the policy's.
 """
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from lit_rl.policies.joins import JOIN_FEATURES, TYPICAL_COUNT, JoinPolicy
 
-_SEARCHING = threading.Lock()  # BLAS has one limit for the whole process
+_ONE_THREAD_PRODUCTS = 2**18  # OpenBLAS starts threads for a matrix product of more terms
 
 
 class Rated(NamedTuple):
@@ -38,16 +37,17 @@ class Scorer:
         }
         # Always as if timed: until time has been trained on, that input has no weight.
         self.kinds = self.weights["kinds.weight"].T + self.weights["timed"]
-        self._pools = ThreadpoolController()
+        self._openmp = ThreadpoolController().select(user_api="openmp")
 
     @contextmanager
     def on_one_thread(self) -> Iterator[None]:
-        """Rest the thread pools of torch and NumPy, which make so small a search much slower."""
-        with _SEARCHING, self._pools.limit(limits=1):
+        """Rest torch's pool, which makes so small a search much slower, for this thread alone."""
+        torch.get_num_threads()  # a thread's first call sets its limit, and would undo this one
+        with self._openmp.limit(limits=1):
             yield
 
     def linear(self, name: str, rows: np.ndarray) -> np.ndarray:
-        result = rows @ self.weights[f"{name}.weight"]
+        result = _product(rows, self.weights[f"{name}.weight"])
         if (bias := self.weights.get(f"{name}.bias")) is not None:
             result += bias
         return result
@@ -77,15 +77,15 @@ class TreeStore:
     ) -> Rated:
         """Value the candidates of several forests, which have equally many trees."""
         linear, weights = self._scorer.linear, self._scorer.weights
-        nodes = numbers @ weights["embed.weight"][:JOIN_FEATURES]
+        nodes = _product(numbers, weights["embed.weight"][:JOIN_FEATURES])
         layers, width = [nodes + self._scorer.kinds[kind]], nodes.shape[1]
         offered = self._offers[sides[:, 0], 0] + self._offers[sides[:, 1], 1]
         *below, now, later = offered.reshape(len(kind), -1, width).transpose(1, 0, 2)
         mean = np.full((width, 1), 1 / width, np.float32)  # a product is quicker than a reduction
         for number, from_children in enumerate(below):
             mixed = linear(f"convolutions.{number}.own", layers[-1]) + from_children
-            mixed -= mixed @ mean
-            mixed /= np.sqrt((mixed * mixed) @ mean + 1e-5)
+            mixed -= _product(mixed, mean)
+            mixed /= np.sqrt(_product(mixed * mixed, mean) + 1e-5)
             mixed *= weights[f"convolutions.{number}.norm.weight"]
             mixed += weights[f"convolutions.{number}.norm.bias"]
             layers.append(layers[-1] + _relu(mixed))
@@ -110,6 +110,14 @@ class TreeStore:
         offers.append(linear("as_input", summary))
         self._offers[rows] = np.concatenate([one.reshape(len(places), 2, -1) for one in offers], 2)
         self.size = rows.stop
+
+
+def _product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:  # [C, I], [I, O] -> [C, O]
+    """Multiply in pieces that BLAS keeps on one thread. Its limit would bind the whole process."""
+    step = max(_ONE_THREAD_PRODUCTS // matrix.size, 1)
+    if len(rows) <= step:
+        return rows @ matrix
+    return np.concatenate([rows[at : at + step] @ matrix for at in range(0, len(rows), step)])
 
 
 def _relu(array: np.ndarray) -> np.ndarray:
