@@ -84,19 +84,21 @@ def test_csv_files_load_as_people_save_them(tmp_path):
             assert ask(database.session, f"TABLE {table}") == [("é\r\n\r\n;", 1), ("", None)], table
 
 
-def test_the_server_stops_even_if_its_user_is_killed(tiny):
+def test_the_server_stops_and_the_queries_are_removed_even_if_its_user_is_killed(tiny, tmp_path):
+    (long := tmp_path / ("x" * 110)).mkdir()  # no socket could lie here
     program = (
         "import sys, time; from lit_rl.tasks.joinorder.database import *;"
         "d = Database(None, sys.argv[1], 1, Limits());"
+        "(d.folder / 'course.pickle').touch();"
         "print(d.folder, d.server.data, flush=True); time.sleep(99)"
     )
-    with subprocess.Popen([sys.executable, "-c", program, tiny], stdout=subprocess.PIPE) as user:
-        scratch, data = next(line for line in user.stdout if b"Loading" not in line).split()
+    words, variables = [sys.executable, "-c", program, tiny], os.environ | {"TMPDIR": str(long)}
+    with subprocess.Popen(words, stdout=subprocess.PIPE, env=variables) as user:
+        scratch, data = next(line for line in user.stdout if bytes(long) in line).split()
         pid_file = Path(os.fsdecode(data)) / "postmaster.pid"
         assert pid_file.exists()
         user.send_signal(signal.SIGKILL)
-    soon(lambda: not pid_file.exists())
-    shutil.rmtree(scratch)
+    soon(lambda: not pid_file.exists() and not Path(os.fsdecode(scratch)).exists())
 
 
 def test_a_restart_costs_only_the_transaction_in_flight(tiny, capsys):

@@ -1,8 +1,11 @@
 """Opening the database that a run works on: the user's, or a private one."""
 
+import os
 import shutil
+import subprocess
 import tempfile
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,7 +52,7 @@ class Database:
             dsn = self.server.dsn
         connection = connect(dsn)  # no patience yet: a wrong address or password is told at once
         self.folder = Path(tempfile.mkdtemp(prefix="lit_rl-run-"))
-        self._remove_folder = weakref.finalize(self, shutil.rmtree, self.folder, True)
+        self._remove_folder = _remover(self, self.folder)
         gate = Gate(self.folder, limits.concurrency, limits.budget_s)
         self.access = Access(dsn, gate, limits.timeout_s, limits.lock_timeout_s, limits.reconnect_s)
         self.session = Session(self.access, connection)
@@ -60,3 +63,22 @@ class Database:
         self._remove_folder()
         if self.server is not None:
             self.server.close()
+
+
+def _remover(owner: object, folder: Path) -> Callable[[], object]:
+    """Return what removes a folder. So does the end of this process, even by SIGKILL."""
+    # `read` returns once the system has closed the pipe. It waits outside our tree of processes.
+    script = 'exec 3<&0; (read -r line <&3; command -p rm -rf -- "$0") &'
+    theirs, ours = os.pipe()
+    quiet = subprocess.DEVNULL
+    command = ["/bin/sh", "-c", script, str(folder)]
+    subprocess.run(
+        command, stdin=theirs, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True
+    )
+    os.close(theirs)
+
+    def remove() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.close(ours)
+
+    return weakref.finalize(owner, remove)

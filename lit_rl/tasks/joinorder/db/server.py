@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -124,7 +125,7 @@ class PrivateServer:
 
     def _start(self) -> None:
         # A socket's path may have about 100 bytes, and only its owner may enter this folder.
-        self._sockets = tempfile.mkdtemp(prefix="lit_rl-", dir="/tmp")
+        self._sockets = tempfile.mkdtemp(prefix="lit_rl-", dir=_short_folder())
         self._binaries.give(Path(self._sockets))
         (log := self.data.parent / "server.log").unlink(missing_ok=True)
         options = "--wait", "--log", log, "-o", f"-k {self._sockets}", "-D", self.data
@@ -135,6 +136,17 @@ class PrivateServer:
                 f"the private PostgreSQL did not start: {cause.strip()[-400:]}\n"
                 f"Its data is a cache: delete {self.folder} to have it loaded again."
             )
+
+
+def _short_folder() -> str:
+    """Return where a socket may lie. TMPDIR may be too long, or closed to the server."""
+    folder = "/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir()
+    require(
+        re.fullmatch(r"[\w./-]{1,70}", folder, re.ASCII),
+        f"/tmp cannot be written, and PostgreSQL's socket cannot lie in {folder}: set TMPDIR to a "
+        "path of at most 70 plain characters",
+    )
+    return folder
 
 
 def _home(binaries: Binaries) -> Path:
