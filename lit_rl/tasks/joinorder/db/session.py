@@ -4,8 +4,10 @@ import fcntl
 import os
 import struct
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +15,12 @@ from typing import Any, TypeVar
 
 import psycopg2
 from psycopg2.errors import InvalidParameterValue, QueryCanceled, UndefinedObject
-from psycopg2.extensions import TRANSACTION_STATUS_IDLE, make_dsn, parse_dsn
+from psycopg2.extensions import (
+    TRANSACTION_STATUS_IDLE,
+    TransactionRollbackError,
+    make_dsn,
+    parse_dsn,
+)
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.sql.forcing import set_locally
@@ -28,6 +35,10 @@ T = TypeVar("T")
 
 class ConnectionLost(Exception):
     """The connection broke in mid-transaction. The next one gets a new connection."""
+
+
+class Interrupted(psycopg2.OperationalError):
+    """A statement was stopped through no fault of its own, as by a standby's recovery conflict."""
 
 
 class BudgetSpent(InputError):
@@ -67,12 +78,28 @@ def _parts(dsn: str) -> dict[str, str]:
     return parts
 
 
+class _Interruptible(psycopg2.extensions.cursor):
+    """Ctrl-C cancels its statement. Within libpq, Python would see no signal until that ended."""
+
+    def execute(self, *args: Any) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return super().execute(*args)
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(super().execute, *args)
+            try:
+                return running.result()
+            finally:
+                while not running.done():  # again, if the statement had yet to arrive
+                    self.connection.cancel()
+                    wait([running], 0.1)
+
+
 def connect(dsn: str) -> Any:
     """Open a connection under autocommit, so that every transaction is an explicit one."""
     defaults = {"application_name": APPLICATION_NAME, "connect_timeout": "10"}
     parts = defaults | _parts(dsn) | {"client_encoding": "UTF8"}
     try:
-        connection = psycopg2.connect(make_dsn(**parts))
+        connection = psycopg2.connect(make_dsn(**parts), cursor_factory=_Interruptible)
     except psycopg2.Error as error:
         raise InputError(f"cannot connect to {without_password(dsn)!r}: {cause(error)}") from None
     connection.autocommit = True
@@ -154,6 +181,8 @@ class Session:
             }
             settings = {name: str(max(round(1000 * s), 1)) for name, s in limits.items()}
             settings["standard_conforming_strings"] = "on"  # as the parser here reads strings
+            # Whatever cancels a statement sooner is not its time-out.
+            timed_out_after = time.monotonic() + 0.9 * limits["statement_timeout"] - 0.001
             try:
                 cursor = connection.cursor()
                 cursor.execute(f"BEGIN READ ONLY; {set_locally(settings | self._watching())}")
@@ -161,6 +190,9 @@ class Session:
             except psycopg2.Error as error:
                 if connection.closed:
                     raise ConnectionLost(cause(error)) from None
+                is_early = isinstance(error, QueryCanceled) and time.monotonic() < timed_out_after
+                if is_early or isinstance(error, TransactionRollbackError):
+                    raise Interrupted(cause(error)) from None
                 if isinstance(error, QueryCanceled) and limits["statement_timeout"] == left_s:
                     raise BudgetSpent(access.gate.budget_s) from None
                 raise
@@ -168,13 +200,15 @@ class Session:
                 _roll_back(connection)
 
     def patiently(self, work: Callable[[Any], T], timeout_s: float | None = None) -> T:
-        """Return `work(cursor)`, trying again if the connection is lost meanwhile."""
+        """Return `work(cursor)`, trying again if it is interrupted or its connection is lost."""
         for _ in range(3):
             try:
                 with self.transaction(timeout_s) as cursor:
                     return work(cursor)
-            except ConnectionLost as error:
+            except (ConnectionLost, Interrupted) as error:
                 last = error
+        if isinstance(last, Interrupted):
+            raise last
         raise InputError(f"the database connection was lost three times running: {last}")
 
     def close(self) -> None:
