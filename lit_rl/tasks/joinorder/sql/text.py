@@ -1,59 +1,94 @@
 """SQL as people save it: statements, and what makes two of them the same."""
 
 import re
+from collections.abc import Iterator
 
 from pglast.parser import ParseError, Token, scan
 
 from lit_rl.files import digest
 
 _COMMENTS = ("C_COMMENT", "SQL_COMMENT")
-_SEMICOLON, _BACKSLASH = "ASCII_59", "ASCII_92"
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?s\b")
+_LETTER = r"A-Za-z_\x80-\U0010ffff"
+_DOLLAR_TAG = rf"\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$"
+_ESCAPED = r"'(?:[^'\\]++|\\.|'')*+'?"
+_NEXT_LINE = r"[ \t\f\v]*+(?:--[^\r\n]*+)?[\r\n](?:[ \t\r\n\f\v]++|--[^\r\n]*+)*"
+# PostgreSQL's own scanner knows nothing of psql's commands, and stops at the first bad token.
+_LEXEME = re.compile(
+    rf"""(?P<blank> [ \t\r\n\f\v]++ | --[^\r\n]*+ )
+    | (?P<comment> /\* )
+    | (?P<end> \\?; | \\(?:g|gx|gset|gexec|gdesc|watch|crosstabview)\b[^\r\n]*+ )
+    | (?P<command> \\[^\r\n]*+ )
+    | (?P<dollars> {_DOLLAR_TAG} )
+    | [eE]{_ESCAPED} (?:{_NEXT_LINE}{_ESCAPED})* | '[^']*+'? | "[^"]*+"?
+    | (?: [ ]? (?![eE]') [{_LETTER}][{_LETTER}0-9$]*+ | [ ]? [0-9(),.=<>+*]++ ){{1,1000}} | .""",
+    re.VERBOSE | re.DOTALL,
+)
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_NOT_ASCII = re.compile(rf"({_DOLLAR_TAG})|[^\x00-\x7f]+")
 
 
 def tokens(text: str) -> list[Token]:
     """Return PostgreSQL's own tokens, without the comments."""
+    if not text.isascii():
+        # pglast's time is tokens times other characters. To the scanner, each of those is a letter.
+        text = _NOT_ASCII.sub(lambda found: found[1] or "z" * len(found[0]), text)
     return [token for token in scan(text) if token.name not in _COMMENTS]
 
 
 def split_statements(text: str) -> list[tuple[int, str]]:
     """Return each statement with its first line's number. One may be broken, and spoil no other.
 
-    An open quote or comment runs to the end, so all from its statement on is returned as one.
+    psql's commands are left out. An open quote or comment runs to the end, so all from its
+    statement on is returned as one.
     """
-    found, readable = _readable_tokens(text)
-    spans: list[list[int]] = []
-    is_open, resumes = False, 0
-    for token in found:
-        if token.name == _BACKSLASH:  # psql's own command, to the end of the line
-            is_open, resumes = False, (text + "\n").index("\n", token.start)
-        if token.start < resumes:
-            continue
-        if token.name != _SEMICOLON and not is_open:
-            spans.append([token.start, 0])
-        if is_open := token.name != _SEMICOLON:
-            spans[-1][1] = token.end + 1
-    if readable < len(text):
-        spans.append([spans.pop()[0] if is_open else readable, len(text)])
     statements, line, counted = [], 1, 0
-    for start, end in spans:
-        line, counted = line + text.count("\n", counted, start), start
-        statements.append((line, text[start:end]))
+    for spans in _spans(text):
+        line, counted = line + text.count("\n", counted, spans[0][0]), spans[0][0]
+        statements.append((line, "\n".join(text[start:end] for start, end in spans)))
     return statements
 
 
-def _readable_tokens(text: str) -> tuple[list[Token], int]:
-    """Return the tokens, with a bad one read as a name, and how far the text could be read."""
-    while True:
-        try:
-            return tokens(text), len(text)
-        except ParseError as error:
-            message, at = error.args[0], min(error.args[1] or 0, len(text) - 1)
-            near = re.search(r'at or near "(.+)"$', message, re.DOTALL)
-            if near and not message.startswith("unterminated") and text.startswith(near[1], at):
-                text = text[:at] + "x" * len(near[1]) + text[at + len(near[1]) :]
-            else:
-                text = text[:at]
+def _spans(text: str) -> Iterator[list[list[int]]]:
+    """Yield where each statement lies: in several pieces, if psql's commands interrupt it."""
+    spans: list[list[int]] = []
+    is_open = False
+    for kind, start, end in _lexemes(text):
+        if kind == "sql" and is_open:
+            spans[-1][1] = end
+        elif kind == "sql":
+            spans.append([start, end])
+        elif kind == "end" and spans:
+            yield spans
+            spans = []
+        is_open = kind == "sql"
+    if spans:
+        yield spans
+
+
+def _lexemes(text: str) -> Iterator[tuple[str, int, int]]:
+    """Yield the kind (`sql`, `end` or `command`) and span of all but blanks and whole comments."""
+    end = 0
+    while found := _LEXEME.match(text, end):
+        kind, (start, end) = found.lastgroup or "sql", found.span()
+        if kind == "dollars":
+            closing = text.find(found[0], end)
+            kind, end = "sql", len(text) if closing < 0 else closing + len(found[0])
+        elif kind == "comment":
+            closing = _comment_end(text, end)
+            kind, end = ("sql", len(text)) if closing < 0 else ("blank", closing)
+        if kind != "blank":
+            yield kind, start, end
+
+
+def _comment_end(text: str, start: int) -> int:
+    """Return where a comment ends, or -1. Comments nest."""
+    depth = 1
+    for mark in _COMMENT_MARK.finditer(text, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if depth == 0:
+            return mark.end()
+    return -1
 
 
 def content_key(statement: str) -> str:
@@ -72,7 +107,7 @@ def has_placeholder(statement: str, parses: bool) -> bool:
         return False
     try:
         found = tokens(statement)
-    except ParseError:
+    except (ParseError, UnicodeError):
         return False
     for token in found:
         is_modulo = parses and token.start == token.end
