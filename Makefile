@@ -5,15 +5,15 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y
 CONFIG ?= configs/cutsel.yaml
 
-.PHONY: run test test-all lint install postgres browser
+.PHONY: run test test-all lint install postgres pgbouncer browser
 
 run: install  ## Train and evaluate. Pass overrides as ARGS="--task.instances=DIR".
 	$(BIN)/python scripts/fit.py --config $(CONFIG) $(ARGS)
 
-test: lint postgres browser  ## Run the linters, and all tests but the slow ones.
+test: lint postgres pgbouncer browser  ## Run the linters, and all tests but the slow ones.
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-all: lint postgres browser  ## Run those too.
+test-all: lint postgres pgbouncer browser  ## Run those too.
 	$(PYTEST) $(ARGS)
 
 # mypy and import-linter read folders, not setuptools' package-dir, so they get the installed layout.
@@ -32,6 +32,11 @@ postgres: install  ## Install a PostgreSQL server's programs, unless the machine
 	if command -v apt-get >/dev/null; then $(APT_INSTALL) postgresql; \
 	elif command -v brew >/dev/null; then brew install postgresql; \
 	else $(BIN)/python lit_rl/tasks/joinorder/db/binaries.py; fi
+
+pgbouncer:  ## Install PgBouncer for the tests through a pooler. Without it they skip.
+	@PATH="$$PATH:/usr/sbin"; command -v pgbouncer >/dev/null || \
+	if command -v apt-get >/dev/null; then $(APT_INSTALL) --no-install-recommends pgbouncer; \
+	elif command -v brew >/dev/null; then brew install pgbouncer; fi || true
 
 browser:  ## Install Chromium for the report's tests. Without it they skip.
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \

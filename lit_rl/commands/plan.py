@@ -20,14 +20,19 @@ from lit_rl.tasks.joinorder.sql.query import Refused
 from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.workload import Entry, read_statements, vet
 
+_MAY_RAISE = "a cast, division or function in it could fail on rows that another order would read"
+
 
 def run(argv: list[str]) -> None:
     """Run the command. Only SQL goes to the standard output, and none unless all is well."""
     options = _parser().parse_args(argv)
     statements = _read(options.file.expanduser())
-    planner = JoinPlanner.load(
-        options.run, beam=options.beam, guard=not options.no_guard, trust=options.trust
-    )
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        planner = JoinPlanner.load(
+            options.run, beam=options.beam, guard=not options.no_guard, trust=options.trust
+        )
+    for warning in caught or ():
+        print(f"warning: {warning.message}", file=sys.stderr)
     if not planner.guarded and not options.no_guard:
         print(
             "These weights have no guard, so their plan is forced wherever it can be.",
@@ -42,9 +47,11 @@ def run(argv: list[str]) -> None:
         for (name, sql), plan in zip(statements, plans, strict=True):
             if plan.reason is not None:
                 print(f"{name} keeps PostgreSQL's own plan: {plan.reason}", file=sys.stderr)
+            elif plan._may_raise:
+                print(f"{name} keeps PostgreSQL's own plan: {_MAY_RAISE}", file=sys.stderr)
             if options.explain:
                 print(_side_by_side(database.session, sql, plan))
-            print(plan._script())
+            print(plan._script(for_psql=not options.plain_sql))
 
 
 def _read(path: Path) -> list[tuple[str, str]]:
@@ -84,7 +91,10 @@ def _side_by_side(session: Session, sql: str, plan: Plan) -> str:
         return [title, *(" ".join(line.splitlines()) for line in lines)]
 
     left = tree("PostgreSQL's plan", Forced(sql))
-    right = tree("The learned plan" if plan.reason is None else "The plan kept", plan._forced)
+    is_kept = plan.reason is not None or plan._may_raise
+    right = (
+        tree("The plan kept", Forced(sql)) if is_kept else tree("The learned plan", plan._forced)
+    )
     width = max(map(len, left))
     rows = zip_longest(left, right, fillvalue="")
     return "\n".join(f"-- {first:{width}} | {second}".rstrip() for first, second in rows)
@@ -103,6 +113,11 @@ def _parser() -> argparse.ArgumentParser:
         help="partial plans that the search keeps (as the run was set)",
     )
     add("--no_guard", action="store_true", help="force the plan even if no gain is predicted")
+    add(
+        "--plain_sql",
+        action="store_true",
+        help="for clients other than psql: put each query between BEGIN and COMMIT",
+    )
     add("--task.dsn", dest="dsn", help="a libpq connection string (the run's own database)")
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

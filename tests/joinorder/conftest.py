@@ -4,7 +4,8 @@ import psycopg2
 import pytest
 
 from lit_rl.tasks.joinorder.database import Database, Limits
-from tests.joinorder.shop import write_shop
+from tests.joinorder.pooler import PGBOUNCER, pgbouncer
+from tests.joinorder.shop import MORE, untrained_planners, write_shop
 
 
 @pytest.fixture(scope="session")
@@ -15,6 +16,8 @@ def shop_folder(tmp_path_factory, private_cache):
 @pytest.fixture(scope="session")
 def shop(shop_folder):
     with closing(Database(None, str(shop_folder), 1, Limits())) as database:
+        with closing(psycopg2.connect(database.access.dsn)) as owner, owner:
+            owner.cursor().execute(MORE)
         yield database
 
 
@@ -22,6 +25,20 @@ def shop(shop_folder):
 def films(private_cache):
     with closing(Database(None, None, 0.02, Limits())) as database:
         yield database
+
+
+@pytest.fixture(scope="session")
+def planners(shop):
+    return untrained_planners(shop, "rewrite")
+
+
+@pytest.fixture(scope="session")
+def pooled(shop):
+    """The shop's DSN through PgBouncer in transaction mode, with two backends."""
+    if PGBOUNCER is None:
+        pytest.skip("PgBouncer is not installed: make pgbouncer")
+    with pgbouncer(shop.access.dsn) as dsn:
+        yield dsn
 
 
 @pytest.fixture

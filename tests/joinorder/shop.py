@@ -5,12 +5,19 @@ import random
 from collections import Counter
 
 import numpy as np
+import torch
 
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.policies.joins import JoinPolicy
+from lit_rl.tasks.joinorder.db.catalogue import look_up
 from lit_rl.tasks.joinorder.db.explain import explain
 from lit_rl.tasks.joinorder.forest import Forest
-from lit_rl.tasks.joinorder.problem import Problem
+from lit_rl.tasks.joinorder.planner import JoinPlanner, Setup
+from lit_rl.tasks.joinorder.problem import KnownTable, Problem, shape_of
+from lit_rl.tasks.joinorder.rewards import Scale
 from lit_rl.tasks.joinorder.search import at_random
 from lit_rl.tasks.joinorder.sql.forcing import force
+from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.workload import Entry, vet
 
 SCHEMA = """
@@ -31,6 +38,23 @@ CREATE VIEW counting AS SELECT k, nextval('counter') AS n FROM a;
 CREATE FUNCTION bump(int) RETURNS int LANGUAGE sql AS $$ DELETE FROM a; SELECT 1 $$;
 CREATE FUNCTION peek(int) RETURNS bigint STABLE LANGUAGE sql AS $$ SELECT count(*) FROM a $$;
 ALTER TABLE a OWNER TO someone_else;
+"""
+MORE = """
+CREATE TABLE attr AS SELECT n AS k, (ARRAY['age', 'town', 'pet'])[n] AS name
+  FROM generate_series(1, 3) n;
+CREATE TABLE val AS SELECT n % 3 + 1 AS k, n % 6 AS id,
+  CASE n % 3 WHEN 0 THEN n::text ELSE 'word' END AS v FROM generate_series(1, 3000) n;
+CREATE INDEX ON val (k, id);
+CREATE VIEW ages AS SELECT k, id, v::int AS age FROM val;
+CREATE TABLE price AS SELECT k, (k + 0.5)::numeric(6, 2) AS p FROM attr;
+CREATE TABLE offer AS SELECT k AS j, k + 0.5 AS p FROM attr;
+CREATE VIEW listed AS SELECT a.k, array_agg(w) AS ws FROM a, b WHERE a.k = b.k GROUP BY a.k;
+CREATE AGGREGATE glue(text) (sfunc = textcat, stype = text);
+CREATE AGGREGATE other.every(text) (sfunc = textcat, stype = text);
+CREATE SCHEMA hidden; CREATE TABLE hidden.t AS TABLE c; CREATE VIEW hidden.v AS TABLE hidden.t;
+CREATE VIEW shown AS TABLE hidden.v;
+CREATE ROLE viewer; GRANT SELECT ON a, b, shown TO viewer;
+ANALYZE attr, val, price, offer, hidden.t;
 """
 
 
@@ -62,6 +86,25 @@ def vetted(database, sql):
     with database.session.transaction() as cursor:
         vet(cursor, entry := Entry("query", sql, "", ""))
     return entry
+
+
+def untrained_planners(database, forcing):
+    """Planners that know all the tables. Their random weights give plans of many kinds."""
+    with database.session.transaction() as cursor:
+        cursor.execute(
+            "SELECT string_agg(oid::regclass::text, ', ') FROM pg_class WHERE oid >= 16384 "
+            "AND relkind IN ('r', 'p', 'v') AND relname <> 'counting' AND relpersistence = 'p'"
+        )
+        tables = look_up(cursor, parse(f"SELECT FROM {cursor.fetchone()[0]}")).tables.values()
+    schema = {t.full_name: KnownTable(n, shape_of(t), {}) for n, t in enumerate(tables, 1)}
+    setup, planners = Setup(schema, forcing, Scale("sqrt", 1, 1, 2), 1, None), []
+    torch.manual_seed(0)
+    for _ in range(8):
+        policy = JoinPolicy(width=8)
+        for parameter in policy.parameters():
+            parameter.data.normal_(0, 0.4)
+        planners.append(JoinPlanner(SavedPolicy.of(policy), setup))
+    return planners
 
 
 def start_of(entry, way="rewrite", block=0):

@@ -6,64 +6,12 @@ from hypothesis import strategies as st
 
 from lit_rl.tasks.joinorder.db.explain import explain
 from lit_rl.tasks.joinorder.films.queries import generate
+from lit_rl.tasks.joinorder.scoring import Timing
 from lit_rl.tasks.joinorder.sql.forcing import members
 from lit_rl.tasks.joinorder.sql.query import Operator, Refused
+from lit_rl.tasks.joinorder.survey import survey
+from tests.joinorder.random_sql import queries
 from tests.joinorder.shop import ran_as_asked, random_plan, result, vetted
-
-NUMBERS = {
-    "a": ["k", "v", "id"],
-    "b": ["k", "j", "w"],
-    "public.c": ["k", "j", "x"],
-    'other."Odd Name"': ["k", '"K"'],
-    "parted": ["k", "p"],
-}
-OPAQUE = {"plain": ["k", "vw"], "(SELECT k, count(*) AS n FROM b GROUP BY k)": ["k", "n"]}
-CONDITIONS = [
-    *["{0} = {1}"] * 3,
-    *("{0} = 2", "{0} IN (1)", "{0} IN (1, 2, 4)", "{0} BETWEEN 1 AND 4", "{0} IS NOT NULL"),
-    *("{0} < {1}", "({0} = 1 OR {1} > 2)", "{0} + {1} <> {2}", "NOT ({0} = 3 AND {1} = 2)"),
-    *("{0}::text LIKE '%1%'", "coalesce({0}, 0) = {1}", "{0} IS NOT DISTINCT FROM {1}"),
-    *("{0} - ({1} - 1) > -2", "({0} IS NULL OR {0} > 1)", "{0} = '3'", "1 = 1"),
-]
-
-
-@st.composite
-def queries(draw):
-    known = NUMBERS | (OPAQUE if draw(st.integers(0, 3)) == 0 else {})
-    tables = draw(st.lists(st.sampled_from(list(known)), min_size=3, max_size=5))
-
-    def column(first, last):
-        number = draw(st.integers(first, last))
-        return f"t{number}.{draw(st.sampled_from(known[tables[number]]))}"
-
-    def condition(first, last):
-        return draw(st.sampled_from(CONDITIONS)).format(*(column(first, last) for _ in range(3)))
-
-    text, where, first = f"{tables[0]} t0", [], 0
-    for n, table in enumerate(tables[1:], 1):
-        how = draw(st.sampled_from([",", ",", "JOIN", "JOIN", "USING", "LEFT", "RIGHT", "FULL"]))
-        how = "JOIN" if how in ("LEFT", "RIGHT", "FULL") and n < 3 else how
-        if how == ",":
-            text, first = f"{text}, {table} t{n}", n
-            where += [f"{column(0, n - 1)} = {column(n, n)}"] * (draw(st.integers(0, 9)) > 0)
-        elif how == "USING":
-            text += f" JOIN {table} t{n} USING (k)"
-        else:
-            on = f"{column(first, n - 1)} = {column(n, n)}"
-            on += f" AND {condition(first, n)}" if draw(st.booleans()) else ""
-            text += f" {how.removesuffix('JOIN')} JOIN {table} t{n} ON {on}"
-    last = len(tables) - 1
-    where += [condition(0, last) for _ in range(draw(st.integers(0, 2)))]
-    body = f"FROM {text} WHERE {' AND '.join(where) or 'true'}"
-    key, value = column(0, last), column(0, last)
-    shapes = [
-        f"SELECT * {body}",
-        f"SELECT t1.*, {value} {body}",
-        f"SELECT {key}, sum({value}) {body} GROUP BY {key} HAVING count(*) > 1",
-        f"SELECT DISTINCT {key} AS k, {value} AS v {body} ORDER BY k, v DESC LIMIT 7",
-        f"WITH inside AS (SELECT {key} AS z {body}) SELECT z, count(*) FROM inside GROUP BY z",
-    ]
-    return draw(st.sampled_from(shapes))
 
 
 def check_random_query(shop, sql, way, seed):
@@ -118,6 +66,11 @@ ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
         (f"SELECT v + 1 AS z, count(*) FROM {ABC} GROUP BY ROLLUP (z)", 1, True),
         (f"SELECT a.id, a.s, count(*) FROM {ABC} GROUP BY a.id", 1, False),
         (f"SELECT v, rank() OVER z, lag(v) OVER z FROM {ABC} WINDOW z AS (ORDER BY v)", 1, True),
+        (f"SELECT glue(a.s ORDER BY a.s), array_agg(DISTINCT v), stddev(w) FROM {ABC}", 1, True),
+        (f"SELECT mode() WITHIN GROUP (ORDER BY v), current_setting('port') FROM {ABC}", 1, True),
+        (f"SELECT DISTINCT ON (v) v, w FROM {ABC} ORDER BY v, w", 1, True),
+        (f"SELECT ARRAY(SELECT v FROM {ABC} ORDER BY v)", 1, False),
+        ("SELECT p FROM price JOIN price AS z USING (p, k) JOIN a USING (k)", 1, True),
         (f"SELECT a, b.ctid FROM {ABC}", 1, False),
         ("SELECT 1 FROM a, b, c WHERE a.s = c.t AND c.t = b.s", 1, False),
         (f"SELECT * FROM {ABC} LEFT JOIN parted ON p = v WHERE p IS NULL", 1, False),
@@ -174,6 +127,14 @@ def test_reporting_sql_is_reordered_and_keeps_its_result(shop, sql, blocks, oper
         (f"""SELECT B'101'::"bit" FROM {ABC}""", "written again"),
         (f"SELECT pg_relation_size('a') FROM {ABC}", "volatile function pg_relation_size"),
         (f"SELECT array_agg(v) FROM {ABC}", "no ORDER BY"),
+        (f"SELECT ARRAY(SELECT v FROM {ABC})", "ARRAY(SELECT) has no ORDER BY"),
+        (f"SELECT glue(a.s) FROM {ABC}", "glue has no ORDER BY"),
+        (f"SELECT other.every(a.s) FROM {ABC}", "every has no ORDER BY"),
+        (f"SELECT a.array_agg FROM {ABC}", "a.array_agg was not found"),
+        (f"SELECT ws FROM {ABC} JOIN listed l ON l.k = v", "array_agg has no ORDER BY"),
+        (f"SELECT DISTINCT ON (v) v, w FROM {ABC} ORDER BY v", "no ORDER BY to say which"),
+        (f"SELECT current_setting('JIT') FROM {ABC}", "the planner's settings"),
+        ("SELECT p FROM price JOIN offer USING (p) JOIN a USING (k)", "USING gives its column p"),
         (f"SELECT v FROM {ABC} WHERE random() < 0.5", "volatile function random"),
         (f"SELECT peek(v) FROM {ABC}", "within the function peek"),
         (f"WITH RECURSIVE r AS (SELECT 1) SELECT v FROM {ABC}", "recursive"),
@@ -183,6 +144,16 @@ def test_reporting_sql_is_reordered_and_keeps_its_result(shop, sql, blocks, oper
 def test_what_cannot_be_forced_safely_is_left_alone_with_the_reason(shop, sql, reason):
     entry = vetted(shop, sql)
     assert entry.query is None and reason in entry.reason
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["json_arrayagg(v)", "json_objectagg(id: v)", "jsonb_agg_strict(v)", "json_array(TABLE attr)"],
+)
+def test_so_are_the_collectors_of_newer_servers(planners, connection, value):
+    if connection.server_version < 160000 and "strict" in value:
+        pytest.skip("this PostgreSQL has no jsonb_agg_strict")
+    assert "no ORDER BY" in planners[0].plan(connection, f"SELECT {value} FROM {ABC}").reason
 
 
 @pytest.mark.parametrize("way", ["order", "rewrite", "hints"])
@@ -224,3 +195,20 @@ def test_a_forced_loop_neither_sets_off_jit_nor_shows_the_penalty_in_its_cost(sh
         answer = explain(cursor, forced, "estimate")
     assert 0 < answer.cost < 1000
     assert sum(answer.added_costs(entry.query, moves)[0]) == pytest.approx(answer.cost)
+
+
+def test_a_join_of_a_table_to_itself_runs_as_asked_and_has_a_demonstration(shop):
+    entry = vetted(shop, "SELECT a.v, z.s FROM a, a AS z, b WHERE a.id = z.id AND b.k = z.k")
+    assert all(ran_as_asked(shop, entry, *random_plan(entry, "rewrite", n)) for n in range(9))
+    found = survey(shop.session, [entry], [], Timing(True, 0, 9))
+    assert len(found.own[entry.key]["merges"][0]) == 2
+
+
+def test_a_view_is_planned_for_a_role_that_cannot_use_its_tables_schema(planners, connection):
+    sql, cursor = (
+        "SELECT count(*) FROM a JOIN b USING (k) JOIN shown USING (k)",
+        connection.cursor(),
+    )
+    cursor.execute(f"SET ROLE viewer; {sql}")
+    plan = planners[0].plan(connection, sql)
+    assert plan.reason is None and plan.execute(connection) == cursor.fetchall() != [(0,)]

@@ -1,11 +1,17 @@
+import sys
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from pglast import parse_sql
+from pglast.parser import ParseError, scan
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.films.queries import generate
-from lit_rl.tasks.joinorder.sql.text import split_statements
+from lit_rl.tasks.joinorder.sql.limits import depth, parsable
+from lit_rl.tasks.joinorder.sql.text import split_statements, tokens
 from lit_rl.tasks.joinorder.workload import Workload, read_statements
+from tests.processes import output_of
 
 GOOD = "SELECT 1 FROM a, b, c WHERE a.k = b.k AND b.j = c.j"
 PIECES = [
@@ -18,6 +24,8 @@ PIECES = [
     "SELECT 1 /* ; */ + 2",
 ]
 GAPS = [";", ";\r\n", " ;; -- no; it's\n", ";/* ; */", ";\n\\timing on;\n"]
+GAPS += [";\n\\echo Don't /* panic\n", " \\gx\n", "\\; "]
+SCRAPS = [*"';\"\n\r eEé$-/*1a(", "''", "--", "/*", "*/", "$$", "$é$", "$è$", "E'", "\\'", "U&"]
 
 
 @given(st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from(GAPS))), st.booleans())
@@ -26,6 +34,31 @@ def test_statements_are_split_where_postgresql_would_split_them(parts, ends_bare
     found = split_statements(text)
     assert [sql for _, sql in found] == [piece for piece, _ in parts] + ["select 2"] * ends_bare
     assert all(sql in text.split("\n")[line - 1] for line, sql in found)
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(SCRAPS), max_size=30).map("".join))
+def test_any_text_is_split_at_the_semicolons_that_postgresqls_scanner_finds(text):
+    found = [sql for _, sql in split_statements(text)]
+    try:
+        scanned = [token for token in scan(text) if "COMMENT" not in token.name]
+    except ParseError:
+        return
+    assert tokens(text) == scanned
+    groups = [[]]
+    for token in scanned:
+        if token.name == "ASCII_92" or text[token.start] in "Uu":
+            return  # a command of psql's; pglast misplaces the end of a U&"name"
+        if token.name == "ASCII_59":
+            groups.append([])
+        else:
+            groups[-1].append(token)
+    assert found == [text[group[0].start : group[-1].end + 1] for group in groups if group]
+
+
+def test_a_command_of_psqls_within_a_statement_does_not_end_it():
+    found = split_statements("\\echo Don't\nSELECT 1 FROM a\n\\echo it's\nWHERE k = 1;SELECT 2")
+    assert found == [(2, "SELECT 1 FROM a\nWHERE k = 1"), (4, "SELECT 2")]
 
 
 def test_an_open_quote_spoils_only_what_follows_it():
@@ -100,3 +133,52 @@ def test_a_split_by_template_keeps_each_template_together():
 def test_a_query_past_the_limit_of_size_is_skipped():
     workload = Workload.of([("long", f"SELECT '{'x' * 1_000_000}'"), ("short", "SELECT 1")])
     assert workload.skipped == {"long": "is longer than 1,000,000 characters"}
+
+
+CAPPED = """
+import resource
+from pathlib import Path
+from lit_rl.tasks.joinorder.workload import Workload, read_statements
+import psutil
+cap = psutil.Process().memory_info().vms + 10**9
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+resource.setrlimit(resource.RLIMIT_CPU, (120, 120))  # square time would take hours
+workload = Workload.of(read_statements(Path()))
+print({entry.name: entry.weight for entry in workload.entries}, workload.skipped, sep="\\n")
+"""
+CHAINS = ["+1", " UNION ALL SELECT 1, 2", "::int", " BETWEEN 1 AND 2 IS TRUE", "+t.end+t.and"]
+CHAINS += ["+CASE WHEN a THEN 1 ELSE 2 END", "+f(1, 2)"]
+
+
+def test_deep_and_large_files_are_read_or_refused_within_a_cap_on_memory_and_time(tmp_path):
+    files = {f"deep{n}.sql": "SELECT 1" + link * 6000 for n, link in enumerate(CHAINS)}
+    files["deep_sum.sql"] = "SELECT 1" + "+1" * 25_000
+    files["deep_join.sql"] = "SELECT 1 FROM a" + " JOIN b ON x AND y" * 6000
+    too_deep = dict.fromkeys(files, "is nested, or chains its operators, over 5,000 deep")
+    files["arms.sql"] = "SELECT 1" + " UNION ALL SELECT 1" * 4990
+    files["many.sql"] = "SELECT 'é';\n" * 8000
+    files["wide.sql"] = "SELECT 1 WHERE s IN (" + "'éééééééééé'," * 20_000 + "'')"
+    files["line.sql"] = "SELECT " + "1, " * 2_000_000
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    with (tmp_path / "huge.sql").open("wb") as file:
+        file.truncate(2 * 10**9)
+    read, skipped = map(eval, output_of([sys.executable, "-c", CAPPED], tmp_path).splitlines())
+    assert read == {"arms.sql": 1, "many.sql:1": 8000, "wide.sql": 1}
+    assert skipped == too_deep | {
+        "line.sql": "is longer than 1,000,000 characters",
+        "huge.sql": "is larger than 250 MB: split it into several",
+    }
+
+
+def test_long_lists_are_not_deep():
+    conditions = " OR ".join(["a.k = 1 AND v BETWEEN 1 AND 2"] * 99)
+    arms = " WHEN k = 1 THEN -1" * 99
+    assert depth(tokens(f"SELECT {'a + 1, ' * 99} CASE {arms} END WHERE {conditions}")) < 9
+
+
+@given(st.text("é😀\\'u0 \n"), st.sampled_from(["", "N", "E", "text", "text ", "'é'\n"]))
+def test_a_long_statements_strings_keep_their_values(value, prefix):
+    value = value.replace("\\", "\\\\") if prefix == "E" else value
+    sql = "SELECT " + " " * 5000 + prefix + "'" + value.replace("'", "''") + "'"
+    assert parse_sql(parsable(sql))[0].stmt == parse_sql(sql)[0].stmt

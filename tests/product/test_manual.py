@@ -57,16 +57,21 @@ def test_the_readmes_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("cutsel", "joinorder", "cartpole"):
         content = checkpoint.read(STORED / f"{name}.ckpt")
+        if name == "joinorder":
+            content["lit_rl"]["task"]["state"]["guard"] = None  # or PostgreSQL's plan would be kept
         checkpoint.write(content, Path(f"runs/{name}/version_0/checkpoints/best.ckpt"))
     given = {"model": FAMILIES["lot_sizing"](np.random.default_rng(0), 0.3)}
     given["sql"] = "SELECT count(*) FROM film f, rating r, credit c WHERE f.id = r.film_id "
     given["sql"] += "AND c.film_id = f.id AND f.year > %s"
-    given |= {"params": [3000], "observation": np.zeros(4, "f")}
+    given |= {"params": [1990], "observation": np.zeros(4, "f")}
     films = Database(None, None, 0.02, Limits())
     with closing(films), closing(psycopg2.connect(films.access.dsn)) as given["connection"]:
         for block in blocks("README.md", "python"):
             exec(block, given)
-    assert given["model"].getStatus() == "optimal" and given["rows"] == [(0,)]
+        (cursor := given["connection"].cursor()).execute(given["sql"], given["params"])
+        (count,) = cursor.fetchone()
+    assert given["model"].getStatus() == "optimal" and given["plan"].reason is None
+    assert given["rows"] == [(count,)] and count > 0
     assert given["action"] in (0, 1) and given["card"].startswith("C")
 
 

@@ -16,6 +16,7 @@ from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import require
 from lit_rl.imports import Trust
+from lit_rl.outcome import warn_if_worse
 from lit_rl.policies.join_search import Scorer
 from lit_rl.policies.joins import JoinPolicy
 from lit_rl.tasks.joinorder.db import catalogue
@@ -26,7 +27,6 @@ from lit_rl.tasks.joinorder.plan import Plan, is_idle
 from lit_rl.tasks.joinorder.problem import KnownTable, Problem, Schema, shape_of
 from lit_rl.tasks.joinorder.rewards import Scale
 from lit_rl.tasks.joinorder.search import search
-from lit_rl.tasks.joinorder.sql.analysis import analyse
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, force
 from lit_rl.tasks.joinorder.sql.parameters import Numbered, Parameters
 from lit_rl.tasks.joinorder.sql.query import (
@@ -97,7 +97,7 @@ class JoinPlanner:
         guard: bool = True,
         trust: Sequence[str] = (),
     ) -> "JoinPlanner":
-        """Load a run folder's best checkpoint, or a checkpoint file.
+        """Load a run folder's best checkpoint, or a checkpoint file. One that tested worse warns.
 
         Args:
             run: The folder or file.
@@ -109,7 +109,9 @@ class JoinPlanner:
         content = checkpoint.read(run, TASK_CLASS)
         setup = Setup.of(content["lit_rl"]["task"]["state"])
         setup = replace(setup, beam=beam or setup.beam, guard=setup.guard if guard else None)
-        return cls(SavedPolicy.from_checkpoint(content, run, Trust.of(trust)), setup)
+        saved = SavedPolicy.from_checkpoint(content, run, Trust.of(trust))
+        warn_if_worse(content["lit_rl"]["test"], run)
+        return cls(saved, setup)
 
     def plan(self, connection: Any, sql: str, params: Parameters = None) -> Plan:
         """Plan one SELECT, given as for `cursor.execute`. It is not run.
@@ -123,6 +125,7 @@ class JoinPlanner:
         if isinstance(sql, bytes):
             sql = sql.decode(encodings[connection.encoding])
         text = sql if isinstance(sql, str) else sql.as_string(connection)  # from `psycopg2.sql`
+        original = Plan(text, Forced(text), params)
         try:
             numbered = Numbered.of(text, params)
             with _inspecting(connection) as cursor:
@@ -130,14 +133,14 @@ class JoinPlanner:
                 query = self._analysed(cursor, statement, numbered)
                 started = time.perf_counter()
                 sizes = catalogue.sizes(cursor, query, numbered)
-            return self._choose(query, sizes, numbered, Plan(Forced(text), params), started)
+            return self._choose(query, sizes, numbered, original, started)
         except Refused as error:
             raise Refused(f"the statement {error}") from None
         except UnknownTable as reason:
             warnings.warn(f"lit_rl keeps PostgreSQL's own plan: {reason}", stacklevel=3)
-            return Decision(Plan(Forced(text), params, str(reason)))
+            return Decision(replace(original, reason=str(reason)))
         except Unchanged as reason:
-            return Decision(Plan(Forced(text), params, str(reason)))
+            return Decision(replace(original, reason=str(reason)))
 
     def _analysed(self, cursor: Any, statement: Statement, numbered: Numbered) -> Query:
         if cursor.connection.get_parameter_status("standard_conforming_strings") != "on":
@@ -150,8 +153,7 @@ class JoinPlanner:
                 raise UnknownTable(
                     f"{table.full_name} has other columns or indexes than in training"
                 )
-        names.require_forcible()
-        query = analyse(statement, numbered.text, names.tables, numbered.is_positional)
+        query = names.analyse(statement, numbered.text, numbered.is_positional)
         if query.way(self._setup.forcing) == "hints":
             try:
                 cursor.execute(LOAD_HINTS)
@@ -176,7 +178,8 @@ class JoinPlanner:
         if setup.guard is not None and not setup.guard.allows(signs):
             return Decision(replace(original, reason=NO_GAIN), inference_ms)
         forced = force(query, moves, way)
-        plan = Plan(replace(forced, text=numbered.restore(forced.text)), original.params)
+        forced = replace(forced, text=numbered.restore(forced.text))
+        plan = replace(original, _forced=forced, _may_raise=query.may_raise)
         return Decision(plan, inference_ms, query, moves, signs)
 
 
@@ -185,7 +188,7 @@ def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> St
         return parse(numbered.text)
     with suppress(Refused):
         statement = parse(numbered.text, with_parameters=True)
-        if numbered.holds_plain_values(statement.parameters):
+        if numbered.holds_plain_values(cursor):
             return statement
     # It may still be fine with its values, as `interval %s` is. If not, this says why.
     parse(cursor.mogrify(sql, params).decode(encodings[cursor.connection.encoding]))

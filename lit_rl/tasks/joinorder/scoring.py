@@ -19,7 +19,6 @@ from lit_rl.tasks.joinorder.plan import Plan
 from lit_rl.tasks.joinorder.planner import Decision, JoinPlanner
 from lit_rl.tasks.joinorder.problem import Problem
 from lit_rl.tasks.joinorder.search import at_random
-from lit_rl.tasks.joinorder.sql.analysis import analyse
 from lit_rl.tasks.joinorder.sql.forcing import Forced, force
 from lit_rl.tasks.joinorder.sql.query import Unchanged
 from lit_rl.tasks.joinorder.sql.statement import parse
@@ -46,7 +45,7 @@ class Timing:
 
 def with_settings(settings: dict[str, str]) -> Decide:
     """Leave the plan to PostgreSQL."""
-    return lambda cursor, sql: Decision(Plan(Forced(sql, settings), reason="own"))
+    return lambda cursor, sql: Decision(Plan(sql, Forced(sql, settings), reason="own"))
 
 
 def by_planner(planner: JoinPlanner) -> Decide:
@@ -60,15 +59,14 @@ def in_random_order(seed: int) -> Decide:
     def decide(cursor: Any, sql: str) -> Decision:
         names = catalogue.look_up(cursor, statement := parse(sql))
         try:
-            names.require_forcible()
-            query = analyse(statement, sql, names.tables)
+            query = names.analyse(statement, sql)
         except Unchanged as reason:
-            return Decision(Plan(Forced(sql), reason=str(reason)))
+            return Decision(Plan(sql, Forced(sql), reason=str(reason)))
         rng, moves = np.random.default_rng(seed), []
         for block in query.blocks:
             problem = Problem(block, [catalogue.Size(1, 1)] * len(block.relations), {})
             moves.append(at_random(Forest(problem, "order"), rng).moves)
-        return Decision(Plan(force(query, moves, "order")), query=query, moves=moves)
+        return Decision(Plan(sql, force(query, moves, "order")), query=query, moves=moves)
 
     return decide
 
@@ -109,6 +107,8 @@ def run(
     except QueryCanceled:
         time_ms = deciding_ms + 1000 * timing.limit_s
         return row | {"status": "timeout", "finished": False, "time_ms": time_ms}, decision, None
+    except psycopg2.Error as error:
+        return row | {"status": f"failed: {cause(error)}", "finished": False}, decision, None
     if decision.query is not None and answer.added_costs(decision.query, decision.moves) is None:
         row["plan"] = "forced, but another ran"
     row |= {

@@ -8,15 +8,16 @@ from typing import Any, Literal
 
 import psycopg2
 from pglast.parser import ParseError, fingerprint
+from psycopg2.extensions import TransactionRollbackError
 
 from lit_rl.errors import InputError, require
 from lit_rl.files import digest, read_text
 from lit_rl.task import Split
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.explain import explain
-from lit_rl.tasks.joinorder.db.session import Session, cause
-from lit_rl.tasks.joinorder.sql.analysis import analyse
+from lit_rl.tasks.joinorder.db.session import Interrupted, Session, cause
 from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.sql.limits import MOST_CHARACTERS
 from lit_rl.tasks.joinorder.sql.parameters import Numbered
 from lit_rl.tasks.joinorder.sql.query import Query, Refused, Table, Unchanged
 from lit_rl.tasks.joinorder.sql.statement import parse
@@ -26,6 +27,7 @@ SplitBy = Literal["query", "template"]
 _HELD_OUT = 0.2  # for validation, and as much again for the test
 _QUICK_PLANNING = {"geqo": "on", "geqo_threshold": "4", "geqo_pool_size": "2", "jit": "off"}
 _MOST_LISTED = 20
+_MOST_MEGABYTES = 250  # of one file, which is read whole
 
 
 @dataclass
@@ -75,6 +77,8 @@ class Workload:
                 session.patiently(lambda cursor, entry=entry: vet(cursor, entry))  # type: ignore[misc]
             except Refused as error:
                 self.skip(entry, str(error))
+            except Interrupted as error:
+                self.skip(entry, f"was interrupted three times: {cause(error)}")
 
     def skip(self, entry: Entry, why: str) -> None:
         """Leave a statement out."""
@@ -129,13 +133,12 @@ def vet(cursor: Any, entry: Entry) -> None:
             )
         explain(cursor, Forced(entry.sql, _QUICK_PLANNING), "estimate")
         entry.tables = list(names.tables.values())
-        names.require_forcible()
-        query = analyse(statement, entry.sql, names.tables)
+        query = names.analyse(statement, entry.sql)
         entry.sizes, entry.query = catalogue.sizes(cursor, query, Numbered.of("", None)), query
     except Unchanged as reason:
         entry.reason = str(reason)
     except psycopg2.Error as error:
-        if cursor.connection.closed:
+        if cursor.connection.closed or isinstance(error, TransactionRollbackError):
             raise
         raise Refused(f"PostgreSQL rejects it: {cause(error)}") from None
 
@@ -146,6 +149,8 @@ def read_statements(source: Path) -> Iterator[tuple[str, str | InputError]]:
     for path in _files(source):
         name = str(path.relative_to(source)) if source.is_dir() else path.name
         try:
+            is_large = path.is_file() and path.stat().st_size > _MOST_MEGABYTES * 10**6
+            require(not is_large, f"is larger than {_MOST_MEGABYTES} MB: split it into several")
             statements = split_statements(read_text(path))
         except InputError as error:
             yield name, InputError(str(error).removeprefix(f"{path}: "))
@@ -171,6 +176,6 @@ def _files(source: Path) -> Sequence[Path]:
 
 def _key(sql: str) -> str:
     try:
-        return content_key(sql)
+        return content_key(sql) if len(sql) <= MOST_CHARACTERS else sql
     except ParseError:
         return sql

@@ -9,27 +9,44 @@ from typing import Any, NamedTuple
 
 from pglast import ast
 
+from lit_rl.tasks.joinorder.sql.analysis import analyse
 from lit_rl.tasks.joinorder.sql.parameters import Numbered
-from lit_rl.tasks.joinorder.sql.query import Query, Refused, Table, Unchanged
+from lit_rl.tasks.joinorder.sql.query import Block, Query, Refused, Table, Unchanged
+from lit_rl.tasks.joinorder.sql.repeatability import IGNORE_ORDER, may_raise, order_dependence
 from lit_rl.tasks.joinorder.sql.resolver import conjuncts
 from lit_rl.tasks.joinorder.sql.safety import is_semi_join
 from lit_rl.tasks.joinorder.sql.statement import Statement, parse, walk
 
 _TABLES = """
-SELECT written, c.relnamespace::regnamespace::text, c.relname::text, c.reltuples,
+SELECT written, c.oid, c.relnamespace::regnamespace::text, c.relname::text, c.reltuples,
   c.relkind IN ('r', 'p', 'm') AND NOT c.relrowsecurity,
   CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
-  ARRAY(SELECT concat_ws(E'\\t', attnum, atttypid::regtype, attcollation NOT IN (0, 100), attname)
+  ARRAY(SELECT concat_ws(E'\\t', attnum, atttypid::regtype, atttypmod,
+    attcollation NOT IN (0, 100), attname)
     FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
   ARRAY(SELECT concat_ws(' ', pg_index_column_has_property(indexrelid, 1, 'orderable') IS TRUE,
     indisprimary, indnkeyatts, indkey)
     FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL)
-FROM unnest(%s::text[]) AS written JOIN pg_class c ON c.oid = to_regclass(written)
+FROM ({}) AS wanted (written, id) JOIN pg_class c ON c.oid = id
 """
+_NAMED = _TABLES.format("SELECT name, to_regclass(name)::oid FROM unnest(%s::text[]) AS name")
+# Not by name, since whoever may read a view need not have USAGE on its tables' schema.
+_IN_VIEWS = _TABLES.format("""
+SELECT DISTINCT refobjid::regclass::text, refobjid
+FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
+WHERE ev_class = ANY (%s::oid[]) AND ev_type = '1' AND refclassid = 'pg_class'::regclass
+  AND (SELECT relkind FROM pg_class WHERE oid = refobjid) IN ('r', 'p', 'm', 'v', 'f')
+""")
+# An extension's `sum` or `max` is taken at its name, and a user's own is not.
 _FUNCTIONS = """
-SELECT proname::text, provolatile = 'v', pronamespace = 'pg_catalog'::regnamespace FROM pg_proc
-WHERE proname = ANY (%s::name[]) AND (provolatile = 'v' OR provolatile = 's'
-  AND pronamespace <> 'pg_catalog'::regnamespace AND probin IS NULL) ORDER BY 1
+SELECT proname::text, provolatile = 'v', pronamespace = 'pg_catalog'::regnamespace,
+  prokind IN ('a', 'w')
+FROM pg_proc p WHERE proname = ANY (%(names)s::name[]) AND (provolatile = 'v'
+  OR provolatile = 's' AND pronamespace <> 'pg_catalog'::regnamespace AND probin IS NULL
+  OR prokind IN ('a', 'w') AND (proname <> ALL (%(ignore_order)s::name[])
+    OR pronamespace <> 'pg_catalog'::regnamespace AND (SELECT count(*) FROM pg_depend
+      WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e') = 0))
+ORDER BY 1
 """
 # A table with children has two rows for a column, and the one that covers them comes last.
 _DISTINCT = """
@@ -59,33 +76,51 @@ class Names:
     tables: dict[str, Table] = field(default_factory=dict)  # by the name as written
     may_write: str | None = None  # a volatile function of the user's
     obstacle: str | None = None  # why its plan must not be forced
+    views: list[Statement] = field(default_factory=list)
+    drops_self_joins: bool = False  # whether the server's planner can
 
-    def require_forcible(self) -> None:
-        """Raise `Unchanged` if a view or function stands in the way."""
+    def analyse(self, statement: Statement, text: str, pins_parameters: bool = False) -> Query:
+        """Use up the statement, or raise `Unchanged` with the reason to leave it alone."""
         if self.obstacle:
             raise Unchanged(self.obstacle)
+        query = analyse(statement, text, self.tables, pins_parameters)
+        query.may_raise |= any(may_raise(v.tree, lambda _: None, is_view=True) for v in self.views)
+        query.may_lose_self_join = self.drops_self_joins and any(map(_joins_itself, query.blocks))
+        return query
 
 
 def look_up(cursor: Any, statement: Statement) -> Names:
     """Read a statement's names, by the session's own search path."""
-    names, wanted, functions = Names(), statement.tables, set(statement.functions)
+    names = Names(drops_self_joins=cursor.connection.server_version >= 180000)
+    _read_tables(cursor, names, statement)
+    statements, ordered = [statement, *names.views], set()
+    if functions := {name for one in statements for name in one.functions}:
+        wanted = {"names": sorted(functions), "ignore_order": sorted(functions & IGNORE_ORDER)}
+        cursor.execute(_FUNCTIONS, wanted)
+        for name, is_volatile, is_built_in, takes_many_rows in cursor.fetchall():
+            if takes_many_rows and not is_volatile:
+                ordered.add(name)
+            else:
+                _note_function(names, name, is_volatile, is_built_in)
+    for one in statements:
+        names.obstacle = names.obstacle or order_dependence(one, ordered)
+    return names
+
+
+def _read_tables(cursor: Any, names: Names, statement: Statement) -> None:
+    sql, wanted, seen = _NAMED, sorted(statement.tables), set()
     while wanted:
-        cursor.execute(_TABLES, [sorted(wanted)])
-        found = {written: _table(*rest) for written, *rest in cursor.fetchall()}
-        names.tables |= found
-        wanted = set()
-        for table in found.values():
+        cursor.execute(sql, [wanted])
+        found = [row for row in cursor.fetchall() if row[1] not in seen]
+        sql, wanted = _IN_VIEWS, []
+        for written, oid, *rest in found:
+            names.tables[written] = table = _table(*rest)
+            seen.add(oid)
             if table.definition is not None:
-                view = parse(table.definition)
-                wanted |= view.tables - names.tables.keys()
-                functions |= view.functions
+                wanted.append(oid)
+                names.views.append(view := parse(table.definition))
                 if _has_an_order(view.tree):
                     names.obstacle = f"forcing would freeze the joins within the view {table.name}"
-    if functions:
-        cursor.execute(_FUNCTIONS, [sorted(functions)])
-        for function in cursor.fetchall():
-            _note_function(names, *function)
-    return names
 
 
 def distinct_values(cursor: Any, tables: Iterable[Table]) -> dict[str, dict[str, float]]:
@@ -122,13 +157,15 @@ def _table(
     columns: list[str],
     indexes: list[str],
 ) -> Table:
-    return Table(schema, name, *_shape(tuple(columns), tuple(indexes)), is_plain, definition, rows)
+    shape = _shape(tuple(columns), tuple(indexes))
+    modifiers = tuple(int(column.split("\t", 3)[2]) for column in columns)
+    return Table(schema, name, *shape, is_plain, definition, rows, modifiers)
 
 
 @lru_cache(1024)
 def _shape(columns: _Words, indexes: _Words) -> tuple[_Words, _Words, tuple[_Words, ...], _Words]:
     names, types = {}, []
-    for number, kind, is_collated, column in (one.split("\t", 3) for one in columns):
+    for number, kind, _, is_collated, column in (one.split("\t", 4) for one in columns):
         names[number] = column
         types.append(kind + " collated" * (is_collated == "t"))
     keys: set[_Words] = set()
@@ -141,6 +178,11 @@ def _shape(columns: _Words, indexes: _Words) -> tuple[_Words, _Words, tuple[_Wor
         if is_primary == "t":
             primary_key = key
     return tuple(names.values()), tuple(types), tuple(sorted(keys)), primary_key
+
+
+def _joins_itself(block: Block) -> bool:
+    names = [relation.table.full_name for relation in block.relations if relation.table]
+    return len(set(names)) < len(names)
 
 
 def _has_an_order(view: Any) -> bool:

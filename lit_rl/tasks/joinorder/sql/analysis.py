@@ -11,6 +11,7 @@ from lit_rl.tasks.joinorder.sql import safety
 from lit_rl.tasks.joinorder.sql.graph import Graph
 from lit_rl.tasks.joinorder.sql.names import Item
 from lit_rl.tasks.joinorder.sql.query import Block, Predicate, Query, Table, Unchanged
+from lit_rl.tasks.joinorder.sql.repeatability import may_raise
 from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
 from lit_rl.tasks.joinorder.sql.statement import Statement, printed, quote, walk, written_name
 
@@ -34,9 +35,9 @@ def _analyse(
         raise Unchanged("no SELECT in it has three relations in inner joins, so there is no order")
     if statement.is_misprinted:
         raise Unchanged("it has a BETWEEN on a condition, or a cast, that cannot be written again")
-    safety.require_repeatable(statement.calls, resolver.selects)
     for select in resolver.selects:
         safety.require_unfrozen(select, resolver)
+    can_raise = may_raise(statement.tree, resolver.type_of)
     # Every probe is written before any block is cut out, since a probe may hold a subquery.
     sorted_out = [_sort_conditions(select, resolver, pins_parameters) for select in joining]
     blocks = []
@@ -49,9 +50,8 @@ def _analyse(
     # The switches that force operators hold for a whole statement.
     is_alone = len(resolver.selects) == 1 and not joining[0].outer
     can_force = is_alone and not sorted_out[0][0].order_only
-    return Query(
-        printed(statement.tree), blocks, not (can_force and safety.can_wrap(joining[0], resolver))
-    )
+    order_only = not (can_force and safety.can_wrap(joining[0], resolver))
+    return Query(printed(statement.tree), blocks, order_only, can_raise)
 
 
 def _sort_conditions(

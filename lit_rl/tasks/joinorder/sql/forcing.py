@@ -13,9 +13,12 @@ _OPERATORS = {"enable_nestloop": "off", "enable_mergejoin": "off", "enable_hashj
 _JOIN_HINTS = {Operator.HASH: "HashJoin", Operator.LOOP: "NestLoop", Operator.MERGE: "MergeJoin"}
 # IndexOnlyScan allows a plain index scan too, where IndexScan would forbid the cheaper kind.
 _SCAN_HINTS = {Scan.SEQUENTIAL: "SeqScan", Scan.INDEX: "IndexOnlyScan"}
+# From version 18, PostgreSQL may drop one side of a table's join to itself: another plan would run.
+KEEP_SELF_JOINS = {"enable_self_join_elimination": "off"}
+SETTING_NAMES = frozenset(_ORDER | _OPERATORS | KEEP_SELF_JOINS)
 LOAD_HINTS = (
     "DO $$BEGIN IF current_setting('pg_hint_plan.enable_hint', true) IS NULL "
-    "THEN LOAD 'pg_hint_plan'; END IF; END$$;\n"
+    "THEN LOAD 'pg_hint_plan'; END IF; END$$"
 )
 
 
@@ -25,12 +28,19 @@ class Forced:
 
     text: str
     settings: Mapping[str, str] = field(default_factory=dict)
-    hint: str = ""  # pg_hint_plan reads it only at the head of a message
+    hint: str = ""  # pg_hint_plan takes one in a message, and before 1.7 only at its head
 
     def for_transaction(self, command: str = "") -> str:
         """Write one message. Its settings last until the transaction ends."""
-        prologue = LOAD_HINTS * bool(self.hint) + set_locally(self.settings)
-        return f"{self.hint}{prologue}{command}{self.text}"
+        return f"{self.hint}{self.prologue()}{command}{self.text}"
+
+    def prologue(self) -> str:
+        """Write the statements that must precede it in its transaction."""
+        return self.loading() + set_locally(self.settings)
+
+    def loading(self) -> str:
+        """Write what must run for its hint to be read."""
+        return f"{LOAD_HINTS};\n" if self.hint else ""
 
 
 def set_locally(settings: Mapping[str, str]) -> str:
@@ -43,11 +53,12 @@ def force(query: Query, plan: Sequence[Moves], way: Way) -> Forced:
     text = query.skeleton
     for block, moves in reversed(list(zip(query.blocks, plan, strict=True))):
         text = text.replace(block.marker, _join_tree(block, moves))
+    settings = _ORDER | (KEEP_SELF_JOINS if query.may_lose_self_join else {})
     if way == "hints":
         # Leading alone would have PostgreSQL cost every other order first, so the joins are also
         # written out. It then no longer fixes a join's sides, and loops still need LATERAL.
-        return Forced(text, _ORDER, _hint(query.blocks[0], plan[0]))
-    return Forced(text, _ORDER | (_OPERATORS if way == "rewrite" else {}))
+        return Forced(text, settings, _hint(query.blocks[0], plan[0]))
+    return Forced(text, settings | (_OPERATORS if way == "rewrite" else {}))
 
 
 def members(block: Block, moves: Moves) -> list[list[int]]:

@@ -15,6 +15,7 @@ class Output(NamedTuple):
 
     name: str | None
     type: str | None
+    modifier: int = -1  # of the type, such as a numeric's scale
 
 
 @dataclass(eq=False)
@@ -37,6 +38,7 @@ class Column(NamedTuple):
     item: Item
     name: str | None
     type: str | None
+    modifier: int = -1
     is_merged: bool = False  # by USING, into something other than this column's own value
 
 

@@ -64,7 +64,8 @@ class Table:
     primary_key: tuple[str, ...]
     is_plain: bool  # stored here, and without row security, so it hides no join
     definition: str | None  # of a view
-    rows: float = field(default=0.0, compare=False)
+    rows: float = field(compare=False)
+    modifiers: tuple[int, ...] = field(compare=False)  # each column's `atttypmod`
 
     @property
     def full_name(self) -> str:
@@ -117,6 +118,8 @@ class Query:
     skeleton: str
     blocks: list[Block]
     order_only: bool  # whether forcing operators would reach too far, or change the result
+    may_raise: bool = False  # in another order than PostgreSQL's
+    may_lose_self_join: bool = False  # to the server's planner
 
     @property
     def relations(self) -> int:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pglast import ast
-from pglast.enums import A_Expr_Kind, BoolExprType, JoinType, SubLinkType
+from pglast.enums import A_Expr_Kind, BoolExprType, JoinType
 
 from lit_rl.tasks.joinorder.sql.names import (
     Column,
@@ -25,6 +25,7 @@ from lit_rl.tasks.joinorder.sql.query import Table, Unchanged, UnknownTable
 from lit_rl.tasks.joinorder.sql.statement import children, walk, written_name
 
 Ctes = tuple[tuple[Any, list[Output]], ...]  # those in sight, the nearest last
+_SYSTEM = ("tableoid", "ctid", "xmin", "xmax", "cmin", "cmax")
 
 
 @dataclass
@@ -41,7 +42,6 @@ class Select:
     """One SELECT, with its FROM clause taken apart."""
 
     node: Any
-    in_exists: bool
     inner: list[Item] = field(default_factory=list)
     conditions: list[Any] = field(default_factory=list)  # of the inner joins
     outer: list[OuterJoin] = field(default_factory=list)
@@ -61,16 +61,18 @@ class Resolver:
         """Return what a node refers to, if it is a reference. A whole row has no name."""
         return self._columns.get(id(node), (None, None))[1]
 
-    def _select(
-        self, node: Any, parent: Scope | None, ctes: Ctes, in_exists: bool = False
-    ) -> list[Output]:
+    def type_of(self, node: Any) -> str | None:
+        """Return the type of a reference to a column, if it is known."""
+        return column.type if (column := self.column(node)) else None
+
+    def _select(self, node: Any, parent: Scope | None, ctes: Ctes) -> list[Output]:
         if node.withClause is not None:
             if node.withClause.recursive:
                 raise Unchanged("it has a recursive CTE")
             for cte in node.withClause.ctes:
                 outputs = _renamed(self._select(cte.ctequery, parent, ctes), cte.aliascolnames)
                 ctes = (*ctes, (cte, outputs))
-        select, scope = Select(node, in_exists), Scope([], [], parent)
+        select, scope = Select(node), Scope([], [], parent)
         for entry in node.fromClause or ():
             select.inner_follows_outer |= bool(select.outer)
             part = self._from(entry, select, parent, ctes)
@@ -144,7 +146,9 @@ class Resolver:
             equalities.append(ast.A_Expr(A_Expr_Kind.AEXPR_OP, (equals,), *sides))
             keeps_left = join.jointype in (JoinType.JOIN_INNER, JoinType.JOIN_LEFT)
             is_same = keeps_left and first.type is not None and first.type == second.type
-            merged.append(first._replace(is_merged=not is_same))
+            # With unlike modifiers PostgreSQL may show the right side's: 1.5 for 1.50.
+            is_alike = first.modifier == second.modifier or first.type == "character varying"
+            merged.append(first._replace(is_merged=first.is_merged or not (is_same and is_alike)))
         joined.columns = merged + [column for column in joined.columns if column.name not in names]
         return equalities
 
@@ -157,7 +161,7 @@ class Resolver:
             elif (table := self._tables.get(written_name(node))) is None:
                 raise UnknownTable(f"there is no table {written_name(node)}")
             else:
-                outputs, needs = list(map(Output, table.columns, table.types)), ()
+                outputs, needs = list(map(Output, table.columns, table.types, table.modifiers)), ()
         elif isinstance(node, ast.RangeSubselect) and not node.lateral and node.alias:
             outputs = self._select(node.subquery, parent, ctes)
         else:
@@ -173,14 +177,15 @@ class Resolver:
             if is_star(target.val):
                 references, columns = self._star(target.val, scope)
                 targets += [ast.ResTarget(val=one) for one in references]
-                outputs += [Output(column.name, column.type) for column in columns]
+                outputs += [Output(column.name, column.type, column.modifier) for column in columns]
                 continue
             if any(isinstance(i, ast.A_Star) for i in getattr(target.val, "indirection", ())):
                 raise Unchanged("it spreads a composite value with .*")
             self._resolve(target.val, scope, ctes, shown=True)
             column = self.column(target.val)
             targets.append(target)
-            outputs.append(Output(output_name(target), column.type if column else None))
+            kind = (column.type, column.modifier) if column else (None, -1)
+            outputs.append(Output(output_name(target), *kind))
         node.targetList = tuple(targets) or None
         return outputs
 
@@ -217,9 +222,9 @@ class Resolver:
                 self._refer(node, self._meaning(node, scope), shown)
             elif isinstance(node, ast.SubLink):
                 stack.append((node.testexpr,))
-                self._select(
-                    node.subselect, scope, ctes, node.subLinkType == SubLinkType.EXISTS_SUBLINK
-                )
+                self._select(node.subselect, scope, ctes)
+            elif isinstance(node, ast.JsonArrayQueryConstructor):
+                self._select(node.query, scope, ctes)
             else:
                 stack += children(node)
 
@@ -229,6 +234,9 @@ class Resolver:
             item = self._qualifier(node, scope)
             node.fields = node.fields[-2:]
             found = next((output for output in item.outputs if name and output.name == name), None)
+            if name and not found and name not in _SYSTEM and all(o.name for o in item.outputs):
+                # `t.f` is then the call `f(t)`, and f may be an aggregate or volatile.
+                raise Unchanged(f"its column {item.alias}.{name} was not found")
             return Column(item, *(found or (None, None)))
         if name and (column := scope.column(name)):
             if scope.item(column.item.alias) is not column.item:
@@ -271,5 +279,5 @@ def _scope_of(item: Item, parent: Scope | None) -> Scope:
 
 
 def _renamed(outputs: list[Output], names: Any) -> list[Output]:
-    given = [Output(name.sval, old.type) for name, old in zip(names or (), outputs, strict=False)]
+    given = [old._replace(name=new.sval) for new, old in zip(names or (), outputs, strict=False)]
     return given + outputs[len(given) :]

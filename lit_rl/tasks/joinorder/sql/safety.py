@@ -3,42 +3,12 @@
 from typing import Any
 
 from pglast import ast
-from pglast.enums import (
-    FRAMEOPTION_ROWS,
-    A_Expr_Kind,
-    BoolExprType,
-    JoinType,
-    NullTestType,
-    SubLinkType,
-)
+from pglast.enums import A_Expr_Kind, BoolExprType, JoinType, NullTestType, SubLinkType
 
 from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS, Unchanged
 from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
-from lit_rl.tasks.joinorder.sql.statement import function_name
 
-_COLLECTS = ("array_agg", "string_agg", "xmlagg")
-_COLLECTS_JSON = ("json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg", "any_value")
-_COUNTS_ROWS = ("row_number", "ntile", "lag", "lead", "first_value", "last_value", "nth_value")
 _ACCEPTS_NULL = A_Expr_Kind.AEXPR_DISTINCT, A_Expr_Kind.AEXPR_NOT_DISTINCT
-
-
-def require_repeatable(calls: list[Any], selects: list[Select]) -> None:
-    """Pass over a statement whose result plainly depends on the order in which rows arrive."""
-    for select in selects:
-        node = select.node
-        picks = node.limitCount or node.limitOffset or any(node.distinctClause or ())
-        if picks and not node.sortClause and not select.in_exists:
-            raise Unchanged("it picks rows by LIMIT, OFFSET or DISTINCT ON, with no ORDER BY")
-    windows = [window for select in selects for window in select.node.windowClause or ()]
-    for call in calls:
-        name, chain = function_name(call), [call.over] * (call.over is not None)
-        for _ in range(2):  # OVER may name a window, which may copy another
-            names = {name for window in chain for name in (window.name, window.refname)}
-            chain += [window for window in windows if window.name in names]
-        counts_rows = any(window.frameOptions & FRAMEOPTION_ROWS for window in chain)
-        is_ordered = call.agg_order or call.agg_distinct or any(w.orderClause for w in chain)
-        if (counts_rows or name in _COLLECTS + _COLLECTS_JSON + _COUNTS_ROWS) and not is_ordered:
-            raise Unchanged(f"its {name} has no ORDER BY, so the plan shows in the result")
 
 
 def require_unfrozen(select: Select, resolver: Resolver) -> None:

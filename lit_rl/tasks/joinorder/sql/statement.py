@@ -1,7 +1,7 @@
 """One parsed statement that only reads, and the names in it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
 
@@ -10,11 +10,15 @@ from pglast.parser import ParseError
 from pglast.stream import RawStream, maybe_double_quote_name
 from pglast.visitors import Ancestor
 
+from lit_rl.tasks.joinorder.sql.limits import parsable
 from lit_rl.tasks.joinorder.sql.query import Refused
 from lit_rl.tasks.joinorder.sql.text import has_placeholder
 
-MOST_CHARACTERS = 1_000_000
 _WRITERS = ast.InsertStmt, ast.UpdateStmt, ast.DeleteStmt, ast.MergeStmt, ast.IntoClause
+_ORDER_BOUND = (
+    *(ast.SelectStmt, ast.SubLink, ast.FuncCall, ast.WindowDef),
+    *(ast.JsonAggConstructor, ast.JsonArrayQueryConstructor),
+)
 quote = lru_cache(4096)(maybe_double_quote_name)
 
 
@@ -25,7 +29,7 @@ class Statement:
     tree: Any
     tables: set[str]  # as written, and quoted; a CTE's name is among them
     calls: list[Any]
-    parameters: int  # how many `$n` it holds
+    order_bound: list[Any] = field(default_factory=list)  # nodes that may depend on rows' order
     is_misprinted: bool = False  # whether printing its tree would change its meaning
 
     @property
@@ -35,12 +39,8 @@ class Statement:
 
 def parse(text: str, with_parameters: bool = False) -> Statement:
     """Parse a statement, and refuse it unless it is one SELECT that changes and locks nothing."""
-    if len(text) > MOST_CHARACTERS:
-        raise Refused(f"is longer than {MOST_CHARACTERS:,} characters")
-    if "\0" in text:  # the parser would stop there
-        raise Refused("does not parse: it holds a NUL character")
     try:
-        parsed, failure = parse_sql(text), None
+        parsed, failure = parse_sql(parsable(text)), None
     except (ParseError, UnicodeError) as error:
         parsed, failure = (), " ".join(str(error.args[0]).split())[:200]
     if not with_parameters and has_placeholder(text, parses=failure is None):
@@ -49,7 +49,7 @@ def parse(text: str, with_parameters: bool = False) -> Statement:
         raise Refused(f"does not parse: {failure}")
     if len(parsed) != 1:
         raise Refused(f"holds {len(parsed)} statements, not one")
-    statement = Statement(parsed[0].stmt, set(), [], 0)
+    statement = Statement(parsed[0].stmt, set(), [])
     for node in walk(statement.tree):
         if isinstance(node, _WRITERS):
             raise Refused("writes to the database")
@@ -61,7 +61,8 @@ def parse(text: str, with_parameters: bool = False) -> Statement:
             statement.calls.append(node)
         elif isinstance(node, (ast.A_Expr, ast.TypeName)):
             statement.is_misprinted |= _is_misprinted(node)
-        statement.parameters += isinstance(node, ast.ParamRef)
+        if isinstance(node, _ORDER_BOUND):
+            statement.order_bound.append(node)
     if not isinstance(statement.tree, ast.SelectStmt):
         raise Refused("is not a SELECT, so it may write to the database")
     return statement

@@ -1,0 +1,133 @@
+"""What could make a statement's result, or its success, depend on the plan."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from pglast import ast
+from pglast.enums import FRAMEOPTION_ROWS, SubLinkType
+
+from lit_rl.tasks.joinorder.sql.forcing import SETTING_NAMES
+from lit_rl.tasks.joinorder.sql.statement import Statement, function_name, walk
+
+# Every other aggregate or window function is taken to depend on the order of its rows.
+IGNORE_ORDER = frozenset(
+    (
+        *("count", "sum", "avg", "min", "max", "bool_and", "bool_or", "every"),
+        *("bit_and", "bit_or", "bit_xor", "range_agg", "range_intersect_agg"),
+        *("stddev", "stddev_pop", "stddev_samp", "variance", "var_pop", "var_samp"),
+        *("corr", "covar_pop", "covar_samp", "regr_avgx", "regr_avgy", "regr_count"),
+        *("regr_intercept", "regr_r2", "regr_slope", "regr_sxx", "regr_sxy", "regr_syy"),
+        *("rank", "dense_rank", "percent_rank", "cume_dist"),
+    )
+)
+# Every other function is taken to fail on some value.
+_NEVER_FAIL = IGNORE_ORDER | {
+    *("lower", "upper", "length", "char_length", "btrim", "ltrim", "rtrim", "left", "right"),
+    *("substring", "substr", "position", "strpos", "starts_with", "replace", "concat"),
+    *("abs", "round", "floor", "ceil", "extract", "date_part", "date_trunc", "timezone"),
+    *("like_escape", "similar_to_escape", "cardinality", "array_length"),
+}
+_CAST_SAFELY = ("smallint", "integer", "bigint", "numeric", "real", "double", "date", "timestamp")
+_PATTERNS = ("~", "~*", "!~", "!~*")
+TypeOf = Callable[[Any], str | None]  # of a node, if it is a column whose type is known
+
+
+def order_dependence(statement: Statement, ordered: Collection[str]) -> str | None:
+    """Say how the order in which rows arrive shows in a result, if it plainly does.
+
+    Args:
+        ordered: The aggregates and window functions that are not known to ignore order.
+    """
+    windows = [node for node in statement.order_bound if isinstance(node, ast.WindowDef)]
+    tested: set[int] = set()  # the SELECTs of EXISTS, whose rows are not seen
+    for node in statement.order_bound:  # the outermost first
+        match node:
+            case ast.SubLink(subLinkType=SubLinkType.EXISTS_SUBLINK):
+                tested.add(id(node.subselect))
+            case ast.SelectStmt() if id(node) not in tested and _picks_any_rows(node):
+                return (
+                    "it picks rows by LIMIT, OFFSET or DISTINCT ON, with no ORDER BY to say which"
+                )
+            case _ if name := _unordered(node, windows, ordered):
+                return f"its {name} has no ORDER BY, so the plan shows in the result"
+    if any(map(_reads_forced_setting, statement.calls)):
+        return "it reads the planner's settings, which forcing changes"
+    return None
+
+
+def _picks_any_rows(select: Any) -> bool:
+    keys, order = [key for key in select.distinctClause or () if key], select.sortClause or ()
+    if keys and len(order) <= len(keys):  # ORDER BY must begin with the keys
+        return any(target.val not in keys for target in select.targetList or ()) or not order
+    return bool(select.limitCount or select.limitOffset) and not order
+
+
+def _unordered(node: Any, windows: list[Any], ordered: Collection[str]) -> str | None:
+    """Name a node that collects or counts rows in no stated order."""
+    match node:
+        case ast.SubLink(subLinkType=SubLinkType.ARRAY_SUBLINK):
+            return None if node.subselect.sortClause else "ARRAY(SELECT)"
+        case ast.JsonArrayQueryConstructor():
+            return None if node.query.sortClause else "json_array(SELECT)"
+        case ast.JsonAggConstructor():
+            name, depends, is_sorted = "JSON aggregate", True, node.agg_order
+        case ast.FuncCall():
+            name, is_sorted = function_name(node), node.agg_order or node.agg_distinct
+            depends = name in ordered
+        case _:
+            return None
+    chain = [node.over] if node.over else []
+    for window in chain:  # OVER may name a window, which may copy another
+        names = window.name, window.refname
+        chain += [w for w in windows if w.name and w.name in names and w not in chain]
+    counts_rows = any(window.frameOptions & FRAMEOPTION_ROWS for window in chain)
+    is_sorted = is_sorted or any(window.orderClause for window in chain)
+    return name if (depends or counts_rows) and not is_sorted else None
+
+
+def _reads_forced_setting(call: Any) -> bool:
+    if function_name(call) != "current_setting" or not call.args:
+        return function_name(call) == "pg_show_all_settings"
+    name = getattr(getattr(call.args[0], "arg", call.args[0]), "val", None)  # a view casts it
+    return not isinstance(name, ast.String) or (name.sval or "").lower() in SETTING_NAMES
+
+
+def may_raise(tree: Any, type_of: TypeOf, is_view: bool = False) -> bool:
+    """Whether an expression could fail on a row that a join in another order would have dropped.
+
+    Overflow is not counted, or all arithmetic would be.
+    """
+    return any(_can_fail(node, type_of) for node in walk(tuple(_before_joins(tree, is_view))))
+
+
+def _before_joins(tree: Any, is_view: bool) -> Iterator[Any]:
+    """Yield conditions, and the columns of subqueries, which a condition outside may test."""
+    for node in walk(tree):
+        if isinstance(node, ast.JoinExpr):
+            yield node.quals
+        elif isinstance(node, ast.SelectStmt):
+            yield node.whereClause
+            if (is_view or node is not tree) and not node.groupClause:
+                yield node.targetList
+
+
+def _can_fail(node: Any, type_of: TypeOf) -> bool:
+    match node:
+        case ast.TypeCast():
+            is_text = node.typeName.names[-1].sval in ("text", "varchar", "bpchar")
+            is_safe = is_text or (type_of(node.arg) or "").startswith(_CAST_SAFELY)
+            return not is_safe and _varies(node.arg)
+        case ast.A_Expr():
+            return node.name[-1].sval in ("/", "%", "^", *_PATTERNS) and _varies(node.rexpr)
+        case ast.FuncCall():
+            return function_name(node) not in _NEVER_FAIL and _varies(node.args)
+        case ast.SubLink(subLinkType=SubLinkType.EXPR_SUBLINK):  # it may find several rows
+            select = node.subselect
+            calls = [n for n in walk((select.targetList,)) if isinstance(n, ast.FuncCall)]
+            is_total = any(function_name(call) in IGNORE_ORDER for call in calls)
+            return not (select.limitCount or (is_total and not select.groupClause))
+    return False
+
+
+def _varies(node: Any) -> bool:
+    return any(isinstance(one, ast.ColumnRef) for one in walk((node,)))
