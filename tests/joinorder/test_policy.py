@@ -178,4 +178,4 @@ def test_tuning_keeps_the_settings_that_help_together_and_no_others():
 
     present = dict.fromkeys(["jit", "enable_mergejoin", "enable_nestloop", "enable_material"], "on")
     found = best_settings([100, 100], measure, present, lambda: True)
-    assert found == ({"jit": "off", "enable_mergejoin": "off"}, [25, 25])
+    assert found == {"jit": "off", "enable_mergejoin": "off"}

@@ -14,6 +14,8 @@ import torch
 from psycopg2.extensions import TRANSACTION_STATUS_IDLE, AsIs
 from psycopg2.extras import RealDictCursor
 
+from lit_rl import checkpoint
+from lit_rl.commands import plan as plan_command
 from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.films.queries import generate
@@ -79,6 +81,29 @@ def test_a_run_reports_its_workload_and_measures_four_contenders(trained):
     assert training["as_asked"] == 1 and 0 < training["timed"] < 1
     assert JoinPlanner.load(trained.run).guarded
     assert not JoinPlanner.load(trained.run / "checkpoints/last.ckpt").guarded
+
+
+def test_validation_times_postgresql_afresh(trained, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "hunter2")
+    state = checkpoint.read(trained.run)["lit_rl"]["task"]["state"]
+    for row in state["survey"]["own"].values():
+        row["time_ms"] = 12345.0  # as if the machine had been busy
+    with closing(JoinOrdering(**state["sources"])) as task:
+        task.load_state_dict(state, "resume")
+        task.prepare()
+        row = task.score(task.baselines()[0], task.cases("validation")[0])
+    assert task.objective().timed and row["status"] == "ok" and row["time_ms"] != 12345
+
+
+def test_a_run_that_tested_worse_says_so_wherever_it_is_loaded(trained, tmp_path, capfd):
+    content = checkpoint.read(trained.run)
+    content["lit_rl"]["test"] |= {"outcome": "worse", "estimate": 1.25}
+    checkpoint.write(content, worse := tmp_path / "worse.ckpt")
+    with pytest.warns(UserWarning, match=r"tested worse than PostgreSQL: .* 1\.25"):
+        JoinPlanner.load(worse)
+    (file := tmp_path / "q.sql").write_text(QUERY)
+    plan_command.run([str(worse), str(file), f"--task.dsn={trained.dsn} password=hunter2"])
+    assert f"warning: {worse} tested worse" in capfd.readouterr().err
 
 
 def test_the_report_has_both_trees_beside_the_query(trained):
@@ -243,6 +268,8 @@ def test_plan_prints_a_script_for_psql(trained, cli, tmp_path, monkeypatch, conn
     *rows, alone, limit = shown.stdout.splitlines()
     assert (len(rows), alone, limit) == (rows_of(connection, QUERY).total(), "alone", "8")
     assert not shown.stderr
+    plain = cli("plan", trained.run, "q.sql", "--no_guard", "--plain_sql")
+    assert plain.startswith("BEGIN;") and "\\" not in plain
     for sql, cause in [("UPDATE a SET k = 1", "writes"), ("SELECT * FROM a, b, gone", "gone")]:
         (tmp_path / "bad.sql").write_text(f"{QUERY};\n{sql}")
         error = cli("plan", trained.run, "bad.sql", expect=2)

@@ -1,21 +1,26 @@
 """Rewarding a plan by asking the database, once."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import psycopg2
-from psycopg2.errors import LockNotAvailable, QueryCanceled
+from psycopg2.errors import LockNotAvailable
 
 from lit_rl.streams import Field, Reckoning
-from lit_rl.tasks.joinorder.db.explain import Merge, explain
-from lit_rl.tasks.joinorder.db.session import BudgetSpent, ConnectionLost, Session, cause
+from lit_rl.tasks.joinorder.db.explain import Explained, Merge, explain
+from lit_rl.tasks.joinorder.db.session import (
+    BudgetSpent,
+    ConnectionLost,
+    Interrupted,
+    Session,
+    cause,
+)
 from lit_rl.tasks.joinorder.forest import Forest
 from lit_rl.tasks.joinorder.problem import Problem
 from lit_rl.tasks.joinorder.rewards import Scale
-from lit_rl.tasks.joinorder.sql.forcing import force, members
+from lit_rl.tasks.joinorder.sql.forcing import Forced, force, members
 from lit_rl.tasks.joinorder.sql.query import Query, Way
 
 _WORST_ESTIMATE = 30.0  # times PostgreSQL's own: a bound, as the time limit is for executed plans
@@ -73,7 +78,7 @@ class Measurer:
         if (result := self._known.get(key)) is None:
             try:
                 result = self._measure(exercise, forests, timed)
-            except (ConnectionLost, BudgetSpent, LockNotAvailable) as error:
+            except (ConnectionLost, Interrupted, BudgetSpent, LockNotAvailable) as error:
                 self.failure = f"{exercise.name}: {' '.join(str(error).split())}"
                 return Reckoning(None, figures | {"lost": 1.0})
             except psycopg2.Error as error:
@@ -103,10 +108,7 @@ class Measurer:
         # Where PostgreSQL's plan is far from the best, its time would allow too much.
         quickest_ms = self._quickest_ms.get(exercise.name, np.inf)
         limit_ms = self._scale.limit_ms(min(exercise.own_ms or 0, _OF_QUICKEST * quickest_ms))
-        answer = None
-        if timed:
-            with suppress(QueryCanceled), self._session.transaction(limit_ms / 1000) as cursor:
-                answer = explain(cursor, forced, "each_node")
+        answer = self._executed(forced, limit_ms) if timed else None
         if answer is None:  # of a plan that was cut off, this shows that it was the one asked for
             with self._session.transaction() as cursor:
                 answer = explain(cursor, forced, "estimate")
@@ -118,6 +120,16 @@ class Measurer:
             return _Result(cut_off_ms=limit_ms)
         costs = [cost for block in added for cost in block]
         return _Result(dict(zip(_joins(forests), costs, strict=True)))
+
+    def _executed(self, forced: Forced, limit_ms: float) -> Explained | None:
+        """Return None for a plan that is too slow or that raises: PostgreSQL's own did neither."""
+        try:
+            with self._session.transaction(limit_ms / 1000) as cursor:
+                return explain(cursor, forced, "each_node")
+        except (Interrupted, LockNotAvailable):
+            raise
+        except psycopg2.Error:
+            return None
 
 
 def _joins(forests: Sequence[Forest]) -> list[tuple[int, frozenset[int]]]:

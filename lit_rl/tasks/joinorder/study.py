@@ -63,7 +63,7 @@ class Study:
         """Survey PostgreSQL's own plans, unless a checkpoint brings them."""
         options, earlier = self._options, self._earlier
         if self._purpose in ("resume", "evaluate"):
-            self.survey = Survey(**earlier["survey"])
+            self.survey = Survey.of(earlier["survey"])
             setup = replace(Setup.of(earlier), beam=options.beam)
             if self._purpose == "resume":
                 now = self.state() | {"forcing": options.forcing}

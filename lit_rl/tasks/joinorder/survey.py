@@ -14,7 +14,7 @@ from lit_rl.tasks.joinorder import scoring, tuning
 from lit_rl.tasks.joinorder.db.explain import explain
 from lit_rl.tasks.joinorder.db.session import Session, cause
 from lit_rl.tasks.joinorder.scoring import Timing
-from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.sql.forcing import KEEP_SELF_JOINS, Forced
 from lit_rl.tasks.joinorder.workload import Entry
 
 # Where each phase must end, as shares of the budget of database seconds. The test has the rest.
@@ -27,7 +27,11 @@ class Survey:
 
     own: dict[str, Row]  # of the training queries, with `merges`, and the validation ones
     best_settings: dict[str, str]
-    best: dict[str, Row]  # of the validation queries
+
+    @classmethod
+    def of(cls, state: dict[str, Any]) -> "Survey":
+        """Read one from a checkpoint. Those of release 0.1 hold more."""
+        return cls(state["own"], state["best_settings"])
 
     def typical(self, column: str) -> float:
         """Return PostgreSQL's median, or 1 if it was never measured."""
@@ -63,21 +67,20 @@ def survey(
             own[entry.key] = scoring.score(session, stock, entry.sql, replace(timing, repeats=1))
     column = "time_ms" if timing.executes else "cost"
     usable = [entry for entry in validation if column in own[entry.key]]
-    settings, costs = _tuned(session, usable, [own[e.key][column] for e in usable], timing)
-    best = {entry.key: own[entry.key] for entry in validation}
-    for entry, cost in zip(usable, costs, strict=True):
-        best[entry.key] = best[entry.key] | {column: cost}
-    return Survey(own, settings, best)
+    return Survey(own, _tuned(session, usable, [own[e.key][column] for e in usable], timing))
 
 
 def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
     assert entry.query is not None
     try:
         row, _, answer = scoring.run(session, scoring.with_settings({}), entry.sql, timing)
-        if answer is None:
-            answer = session.patiently(
-                lambda cursor: explain(cursor, Forced(entry.sql), "estimate")
-            )
+        if answer is None and "time_ms" not in row:
+            return row
+        if answer is None or entry.query.may_lose_self_join:
+            # A plan that lacks a relation shows no order for all of them.
+            whole = Forced(entry.sql, KEEP_SELF_JOINS if entry.query.may_lose_self_join else {})
+            answer = session.patiently(lambda cursor: explain(cursor, whole, "estimate"))
+        if not row["finished"]:
             row |= {"cost": answer.cost, "execution_ms": row["time_ms"]}
     except psycopg2.Error as error:
         return {"status": f"failed: {cause(error)}", "finished": False}
@@ -86,7 +89,7 @@ def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
 
 def _tuned(
     session: Session, entries: list[Entry], costs: list[float], timing: Timing
-) -> tuple[dict[str, str], list[float]]:
+) -> dict[str, str]:
     print(f"Tuning PostgreSQL's settings on {len(entries)} validation queries.", flush=True)
 
     def present(cursor: Any) -> dict[str, str]:
@@ -108,7 +111,6 @@ def _tuned(
     if not timing.executes:
         del settings["random_page_cost"]  # it would lower the estimates without changing a plan
     weighted = [entry.weight * cost for entry, cost in zip(entries, costs, strict=True)]
-    best, weighted = tuning.best_settings(
+    return tuning.best_settings(
         weighted, measure, settings, lambda: share_spent(session) < TUNING_ENDS
     )
-    return best, [cost / entry.weight for entry, cost in zip(entries, weighted, strict=True)]

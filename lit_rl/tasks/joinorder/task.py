@@ -140,6 +140,8 @@ class JoinOrdering(Options, StreamTask):
             cast(Setup, self._setup).guard is not None and len(summary.get("checkpoints", ())) < 2
         )
         notes = verdict.notes(folder / "results.csv", study.survey.best_settings, is_guarded)
+        if summary["comparisons"] and summary["comparisons"][0]["outcome"] == "worse":
+            notes += verdict.advice(folder / "results.csv")
         return summary["verdict"] + notes
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:

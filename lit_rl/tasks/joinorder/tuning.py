@@ -28,8 +28,8 @@ def best_settings(
     measure: Callable[[int, Settings, float], float | None],
     present: Mapping[str, str],
     may_go_on: Callable[[], bool],
-) -> tuple[Settings, list[float]]:
-    """Try each change on top of the best so far. Return the settings, and each query's cost.
+) -> Settings:
+    """Try each change on top of the best so far. Return the settings that win.
 
     Args:
         costs: Of each query under the present settings.
@@ -49,7 +49,7 @@ def best_settings(
             measured[number] = cost
         else:
             best, costs = settings, measured
-    return best, list(costs)
+    return best
 
 
 def tried_names() -> list[str]:
