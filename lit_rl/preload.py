@@ -18,7 +18,7 @@ if _SERVER_COMMAND in " ".join(sys.orig_argv) and multiprocessing.parent_process
     os.environ["OMP_NUM_THREADS"] = "1"
     # TorchRL counts the visible GPUs as it is imported. Where NVML cannot tell, as on MIG, torch
     # asks the CUDA driver, and no fork of a process that has done so can use a GPU.
-    with _environment(CUDA_VISIBLE_DEVICES="", PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+    with _environment(CUDA_VISIBLE_DEVICES=""):
         for name in ("lit_rl.collector", "lit_rl.checkpoint"):
             import_for_good(name)
     atexit.register(os._exit, 0)  # it has nothing to save, and unloading torch takes a second
