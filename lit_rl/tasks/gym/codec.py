@@ -27,6 +27,7 @@ class Codec:
     mask_source: Literal["observation", "info"] | None
     mask_key: str
     mask_is_stacked: bool  # by a wrapper that stacks the whole observation; the newest counts
+    action_dtype: str = "int64"
 
     @classmethod
     def of(
@@ -40,12 +41,15 @@ class Codec:
         is_stacked = source == "observation" and len(leaves[(key,)].shape or ()) == 2
         if source == "observation" and len(leaves) > 1:
             del leaves[(key,)]
-        parts = {
-            "/".join(["observation", *map(str, path)]): {"path": list(path), **_part(space)}
-            for path, space in leaves.items()
-        }
+        parts: dict[str, dict[str, Any]] = {}
+        for path, space in leaves.items():
+            name = "/".join(["observation", *map(str, path)])
+            while name in parts:  # a key may itself hold a slash
+                name += "_"
+            parts[name] = {"path": list(path), **_part(space)}
+        require(parts, "its observation is empty")
         sizes, starts = _choices(actions)
-        codec = cls(parts, sizes, starts, source, key, is_stacked)
+        codec = cls(parts, sizes, starts, source, key, is_stacked, str(actions.dtype))
         require(codec.actions <= MOST_ACTIONS, f"it has over {MOST_ACTIONS:,} actions")
         return codec
 
@@ -53,6 +57,11 @@ class Codec:
     def actions(self) -> int:
         """How many there are. Each combination of a MultiDiscrete's choices is one."""
         return math.prod(np.ravel(self.action_sizes).tolist())
+
+    @property
+    def info_key(self) -> str | None:
+        """The one entry of `info` that is needed, if any."""
+        return self.mask_key if self.mask_source == "info" else None
 
     def fields(self) -> dict[str, Field]:
         """Describe what `encode` returns for one environment."""
@@ -67,7 +76,7 @@ class Codec:
             for step in part["path"]:
                 value = value[step]
             if part["kind"] == "categories":
-                value = np.subtract(value, part["start"])
+                value = np.asarray(value, np.int64) - part["start"]
             state[key] = np.asarray(value, part["dtype"])
         if self.mask_source:
             state[MASK] = self._mask(observation if self.mask_source == "observation" else info)
@@ -82,22 +91,31 @@ class Codec:
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise InputError(f"the observation does not fit the trained space: {error!r}") from None
         for key, field in self.fields().items():
-            value, sizes = state[key], self.parts.get(key, {}).get("sizes")
-            if value.shape != field.shape:
-                raise InputError(f"expected {key} of shape {field.shape}, not {value.shape}")
-            if sizes and not ((value >= 0).all() and (value.ravel() < sizes).all()):
+            if state[key].shape != field.shape:
+                hint = "; to go without, set task.action_mask=null" if key == MASK else ""
+                raise InputError(
+                    f"expected {key} of shape {field.shape}, not {state[key].shape}{hint}"
+                )
+        self.check_values(state)
+        require(MASK not in state or state[MASK].any(), "the action mask allows no action")
+        return {key: value[None].copy() for key, value in state.items()}
+
+    def check_values(self, state: dict[str, np.ndarray]) -> None:
+        """Refuse what `encode` returned, if no network could take it."""
+        for key, part in self.parts.items():
+            value, sizes = state[key], part.get("sizes")
+            if sizes and not ((value >= 0).all() and (value.reshape(-1, len(sizes)) < sizes).all()):
                 raise InputError(f"{key} lies outside its space")
             if value.dtype.kind == "f" and not np.isfinite(value).all():
                 raise InputError(f"{key} holds NaN or infinity")
-        require(MASK not in state or state[MASK].any(), "the action mask allows no action")
-        return {key: value[None].copy() for key, value in state.items()}
 
     def decode(self, indices: np.ndarray) -> np.ndarray:
         """Turn the policy's choices [N] into the environment's actions [N, ...]."""
         if isinstance(self.action_sizes, int):
             return indices + self.action_starts
         choices = np.stack(np.unravel_index(indices, np.ravel(self.action_sizes).tolist()), -1)
-        return choices.reshape(-1, *np.shape(self.action_sizes)) + self.action_starts
+        choices = choices.reshape(-1, *np.shape(self.action_sizes)) + self.action_starts
+        return choices.astype(self.action_dtype)
 
     def _mask(self, holder: Mapping[str, Any]) -> np.ndarray:
         if self.mask_key not in holder:
@@ -111,7 +129,7 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Spa
         items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for name, inner in items:
             yield from _leaves(inner, (*path, name))
-    else:
+    elif 0 not in (space.shape or ()):
         yield path, space
 
 

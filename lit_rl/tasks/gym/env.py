@@ -3,7 +3,8 @@
 TorchRL's `GymWrapper` resets in mid-step, and so keeps two observations for each step.
 """
 
-import traceback
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,8 @@ class GymStreams(EnvBase):
         self, recipe: Recipe, codec: Codec, envs: int, clip_rewards: bool, end_on_life_loss: bool
     ) -> None:
         super().__init__(batch_size=[envs])
-        self._name, self._vector, self._codec = recipe.env_id, recipe.vector(envs), codec
+        self._name, self._codec = recipe.env_id, codec
+        self._vector = recipe.vector(envs, codec.info_key)
         self._clip_rewards, self._end_on_life_loss = clip_rewards, end_on_life_loss
         self._seed: int | None = FIRST_TRAINING_SEED
         self._counts, self._returns = np.zeros(envs, np.int64), np.zeros(envs)
@@ -59,7 +61,8 @@ class GymStreams(EnvBase):
         if tensordict is not None and "_reset" in tensordict:  # stock collectors reset by hand
             which = tensordict["_reset"].numpy()[:, 0]
             options = {"reset_mask": which}
-        observation, info = self._vector.reset(seed=self._seed, options=options)
+        with self._stacking("reset"):
+            observation, info = self._vector.reset(seed=self._seed, options=options)
         self._seed = None
         self._counts, self._returns = self._counts * ~which, self._returns * ~which
         self._ended &= ~which
@@ -68,21 +71,8 @@ class GymStreams(EnvBase):
 
     def _step(self, tensordict: TensorDict) -> TensorDict:
         actions = self._codec.decode(tensordict.get("action").numpy())
-        try:
+        with self._stacking("step"):
             observation, reward, terminated, truncated, info = self._vector.step(actions)
-        except ValueError as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            if any("gymnasium" in f.filename and "concatenate" in f.name for f in frames):
-                raise InputError(
-                    f"{self._name}: a step gave an observation of another shape than its space's"
-                ) from None
-            raise
-        if not np.isfinite(reward).all():
-            at = int(np.isfinite(reward).argmin())
-            raise InputError(
-                f"{self._name} gave a reward of {reward[at]}, "
-                f"in step {self._counts[at] + 1} of an episode"
-            )
         goes_on = ~self._ended
         self._counts, self._returns = (self._counts + 1) * goes_on, self._returns * goes_on + reward
         self._ended = terminated | truncated
@@ -96,6 +86,19 @@ class GymStreams(EnvBase):
             done=self._ended[:, None].copy(),
         )
 
+    @contextmanager
+    def _stacking(self, method: str) -> Iterator[None]:
+        """`Checked` has seen to all else, so these errors come from stacking the observations."""
+        try:
+            yield
+        except InputError:
+            raise
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(
+                f"{self._name}: a {method} gave an observation of another shape or type than its "
+                f"space's: {error!r}"
+            ) from None
+
     def _as_step(
         self, observation: Any, info: dict[str, Any], excused: np.ndarray, **more: np.ndarray
     ) -> TensorDict:
@@ -103,9 +106,10 @@ class GymStreams(EnvBase):
         if self._codec.mask_source == "info":
             info = info | {self._codec.mask_key: self._masks(info, excused)}
         arrays = self._codec.encode(observation, info) | more
-        for key in self._codec.parts:
-            if arrays[key].dtype.kind == "f" and not np.isfinite(arrays[key]).all():
-                raise InputError(f"{self._name}: {key} holds NaN or infinity")
+        try:
+            self._codec.check_values(arrays)
+        except InputError as error:
+            raise InputError(f"{self._name}: {error}") from None
         if MASK in arrays and (empty := np.asarray(~arrays[MASK].any(1))).any():
             require(
                 excused[empty].all(),
@@ -123,4 +127,9 @@ class GymStreams(EnvBase):
         given = info.get(f"_{key}", np.zeros_like(excused))
         if not (given | excused).all():
             raise InputError(f"{self._name}: the action mask is missing: info[{key!r}]")
-        return [info[key][env] if has else self._no_limits for env, has in enumerate(given)]
+        masks = [info[key][env] if has else self._no_limits for env, has in enumerate(given)]
+        require(
+            all(isinstance(mask, Sized) and len(mask) == self._codec.actions for mask in masks),
+            f"{self._name}: info[{key!r}] needs an entry for each action",
+        )
+        return masks

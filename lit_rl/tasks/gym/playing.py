@@ -1,6 +1,5 @@
 """One evaluation episode, and its GIF."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,12 +11,13 @@ from lit_rl.evaluation.heartbeat import beat
 from lit_rl.files import replacing, require_writable
 from lit_rl.task import Row
 from lit_rl.tasks.gym.agent import Agent, RandomAgent
+from lit_rl.tasks.gym.wrappers import Checked
 
 _MOST_GIF_STEPS = 3000  # all frames are held in memory until the file is written
 
 
 def play(
-    env: gymnasium.Env[Any, Any],
+    env: Checked,
     agent: Agent | RandomAgent,
     seed: int,
     most_steps: int,
@@ -28,10 +28,12 @@ def play(
     total, status, length = 0.0, "capped", 0
     watch()
     while length < most_steps and status == "capped":
-        observation, reward, terminated, truncated, info = env.step(agent.act(observation, info))
-        total, length = total + float(reward), length + 1
-        if not math.isfinite(total):
-            raise InputError(f"the environment gave a reward of {reward} with reset seed {seed}")
+        try:
+            action = agent.act(observation, info)
+        except InputError as error:
+            raise InputError(f"{env.name}, with reset seed {seed}: {error}") from None
+        observation, reward, terminated, truncated, info = env.step(action)
+        total, length = total + reward, length + 1
         if terminated or truncated:
             status = "terminated" if terminated else "truncated"
         watch()
@@ -39,7 +41,7 @@ def play(
 
 
 def record(
-    env: gymnasium.Env[Any, Any], agent: Agent | RandomAgent, seed: int, most_steps: int, path: Path
+    env: Checked, agent: Agent | RandomAgent, seed: int, most_steps: int, path: Path
 ) -> None:
     """Save an episode of an environment that renders as `rgb_array`."""
     from PIL import Image

@@ -5,6 +5,7 @@ import difflib
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -15,6 +16,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from lit_rl.errors import InputError, require
 from lit_rl.imports import import_class, import_module
 from lit_rl.tasks.gym import atari
+from lit_rl.tasks.gym.wrappers import Checked, CopyObservation, protect_history
 
 Wrapper = str | dict[str, dict[str, Any]]
 _RUNNING_STATISTICS = (NormalizeObservation, NormalizeReward)
@@ -84,18 +86,32 @@ class Recipe:
         try:
             with warnings.catch_warnings(action="ignore"):
                 env = gymnasium.make(spec, self.max_episode_steps, True, **kwargs)
+            if wrappers:
+                env = CopyObservation(env)
             for kind, options in wrappers:
                 doing = f"task.wrappers: cannot apply {kind.__name__}"
                 env = kind(env, **copy.deepcopy(options))
         except Exception as error:  # a user's constructor may raise anything
             raise InputError(f"{doing}: {type(error).__name__}: {error}") from None
+        protect_history(env)
         return env
 
-    def vector(self, envs: int) -> VectorEnv[Any, Any, Any]:
+    def checked(self, mask_key: str | None, render_mode: str | None = None) -> Checked:
+        """Build one environment whose `info` holds nothing but the mask with this key."""
+        return Checked(self.single(render_mode), self.env_id, mask_key)
+
+    def vector(self, envs: int, mask_key: str | None) -> VectorEnv[Any, Any, Any]:
         """Build environments that reset themselves in the step after an end."""
         if self.is_atari:
             return atari.vector(self._atari_options(), envs)
-        return SyncVectorEnv([self.single] * envs, autoreset_mode=AutoresetMode.NEXT_STEP)
+        makers = [partial(self.checked, mask_key)] * envs
+        try:
+            # Bounds may be drawn anew for each, and the codec has taken the first's.
+            return SyncVectorEnv(
+                makers, observation_mode="different", autoreset_mode=AutoresetMode.NEXT_STEP
+            )
+        except (RuntimeError, AssertionError) as error:
+            raise InputError(f"{self.env_id}: its copies have different spaces: {error}") from None
 
     def _atari_options(self) -> dict[str, Any]:
         require(not self.wrappers, "task.wrappers: ale-py preprocesses itself; use task.env_kwargs")

@@ -6,15 +6,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gymnasium import Space
+
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.errors import InputError, require, require_positive
+from lit_rl.errors import InputError, WorkerError, require, require_positive
 from lit_rl.streams import Field, Layout, StreamTask
 from lit_rl.task import Case, Contender, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gym import playing
 from lit_rl.tasks.gym.agent import TASK_CLASS, Agent, RandomAgent
 from lit_rl.tasks.gym.codec import Codec, MaskSource
 from lit_rl.tasks.gym.recipe import Recipe, Wrapper
+from lit_rl.tasks.gym.wrappers import Checked
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -63,7 +66,7 @@ class Gym(StreamTask):
     max_evaluation_steps: int = 27_000
 
     def __post_init__(self) -> None:
-        sizes = [name for name in vars(self) if name.endswith(("_cases", "_steps", "_worker"))]
+        sizes = [n for n in Gym.__dataclass_fields__ if n.endswith(("_cases", "_steps", "_worker"))]
         require_positive("task", **{name: vars(self)[name] for name in sizes})
         require(
             max(self.validation_cases, self.test_cases) <= _MOST_CASES,
@@ -131,12 +134,12 @@ class Gym(StreamTask):
         return [self._contender(source, source) for source in dict.fromkeys(sources)]
 
     def score(self, contender: Contender, case: Case) -> Row:
-        with closing(self._recipe.single()) as env:
+        with closing(self._recipe.checked(self._codec.info_key)) as env:
             agent = self._agent(contender, case)
             return playing.play(env, agent, case.seed, self.max_evaluation_steps)
 
     def record(self, contender: Contender, case: Case, path: Path) -> None:
-        with closing(self._recipe.single("rgb_array")) as env:
+        with closing(self._recipe.checked(self._codec.info_key, "rgb_array")) as env:
             agent = self._agent(contender, case)
             playing.record(env, agent, case.seed, self.max_evaluation_steps, path)
 
@@ -165,18 +168,20 @@ class Gym(StreamTask):
     def _codec(self) -> Codec:
         with closing(self._recipe.single()) as env:
             try:
-                spaces = env.observation_space, env.action_space
-                codec = Codec.of(*spaces, self.action_mask, self.action_mask_key)
+                observations = getattr(env, "observation_space", None)
+                actions = getattr(env, "action_space", None)
+                if not (isinstance(observations, Space) and isinstance(actions, Space)):
+                    raise InputError("it needs a Gymnasium observation_space and action_space")
+                codec = Codec.of(observations, actions, self.action_mask, self.action_mask_key)
                 bare = getattr(env.unwrapped.observation_space, "spaces", ())
                 require(
                     codec.mask_source or not self.action_mask or self.action_mask_key not in bare,
                     "its wrappers hide the action mask; to go without, set task.action_mask=null",
                 )
-                codec.encode_one(*env.reset(seed=0))
-            except InputError as error:
-                raise InputError(f"task.env_id {self.env_id}: {error}") from None
-            except Exception as error:
-                raise InputError(f"task.env_id {self.env_id}: reset failed: {error!r}") from None
+                codec.encode_one(*Checked(env, self.env_id, codec.info_key).reset(seed=0))
+            except (InputError, WorkerError) as error:
+                cause = str(error).removeprefix(f"{self.env_id}: ")
+                raise InputError(f"task.env_id {self.env_id}: {cause}") from None
         return codec
 
     def _agent(self, contender: Contender, case: Case) -> Agent | RandomAgent:

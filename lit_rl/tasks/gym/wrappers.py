@@ -1,0 +1,101 @@
+"""Taking an environment's values as they come, and naming it when they cannot be taken."""
+
+import copy
+import math
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import DelayObservation, FrameStackObservation
+
+from lit_rl.errors import InputError, WorkerError
+
+Env = gymnasium.Env[Any, Any]
+
+
+class CopyObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Protects what keeps observations from an environment that writes each into one array."""
+
+    def observation(self, observation: Any) -> Any:
+        return _copied(observation)
+
+
+def protect_history(env: Env) -> None:
+    """Give copies to those of Gymnasium's wrappers that keep earlier observations as they are."""
+    while isinstance(env, gymnasium.Wrapper):
+        keeps = isinstance(env, FrameStackObservation | DelayObservation)
+        if keeps and not isinstance(env.env, CopyObservation):
+            env.env = CopyObservation(env.env)
+        env = env.env
+
+
+class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Takes actions of any integer type, and gives a float, two bools, and no `info` but a mask.
+
+    A vector environment stacks every entry of `info`, and fails on one that changes type or shape.
+    """
+
+    def __init__(self, env: Env, name: str, mask_key: str | None) -> None:
+        super().__init__(env)
+        self.name, self._mask_key, self._dtype = name, mask_key, env.action_space.dtype
+        self._steps = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        result = self._call("reset", lambda: self.env.reset(seed=seed, options=options))
+        if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+            raise InputError(f"{self.name}: reset must return (observation, info)")
+        self._steps = 0
+        return _copied(result[0]), self._mask_in(result[1])
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        own = np.array(action, self._dtype)[()]  # as the space's `sample` would give it
+        result = self._call("step", lambda: self.env.step(own))
+        if not (isinstance(result, tuple | list) and len(result) == 5 and _is_info(result[4])):
+            raise InputError(
+                f"{self.name}: step must return (observation, reward, terminated, truncated, info)"
+            )
+        self._steps += 1
+        observation, reward, terminated, truncated, info = result
+        return (
+            _copied(observation),
+            self._number(reward, "reward"),
+            terminated is not None and bool(self._number(terminated, "`terminated`")),
+            truncated is not None and bool(self._number(truncated, "`truncated`")),
+            self._mask_in(info),
+        )
+
+    def _call(self, method: str, call: Callable[[], Any]) -> Any:
+        try:
+            return call()
+        except Exception as error:  # a user's environment may raise anything
+            frames = "".join(traceback.format_tb(error.__traceback__)[2:]).rstrip()
+            raise WorkerError(f"{self.name}: {method} failed: {error!r}\n{frames}") from error
+
+    def _number(self, value: Any, what: str) -> float:
+        try:
+            number = float(value if isinstance(value, int | float) else np.asarray(value).item())
+            if math.isfinite(number):
+                return number
+        except (TypeError, ValueError):
+            pass
+        shown = f"shape {tuple(value.shape)}" if getattr(value, "ndim", 0) else str(value)[:80]
+        raise InputError(
+            f"{self.name} gave a {what} of {shown}, in step {self._steps} of an episode: "
+            "it must be one finite number"
+        )
+
+    def _mask_in(self, info: Mapping[str, Any] | None) -> dict[str, Any]:
+        if self._mask_key is None or (mask := (info or {}).get(self._mask_key)) is None:
+            return {}
+        # As a list, which a vector environment passes on whatever its length.
+        return {self._mask_key: mask.tolist() if isinstance(mask, np.ndarray) else _copied(mask)}
+
+
+def _is_info(value: Any) -> bool:
+    return value is None or isinstance(value, Mapping)
+
+
+def _copied(observation: Any) -> Any:
+    return observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
