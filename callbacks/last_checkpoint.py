@@ -13,6 +13,7 @@ from lit_rl.checkpoint import FORMAT_VERSION, class_path, write
 from lit_rl.data.feed import feed_of
 from lit_rl.errors import require_positive
 from lit_rl.policies.base import Policy
+from lit_rl.task import Task
 
 # Lightning's `log_dir` and `save_checkpoint` wait for all ranks, which one that is stopping cannot.
 
@@ -52,10 +53,11 @@ class LastCheckpoint(Checkpoint):
     ) -> None:
         task = feed_of(trainer).task
         policy = cast(Policy, pl_module.policy)
+        own, *bases = (class_path(kind) for kind in type(task).__mro__ if issubclass(kind, Task))
         checkpoint["lit_rl"] = {
             "format": FORMAT_VERSION,
             "version": __version__,
-            "task": {"class_path": class_path(type(task)), "state": task.state_dict()},
+            "task": {"class_path": own, "bases": bases, "state": task.state_dict()},
             "policy": {"class_path": class_path(type(policy)), "init_args": policy.init_args},
             "config": self.config,
             "validation": None,

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -90,10 +91,12 @@ def _outcome_beside(path: Path) -> dict[str, Any] | None:
 
 
 def require_task(checkpoint: Checkpoint, task: str, origin: object) -> None:
-    """Refuse a checkpoint of another task than the one with this class path."""
-    found = checkpoint["lit_rl"]["task"]["class_path"]
+    """Refuse a checkpoint that is neither of the task with this class path, nor of a subclass."""
+    found, bases = (checkpoint["lit_rl"]["task"].get(key, ()) for key in ("class_path", "bases"))
     own, wanted = (re.sub(r"^lit_rl\..*\.", "", name) for name in (found, task))
-    require(found == task, f"{origin}: a checkpoint of another task ({own}), not of {wanted}")
+    require(
+        task in (found, *bases), f"{origin}: a checkpoint of another task ({own}), not of {wanted}"
+    )
 
 
 def write(checkpoint: Checkpoint, path: Path) -> None:
@@ -147,11 +150,11 @@ class SavedPolicy:
             ),
             "--average needs checkpoints of the same policy and size",
         )
-        means = {
-            name: torch.stack([torch.as_tensor(p.arrays[name]) for p in policies]).mean(0)
-            for name in first.arrays
-        }
-        return cls(first.class_path, first.init_args, _arrays(means))
+        means = {}
+        for name, array in first.arrays.items():
+            mean = np.mean([p.arrays[name] for p in policies], 0)
+            means[name] = np.asarray(mean, array.dtype)  # BatchNorm also counts its batches
+        return cls(first.class_path, first.init_args, means)
 
     def build(self) -> Policy:
         """Return the policy on the CPU, leaving the caller's random state as it was."""

@@ -3,6 +3,7 @@
 import ast
 import gc
 import importlib
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,14 +17,16 @@ from types import ModuleType
 from typing import Any
 
 from lit_rl.errors import InputError, require
+from lit_rl.hints import Hint
 
-# Free-form values, which reach an environment, a network or SCIP as they are.
-_FREE_FORM = {"spaces", "env_kwargs", "encoder_kwargs", "parameters", "wrappers"}
 # Where the parser would take text for a class, or for the name of a file of settings.
 _SECTIONS = {"config", "init_args", "task", "model", "data", "trainer", "policy", "sampler"}
 _SECTIONS |= {"target", "epsilon", "weights", "stop", "benchmark", "checkpoint", "replicas"}
 _SECTIONS |= {"callbacks", "logger", "plugins", "profiler", "strategy", "accelerator"}
 _TRAINERS_WORDS = {"profiler", "strategy", "accelerator"}
+_TEXTS = {"name", "ckpt_path", "init_from", "default_root_dir"}  # of `fit`, which no class declares
+_OUTERMOST = {"", "values", "trainer"}  # where those stand
+_own_folders: set[str] = set()  # those that a module of the user's has been found in
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Trust:
 
     def require_all(self, settings: Any, origin: object) -> None:
         """Refuse saved settings that name such a class, or give one of ours such a name."""
-        for name in chain(_shorthands(settings, origin), _named(settings, origin)):
+        for name in chain(_shorthands(settings, Hint(), origin), _named(settings, origin)):
             self.require(name, origin)
 
 
@@ -74,28 +77,44 @@ def _named(settings: Any, origin: object) -> Iterator[str]:
             yield from _named(item, origin)
 
 
-def _shorthands(value: Any, origin: object, key: str = "", is_free: bool = False) -> Iterator[str]:
+def _shorthands(value: Any, hint: Hint, origin: object, key: str = "") -> Iterator[str]:
     """jsonargparse has more ways to name a class than `class_path`. `fit` saves none of them."""
     complaint = (
         f"{origin}: its config holds {key or 'a value'} in a form that could name code to run"
     )
-    if isinstance(value, dict):
+    if isinstance(value, dict) and "class_path" in value:
+        options = value.get("init_args") or {}
+        require(value.keys() <= {"class_path", "init_args"} and _has_plain_keys(options), complaint)
+        yield (path := str(value["class_path"]))
+        kind = import_class(path, object, str(origin))
+        if path.startswith("lit_rl."):  # whose modules also hold what they have imported
+            yield f"{kind.__module__}.{kind.__name__}"
+        for name, item in options.items():
+            yield from _shorthands(item, Hint.of_option(kind, name), origin, name)
+    elif isinstance(value, dict):
+        require(not hint.takes_code or _has_plain_keys(value), complaint)
         for name, item in value.items():
-            require(is_free or re.fullmatch(r"(?!dict_kwargs)\w+", str(name)), complaint)
-            require(name != "wrappers" or not isinstance(item, str), complaint)
-            yield from _shorthands(item, origin, name, is_free or name in _FREE_FORM)
+            inner = Hint.of(str) if name in _TEXTS and key in _OUTERMOST else hint.of_item(name)
+            yield from _shorthands(item, inner, origin, name)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _shorthands(item, origin, key, is_free)
+            yield from _shorthands(item, hint.of_item(), origin, key)
     elif isinstance(value, str):
-        require(not _spells_a_class(value), complaint)
-        if is_free or key in ("name", "class_path"):
+        require(hint.takes_text and not _spells_a_class(value), complaint)
+        if not hint.takes_code:
             return
         if re.fullmatch(r"\w+(\.\w+)+", name := value.strip()) and _exists(name.split(".")[0]):
             yield name
         elif key in _SECTIONS:
             require(key in _TRAINERS_WORDS and name.isidentifier(), complaint)
-            require(not Path(name).exists(), complaint)
+        if key in _SECTIONS or hint != Hint():
+            require(not os.path.exists(name), complaint)  # noqa: PTH110 (Path's fails on long text)
+
+
+def _has_plain_keys(options: Any) -> bool:
+    return isinstance(options, dict) and all(
+        re.fullmatch(r"(?!dict_kwargs)\w+", str(name)) for name in options
+    )
 
 
 def _spells_a_class(value: Any) -> bool:
@@ -138,16 +157,29 @@ def import_for_good(name: str) -> ModuleType:
 
 
 def search_current_folder() -> None:
-    """Let imports find the user's own modules: last, so that they shadow nothing."""
+    """Let a command's imports find the user's own modules: last, so that they shadow nothing."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)  # workers inherit it
 
 
+def share_own_folders() -> None:
+    """Let workers find the modules that `import_module` took from the current folder."""
+    sys.path.extend(sorted(_own_folders - set(sys.path)))
+
+
 def import_module(name: str, option: str) -> ModuleType:
-    """Import a module that is installed, or lies in the current folder."""
-    search_current_folder()
+    """Import a module that is installed, or lies in the current folder, and restore `sys.path`."""
+    package = name.partition(".")[0]
     try:
-        return importlib.import_module(name)
+        if package in sys.modules or find_spec(package):
+            return importlib.import_module(name)
+        sys.path.append(here := str(Path.cwd()))  # also for the neighbours that it imports
+        try:
+            module = importlib.import_module(name)
+        finally:
+            sys.path.remove(here)
+        _own_folders.add(here)
+        return module
     except Exception as error:  # a user's module may raise anything
         raise InputError(f"{option}: cannot import {name!r}: {error!r}") from None
 

@@ -64,7 +64,7 @@ def _fit_and_test(cli: FitCLI, started: float) -> None:
             print(f"Training starts once all {cli.trainer.num_nodes} nodes have.", flush=True)
         _fit(cli)
         _tell_of_unused_cases(cli.datamodule.summary())
-        summary = evaluate(task, folder)
+        summary = evaluate(task, folder, trust=cli.own_modules)
     except BaseException as error:
         _add_way_on(error, cli, folder)
         raise

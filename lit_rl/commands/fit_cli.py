@@ -4,7 +4,7 @@ import argparse
 import re
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from lightning import Callback, LightningDataModule, LightningModule, Trainer
@@ -30,7 +30,7 @@ from lit_rl.commands.complaints import concise, family
 from lit_rl.commands.configs import keep_nested_nulls
 from lit_rl.commands.nulls import refuse_nulls
 from lit_rl.data import ReplayData
-from lit_rl.data.feed import Feed
+from lit_rl.data.feed import Feed, require_precision
 from lit_rl.data.samplers import Sampler
 from lit_rl.errors import InputError, require
 from lit_rl.files import claim_version, write_json, write_text
@@ -143,6 +143,7 @@ class FitCLI(LightningCLI):
         _check_trainer_options(self.config.trainer)
         # The run folder, and so the logger, comes once all input has been checked.
         trainer = super().instantiate_trainer(**kwargs, logger=False)
+        require_precision(trainer)
         launch.adjust(trainer)
         return trainer
 
@@ -161,7 +162,10 @@ class FitCLI(LightningCLI):
         folder = claim_version(Path(self.config.trainer.default_root_dir).expanduser() / self._name)
         values = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         del values["trust"]  # it is the user's to give, each time
-        self.own_modules = outside_modules(values)
+        # The task may have given the policy a class that no config names, such as a game's.
+        policy = cast(Policy, self.model.policy)
+        built = {"class_path": checkpoint.class_path(type(policy)), "init_args": policy.init_args}
+        self.own_modules = outside_modules([values, built])
         values["task"].setdefault("init_args", {}).update(self.task.portable_options())
         write_text(folder / "config.yaml", yaml.safe_dump(values, sort_keys=False))
         write_json(folder / "split.json", self.task.state_dict().get("split", {}))

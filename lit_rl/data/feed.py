@@ -109,7 +109,7 @@ class Feed(LightningDataModule, ABC):
 
     def setup(self, stage: str) -> None:
         trainer, prepared = self.fitting, None
-        require(trainer.precision != "16-mixed", "trainer.precision: use bf16-mixed, not 16-mixed")
+        require_precision(trainer)
         if self.run_seed < 0:
             self.run_seed = torch.initial_seed()
         if self.workers:
@@ -195,6 +195,14 @@ class _Stream(IterableDataset[TensorDict]):
 def feed_of(trainer: Trainer) -> Feed:
     """Return the DataModule that a trainer is fitting."""
     return trainer.datamodule  # type: ignore[attr-defined]
+
+
+def require_precision(trainer: Trainer) -> None:
+    """Refuse weights of 16 bits, which workers cannot play with, and a scaled loss."""
+    require(
+        trainer.precision in ("32-true", "64-true", "bf16-mixed"),
+        f"trainer.precision: use bf16-mixed, not {trainer.precision}",
+    )
 
 
 def _checked_devices(names: list[str] | None) -> list[str]:

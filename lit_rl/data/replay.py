@@ -290,6 +290,8 @@ class ReplayData(Feed):
         )
         if self.save_buffer and trainer.ckpt_path is not None:
             self._restore(snapshot.path_in(Path(trainer.ckpt_path).parent, trainer.global_rank))
+        elif trainer.ckpt_path is not None:
+            module.print("The buffer starts empty, as data.save_buffer is off.", flush=True)
         needed = max(self.warmup_frames - pace.collected, 0)
         if self.frames and self.frames + needed >= (self.max_frames or math.inf):
             module.print("No frames are left to train on: raise data.max_frames to go on.")
