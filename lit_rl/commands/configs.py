@@ -1,9 +1,8 @@
 """Finding config files, and checking them before the parser sees them."""
 
 import ast
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from lit_rl.files import read_text
 
 MOST_BYTES = 100_000
 MOST_VALUES = 1000  # jsonargparse copies a list once for each of its items
+MOST_DEPTH = 32  # of lists and mappings
 _load_yaml = get_loader("yaml")
 
 
@@ -31,8 +31,15 @@ def keep_nested_nulls() -> None:
     """jsonargparse hands `--a.b.c=null` down as Python's `None`, which YAML reads as a word."""
 
     def load(text: str) -> Any:
+        if len(text) > MOST_DEPTH:
+            # Flags, and the files that they name. libyaml would overflow the stack.
+            require(
+                len(text) <= 2 * MOST_BYTES, f"a value has at most {2 * MOST_BYTES:,} characters"
+            )
+            with suppress(yaml.YAMLError):
+                _require_within_limits(text, max(MOST_VALUES, len(text)))
         if "None" in text:
-            with suppress(ValueError, SyntaxError, TypeError):
+            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return ast.literal_eval(text)
         return _load_yaml(text)
 
@@ -45,17 +52,14 @@ def read_config(name: str) -> Config:
     require(path.stat().st_size <= MOST_BYTES, f"{path}: a config has at most {MOST_BYTES:,} bytes")
     text = read_text(path)
     try:
+        _require_within_limits(text, MOST_VALUES)
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
     require(isinstance(content, dict), f"{path}: expected sections such as task, model and data")
-    require(
-        not list(islice(_values(content), MOST_VALUES, MOST_VALUES + 1)),
-        f"{path}: a config has at most {MOST_VALUES:,} values, with each alias written out",
-    )
     trainer = content.get("trainer")
     require(
         not isinstance(trainer, dict) or not isinstance(trainer.get("max_time"), int),
@@ -84,13 +88,45 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _values(content: Any) -> Iterator[Any]:
-    """Yield every value, lists and mappings too. An alias within itself makes them endless."""
-    waiting = [content]
-    while waiting:
-        yield (value := waiting.pop())
-        if isinstance(value, dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
+@dataclass
+class _Node:
+    """A list or mapping, or a scalar, with each alias written out."""
+
+    anchor: str | None = None
+    is_mapping: bool = False
+    values: int = 1  # itself, and all beneath it but the keys
+    depth: int = 0
+    children: int = 0
+
+
+def _require_within_limits(text: str, most_values: int) -> None:
+    """Measure YAML without building it, which a few aliases could make take for ever."""
+    unfinished, anchored = [_Node(values=0)], dict[str | None, _Node]()
+    too_deep = f"a config is nested at most {MOST_DEPTH} deep"
+    too_many = f"a config has at most {most_values:,} values, with each alias written out"
+    for event in yaml.parse(text):
+        if isinstance(event, yaml.CollectionStartEvent):
+            unfinished.append(
+                _Node(event.anchor, isinstance(event, yaml.MappingStartEvent), depth=1)
+            )
+            require(len(unfinished) - 1 <= MOST_DEPTH, too_deep)
+            continue
+        if isinstance(event, yaml.CollectionEndEvent):
+            node = unfinished.pop()
+            anchored[node.anchor] = node
+        elif isinstance(event, yaml.AliasEvent):
+            require(all(event.anchor != one.anchor for one in unfinished), too_many)
+            node = anchored.get(event.anchor, _Node())
+        elif isinstance(event, yaml.ScalarEvent):
+            node = _Node()
+        else:
+            continue
+        parent = unfinished[-1]
+        is_key = parent.is_mapping and parent.children % 2 == 0
+        parent.values += node.values - is_key
+        parent.depth, parent.children = max(parent.depth, node.depth + 1), parent.children + 1
+        require(node.depth <= MOST_DEPTH, too_deep)
+        require(parent.values <= most_values, too_many)
 
 
 def _find(name: str) -> Path:
