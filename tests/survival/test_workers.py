@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -15,7 +16,7 @@ from lit_rl.data import RolloutData
 from lit_rl.errors import WorkerError, WorkerLost
 from lit_rl.evaluation.processes import Processes
 from tests.gym.envs import Tapped, learner, task_of, train
-from tests.processes import wait_until
+from tests.processes import is_gone, saved_step, wait_until
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 
@@ -61,6 +62,26 @@ def test_a_worker_that_hangs_as_it_starts_is_replaced(tmp_path, monkeypatch):
     (run := trainer(tmp_path, max_steps=1)).fit(Reinforce(ToyPolicy()), data)
     assert run.global_step == 1 and data.summary()["workers_replaced"]
     assert not multiprocessing.active_children()
+
+
+def test_an_error_in_training_step_ends_every_worker_and_keeps_the_checkpoint(tmp_path):
+    living = []
+
+    class Failing(Reinforce):
+        def training_step(self, *args):
+            if self.global_step == 2:
+                wait_until(lambda: len(multiprocessing.active_children()) == 3)
+                living.extend(psutil.Process(one.pid) for one in multiprocessing.active_children())
+                raise ZeroDivisionError("the loss broke")
+            return super().training_step(*args)
+
+    callbacks = CheckpointBenchmark(every_steps=1), LastCheckpoint(every_s=1e-9)
+    run = trainer(tmp_path, *callbacks, max_steps=9, enable_checkpointing=True)
+    with pytest.raises(ZeroDivisionError, match="the loss broke"):
+        run.fit(Failing(ToyPolicy()), RolloutData(ToyTask(), workers=2))
+    assert len(living) == 3 and all(map(is_gone, living))  # two collectors and a scorer
+    assert saved_step(tmp_path / "checkpoints/last.ckpt") == 2
+    assert not list(tmp_path.glob("checkpoints/.*"))
 
 
 def test_a_scorer_that_hangs_is_lost_and_the_next_is_sound():
