@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Sequence
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn, TextIO
 
 from lit_rl import __version__
 from lit_rl.configs import packaged
@@ -29,11 +29,34 @@ _COMMANDS = {
     "plan": "print SQL that runs with a learned join plan",
     "play": "play Gongzhu in the terminal",
 }
+# As libpq takes them, also once `repr` has escaped the quotes; and in a URI, a flag or a mapping.
+_PASSWORD = re.compile(
+    r"""((?:password|client_secret)(?:\s*=\s*|['"]:\s*)|--[\w.]{0,99}password\s+)"""
+    r"""(?:\\'.*?(?<!\\)\\'|'(?:\\+.|[^'\\])*'?|"[^"]*"|(?:\\+.|\S)+)"""
+    r"|(:/+[^\s:/]*:)\S*(?=@)",
+    re.IGNORECASE,
+)
+
+
+class _WithoutPasswords:
+    """A stream for errors. Parsers and tracebacks repeat whatever was typed."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(_PASSWORD.sub(r"\1\2***", text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     """Run a command and exit: with 2 for bad input, 1 for a failure, 128 + N for signal N."""
     argv = sys.argv[1:] if argv is None else argv
+    if not isinstance(sys.stderr, _WithoutPasswords):
+        sys.stderr = _WithoutPasswords(sys.stderr)
     command = _parser().parse_args(argv[:1]).command
     # Cores go to processes. Spinning threads would also inflate the CPU time of a solve.
     os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -7,16 +7,21 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
+
+_CACHE_REMEDY = "set LIT_RL_CACHE to a folder that you can write in"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` if the block succeeds."""
+    if os.environ.get("LIT_RL_CACHE") and path.is_relative_to(cache_folder()):
+        require_writable(path.parent, f"; {_CACHE_REMEDY}")
     path.parent.mkdir(parents=True, exist_ok=True)
     # The suffix is kept, since SCIP picks its writer by it.
     scratch = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
@@ -71,20 +76,37 @@ def claim_version(parent: Path) -> Path:
             number += 1
 
 
-def require_writable(folder: Path) -> None:
+def require_writable(folder: Path, remedy: str = "") -> None:
     """Create a folder for results, and fail now rather than after the work."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise InputError(f"{folder}: cannot write here: {error.strerror}") from None
+        raise InputError(f"{folder}: cannot write here: {error.strerror}{remedy}") from None
 
 
 def cache_folder() -> Path:
     """Return where generated instances and finished solves are kept. It is safe to delete."""
     if chosen := os.environ.get("LIT_RL_CACHE"):
         return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lit_rl"
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return _writable_cache(Path(usual, "lit_rl"))
+
+
+@cache
+def _writable_cache(usual: Path) -> Path:
+    """A service or a container often has no home that it can write in, or none at all."""
+    if usual.parts[0] != "~":
+        with suppress(InputError):
+            require_writable(usual)
+            return usual
+    folder = Path(tempfile.gettempdir(), f"lit_rl-cache-{os.getuid()}")
+    folder.mkdir(0o711, exist_ok=True)  # root runs PostgreSQL under another account
+    require(
+        folder.lstat().st_uid == os.getuid(),
+        f"{usual} cannot be written, and {folder} is another user's: {_CACHE_REMEDY}",
+    )
+    return folder
 
 
 def digest(*parts: Any) -> str:

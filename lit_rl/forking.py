@@ -8,21 +8,26 @@ import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from multiprocessing import forkserver, resource_tracker
+from multiprocessing import forkserver, resource_tracker, util
 
-from lit_rl.errors import require
+from lit_rl.errors import InputError, require
+from lit_rl.imports import share_own_folders
 
 PRELOADED = ["lit_rl.preload"]
+_LONGEST_TMPDIR = 103 - len("/pymp-12345678/listener-12345678")  # macOS allows a socket the least
 _lock = threading.Lock()
 
 
 def start_server() -> None:
     """Start it, unless it runs. This returns at once, while the server goes on importing."""
     with _lock:
+        share_own_folders()
+        _make_socket_folder()
         # TorchRL's collectors take no context. They follow this, which its import sets to spawn.
         multiprocessing.set_start_method("forkserver", force=True)
         multiprocessing.set_forkserver_preload(PRELOADED)
@@ -54,6 +59,23 @@ def require_importable(*sent: object) -> None:
             not has_no_file and "<locals>" not in kind.__qualname__,
             f"other processes cannot import {kind.__name__}: define it at the top of a .py file",
         )
+
+
+def _make_socket_folder() -> None:
+    """Settle where `multiprocessing` puts its sockets, here and in every child."""
+    usual = tempfile.gettempdir()
+    if len(os.fsencode(usual)) <= _LONGEST_TMPDIR:
+        return
+    tempfile.tempdir = "/tmp"
+    try:
+        util.get_temp_dir()  # it keeps the folder that it makes, and removes it in the end
+    except OSError as error:
+        raise InputError(
+            f"TMPDIR is too long for a socket's path, and /tmp will not do ({error.strerror}): "
+            f"set it to a folder of at most {_LONGEST_TMPDIR} characters"
+        ) from None
+    finally:
+        tempfile.tempdir = usual
 
 
 @contextmanager

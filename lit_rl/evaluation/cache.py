@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lit_rl import __version__
+from lit_rl.errors import InputError
 from lit_rl.files import cache_folder, digest, write_json
 from lit_rl.task import Case, Row
 
@@ -13,7 +14,7 @@ from lit_rl.task import Case, Row
 def remember(scores: dict[str, Row], case: Case) -> None:
     """Keep scores by their keys. A cache that cannot be written only costs time."""
     is_timeless = all(score["finished"] and "time" in score for score in scores.values())
-    with suppress(OSError):
+    with suppress(OSError, InputError):
         write_json(_path(list(scores), None if is_timeless else case.time_limit_s), scores)
 
 
