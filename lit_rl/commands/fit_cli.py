@@ -27,7 +27,7 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.commands import launch
 from lit_rl.commands.arguments import read_to_resume, resolve, resume_path
 from lit_rl.commands.complaints import concise, family
-from lit_rl.commands.configs import keep_nested_nulls
+from lit_rl.commands.configs import MOST_DEPTH, keep_nested_nulls
 from lit_rl.commands.nulls import refuse_nulls
 from lit_rl.data import ReplayData
 from lit_rl.data.feed import Feed, require_precision
@@ -128,6 +128,8 @@ class FitCLI(LightningCLI):
             raise InputError(
                 f"{self._blamed(error)}{concise(error, family(*_CONFIGURED))}"
             ) from None
+        except RecursionError:  # each dot in a key is a level too
+            raise InputError(f"a config is nested at most {MOST_DEPTH} deep") from None
         refuse_nulls(self.config, {"trainer": Trainer, **_ALWAYS})
         if self.config.ckpt_path is not None and self._resumed is None:  # named in a config file
             self._resumed = read_to_resume(self.config.ckpt_path, self._trust)

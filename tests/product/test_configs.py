@@ -82,6 +82,7 @@ def test_a_config_is_read_as_people_save_it(content, cli, monkeypatch, tmp_path)
         (f"task: {list(range(1000))}".encode(), "mine.yaml: .* at most 1,000 values"),
         (b"task: " + b"[" * 99_000, "mine.yaml: .* nested at most 32 deep"),
         (b"a: &a " + b"[" * 30 + b"]" * 30 + b"\nb: [[[*a]]]", "nested at most 32 deep"),
+        (b"? task" + b".a" * 2000 + b"\n: 1", "nested at most 32 deep"),
         (b"task: &itself [*itself]", "mine.yaml: .* at most 1,000 values"),
         (b"data: {init_args: {capcity: 5}}", r"mine.yaml: .*capcity.*did you mean capacity\?"),
         (b"model: {init_args: {lr: fast}}", r"mine.yaml: .*lr"),
