@@ -5,6 +5,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import psycopg2
@@ -89,11 +90,14 @@ def test_the_advice_follows_where_the_time_went(tmp_path, time_ms, advice):
 
 def endless_run(shop, folder):
     (folder / "q.sql").write_text(";".join(map(ENDLESS.format, range(3))))
-    options = [f"--task.dsn={shop.access.dsn}", "--task.queries=q.sql", "--task.timeout_s=999"]
+    options = [f"--task.dsn={shop.access.dsn}", "--task.queries=q.sql", "--task.timeout_s=200"]
     return "fit", "--config=joinorder", *options
 
 
-def test_ctrl_c_ends_the_query_that_is_executing(shop, running, cli, tmp_path):
+def test_ctrl_c_ends_the_query_that_is_executing(shop, running, cli, tmp_path, request):
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` ignores it
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, handler))
+
     def interrupt():
         try:
             wait_until(running)

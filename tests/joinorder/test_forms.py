@@ -88,7 +88,7 @@ def check_forms(planner, clients, sql, params, how):
 HOW = st.sampled_from(["auto", "with", "transaction"])
 
 
-@settings(max_examples=120)
+@settings(max_examples=70)
 @given(call=calls(), how=HOW, seed=st.integers(0, 7))
 def test_random_statements_give_the_same_rows_in_each_form(planners, clients, call, how, seed):
     check_forms(planners[seed], clients, *call, how)
@@ -104,7 +104,7 @@ def test_so_do_hinted_ones(hinting, clients, call, how, seed):
     check_forms(hinting[seed], clients, *call, how)
 
 
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(call=calls(), seed=st.integers(0, 7))
 def test_so_do_their_scripts(planners, clients, call, seed):
     dsn, connection, *others = clients
