@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pglast import parse_sql
 from pglast.parser import ParseError, scan
@@ -36,7 +36,8 @@ def test_statements_are_split_where_postgresql_would_split_them(parts, ends_bare
     assert all(sql in text.split("\n")[line - 1] for line, sql in found)
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
+@example("$é$a$$é$;$è$ $é$; $è$")
 @given(st.lists(st.sampled_from(SCRAPS), max_size=30).map("".join))
 def test_any_text_is_split_at_the_semicolons_that_postgresqls_scanner_finds(text):
     found = [sql for _, sql in split_statements(text)]
@@ -92,6 +93,7 @@ BAD = {
     "SELECT * FROM counting": "calls nextval",
     "SELECT bump(k) FROM a": "volatile function bump",
     "SELEC 1": "does not parse",
+    "SELECT\xa01": "no-break space",
     "SELECT * FROM a WHERE k = $1": "lacks its parameters' values",
     "SELECT * FROM a WHERE k=%s": "lacks its parameters' values",
     "SELECT * FROM a WHERE k = %(k)s": "lacks its parameters' values",

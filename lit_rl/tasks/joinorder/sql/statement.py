@@ -43,6 +43,8 @@ def parse(text: str, with_parameters: bool = False) -> Statement:
         parsed, failure = parse_sql(parsable(text)), None
     except (ParseError, UnicodeError) as error:
         parsed, failure = (), " ".join(str(error.args[0]).split())[:200]
+        if "\xa0" in text:
+            failure += "; it holds a no-break space, which PostgreSQL reads as a letter"
     if not with_parameters and has_placeholder(text, parses=failure is None):
         raise Refused("lacks its parameters' values")
     if failure is not None:

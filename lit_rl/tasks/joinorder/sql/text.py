@@ -25,14 +25,16 @@ _LEXEME = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
-_NOT_ASCII = re.compile(rf"({_DOLLAR_TAG})|[^\x00-\x7f]+")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_ANY_TAG = re.compile(rf"(?=({_DOLLAR_TAG}))")
 
 
 def tokens(text: str) -> list[Token]:
     """Return PostgreSQL's own tokens, without the comments."""
-    if not text.isascii():
-        # pglast's time is tokens times other characters. To the scanner, each of those is a letter.
-        text = _NOT_ASCII.sub(lambda found: found[1] or "z" * len(found[0]), text)
+    # pglast's time is tokens times characters beyond ASCII. To the scanner those are letters, and
+    # which ones matters only in a dollar quote's tag.
+    if not text.isascii() and all(tag.isascii() for tag in _ANY_TAG.findall(text)):
+        text = _NOT_ASCII.sub("z", text)
     return [token for token in scan(text) if token.name not in _COMMENTS]
 
 
