@@ -11,6 +11,7 @@ from typing import Any
 from lit_rl import checkpoint
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.joinorder.database import Database, Limits
+from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.explain import explain, outline
 from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.plan import Plan
@@ -40,8 +41,9 @@ def run(argv: list[str]) -> None:
         )
     sources = checkpoint.read(options.run, TASK_CLASS)["lit_rl"]["task"]["state"]["sources"]
     dsn = sources["dsn"] if options.dsn is None else options.dsn
+    csv = CsvFormat(**sources.get("csv", {}))
     with redirect_stdout(sys.stderr):
-        database = Database(dsn, sources["load"], sources["scale"], Limits())
+        database = Database(dsn, sources["load"], sources["scale"], Limits(), csv)
     with closing(database):
         plans = [_plan(database.session, planner, name, sql) for name, sql in statements]
         for (name, sql), plan in zip(statements, plans, strict=True):

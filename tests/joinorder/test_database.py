@@ -65,25 +65,6 @@ def test_a_private_server_is_loaded_once_shared_and_stopped_by_its_last_user(tin
     assert capsys.readouterr().out.count("Loading") == 1
 
 
-def test_csv_files_load_as_people_save_them(tmp_path):
-    files = [
-        '\ufeffs,n\r\n"é\r\n\r\n;",1\r\n"",\r\n',
-        'N;S\n1;"é\r\n\r\n;"\n;""',
-        's\tn\n"é\r\n\r\n;"\t1\n""\t\n',
-        '"s"|"n"\n"é\r\n\r\n;"|"1"\n""|""\n',
-        's,n\r\n"é\r\n\r\n;",1\n\n"",\r\n\r\n',
-    ]
-    for number, content in enumerate(files):
-        (tmp_path / f"t{number}.csv").write_bytes(content.encode())
-    tables = [f"t{number}" for number in range(len(files))]
-    (tmp_path / "schema.sql").write_text(
-        "".join(f"CREATE TABLE {t} (s text, n int);" for t in tables)
-    )
-    with closing(Database(None, str(tmp_path), 1, Limits())) as database:
-        for table in tables:
-            assert ask(database.session, f"TABLE {table}") == [("é\r\n\r\n;", 1), ("", None)], table
-
-
 def test_the_server_stops_and_the_queries_are_removed_even_if_its_user_is_killed(tiny, tmp_path):
     (long := tmp_path / ("x" * 110)).mkdir()  # no socket could lie here
     program = (

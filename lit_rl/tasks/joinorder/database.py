@@ -11,6 +11,7 @@ from pathlib import Path
 
 from jsonargparse.typing import register_type
 
+from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.loading import Folder
 from lit_rl.tasks.joinorder.db.server import PrivateServer
 from lit_rl.tasks.joinorder.db.session import Access, Gate, Session, connect, without_password
@@ -42,12 +43,20 @@ class Database:
         dsn: The user's database. Without one a private server is started,
         load: with this folder,
         scale: or else with the film database at this size.
+        csv: How the folder's files are written.
     """
 
-    def __init__(self, dsn: str | None, load: str | None, scale: float, limits: Limits) -> None:
-        self.server = None
+    def __init__(
+        self,
+        dsn: str | None,
+        load: str | None,
+        scale: float,
+        limits: Limits,
+        csv: CsvFormat | None = None,
+    ) -> None:
+        self.server, csv = None, csv or CsvFormat()
         if dsn is None:
-            data = Films(scale) if load is None else Folder(Path(load).expanduser())
+            data = Films(scale) if load is None else Folder(Path(load).expanduser(), csv)
             self.server = PrivateServer(data.key(), data.load)
             dsn = self.server.dsn
         connection = connect(dsn)  # no patience yet: a wrong address or password is told at once

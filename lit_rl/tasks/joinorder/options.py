@@ -1,11 +1,12 @@
 """The config keys of join ordering."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from lit_rl.errors import require, require_positive
 from lit_rl.tasks.joinorder.database import Dsn, Limits
+from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.session import without_password
 from lit_rl.tasks.joinorder.rewards import Shape
 from lit_rl.tasks.joinorder.workload import SplitBy
@@ -21,6 +22,7 @@ class Options:
             built-in ones.
         load: A folder of `schema.sql` and CSV files for the private server; null generates the
             film database.
+        csv: How those files are written, where they cannot show it.
         scale: Multiplies the size of the film database.
         split_by: Hold out single queries, or whole templates.
         split_seed: Seeds the split and the built-in queries. `seed_everything` does not.
@@ -43,6 +45,7 @@ class Options:
     dsn: Dsn | None = None
     queries: str | None = None
     load: str | None = None
+    csv: CsvFormat = field(default_factory=CsvFormat)
     scale: float = 1.0
     split_by: SplitBy = "query"
     split_seed: int = 0
@@ -61,6 +64,8 @@ class Options:
     budget_s: float | None = 3600.0
 
     def __post_init__(self) -> None:
+        if isinstance(self.csv, dict):  # as a checkpoint or a program gives it
+            self.csv = CsvFormat(**self.csv)
         limits = {name: vars(self)[name] for name in Limits.__dataclass_fields__}
         require_positive("task", scale=self.scale, beam=self.beam, repeats=self.repeats, **limits)
         require(self.timeout_s <= 2e6, "task.timeout_s must be at most 2000000, as in PostgreSQL")

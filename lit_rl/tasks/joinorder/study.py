@@ -12,6 +12,7 @@ from lit_rl.task import Purpose, Split, require_resumable
 from lit_rl.tasks.joinorder.database import Database
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.explain import Merge
+from lit_rl.tasks.joinorder.db.loading import require_rows
 from lit_rl.tasks.joinorder.db.session import cause
 from lit_rl.tasks.joinorder.films.queries import generate
 from lit_rl.tasks.joinorder.forest import state_fields
@@ -42,13 +43,18 @@ class Study:
             used = earlier["split"]["train"] + earlier["split"]["validation"]
             self._seen |= {case["content"] for case in used}
         self.workload = self._read()
-        self.database = Database(options.dsn, options.load, options.scale, options.limits())
+        self.database = Database(
+            options.dsn, options.load, options.scale, options.limits(), options.csv
+        )
         try:
             self.server_version = self.database.session.patiently(
                 lambda cursor: cursor.connection.get_parameter_status("server_version")
             )
             self._require_hints()
             self.workload.vet(self.database.session)
+            if options.load is not None and options.dsn is None:
+                read = [table.full_name for e in self.workload.entries for table in e.tables]
+                self.database.session.patiently(lambda cursor: require_rows(cursor, read))
             self.splits = self._split()
         except BaseException:
             self.database.close()
@@ -179,6 +185,7 @@ class Study:
     def _sources(self) -> dict[str, Any]:
         options = self._options
         return options.portable_options() | {
+            "csv": asdict(options.csv),
             "scale": options.scale,
             "split_seed": options.split_seed,
         }

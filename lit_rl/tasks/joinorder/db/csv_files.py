@@ -1,98 +1,138 @@
 """Copying a CSV file, as databases and spreadsheets write them, into a table."""
 
-import csv
-import gzip
 import re
-import tempfile
-import zlib
-from codecs import BOM_UTF8
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import IO, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
+import duckdb
 import psycopg2
-from psycopg2 import sql
+from psycopg2 import errorcodes, sql
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
+from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
+from lit_rl.tasks.joinorder.db.csv_header import Column, header_columns, positional_columns
+from lit_rl.tasks.joinorder.db.csv_reader import CsvReader, literal
 from lit_rl.tasks.joinorder.db.session import cause
 
-_DELIMITERS = ",;\t|"
+# A second number above 12 is a day, so the file has PostgreSQL's default order.
+_DATES = r"""
+SELECT min(value) FILTER (first <= 12 AND (first <> second OR length(year) = 2)), max(second) > 12
+FROM (
+  SELECT value, parts.a::int AS first, parts.b::int AS second, parts.c AS year FROM (
+    SELECT value, regexp_extract(
+      value, '^\s*(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d\d\d\d|\d\d)\b', ['a', 'b', 'c']) AS parts
+    FROM (SELECT unnest([{}]) AS value FROM file))
+  WHERE parts.a <> '')
+"""
+_DATE_ORDER = "set task.csv.date_order to dmy, mdy or ymd"
 
 
-class Target(NamedTuple):
-    """A table to fill."""
+class Copied(NamedTuple):
+    """What a file gave."""
 
-    name: sql.Identifier
-    is_text: dict[str, bool]  # for each column, in order
-
-
-def copy(cursor: Any, path: Path, table: Target) -> None:
-    """Try the standard, then the IMDB files' backslashes, then without blank lines."""
-    errors = []
-    for escape, opened in (('"', _opened), ("\\", _opened), ('"', _tidied)):
-        try:
-            with opened(path) as file:
-                cursor.copy_expert(_command(path, table, escape), file, 2**16)
-            return
-        except psycopg2.Error as error:
-            place = re.search(r"line \d+(, column [^:]+)?", error.diag.context or "")
-            errors.append(f"{place[0]}: {cause(error)}" if place else cause(error))
-        except (OSError, EOFError, zlib.error, csv.Error) as error:
-            errors.append(str(error))
-    raise InputError(f"{path}: {errors[0]}")
+    rows: int
+    notes: list[str]  # what was assumed of it
 
 
-def _command(path: Path, table: Target, escape: str) -> sql.Composed:
-    delimiter, header = _header(path, list(table.is_text))
-    columns = header or list(table.is_text)
-    options = sql.SQL("FORMAT csv, HEADER {}, DELIMITER {}, ESCAPE {}").format(
-        *map(sql.Literal, (bool(header), delimiter, escape))
-    )
+def copy(
+    cursor: Any, path: Path, table: str, columns: list[Column], stated: CsvFormat, scratch: Path
+) -> Copied:
+    """Fill a table, whose name is quoted as SQL needs. PostgreSQL converts the values."""
+    try:
+        with closing(CsvReader(path, stated, scratch)) as reader:
+            if not reader.start.line:
+                return Copied(0, [])
+            fields, skip, has_header = _open(reader, path, columns, stated)
+            if not fields:
+                return Copied(0, [])
+            _require_clear_dates(reader.duck, path, fields, stated)
+            notes = _notes(reader.duck, fields, columns, has_header, stated)
+            _export(reader.duck, fields, scratch / "rows.csv")
+    except duckdb.Error as error:
+        raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
+    try:
+        with (scratch / "rows.csv").open("rb") as file:
+            cursor.copy_expert(_command(table, list(fields.values())), file, 2**16)
+    except psycopg2.Error as error:
+        raise InputError(f"{path}: {_explained(error, skip, has_header)}") from None
+    return Copied(cursor.rowcount, notes)
+
+
+def _open(
+    reader: CsvReader, path: Path, columns: list[Column], stated: CsvFormat
+) -> tuple[dict[str, Column], int, bool]:
+    """Return each stored field's column, the lines above the rows, and if one is a header."""
+    delimiter, first = reader.first_fields()
+    skip = 0 if reader.start.delimiter is None else 1
+    try:
+        named = header_columns(first, columns, stated.header)
+    except InputError as error:
+        raise InputError(f"{path}: line {skip + reader.start.blank_lines + 1}: {error}") from None
+    if has_header := bool(named or stated.header):
+        skip += reader.start.blank_lines + 1
+    fields = named or positional_columns(len(first), columns)
+    has_rows = reader.open_rows(len(fields), delimiter if named else None, skip)
+    stored = {f"c{n}": column for n, column in enumerate(fields) if not column.is_generated}
+    return stored if has_rows else {}, skip, has_header
+
+
+def _require_clear_dates(
+    duck: Any, path: Path, fields: dict[str, Column], stated: CsvFormat
+) -> None:
+    dates = [field for field, column in fields.items() if column.category == "D"]
+    if dates and stated.date_order is None:
+        unclear, is_month_first = duck.sql(_DATES.format(", ".join(dates))).fetchall()[0]
+        is_clear = unclear is None or is_month_first
+        require(is_clear, f"{path}: a date such as {unclear!r} is ambiguous: {_DATE_ORDER}")
+
+
+def _notes(
+    duck: Any, fields: dict[str, Column], columns: list[Column], has_header: bool, stated: CsvFormat
+) -> list[str]:
+    """Say what was assumed where no type would refuse a wrong guess."""
+    notes = []
+    texts = [field for field, column in fields.items() if column.category == "S"]
+    if not has_header and stated.header is None and len(texts) == len(fields):
+        notes.append("its first line is taken as a row (task.csv.header)")
+    if missing := [c.name for c in columns if not c.is_generated and c not in fields.values()]:
+        notes.append(f"it has no {', '.join(missing)}")
+    if texts and not stated.null_text:
+        values = f"SELECT unnest([{', '.join(texts)}]) AS value FROM file"
+        found = duck.sql(rf"FROM ({values}) WHERE value IN ('\N', 'NULL') LIMIT 1").fetchall()
+        notes += [f"{value} is taken as text (task.csv.null_text)" for (value,) in found]
+    return notes
+
+
+def _export(duck: Any, fields: dict[str, Column], target: Path) -> None:
+    """Quote every value, or COPY would take a line with `\\.` for the end of the data."""
+    names, query = ", ".join(fields), "FROM file"
+    if any(column.is_required for column in fields.values()):  # so an empty row is a spreadsheet's
+        query += f" WHERE coalesce({names}) IS NOT NULL"
+    options = "FORMAT csv, HEADER false, FORCE_QUOTE *"
+    duck.execute(f"COPY (SELECT {names} {query}) TO {literal(str(target))} ({options})")
+
+
+def _command(table: str, columns: list[Column]) -> sql.Composed:
+    options: sql.Composable = sql.SQL("FORMAT csv, ENCODING 'UTF8'")
     # A file with every field in quotes has "" for a missing number.
-    if others := [name for name in columns if not table.is_text[name]]:
+    if others := [column for column in columns if column.category != "S"]:
         options += sql.SQL(", FORCE_NULL ({})").format(_listed(others))
-    return sql.SQL("COPY {} ({}) FROM STDIN ({})").format(table.name, _listed(columns), options)
+    return sql.SQL("COPY {} ({}) FROM STDIN ({})").format(sql.SQL(table), _listed(columns), options)
 
 
-def _listed(names: list[str]) -> sql.Composed:
-    return sql.SQL(", ").join(map(sql.Identifier, names))
+def _listed(columns: list[Column]) -> sql.Composed:
+    return sql.SQL(", ").join(sql.Identifier(column.name) for column in columns)
 
 
-def _header(path: Path, columns: list[str]) -> tuple[str, list[str]]:
-    """Return the delimiter, and the columns that the first line names, if it does."""
-    with _opened(path) as file:
-        line = file.readline().decode(errors="replace").partition("\r")[0]
-    known = {name.lower(): name for name in columns} | {name: name for name in columns}
-    for delimiter in _DELIMITERS:
-        fields = next(csv.reader([line], delimiter=delimiter), [])
-        found = [known.get(field) or known.get(field.strip().lower()) for field in fields]
-        named = [name for name in found if name]
-        if fields and len(named) == len(fields):
-            return delimiter, named
-        if len(set(named)) > max(len(fields) / 2, 1):
-            stranger = fields[found.index(None)]
-            raise InputError(f"{path}: line 1: its table has no column {stranger!r}")
-    return ",", []
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        file.seek(len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
-        yield cast(IO[bytes], file)
-
-
-@contextmanager
-def _tidied(path: Path) -> Iterator[IO[bytes]]:
-    """COPY takes a blank line for a row, and refuses mixed line ends. Quoted text stays."""
-    with _opened(path) as file, tempfile.TemporaryFile() as tidy:
-        is_quoted = False
-        for line in file:
-            is_quoted ^= line.count(b'"') % 2 == 1
-            if is_quoted:
-                tidy.write(line)
-            elif line.strip():
-                tidy.write(line.rstrip(b"\r\n") + b"\n")
-        tidy.seek(0)
-        yield tidy
+def _explained(error: psycopg2.Error, skip: int, has_header: bool) -> str:
+    message = cause(error)[:300]
+    if not (place := re.search(r", line (\d+)(, column [^:]+)?", error.diag.context or "")):
+        return message
+    if message.endswith((r'"\N"', '"NULL"', '"null"', '"NA"', '"N/A"')):
+        message += "; if that stands for NULL, set task.csv.null_text"
+    elif error.pgcode == errorcodes.DATETIME_FIELD_OVERFLOW:
+        message += f"; {_DATE_ORDER}"
+    elif place[1] == "1" and not has_header:
+        message += "; a header must have the table's names, or task.csv.header=true"
+    return f"line {int(place[1]) + skip}{place[2] or ''}: {message}"

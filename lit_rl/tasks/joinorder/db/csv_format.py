@@ -1,0 +1,44 @@
+"""What the user states of the CSV files in `task.load`."""
+
+import io
+from dataclasses import dataclass
+from typing import Literal
+
+from lit_rl.errors import InputError, require
+
+
+@dataclass(frozen=True)
+class CsvFormat:
+    """How the CSV files of `load` are written, where a file cannot show it.
+
+    Args:
+        delimiter: The character between fields, or `tab`; null reads it from each file.
+        quote: The character around a field; empty if fields are never quoted.
+        escape: The character before a quote within quotes; null reads it from each file.
+        header: Whether files start with a header; null takes a line of column names for one.
+        null_text: The unquoted text that stands for NULL.
+        encoding: Python's name for it; null is the `client_encoding` of `schema.sql`, or UTF-8.
+        date_order: The order in a date such as 04.03.2001; null refuses one that is ambiguous.
+    """
+
+    delimiter: str | None = None
+    quote: str = '"'
+    escape: str | None = None
+    header: bool | None = None
+    null_text: str = ""
+    encoding: str | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.delimiter in ("tab", r"\t"):
+            object.__setattr__(self, "delimiter", "\t")
+        marks = {"delimiter": self.delimiter, "quote": self.quote or None, "escape": self.escape}
+        for name, mark in marks.items():
+            is_valid = mark is None or (len(mark) == 1 and mark.isascii() and mark not in "\0\r\n")
+            require(is_valid, f"task.csv.{name} must be one ASCII character, not {mark!r}")
+        is_known = self.date_order in (None, "dmy", "mdy", "ymd")
+        require(is_known, f"task.csv.date_order must be dmy, mdy or ymd, not {self.date_order!r}")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"task.csv.encoding: there is no {self.encoding!r}") from None
