@@ -3,7 +3,8 @@
 import copy
 import math
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from types import NoneType
 from typing import Any
 
 import gymnasium
@@ -43,42 +44,47 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._steps = 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        result = self._call("reset", lambda: self.env.reset(seed=seed, options=options))
-        if not (isinstance(result, tuple | list) and len(result) == 2 and _is_info(result[1])):
+        try:
+            result = self.env.reset(seed=seed, options=options)
+        except Exception as error:  # a user's environment may raise anything
+            raise self._failure("reset", error) from error
+        if not _has_form(result, 2):
             raise InputError(f"{self.name}: reset must return (observation, info)")
         self._steps = 0
         return _copied(result[0]), self._mask_in(result[1])
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        own = np.array(action, self._dtype)[()]  # as the space's `sample` would give it
-        result = self._call("step", lambda: self.env.step(own))
-        if not (isinstance(result, tuple | list) and len(result) == 5 and _is_info(result[4])):
+        if getattr(action, "dtype", None) is not self._dtype:
+            action = np.array(action, self._dtype)[()]  # as the space's `sample` would give it
+        try:
+            result = self.env.step(action)
+        except Exception as error:
+            raise self._failure("step", error) from error
+        if not _has_form(result, 5):
             raise InputError(
                 f"{self.name}: step must return (observation, reward, terminated, truncated, info)"
             )
         self._steps += 1
         observation, reward, terminated, truncated, info = result
-        return (
-            _copied(observation),
-            self._number(reward, "reward"),
-            terminated is not None and bool(self._number(terminated, "`terminated`")),
-            truncated is not None and bool(self._number(truncated, "`truncated`")),
-            self._mask_in(info),
-        )
+        # Usual values skip the conversions, which would take a third as long as CartPole's step.
+        if type(reward) is not float or not math.isfinite(reward):
+            reward = self._number(reward, "reward")
+        if type(terminated) is not bool:
+            terminated = terminated is not None and self._number(terminated, "`terminated`") != 0
+        if type(truncated) is not bool:
+            truncated = truncated is not None and self._number(truncated, "`truncated`") != 0
+        return _copied(observation), reward, terminated, truncated, self._mask_in(info)
 
-    def _call(self, method: str, call: Callable[[], Any]) -> Any:
-        try:
-            return call()
-        except Exception as error:  # a user's environment may raise anything
-            frames = "".join(traceback.format_tb(error.__traceback__)[2:]).rstrip()
-            raise WorkerError(f"{self.name}: {method} failed: {error!r}\n{frames}") from error
+    def _failure(self, method: str, error: Exception) -> WorkerError:
+        frames = "".join(traceback.format_tb(error.__traceback__)[1:]).rstrip()
+        return WorkerError(f"{self.name}: {method} failed: {error!r}\n{frames}")
 
     def _number(self, value: Any, what: str) -> float:
         try:
-            number = float(value if isinstance(value, int | float) else np.asarray(value).item())
+            number = float(np.asarray(value).item())
             if math.isfinite(number):
                 return number
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, RuntimeError):
             pass
         shown = f"shape {tuple(value.shape)}" if getattr(value, "ndim", 0) else str(value)[:80]
         raise InputError(
@@ -93,8 +99,11 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         return {self._mask_key: mask.tolist() if isinstance(mask, np.ndarray) else _copied(mask)}
 
 
-def _is_info(value: Any) -> bool:
-    return value is None or isinstance(value, Mapping)
+def _has_form(result: Any, length: int) -> bool:
+    """Whether it has so many values, of which the last could be `info`."""
+    if not isinstance(result, (tuple, list)) or len(result) != length:
+        return False
+    return isinstance(result[-1], (dict, NoneType, Mapping))
 
 
 def _copied(observation: Any) -> Any:
