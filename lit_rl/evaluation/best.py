@@ -1,9 +1,10 @@
 """The end of a run: its best checkpoint on the test split."""
 
+import copy
 import os
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import is_dataclass, replace
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -94,8 +95,9 @@ def _test(
 
 def _unprepared(task: Task) -> Task:
     """Return a task with the same options, and as far as possible nothing settled."""
-    other = replace(task) if is_dataclass(task) else task
-    other.trust, other.runs_on, other.hung_after_s = task.trust, task.runs_on, task.hung_after_s
+    other = copy.copy(task)
+    if is_dataclass(other) and hasattr(other, "__post_init__"):
+        other.__post_init__()  # not `replace`, since a subclass may have a constructor of its own
     return other
 
 

@@ -16,6 +16,7 @@ from gymnasium.wrappers import FrameStackObservation
 from lit_rl.callbacks import LastCheckpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError, WorkerError
+from lit_rl.evaluation import evaluate
 from lit_rl.tasks.gym import Agent, Gym
 from tests.gym.envs import Tapped, learner, task_of, train
 
@@ -197,6 +198,17 @@ def test_an_agent_finds_an_encoder_in_the_current_folder_and_leaves_the_path(tmp
     sys.path[:] = before = [one for one in sys.path if one != str(tmp_path)]
     assert Agent.load(tmp_path, trust=["nearby"]).act([0]) in (0, 1)
     assert sys.path == before
+
+
+class Preset(Gym):
+    def __init__(self, seed):
+        super().__init__("Odd-v0", split_seed=seed, test_cases=1, max_evaluation_steps=4)
+
+
+def test_a_subclass_with_its_own_constructor_is_tested_on_another_split(tmp_path):
+    task = Preset(0)
+    train(tmp_path, learner(task), Tapped(task), 1, LastCheckpoint())
+    assert evaluate(Preset(1), tmp_path)["comparisons"][0]["worst_case"] == "seed-300000"
 
 
 def test_batch_norm_is_averaged():
