@@ -11,7 +11,7 @@ from lit_rl.tasks.joinorder import JoinPlanner, planner as module
 
 def state():
     return (
-        dict(os.environ), os.getcwd(), sys.getrecursionlimit(),
+        list(sys.path), dict(os.environ), os.getcwd(), sys.getrecursionlimit(),
         list(warnings.filters), list(logging.root.handlers), signal.getsignal(signal.SIGINT),
         multiprocessing.get_start_method(allow_none=True), psycopg2.extensions.get_wait_callback(),
         random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist(),

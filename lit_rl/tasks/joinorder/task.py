@@ -107,7 +107,8 @@ class JoinOrdering(Options, StreamTask):
     def score(self, contender: Contender, case: Case) -> Row:
         source, recipe = case.source, contender.recipe
         limit_s, is_test = case.time_limit_s or self.timeout_s, "repeats" in source
-        timing = Timing(self.executes, source.get("repeats", 1), limit_s, draws=is_test)
+        # Validation runs each once, since training waits for it. Contenders go first in turn.
+        timing = Timing(self.executes, source.get("repeats", 0), limit_s, draws=is_test)
         if isinstance(recipe, SavedPolicy):
             decide = scoring.by_planner(_planner(contender, self._setup_for(contender)))
         elif recipe is None:
