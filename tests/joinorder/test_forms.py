@@ -1,5 +1,6 @@
 """Every form of a plan gives the original's rows or raises, and leaves no setting behind."""
 
+import re
 import subprocess
 from collections import Counter
 from contextlib import ExitStack, closing, suppress
@@ -135,6 +136,23 @@ def test_the_script_forces_its_plan_within_the_users_transaction_or_none(
     forced = [one for one in ran.stderr.split("NOTICE") if "join_collapse_limit = '1'" in one]
     assert sum("Aggregate" in one for one in forced) == 3 and "WARNING" not in ran.stderr
     assert plan.sql.count("/*+") == script.count("/*+") == (forcing == "hinting")
+
+
+def test_pg_hint_plan_uses_the_hint_of_each_form(shop, hinting, connection):
+    plan = hinting[0].plan(connection, f"SELECT count(*) FROM {ABC}")
+    telling = "SET pg_hint_plan.debug_print = on; SET pg_hint_plan.message_level = notice;"
+    connection.cursor().execute(f"LOAD 'pg_hint_plan'; {telling}")
+    told = []
+    for run in (plan.execute, lambda connection: fetched(connection, plan.sql)):
+        connection.notices.clear()
+        run(connection)
+        told.append("".join(connection.notices))
+    for script in (plan._script(), plan._script(for_psql=False)):
+        told.append(psql(shop.access.dsn, f"LOAD 'pg_hint_plan'; {telling}\n{script}").stderr)
+    for text in told:
+        assert re.search(r"(?m)^used hint:\n(.+Join.+\n|NestLoop.+\n|.+Scan.+\n)*Leading", text), (
+            text
+        )
 
 
 def test_no_setting_outlasts_a_failure_or_a_client_that_sends_one_statement_at_a_time(

@@ -212,3 +212,10 @@ def test_a_view_is_planned_for_a_role_that_cannot_use_its_tables_schema(planners
     cursor.execute(f"SET ROLE viewer; {sql}")
     plan = planners[0].plan(connection, sql)
     assert plan.reason is None and plan.execute(connection) == cursor.fetchall() != [(0,)]
+
+
+@pytest.mark.parametrize("deep", ["SELECT DISTINCT ON ({0}) {0} FROM {1}", "SELECT {0} FROM {1}"])
+def test_a_deep_statement_passes_through_and_a_deeper_one_is_refused(planners, connection, deep):
+    assert planners[0].plan(connection, deep.format("v" + "+1" * 1500, ABC)).reason
+    with pytest.raises(ValueError, match="over 5,000 deep"):
+        planners[0].plan(connection, deep.format("v" + "+1" * 25_000, ABC))

@@ -58,7 +58,9 @@ def order_dependence(statement: Statement, ordered: Collection[str]) -> str | No
 def _picks_any_rows(select: Any) -> bool:
     keys, order = [key for key in select.distinctClause or () if key], select.sortClause or ()
     if keys and len(order) <= len(keys):  # ORDER BY must begin with the keys
-        return any(target.val not in keys for target in select.targetList or ()) or not order
+        # Only columns are compared, since comparing whole trees would recurse.
+        columns = [key for key in keys if isinstance(key, ast.ColumnRef)]
+        return any(target.val not in columns for target in select.targetList or ()) or not order
     return bool(select.limitCount or select.limitOffset) and not order
 
 
@@ -79,7 +81,7 @@ def _unordered(node: Any, windows: list[Any], ordered: Collection[str]) -> str |
     chain = [node.over] if node.over else []
     for window in chain:  # OVER may name a window, which may copy another
         names = window.name, window.refname
-        chain += [w for w in windows if w.name and w.name in names and w not in chain]
+        chain += [w for w in windows if w.name and w.name in names and id(w) not in map(id, chain)]
     counts_rows = any(window.frameOptions & FRAMEOPTION_ROWS for window in chain)
     is_sorted = is_sorted or any(window.orderClause for window in chain)
     return name if (depends or counts_rows) and not is_sorted else None
