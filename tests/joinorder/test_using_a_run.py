@@ -43,8 +43,10 @@ def trained(shop, tmp_path_factory):
     """By the script, with a real worker, as a role that may only read."""
     with closing(psycopg2.connect(shop.access.dsn)) as admin, admin:
         admin.cursor().execute(
-            "CREATE ROLE reader LOGIN PASSWORD 'hunter2' IN ROLE pg_read_all_data;"
-            "CREATE TABLE changing AS TABLE a; CREATE TABLE stranger AS TABLE a"
+            "SET password_encryption = 'scram-sha-256';"
+            "CREATE ROLE reader LOGIN PASSWORD 'hunter2';"
+            "CREATE TABLE changing AS TABLE a; CREATE TABLE stranger AS TABLE a;"
+            "GRANT SELECT ON ALL TABLES IN SCHEMA public TO reader"
         )
         rules = shop.server.data / "pg_hba.conf"
         rules.write_text("local all reader scram-sha-256\nlocal all all trust\n")
