@@ -229,6 +229,12 @@ def test_an_infinite_coefficient_is_refused_with_scips_reason(tmp_path):
         inspect_instance(path)
 
 
+def test_a_file_that_crashes_scips_reader_is_named(tmp_path):
+    (tmp_path / "a.mps").write_text(BAKERY.replace(" L  oven", " Loven"))
+    with pytest.raises(InputError, match=r"a.mps: (malformed: .* crashed|SCIP cannot read it)"):
+        find(str(tmp_path), "task.instances")
+
+
 def test_a_syntax_error_comes_with_scips_reason_and_no_noise(tmp_path, capfd):
     (path := tmp_path / "bad.lp").write_text("Minimize\n obj: x\nSubject To\n c: x >= y z\nEnd\n")
     with pytest.raises(InputError, match=r"bad.lp.*line 4"):

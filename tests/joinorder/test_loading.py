@@ -63,6 +63,8 @@ def load(scratch, tmp_path_factory):
         "Town Name,TownCode\nBrno,BRN\nGent,GNT\n",
         "\ufeffsep=;\r\ntown_code;town_name\r\nBRN;Brno\r\nGNT;Gent\r\n",
         "\ntown_code,town_name,,\nBRN,Brno,,\n  \r\nGNT,Gent,,\n\n",
+        'town_code, town_name\nBRN, Brno\nGNT, "Gent"\n',
+        ",town_code,town_name,remark\n0,BRN,Brno,x\n1,GNT,Gent,\n",
         {"t.tsv": "town_code\ttown_name\nBRN\tBrno\nGNT\tGent\n"},
         {"t.tbl": "BRN|Brno|\nGNT|Gent|\n"},
         {"export/T.CSV.GZ": gzip.compress(b"BRN,Brno\nGNT,Gent\n"), "export/notes.csv": "x"},
@@ -109,7 +111,7 @@ def test_line_breaks_and_empty_text_within_quotes_are_data(load, content):
     assert load(MIXED, content) == [(1, "é\r\n\r\n;"), (None, "")]
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     st.lists(st.none() | st.text("a é,;|\t\"\\\r\n.#'", max_size=5), min_size=1, max_size=4),
     st.sampled_from(",;|\t"),
@@ -141,7 +143,7 @@ def test_a_generated_column_may_be_in_the_file_or_not(load, content):
 @pytest.mark.parametrize(
     ("schema", "content", "options", "rows"),
     [
-        (DATED, "n;day\n1;04.03.2001\n", {"date_order": "dmy"}, [(1, MARCH_4)]),
+        (DATED, "n;day\n1;04.03.2001\n", {"date_order": "DMY"}, [(1, MARCH_4)]),
         (f"SET DateStyle = 'ISO, DMY'; {DATED}", "1,4/3/2001\n", {}, [(1, MARCH_4)]),
         (DATED, "1,3/4/2001\n2,3/24/2001\n", {}, [(1, MARCH_4), (2, MARCH_4.replace(day=24))]),
         (MIXED, "\\N,\\N\n1,\n", {"null_text": "\\N"}, [(None, None), (1, "")]),

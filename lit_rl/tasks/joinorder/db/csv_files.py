@@ -35,19 +35,24 @@ class Copied(NamedTuple):
     notes: list[str]  # what was assumed of it
 
 
+class _Layout(NamedTuple):
+    fields: dict[str, Column]  # those to be stored, by their names in DuckDB's view
+    skip: int  # lines above the rows
+    has_header: bool
+    notes: list[str]
+
+
 def copy(
     cursor: Any, path: Path, table: str, columns: list[Column], stated: CsvFormat, scratch: Path
 ) -> Copied:
     """Fill a table, whose name is quoted as SQL needs. PostgreSQL converts the values."""
     try:
         with closing(CsvReader(path, stated, scratch)) as reader:
-            if not reader.start.line:
+            if not reader.start.line or not (layout := _open(reader, path, columns, stated)):
                 return Copied(0, [])
-            fields, skip, has_header = _open(reader, path, columns, stated)
-            if not fields:
-                return Copied(0, [])
+            fields = layout.fields
             _require_clear_dates(reader.duck, path, fields, stated)
-            notes = _notes(reader.duck, fields, columns, has_header, stated)
+            notes = layout.notes + _notes(reader.duck, fields, columns, layout.has_header, stated)
             _export(reader.duck, fields, scratch / "rows.csv")
     except duckdb.Error as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
@@ -55,14 +60,14 @@ def copy(
         with (scratch / "rows.csv").open("rb") as file:
             cursor.copy_expert(_command(table, list(fields.values())), file, 2**16)
     except psycopg2.Error as error:
-        raise InputError(f"{path}: {_explained(error, skip, has_header)}") from None
+        raise InputError(f"{path}: {_explained(error, layout.skip, layout.has_header)}") from None
     return Copied(cursor.rowcount, notes)
 
 
 def _open(
     reader: CsvReader, path: Path, columns: list[Column], stated: CsvFormat
-) -> tuple[dict[str, Column], int, bool]:
-    """Return each stored field's column, the lines above the rows, and if one is a header."""
+) -> _Layout | None:
+    """Match the file's fields to the columns. Return None if it has nothing to store."""
     delimiter, first = reader.first_fields()
     skip = 0 if reader.start.delimiter is None else 1
     try:
@@ -71,10 +76,13 @@ def _open(
         raise InputError(f"{path}: line {skip + reader.start.blank_lines + 1}: {error}") from None
     if has_header := bool(named or stated.header):
         skip += reader.start.blank_lines + 1
-    fields = named or positional_columns(len(first), columns)
-    has_rows = reader.open_rows(len(fields), delimiter if named else None, skip)
-    stored = {f"c{n}": column for n, column in enumerate(fields) if not column.is_generated}
-    return stored if has_rows else {}, skip, has_header
+    notes = [f"{first[n][:80]!r} is left out" for n, column in enumerate(named) if column is None]
+    if is_spaced := len(named) > 1 and reader.start.line.count(f"{delimiter} ") == len(named) - 1:
+        notes.append(f"a space after {delimiter!r} is dropped, as in its header")
+    found = named or positional_columns(len(first), columns)
+    fields = {f"c{n}": c for n, c in enumerate(found) if c is not None and not c.is_generated}
+    has_rows = reader.open_rows(len(found), delimiter if named else None, skip, is_spaced)
+    return _Layout(fields, skip, has_header, notes) if has_rows and fields else None
 
 
 def _require_clear_dates(
@@ -129,7 +137,7 @@ def _explained(error: psycopg2.Error, skip: int, has_header: bool) -> str:
     message = cause(error)[:300]
     if not (place := re.search(r", line (\d+)(, column [^:]+)?", error.diag.context or "")):
         return message
-    if message.endswith((r'"\N"', '"NULL"', '"null"', '"NA"', '"N/A"')):
+    if message.upper().endswith((r'"\N"', '"NULL"', '"NONE"', '"NA"', '"N/A"')):
         message += "; if that stands for NULL, set task.csv.null_text"
     elif error.pgcode == errorcodes.DATETIME_FIELD_OVERFLOW:
         message += f"; {_DATE_ORDER}"

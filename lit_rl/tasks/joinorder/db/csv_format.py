@@ -2,7 +2,6 @@
 
 import io
 from dataclasses import dataclass
-from typing import Literal
 
 from lit_rl.errors import InputError, require
 
@@ -18,7 +17,7 @@ class CsvFormat:
         header: Whether files start with a header; null takes a line of column names for one.
         null_text: The unquoted text that stands for NULL.
         encoding: Python's name for it; null is the `client_encoding` of `schema.sql`, or UTF-8.
-        date_order: The order in a date such as 04.03.2001; null refuses one that is ambiguous.
+        date_order: `dmy`, `mdy` or `ymd`, for a date such as 04.03.2001; null refuses to guess.
     """
 
     delimiter: str | None = None
@@ -27,7 +26,7 @@ class CsvFormat:
     header: bool | None = None
     null_text: str = ""
     encoding: str | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    date_order: str | None = None
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", r"\t"):
@@ -36,7 +35,7 @@ class CsvFormat:
         for name, mark in marks.items():
             is_valid = mark is None or (len(mark) == 1 and mark.isascii() and mark not in "\0\r\n")
             require(is_valid, f"task.csv.{name} must be one ASCII character, not {mark!r}")
-        is_known = self.date_order in (None, "dmy", "mdy", "ymd")
+        is_known = self.date_order is None or self.date_order.lower() in ("dmy", "mdy", "ymd")
         require(is_known, f"task.csv.date_order must be dmy, mdy or ymd, not {self.date_order!r}")
         try:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")

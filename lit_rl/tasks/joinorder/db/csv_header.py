@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from lit_rl.errors import InputError
@@ -20,28 +21,30 @@ class Column(NamedTuple):
 
 def header_columns(
     fields: list[str], columns: list[Column], is_header: bool | None
-) -> list[Column] | None:
-    """Return the columns that a first line names, or None if its fields go by position.
+) -> Sequence[Column | None]:
+    """Return the column that each field of a first line names, or nothing if they go by position.
 
-    A line that names only some columns could be a header or a row, so it is refused.
+    Other names are harmless if every column is there. If not, the line could be a row, or hold
+    a misspelt name, so it is refused.
     """
     while fields and not fields[-1].strip():  # a spreadsheet's empty columns
         fields = fields[:-1]
     if is_header is False or not fields:
-        return None
+        return []
     spellings = Counter(_loosely(column.name) for column in columns)
     loose = {_loosely(c.name): c for c in columns if spellings[_loosely(c.name)] == 1}
     exact = {column.name: column for column in columns}
     found = [exact.get(field) or loose.get(_loosely(field)) for field in fields]
     named = [column for column in found if column is not None]
-    if len(named) == len(fields):
-        return named
+    is_complete = len(columns) > 1 and all(c in named or c.is_generated for c in columns)
+    if len(named) == len(fields) or (named and is_complete):
+        return found
     if is_header:
         is_clear = all(column in (None, own) for column, own in zip(found, columns, strict=False))
     else:
         is_clear = _is_a_row(fields, len(set(named)), columns)
     if is_clear:
-        return None
+        return []
     names = ", ".join(column.name for column in columns)
     remedy = "" if is_header else "; if the line is a row, set task.csv.header=false"
     raise InputError(

@@ -60,7 +60,7 @@ class CsvReader:
         options: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True, **quoting}
         return delimiter, next(csv.reader([line], **options))
 
-    def open_rows(self, width: int, delimiter: str | None, skip: int) -> bool:
+    def open_rows(self, width: int, delimiter: str | None, skip: int, is_spaced: bool) -> bool:
         """Make the view `file`, of the text columns c0, c1 and so on. Say whether it has rows."""
         self._write(csv_text.blocks(self._path, self._encoding, skip))
         if not self._copy.stat().st_size:
@@ -80,6 +80,9 @@ class CsvReader:
                 self._write(map(_hide_backslashes, blocks))
             null_text, fields = _hide_backslashes(null_text), r"replace(COLUMNS(*), chr(0), '\')"
         source = self._call("read_csv", options | {"nullstr": null_text.decode()})
+        if is_spaced:
+            values = [f"regexp_replace(nullif({c}, ' '), '^ ', '') AS {c}" for c in columns]
+            source = f"(SELECT c0, {', '.join(values[1:])} FROM {source})"
         self.duck.execute(f"CREATE VIEW file AS SELECT {fields} FROM {source}")
         return True
 

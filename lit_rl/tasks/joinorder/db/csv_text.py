@@ -46,7 +46,7 @@ def blocks(path: Path, encoding: str, skip: int = 0, keep_ends: bool = False) ->
                 too_long = f"{path}: a line is longer than {MAX_ROW_BYTES:,} bytes"
                 require(len(rest) <= MAX_ROW_BYTES, too_long)
                 text = ((block.removeprefix("\ufeff") if line == 1 else block) + rest).encode()
-                require(b"\0" not in text, f"{path}: {not_text}")
+                require(b"\0" not in text, f"{path}: it holds a NUL, so it is {not_text}")
                 line += text.count(b"\n") or 1
                 yield text
     except UnicodeEncodeError as error:  # an escaped byte, whose place is known
