@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lit_rl.errors import InputError
+from lit_rl.tasks.joinorder.db import csv_reader
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.loading import Folder, require_rows
@@ -88,7 +89,7 @@ def test_a_file_as_people_save_it_gives_the_rows_of_a_clean_one(load, files, cap
         (',"\\""\n', ['"']),
         ("1,a;b;c\n2,d;e;f\n", ["a;b;c", "d;e;f"]),
         ("1,s\n2,'n'\n", ["s", "'n'"]),
-        ("1,x\n" * 30_000 + '2,"late \\"quote\\""\n', ["x"] * 30_000 + ['late "quote"']),
+        ('1,"x"\n' * 30_000 + '2,"late \\"quote\\""\n', ["x"] * 30_000 + ['late "quote"']),
     ],
     ids=itertools.count(),
 )
@@ -122,6 +123,15 @@ def test_any_text_survives_a_standard_file(load, values, delimiter, ends):
     lines = [f"n{delimiter}s", *(f"{n}{delimiter}{field}" for n, field in enumerate(fields))]
     content = "".join(line + end for line, end in zip(lines, itertools.cycle(ends)))
     assert load(MIXED, content) == list(enumerate(values))
+
+
+@pytest.mark.parametrize("escape", ['"', "\\"])
+def test_rows_that_span_the_readers_buffers_stay_whole(load, escape, monkeypatch):
+    monkeypatch.setitem(csv_reader._FIXED, "max_line_size", 1000)
+    monkeypatch.setitem(csv_reader._FIXED, "buffer_size", 1001)
+    rows = [(n, f'{"x" * (n % 13)}, "z\r\n{n},y' if n % 3 else "a, b") for n in range(5000)]
+    content = "".join(f'{n},"' + s.replace('"', escape + '"') + '"\r\n' for n, s in rows)
+    assert load(MIXED, content) == rows
 
 
 def test_a_single_column_keeps_its_end_marker_nulls_and_semicolons(load):

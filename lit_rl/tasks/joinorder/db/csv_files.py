@@ -25,6 +25,10 @@ FROM (
     FROM (SELECT unnest([{}]) AS value FROM file))
   WHERE parts.a <> '')
 """
+_DOUBTS = r"""
+SELECT max(value) FILTER (value IN ('\N', 'NULL')), bool_or(ends_with(value, '\'))
+FROM (SELECT unnest([{}]) AS value FROM file)
+"""
 _DATE_ORDER = "set task.csv.date_order to dmy, mdy or ymd"
 
 
@@ -52,7 +56,7 @@ def copy(
                 return Copied(0, [])
             fields = layout.fields
             _require_clear_dates(reader.duck, path, fields, stated)
-            notes = layout.notes + _notes(reader.duck, fields, columns, layout.has_header, stated)
+            notes = layout.notes + _notes(reader, fields, columns, layout.has_header, stated)
             _export(reader.duck, fields, scratch / "rows.csv")
     except duckdb.Error as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
@@ -96,7 +100,11 @@ def _require_clear_dates(
 
 
 def _notes(
-    duck: Any, fields: dict[str, Column], columns: list[Column], has_header: bool, stated: CsvFormat
+    reader: CsvReader,
+    fields: dict[str, Column],
+    columns: list[Column],
+    has_header: bool,
+    stated: CsvFormat,
 ) -> list[str]:
     """Say what was assumed where no type would refuse a wrong guess."""
     notes = []
@@ -105,10 +113,12 @@ def _notes(
         notes.append("its first line is taken as a row (task.csv.header)")
     if missing := [c.name for c in columns if not c.is_generated and c not in fields.values()]:
         notes.append(f"it has no {', '.join(missing)}")
-    if texts and not stated.null_text:
-        values = f"SELECT unnest([{', '.join(texts)}]) AS value FROM file"
-        found = duck.sql(rf"FROM ({values}) WHERE value IN ('\N', 'NULL') LIMIT 1").fetchall()
-        notes += [f"{value} is taken as text (task.csv.null_text)" for (value,) in found]
+    if texts:
+        [(null, has_backslash)] = reader.duck.sql(_DOUBTS.format(", ".join(texts))).fetchall()
+        if null and not stated.null_text:
+            notes.append(f"{null} is taken as text (task.csv.null_text)")
+        if has_backslash and stated.escape is None and reader.escape == stated.quote:
+            notes.append("a backslash at the end of a value is taken as text (task.csv.escape)")
     return notes
 
 

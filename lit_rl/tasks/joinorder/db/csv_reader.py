@@ -1,7 +1,9 @@
 """Splitting a CSV file into fields. DuckDB reads the dialect and the rows."""
 
 import csv
+import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +11,14 @@ from typing import Any
 
 import duckdb
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
 from lit_rl.tasks.joinorder.db import csv_text
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 
 # DuckDB is strict only where all rows end alike, so it reads copies in which they end in LF.
 _FIXED: dict[str, Any] = {
     "new_line": r"\n",
+    "parallel": False,  # or it guesses where rows start, and may refuse one that spans two buffers
     "header": False,
     "comment": "",
     "skip": 0,
@@ -29,6 +32,8 @@ _FIRST_REJECT = r"""
 SELECT line, error_type, csv_line FROM reject_errors WHERE NOT regexp_full_match(csv_line, '[ \n]*')
 ORDER BY line LIMIT 1
 """
+_REJECTS = {"store_rejects": True}
+_SNIFFED_LINES = 2000
 _BACKSLASH = re.compile(rb'(\\[\\"])|\\')
 _QUOTES = "a quote is unclosed, or text follows it (see task.csv.quote and task.csv.escape)"
 
@@ -43,6 +48,7 @@ class CsvReader:
         by_name = "\t" if ".tsv" in map(str.lower, path.suffixes) else None
         self._delimiter = self.start.delimiter or stated.delimiter or by_name
         config: Any = {"autoinstall_known_extensions": False, "temp_directory": str(scratch)}
+        self.escape = stated.escape  # known once the rows are open
         self.duck = duckdb.connect(config=config)
         self.duck.execute("SET enable_progress_bar = false")
 
@@ -55,7 +61,7 @@ class CsvReader:
         line, quote = self.start.line[: csv.field_size_limit()], self._stated.quote
         # Only the delimiter is asked for, so a quote that closes on a later line must not matter.
         self._write([re.sub(r'"[^"]*"?', "x", line).encode(), b"\n"])
-        delimiter = self._dialect(self._delimiter, quote="")["delim"]
+        delimiter = self._dialect(self._copy, self._delimiter, quote="")["delim"]
         quoting = {"quotechar": quote} if quote else {"quoting": csv.QUOTE_NONE}
         options: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True, **quoting}
         return delimiter, next(csv.reader([line], **options))
@@ -67,7 +73,8 @@ class CsvReader:
             return False
         columns = {f"c{number}": "VARCHAR" for number in range(width)}
         delimiter = self._delimiter or delimiter or ("," if width == 1 else None)
-        options = self._dialect(delimiter, self._stated.quote, columns=columns)
+        options = self._dialect(self._sample(), delimiter, self._stated.quote, columns=columns)
+        self.escape = options["escape"]
         options |= {"columns": columns, "auto_detect": False, "allow_quoted_nulls": False}
         options |= {"ignore_errors": True}  # `_check` refuses all that it skips, but blank lines
         if self._check(options, skip):
@@ -86,13 +93,15 @@ class CsvReader:
         self.duck.execute(f"CREATE VIEW file AS SELECT {fields} FROM {source}")
         return True
 
-    def _dialect(self, delimiter: str | None, quote: str, **options: Any) -> dict[str, Any]:
-        """Return the dialect, with what is not stated read from the whole copy."""
+    def _dialect(
+        self, sample: Path, delimiter: str | None, quote: str, **options: Any
+    ) -> dict[str, Any]:
+        """Return the dialect, with what is not stated read from the sample."""
         escape = self._stated.escape if quote else ""
         stated = {"delim": delimiter, "quote": quote, "escape": escape}
         options |= {name: value for name, value in stated.items() if value is not None}
         # No value is NULL here, or DuckDB would object to the type of a column that has no other.
-        source = self._call("sniff_csv", options | {"sample_size": -1, "nullstr": "\0"})
+        source = self._call("sniff_csv", options | {"sample_size": -1, "nullstr": "\0"}, sample)
         # It does not say why no dialect fits. `_check` will name the line.
         with suppress(duckdb.InvalidInputException):
             [(delimiter, escape)] = self.duck.sql(
@@ -101,10 +110,26 @@ class CsvReader:
         escape = quote if escape in (None, "(empty)") else escape
         return {"delim": delimiter or ",", "quote": quote, "escape": escape}
 
+    def _sample(self) -> Path:
+        """DuckDB takes the escape from the first rows, so start where a backslash may be one."""
+        with self._copy.open("rb") as file:
+            number, line = next(((n, t) for n, t in enumerate(file) if b'\\"' in t), (0, b""))
+            if number < _SNIFFED_LINES:
+                return self._copy
+            with (sample := self._copy.with_suffix(".sample")).open("wb") as rest:
+                rest.write(line)
+                shutil.copyfileobj(file, rest)
+        return sample
+
     def _check(self, options: dict[str, Any], skip: int) -> bool:
         """Refuse the first line that is neither a row nor blank. Say if a value spans lines."""
-        source = self._call("read_csv", options | {"store_rejects": True})
-        [(breaks,)] = self.duck.sql(f"SELECT max({_BREAKS}) FROM {source}").fetchall()
+        # DuckDB drops a last row whose quote stays open, in silence. A row of ours shows that.
+        size, source = self._copy.stat().st_size, self._call("read_csv", options | _REJECTS)
+        with self._copy.open("ab") as file:
+            file.write(f"\n\0{options['delim'] * (len(options['columns']) - 1)}\n".encode())
+        totals = f"max({_BREAKS}), sum({_BREAKS} + 1), bool_or(c0 = chr(0))"
+        [(breaks, lines, is_whole)] = self.duck.sql(f"SELECT {totals} FROM {source}").fetchall()
+        os.truncate(self._copy, size)
         for line, kind, text in self.duck.sql(_FIRST_REJECT).fetchall():
             wanted = f"{len(options['columns'])} fields split by {options['delim']!r}"
             cause = {
@@ -113,6 +138,7 @@ class CsvReader:
                 "LINE SIZE OVER MAXIMUM": f"a row is longer than {csv_text.MAX_ROW_BYTES:,} bytes",
             }.get(kind, _QUOTES)
             raise InputError(f"{self._path}: line {line + skip}: {cause}: {text.strip()[:80]!r}")
+        require(is_whole, f"{self._path}: line {(lines or 0) + skip + 1}: {_QUOTES}")
         return bool(breaks)
 
     def _with_own_breaks(self, options: dict[str, Any], skip: int) -> Iterator[bytes]:
@@ -136,11 +162,11 @@ class CsvReader:
             file.writelines(blocks)
         new.replace(self._copy)
 
-    def _call(self, function: str, options: dict[str, Any]) -> str:
+    def _call(self, function: str, options: dict[str, Any], path: Path | None = None) -> str:
         named = ", ".join(
             f"{name} = {literal(value)}" for name, value in (_FIXED | options).items()
         )
-        return f"{function}({literal(str(self._copy))}, {named})"
+        return f"{function}({literal(str(path or self._copy))}, {named})"
 
 
 def literal(value: Any) -> str:
