@@ -7,6 +7,7 @@ This module stands outside `lit_rl.data` so that workers do not import Lightning
 
 import copy
 import pickle
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -19,11 +20,13 @@ from torchrl.collectors import Collector, MultiSyncCollector
 from torchrl.envs.utils import set_exploration_type
 
 from lit_rl.cluster import Remote
-from lit_rl.errors import InputError, WorkerLost, as_result
+from lit_rl.errors import InputError, WorkerCrashed, WorkerLost, as_result
 from lit_rl.forking import start_server, worker_setup
 from lit_rl.jobs import Job
 from lit_rl.policies.base import Policy
 from lit_rl.task import Task
+
+_CRASH_CODES = (-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGBUS, -signal.SIGFPE, -signal.SIGILL)
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,8 @@ class CollectorWorker:
             except (RuntimeError, EOFError, OSError) as error:
                 self._processes[0].join(1)  # its pipe closes before its exit code is known
                 code = self._processes[0].exitcode
-                raise WorkerLost(f"one died on {job.name} (exit code {code})") from error
+                kind = WorkerCrashed if code in _CRASH_CODES else WorkerLost
+                raise kind(f"one died on {job.name} (exit code {code})") from error
             result = pickle.loads(payload.cpu().numpy().data)
         else:
             self._collector.assign(*message)

@@ -19,6 +19,10 @@ class WorkerLost(WorkerError):
     """A process ended with no Python error: it was killed, or crashed in native code."""
 
 
+class WorkerCrashed(WorkerLost):
+    """A process crashed in native code."""
+
+
 class WorkerHung(WorkerLost):
     """A process was ended, since it made no progress."""
 

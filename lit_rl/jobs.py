@@ -47,6 +47,7 @@ class EpisodeJob:
     case: Case
     env_seed: int  # shared by the samples of a group
     policy_seed: int
+    has_crashed: bool = False  # its first try did, and the task holds the policy to blame
 
     @property
     def name(self) -> str:
@@ -55,6 +56,8 @@ class EpisodeJob:
     def play(self, env: EnvBase, policy: Policy, device: torch.device) -> Episode:
         torch.manual_seed(self.policy_seed)
         env.assign(self.case, self.env_seed)
+        if self.has_crashed:
+            env.forfeit()  # the same seed gives the same first action, which is then punished
         step, steps = env.reset(), []
         while True:
             # By default TensorDict waits for the current GPU alone, which may not be the policy's.

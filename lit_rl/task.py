@@ -12,6 +12,8 @@ from lit_rl.imports import Trust
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
+    from lit_rl.policies.base import Policy
+
 __all__ = ["Case", "Contender", "Exhibit", "Measure", "Row", "Split", "Task"]
 
 Split = Literal["train", "validation", "test"]
@@ -78,6 +80,7 @@ class Task(ABC):
     columns: tuple[str, ...] = ()  # the measures that `score` returns
     envs_per_worker = 1  # the batch size of `make_env`
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
+    actions_can_crash = False  # then its episodic environment has `forfeit`: see `EpisodeJob`
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
     runs_on: Backend = "local"  # where its cases are scored; the DataModule or command sets it
     hung_after_s: float | None = 600.0  # for a case with no limit; they set `data.job_timeout_s`
@@ -129,6 +132,9 @@ class Task(ABC):
         """Describe observations and actions. `fit` gives it to a policy that takes `spaces`."""
         return {}
 
+    def adapt_to(self, policy: "Policy") -> None:
+        """Take note of the policy that is to be trained, if the environment depends on it."""
+
     def goal(self) -> float | None:
         """Return the value of the objective at which the problem counts as solved, if any."""
         return None
@@ -159,6 +165,9 @@ class Task(ABC):
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         """Write the task's own files after an evaluation, and return the verdict with its notes."""
         return summary["verdict"]
+
+    def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
+        """Write what users deploy, beside the results of a test."""
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         """Return the report's sections for this task, given all that `score` returned."""

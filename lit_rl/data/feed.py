@@ -175,7 +175,8 @@ class Feed(LightningDataModule, ABC):
 
         if not self.workers:
             return start
-        return lambda index: WatchedWorker(lambda: start(index), self._watchdog)
+        blames_policy = self.task.actions_can_crash
+        return lambda index: WatchedWorker(lambda: start(index), self._watchdog, blames_policy)
 
 
 class _Stream(IterableDataset[TensorDict]):

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from lightning import LightningModule
 from tensordict import TensorDict
@@ -15,11 +16,13 @@ from tensordict import TensorDict
 from lit_rl import ranks
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collector import Played, Weights
+from lit_rl.data.budget import Budget, BudgetedWorker
 from lit_rl.data.feed import Feed
 from lit_rl.data.groups import Group, Skips, collate, draw_jobs
 from lit_rl.data.time_sheet import TimeSheet
 from lit_rl.errors import WorkerError, require, require_positive
 from lit_rl.jobs import EpisodeJob
+from lit_rl.policies.base import Policy
 from lit_rl.pool import Pool, Worker, limited, usable_cores
 from lit_rl.streams import StreamTask
 from lit_rl.task import Backend, Case, Task
@@ -40,6 +43,8 @@ class RolloutData(Feed):
         backend: Where workers and validation run: `local`, or on a `ray` cluster.
         job_timeout_s: A worker is replaced if an episode takes this much longer than three times
             its case's time limit; null waits for ever.
+        cap: Where the objective is `time`: an episode is cut short at this many times the quickest
+            on its case and seed, and hard cases are drawn less often. Null does neither.
     """
 
     def __init__(
@@ -54,12 +59,15 @@ class RolloutData(Feed):
         asynchronous: bool = True,
         backend: Backend = "local",
         job_timeout_s: float | None = 120.0,
+        cap: float | None = None,
     ) -> None:
         super().__init__(task, workers, devices, batches_per_epoch, backend, job_timeout_s)
         require(
             not isinstance(task, StreamTask), f"RolloutData cannot play a {type(task).__name__}"
         )
         require_positive("data", cases_per_batch=cases_per_batch, samples=samples)
+        require(cap is None or cap > 1, f"data.cap must be above 1, not {cap}")
+        self._budget = None if cap is None else Budget(cap)
         self.cases_per_batch, self.samples = cases_per_batch, samples
         self.asynchronous = asynchronous and workers > 0
         self._groups_drawn = self._groups_taken = self._episodes = 0
@@ -80,6 +88,7 @@ class RolloutData(Feed):
         least = getattr(module, "least_samples", 0)
         require(least, f"RolloutData cannot feed {type(module).__name__}")
         require(self.samples >= least, f"this model.baseline needs data.samples of {least} or more")
+        self.task.adapt_to(cast(Policy, module.policy))
 
     def forecast(self, budget_s: float | None) -> list[str]:
         return self.task.forecast(self.workers, self.episodes_per_batch, budget_s)
@@ -153,6 +162,8 @@ class RolloutData(Feed):
     def _adopt(self, outline: list[Case]) -> None:
         rank, count = self.fitting.global_rank, ranks.count()
         self._all_cases = outline
+        if self.task.objective().column != "time":
+            self._budget = None
         self._cases = outline[rank::count] if len(outline) >= count else outline
 
     def _tally(self) -> float:
@@ -168,7 +179,12 @@ class RolloutData(Feed):
         self._weights = Weights(self._weights.version + 1, SavedPolicy.of(self._policy).arrays)
         if self._pool is not None or self._own_worker is not None:
             return
-        make_worker = self._worker_maker()
+        make_plain = self._worker_maker()
+
+        def make_worker(index: int) -> Worker:
+            worker = make_plain(index)
+            return worker if self._budget is None else BudgetedWorker(worker, self._budget)
+
         self._times.start()
         if self.workers:
             self._pool = Pool(make_worker, self.workers)
@@ -206,8 +222,12 @@ class RolloutData(Feed):
         rank = self.fitting.global_rank
         while not has_enough() and not self._told_to_stop():
             jobs = draw_jobs(self._cases, self.samples, self.run_seed, rank, self._groups_drawn)
-            self._pending.append(Group(jobs[0].case, [self._submit(job) for job in jobs]))
             self._groups_drawn += 1
+            chance = 1 if self._budget is None else self._budget.chance(jobs[0].case)
+            if np.random.default_rng(jobs[0].env_seed).random() < chance:
+                self._pending.append(Group(jobs[0].case, [self._submit(job) for job in jobs]))
+            else:
+                self._groups_taken += 1
 
     def _submit(self, job: EpisodeJob) -> Future[Played]:
         if self._pool is not None:

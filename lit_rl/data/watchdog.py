@@ -4,9 +4,11 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from typing import cast
 
 from lit_rl.collector import Played
-from lit_rl.errors import WorkerError, WorkerLost
+from lit_rl.errors import WorkerCrashed, WorkerError, WorkerLost
 from lit_rl.jobs import EpisodeJob, Job
 from lit_rl.pool import Worker
 
@@ -41,8 +43,11 @@ class Watchdog:
 class WatchedWorker:
     """Gives a job to one new worker after another. A hopeless episode's result is None."""
 
-    def __init__(self, make_worker: Callable[[], Worker], watchdog: Watchdog) -> None:
+    def __init__(
+        self, make_worker: Callable[[], Worker], watchdog: Watchdog, blames_policy: bool = False
+    ) -> None:
         self._make_worker, self._watchdog = make_worker, watchdog
+        self._blames_policy = blames_policy
         self._worker: Worker | None = None
         self._is_killed = self._is_late = False
         self._losses = 0
@@ -62,6 +67,8 @@ class WatchedWorker:
                 if self._losses >= _LOSSES_OF_A_WORKER:
                     raise WorkerError(f"workers keep failing, lastly {error}") from None
                 watchdog.record(str(error))
+                if isinstance(error, WorkerCrashed) and self._blames_policy:
+                    job = replace(cast(EpisodeJob, job), has_crashed=True)
                 if tries == _LOSSES_OF_A_JOB:
                     watchdog.hopeless[job.name] = str(error)
             else:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, Literal, NamedTuple
 
+import torch
 from tensordict import TensorDict
 from tensordict.nn import InteractionType, TensorDictModuleBase
 from tensordict.nn.probabilistic import interaction_type
@@ -22,6 +23,8 @@ class Policy(TensorDictModuleBase):
     Args:
         init_args: The subclass's own arguments, as plain values: they rebuild it from a checkpoint.
     """
+
+    is_pretrained = False  # whether it starts with weights that were trained elsewhere
 
     def __init__(self, **init_args: Any) -> None:
         super().__init__()
@@ -53,6 +56,10 @@ class StochasticPolicy(Policy, ABC):
     @abstractmethod
     def likelihood(self, batch: TensorDict, level: Level, wanted: Tensor) -> Likelihood:
         """Rate what a level did in the wanted steps [S]."""
+
+    def hint(self, batch: TensorDict, level: Level, wanted: Tensor) -> Tensor:  # [S]
+        """Return the mean, over a level's actions, of what the environment estimates they earn."""
+        return torch.zeros_like(batch["steps", "reward"])
 
     def summarise(self, batch: TensorDict) -> Tensor:  # [S, summary_size]
         """Describe each step's state, for a critic."""
