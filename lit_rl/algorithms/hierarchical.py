@@ -47,6 +47,8 @@ class HierarchicalReinforce(LightningModule):
         baseline: What returns are compared with. `leave_one_out` needs `data.samples` of 2 or more.
         average_decay: The share of the moving average that each batch keeps.
         max_grad_norm: Longer gradients are scaled down to this; null leaves them.
+        hint_weight: The starting weight of the environment's estimates of actions not taken. They
+            are biased, so it halves as the entropy bonuses do.
     """
 
     batches: Tensor
@@ -68,6 +70,7 @@ class HierarchicalReinforce(LightningModule):
         baseline: BaselineName = "leave_one_out",
         average_decay: float = 0.9,
         max_grad_norm: float | None = 2.0,
+        hint_weight: float = 0.0,
     ) -> None:
         super().__init__()
         require_positive(
@@ -88,7 +91,7 @@ class HierarchicalReinforce(LightningModule):
         self.baseline = Baseline(baseline, average_decay, policy.summary_size)
         self.lr_half_life_batches = lr_half_life_batches
         self.entropy_half_life_batches = entropy_half_life_batches
-        self.max_grad_norm = max_grad_norm
+        self.max_grad_norm, self.hint_weight = max_grad_norm, hint_weight
         self._paces = {
             "high": _Pace(high_lr, high_batch_size, high_every_batches, high_entropy_bonus),
             "low": _Pace(low_lr, low_batch_size, low_every_batches, low_entropy_bonus),
@@ -155,6 +158,7 @@ class HierarchicalReinforce(LightningModule):
         pace, steps = self._paces[level], batch["steps"]
         lr = faded(pace.lr, int(self.batches), self.lr_half_life_batches)
         bonus = faded(pace.entropy_bonus, int(self.batches), self.entropy_half_life_batches)
+        hint_weight = faded(self.hint_weight, int(self.batches), self.entropy_half_life_batches)
         episodes = batch["episodes", "trains"].nonzero()[:, 0]
         size = pace.batch_size or len(batch["episodes"])
         first, self._parts_done = self._parts_done or 0, None
@@ -168,7 +172,10 @@ class HierarchicalReinforce(LightningModule):
             if self.global_step == self.trainer.max_steps:  # Lightning looks only between batches
                 self._parts_done = part
                 return
-            loss = reinforce_loss(likelihood, steps["advantage"], ranks.mean(len(chosen)), bonus)
+            count = ranks.mean(len(chosen))
+            loss = reinforce_loss(likelihood, steps["advantage"], count, bonus)
+            if hint_weight:
+                loss = loss - hint_weight * self.policy.hint(batch, level, wanted).sum() / count
             self.log_dict({f"train/{level}_loss": loss, f"train/{level}_lr": lr})
             entropy = likelihood.entropy[likelihood.acted].mean()
             self.log(f"train/{level}_entropy", entropy, prog_bar=level == "high")
