@@ -19,6 +19,7 @@ from lit_rl.callbacks.last_checkpoint import checkpoint_folder, save
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.curves import curve_step
 from lit_rl.data.feed import Feed, feed_of
+from lit_rl.data.time_sheet import run_timer
 from lit_rl.errors import require_positive
 from lit_rl.evaluation.paired import Comparison, Mean, compare, format_estimate, has_value, mean_of
 from lit_rl.evaluation.runner import Runner, cores_for
@@ -55,16 +56,29 @@ class CheckpointBenchmark(Callback):
         keep: How many of the best stay as `step=N.ckpt`. The very best is also `best.ckpt`.
         workers: Processes that score while training goes on.
         at_once: Checkpoints that may be under way together. One that falls due beyond that waits.
+        times: Also score so many checkpoints, the final one included, evenly over `max_time`.
     """
 
     def __init__(
-        self, every_steps: int = 100, *, keep: int = 3, workers: int = 1, at_once: int = 1
+        self,
+        every_steps: int = 100,
+        *,
+        keep: int = 3,
+        workers: int = 1,
+        at_once: int = 1,
+        times: int = 1,
     ) -> None:
         require_positive(
-            "benchmark", every_steps=every_steps, keep=keep, workers=workers, at_once=at_once
+            "benchmark",
+            every_steps=every_steps,
+            keep=keep,
+            workers=workers,
+            at_once=at_once,
+            times=times,
         )
         self.every_steps, self.keep, self.workers = every_steps, keep, workers
-        self.at_once = at_once
+        self.at_once, self.times = at_once, times
+        self._last_period = 0
         self.listeners: list[Callable[[Score], None]] = []  # told of each score while training
         self._kept: list[tuple[float, int]] = []  # cost and step, the best first
         self._curve: list[dict[str, Any]] = []  # every score so far, for the report
@@ -99,7 +113,9 @@ class CheckpointBenchmark(Callback):
             score = self._record(trainer)
             for listener in self.listeners:
                 listener(score)
-        is_due = trainer.global_step >= self._last_step + self.every_steps
+        steps = trainer.global_step - self._last_step
+        is_new_period = self._period(trainer) > self._last_period
+        is_due = steps >= self.every_steps or (steps > 0 and is_new_period)
         if is_due and self._runner is not None and len(self._running) < self.at_once:
             self._begin(trainer)
 
@@ -112,6 +128,7 @@ class CheckpointBenchmark(Callback):
             self._record(trainer)
         is_scored = self._latest is not None and self._latest.taken.step == trainer.global_step
         is_trained = trainer.global_step > 0 or feed_of(trainer).task.is_warm_start
+        is_trained |= cast(Policy, pl_module.policy).is_pretrained
         if is_trained and not is_scored:
             self._begin(trainer)
             self._record(trainer)
@@ -138,7 +155,16 @@ class CheckpointBenchmark(Callback):
     ) -> None:
         self._curve = checkpoint["lit_rl"]["curve"] if "lit_rl" in checkpoint else []
 
+    def _period(self, trainer: Trainer) -> int:
+        """Count the whole parts of `max_time` that have passed, but for the last."""
+        if (timer := run_timer(trainer)) is None:
+            return 0
+        elapsed_s = timer.time_elapsed()
+        whole_s = max(elapsed_s + (timer.time_remaining() or 0), 1e-9)
+        return min(int(self.times * elapsed_s / whole_s), self.times - 1)
+
     def _begin(self, trainer: Trainer) -> None:
+        self._last_period = self._period(trainer)
         taken = Moment(trainer.global_step, curve_step(trainer), time.time())
         self._last_step = taken.step
         save(trainer, _unscored(trainer, taken.step))

@@ -59,6 +59,7 @@ class LastCheckpoint(Checkpoint):
             "version": __version__,
             "task": {"class_path": own, "bases": bases, "state": task.state_dict()},
             "policy": {"class_path": class_path(type(policy)), "init_args": policy.init_args},
+            "pretrained": policy.is_pretrained,
             "config": self.config,
             "validation": None,
             "curve": [],

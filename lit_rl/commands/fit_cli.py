@@ -106,7 +106,7 @@ class FitCLI(LightningCLI):
         parser.link_arguments(
             "task",
             "model.init_args.policy.init_args.spaces",
-            compute_fn=lambda task: task.spaces(),
+            compute_fn=self._spaces,
             apply_on="instantiate",
         )
         for section, kind in _SCHEDULES.items():
@@ -182,6 +182,13 @@ class FitCLI(LightningCLI):
         print(f"Run folder: {folder}")
         self.folder = folder
         return folder
+
+    def _spaces(self, task: Any) -> dict[str, Any]:
+        """Ask the task, which on a resume may answer as it did before."""
+        earlier = self._resumed and self._resumed["lit_rl"]["task"]
+        if earlier and earlier["class_path"] == checkpoint.class_path(type(task)):
+            task.load_state_dict(earlier["state"], "resume")
+        return task.spaces()
 
     def _blamed(self, error: Exception) -> str:
         """Name the file that a parser's error came from. Its frames hold the text being read."""

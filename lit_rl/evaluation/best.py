@@ -82,8 +82,9 @@ def stamp(path: Path, summary: dict[str, Any]) -> None:
 
 
 def _is_trained(content: checkpoint.Checkpoint) -> bool:
-    config = content["lit_rl"]["config"]
-    return bool(content["global_step"] or (config and config["values"].get("init_from")))
+    header = content["lit_rl"]
+    is_warm_start = header["config"] and header["config"]["values"].get("init_from")
+    return bool(content["global_step"] or is_warm_start or header.get("pretrained"))
 
 
 def _test(

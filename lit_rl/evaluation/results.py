@@ -56,6 +56,7 @@ def run_test(
             f"{runner.reused} of {len(rows)} rows came from the cache, measured earlier; "
             "`evaluate --fresh` measures all anew."
         )
+    task.export(policy, folder, summary)
     write_json(folder / "summary.json", summary)
     write_text(folder / "report.html", as_html(summary, rows, task.exhibits(rows)))
     return summary
@@ -97,6 +98,9 @@ def _summarise(
             "mean": mean_of(rows, contender.name, measure).estimate,
             "statuses": Counter(row["status"] for row in rows if row["policy"] == contender.name),
         }
+        own = [row for row in rows if row["policy"] == contender.name]
+        if "time" in task.columns and (times := [row["time"] for row in own if "time" in row]):
+            described[contender.name] |= {"total_s": sum(times), "longest_s": max(times)}
     return {
         "verdict": sentences,
         "measure": asdict(measure),

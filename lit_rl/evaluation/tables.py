@@ -43,6 +43,10 @@ def tables_of(summary: dict[str, Any]) -> list[Table]:
     for name, policy in summary["policies"].items():
         statuses = ", ".join(f"{count} {status}" for status, count in policy["statuses"].items())
         means.append([name, "" if policy["mean"] is None else f"{policy['mean']:.4g}", statuses])
+    if all("total_s" in policy for policy in summary["policies"].values()):
+        means[0][2:2] = ["total s", "longest s"]
+        for row, policy in zip(means[1:], summary["policies"].values(), strict=True):
+            row[2:2] = [f"{policy['total_s']:.2f}", f"{policy['longest_s']:.2f}"]
     pairs = [["policy", "against", "group", measure["scale"], "95% interval", "won-lost", "worst"]]
     for pair in summary["comparisons"]:
         if pair["estimate"] is None:
