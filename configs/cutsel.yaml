@@ -1,4 +1,4 @@
-# Cut selection for SCIP, on a generated mix of four families. See docs/cutsel.md.
+# SCIP's settings, escalation and cuts, on a generated mix of four families. See docs/cutsel.md.
 # Your own problems: --task.instances=FOLDER. Every key, with its help: --help and --task.help.
 seed_everything: 0
 
@@ -14,14 +14,15 @@ model:
     policy:
       class_path: lit_rl.policies.cuts.CutPolicy
       init_args:
-        high_level: schedule
+        high_level: solver
     baseline: leave_one_out
     high_lr: 0.01
     low_lr: 0.001
-    lr_half_life_batches: 100
+    lr_half_life_batches: 150
     # Rewards are minus log time, so a bonus of 0.1 keeps trying what is about 10% slower.
-    high_entropy_bonus: 0.25
-    entropy_half_life_batches: 50
+    high_entropy_bonus: 0.05
+    entropy_half_life_batches: 100
+    hint_weight: 0.5
 
 data:
   class_path: lit_rl.data.RolloutData
@@ -29,10 +30,12 @@ data:
     workers: 2
     cases_per_batch: 3
     samples: 4
+    cap: 2.5
 
 benchmark:
-  every_steps: 60
+  every_steps: 500
+  times: 4
 
 trainer:
   accelerator: cpu # the networks are tiny, and the time goes to SCIP
-  max_time: "00:00:04:00" # days:hours:minutes:seconds
+  max_time: "00:00:05:00" # days:hours:minutes:seconds

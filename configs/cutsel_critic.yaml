@@ -8,3 +8,4 @@ data:
   init_args:
     cases_per_batch: 12
     samples: 1
+    cap: null # a critic compares across cases, which caps would make unequal

@@ -13,3 +13,7 @@ model:
       init_args:
         high_level: none
         share: 0.2
+
+data:
+  init_args:
+    cap: null

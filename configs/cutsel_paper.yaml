@@ -37,6 +37,10 @@ data:
   init_args:
     cases_per_batch: 16
     samples: 1
+    cap: null
+
+benchmark:
+  every_steps: 60
 
 trainer:
   max_time: "00:00:45:00"

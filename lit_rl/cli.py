@@ -25,7 +25,7 @@ _COMMANDS = {
     "fit": "train, then evaluate on the test split",
     "evaluate": "compare a trained policy with its baselines",
     "compare": "rank runs on validation, with intervals over seeds",
-    "solve": "solve MILP files with a trained selector",
+    "solve": "solve MILP files with a run or the shipped policy",
     "plan": "print SQL that runs with a learned join plan",
     "play": "play Gongzhu in the terminal",
 }

@@ -1,4 +1,4 @@
-"""`solve`: solve MILP files with a trained selector, and write SCIP's .sol files."""
+"""`solve`: solve MILP files with a run or the shipped policy, and write SCIP's .sol files."""
 
 import argparse
 import re
@@ -6,11 +6,16 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from lit_rl.errors import require
+from lit_rl.errors import InputError, require
 from lit_rl.files import replacing, require_writable
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel import CutSelector
-from lit_rl.tasks.cutsel.instances.reading import new_model, read_instance, read_settings
+from lit_rl.tasks.cutsel.instances.reading import (
+    instance_format,
+    new_model,
+    read_instance,
+    read_settings,
+)
 from lit_rl.tasks.cutsel.instances.sources import inspect_all
 from lit_rl.tasks.cutsel.solver.solving import solve
 
@@ -18,13 +23,19 @@ from lit_rl.tasks.cutsel.solver.solving import solve
 def run(argv: list[str]) -> None:
     """Run the command."""
     options = _parser().parse_args(argv)
-    files = [file.expanduser() for file in options.files]
+    files, source = [file.expanduser() for file in options.files], options.run
+    if instance_format(Path(source)) and not Path(source).is_dir():
+        files, source = [Path(source).expanduser(), *files], None
+    if not files:
+        raise InputError(
+            f"{source}: not an .mps, .lp or .cip file; if it is a run, name one after it"
+        )
     solutions = [options.out.expanduser() / _solution_name(file) for file in files]
     for number, solution in enumerate(solutions):
         first = solutions.index(solution)
         require(first == number, f"{files[first]} and {files[number]} would both write {solution}")
     fallback = None if options.fallback is None else options.fallback == "true"
-    selector = CutSelector.load(options.run, fallback=fallback, trust=options.trust)
+    selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
     parameters = selector.settings
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())
@@ -34,7 +45,9 @@ def run(argv: list[str]) -> None:
     inspect_all(files)
     require_writable(solutions[0].parent)
     if selector.falls_back:
-        print("Validation did not show a gain, so this selector leaves every round to SCIP.")
+        print("Validation did not show a gain, so this run leaves SCIP as it is.")
+    elif selector.deploys == "setting":
+        print("Validation supports the run's best fixed setting, so that is used.")
     elif not selector.validated:
         print("These weights were never validated, so they may be slower than SCIP alone.")
     for file, solution in zip(files, solutions, strict=True):
@@ -56,7 +69,7 @@ def _solve_file(
     handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         read_instance(model, file)
-        row, _ = solve(model, selector.attach)
+        row = solve(model, selector.attach).row
         with replacing(solution) as scratch:
             model.writeBestSol(str(scratch))
     finally:
@@ -72,8 +85,8 @@ def _solution_name(file: Path) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("lit-rl solve", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("run", metavar="RUN", help="a run folder or checkpoint file")
-    add("files", nargs="+", type=Path, metavar="FILE", help=".mps, .lp or .cip, gzipped or not")
+    add("run", metavar="[RUN]", help="a run folder or checkpoint file (the shipped policy)")
+    add("files", nargs="*", type=Path, metavar="FILE", help=".mps, .lp or .cip, gzipped or not")
     add("--out", type=Path, default=Path(), help="the folder for the .sol files (this one)")
     add("--time_limit_s", type=float, help="the limit on each solve (none)")
     add("--task.settings", dest="settings", type=Path, help="a .set file, in place of the run's")
@@ -82,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         dest="fallback",
         type=str.lower,
         choices=("true", "false"),
-        help="whether to leave SCIP alone if validation showed no gain (as the run was set)",
+        help="whether to use what validation supports, or else the policy (as the run was set)",
     )
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import lit_rl.configs
 from lit_rl import checkpoint
+from lit_rl.tasks.cutsel import CutSelector
 from tests.commands.conftest import QUICK
 from tests.cutsel import problems
 from tests.product.browser import opened, rows_under
@@ -16,6 +17,21 @@ from tests.product.browser import opened, rows_under
 TINY = [*QUICK, "--task.validation_cases=1", "--task.test_cases=1"]
 LOTS = [*TINY, "--task.instances=lot_sizing", "--task.scale=0.4"]
 OVERLAYS = sorted(path.stem for path in Path(lit_rl.configs.__file__).parent.glob("cutsel_*.yaml"))
+FRAGILE = """
+import faulthandler, os
+from pyscipopt import SCIP_EVENTTYPE
+from tests.cutsel.problems import tour
+
+def crash(model, event):
+    if model.getParam("nodeselection/childsel") == "u":
+        faulthandler.disable()
+        os.abort()
+
+def build(seed):
+    model = tour(seed, 8)
+    model.attachEventHandlerCallback(crash, [SCIP_EVENTTYPE.NODEFOCUSED])
+    return model
+"""
 
 
 def test_a_run_folder_holds_all_that_is_promised(finished):
@@ -45,10 +61,13 @@ def test_the_report_has_its_charts_and_the_kinds_of_cut(finished):
     with opened(finished[0] / "report.html") as page:
         assert page.locator("figure svg").count() == 3
         header, *kinds = rows_under(page, "Which kinds")
+        chosen = {row[0]: row[1:] for row in rows_under(page, "Which settings")}
         assert "SCIP" in rows_under(page, "Versions")[0]
     assert header == ["kind", "best_fixed", "learned", "scip"]
     cmir = next(row for row in kinds if row[0] == "cmir")  # what lot sizing calls for
-    assert cmir[1] == "0.0 (0%)" and float(cmir[3].split()[0]) > 1
+    assert float(cmir[3].split()[0]) > 1
+    assert all("%" in chosen[group][0] for group in problems.TABLE.groups)
+    assert any(float(chosen[group][1] or 0) > 0 for group in problems.TABLE.groups)
 
 
 def test_tensorboard_gets_the_curves_and_the_config(finished):
@@ -58,7 +77,6 @@ def test_tensorboard_gets_the_curves_and_the_config(finished):
         *(f"episode/{name}" for name in ("time", "nodes", "gap", "share_kept")),
         *(f"data/{name}" for name in ("collecting_s", "learning_s", "policy_lag_batches")),
         "validation/evaluating_s",
-        "validation/against_best_fixed",
     }
     assert events.Scalars("validation/against_scip")[-1].step == 12
     assert b"high_lr" in b"".join(events.PluginTagToContent("hparams").values())
@@ -95,6 +113,31 @@ def test_a_warm_start_takes_the_weights_and_nothing_else(finished, cli):
     assert "another shape" in cli(*flags, "--model.policy.width=8", expect=2)
 
 
+def test_a_run_that_ends_before_its_first_step_says_so_and_leaves_the_shipped_policy(cli):
+    out = cli("fit", "--config=cutsel", *LOTS, "--trainer.max_time=00:00:00:00")
+    assert "No training happened" in out
+    own, shipped = CutSelector.load("runs/cutsel/version_0", fallback=False), CutSelector.load()
+    choices = [one.attach(problems.generated()).steering.choices for one in (own, shipped)]
+    assert choices[0] == choices[1]
+
+
+def test_a_users_function_trains_and_a_setting_that_crashes_is_learned_away(cli, tmp_path):
+    (tmp_path / "fragile.py").write_text(FRAGILE)
+    groups = "{children: {up: {nodeselection/childsel: u}}}"
+    flags = ["--task.instances=fragile:build", f"--task.groups={groups}", "--data.workers=1"]
+    flags += ["--task.validation_cases=2", "--task.test_cases=2", "--trainer.max_steps=2"]
+    (tmp_path / "crashes.set").write_text("nodeselection/childsel = u\nconflict/enable = FALSE\n")
+
+    cli("fit", "--config=cutsel", *QUICK, *flags, "--task.rival_settings=[crashes.set]")
+
+    run = checkpoint.read(folder := Path("runs/cutsel/version_0"))
+    training = run["lit_rl"]["training"]
+    assert training["workers_replaced"] > 0 and not training["set_aside"]
+    stock, crashing = run["state_dict"]["policy.tuner.settings.offset"][-1, :2]
+    assert crashing < stock and "childsel" not in (folder / "best.set").read_text()
+    assert "--trust fragile" in cli("evaluate", folder, expect=2)
+
+
 def test_one_file_is_split_by_seed_and_the_verdict_says_so(cli, tmp_path):
     file = problems.write_instances(tmp_path, 1) / "lot_sizing0.mps"
     assert "split by SCIP seed" in cli("fit", "--config=cutsel", *TINY, f"--task.instances={file}")
@@ -104,12 +147,14 @@ def test_a_missing_config_is_asked_for(cli):
     assert "--config cutsel" in cli("fit", "--task.instances=mix", expect=2)
 
 
-def test_a_folder_with_nothing_to_decide_stops_early(cli, tmp_path):
+def test_a_folder_with_no_cuts_trains_its_settings_or_else_stops_early(cli, tmp_path):
     texts = [problems.PURE_LP, problems.INFEASIBLE, problems.UNBOUNDED, problems.PRESOLVED]
     for number, text in enumerate(texts):
         (tmp_path / f"{number}.lp").write_text(text)
-    message = cli("fit", "--config=cutsel", *TINY, "--task.instances=.", expect=2)
+    flags = ["fit", "--config=cutsel", *TINY, "--task.instances=."]
+    message = cli(*flags, "--config=cutsel_cuts_only", expect=2)
     assert "no training case offers a choice" in message
+    assert "Validation at step 2" in cli(*flags)
 
 
 @pytest.mark.parametrize(
@@ -134,6 +179,10 @@ def test_a_folder_with_nothing_to_decide_stops_early(cli, tmp_path):
         ("--task.instances=cut.mps", "cut.mps: truncated"),
         ("--task.settings=absent.set", "absent.set"),
         ("--task.parameters={limits/tiem: 1}", "limits/tiem"),
+        ("--task.groups={mine: {loose: {numerics/feastol: 0.1}}}", "mine.loose: numerics/feastol"),
+        ("--task.frozen_groups=[divng]", "divng"),
+        ("--task.rival_settings=[absent.set]", "absent.set"),
+        ("--task.instances=absent:build", "cannot import 'absent'"),
         ("--ckpt_path=cut.mps", "cut.mps: not a checkpoint"),
     ],
 )

@@ -1,13 +1,20 @@
 import csv
+import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from lit_rl import checkpoint
+from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import new_model
+from lit_rl.tasks.cutsel.instances.sources import generate
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.solving import score_case
 from tests.cutsel import problems
+from tests.processes import ROOT
 
 
 def results(folder):
@@ -64,12 +71,43 @@ def test_a_selector_with_no_gain_falls_back_unless_told_not_to(finished):
     assert selector.settings == {"limits/gap": 1e-9}
 
 
-def test_a_users_program_needs_no_lightning(finished):
+def test_a_users_program_needs_neither_torch_nor_numba_and_decides_as_the_checkpoint(finished):
     program = (
-        "import sys; from lit_rl.tasks.cutsel import CutSelector\n"
-        "CutSelector.load(sys.argv[1], fallback=False); print('lightning' in sys.modules)"
+        "import sys; from lit_rl.tasks.cutsel import CutSelector; CutSelector.load()\n"
+        "from tests.cutsel.problems import generated\n"
+        "selector = CutSelector.load(sys.argv[1], fallback=False)\n"
+        "selector.attach(model := generated()); model.optimize()\n"
+        "print({'torch', 'numba'} & set(sys.modules), model.getNLPIterations())"
     )
-    assert subprocess.check_output([sys.executable, "-c", program, finished[0]]) == b"False\n"
+    said = subprocess.check_output(
+        [sys.executable, "-c", program, finished[0]], cwd=ROOT, text=True
+    )
+    bare = CutSelector.load(finished[0] / "checkpoints/best.ckpt", fallback=False)
+    bare.attach(model := problems.generated())
+    model.optimize()
+    assert said == f"set() {model.getNLPIterations()}\n"
+    assert bare.parameters == CutSelector.load(finished[0]).parameters
+
+
+def test_solve_with_no_run_uses_the_shipped_policy(cli, tmp_path):
+    (tmp_path / "a.lp").write_text(problems.PRESOLVED)
+    assert "a.lp: optimal, objective 3," in cli("solve", "a.lp")
+    assert "name one after it" in cli("solve", tmp_path, expect=2)
+
+
+def test_ctrl_c_within_a_solve_does_not_cut_it_short_to_be_scored():
+    class Interrupting(problems.Script):
+        def plan(self, context, at_start):
+            os.kill(os.getpid(), signal.SIGINT)
+            return super().plan(context, at_start)
+
+    received, case = [], Case("", 0, "", generate(["lot_sizing"], 0.4, 0, "train", 1)[0], 60)
+    before = signal.signal(signal.SIGINT, lambda *args: received.append(1))
+    try:
+        row = score_case(case, {"misc/catchctrlc": True}, lambda m: Attachment(m, Interrupting()))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert received and row["status"] == "optimal"  # the signal went to Python, which ends the run
 
 
 def test_wrong_runs_and_files_are_named(finished, cli, tmp_path):

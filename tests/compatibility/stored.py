@@ -43,6 +43,13 @@ SQL = (
 )
 
 
+def cut_plans(decider):
+    """Ask for plans in contexts so varied that the answers differ."""
+    contexts = 3 * np.sin(np.arange(24 * 14) ** 1.5).astype("f").reshape(24, 14)
+    plans = (decider.plan(one, at_start) for one in contexts for at_start in (True, False))
+    return [[plan.rounds, plan.stop, int(plan.ranker), plan.share] for plan in plans]
+
+
 def decisions(name, path):
     """Ask a checkpoint some fixed questions."""
     ramp = np.sin(np.arange(12 * 4 * 84 * 84) ** 1.5).astype("f")
@@ -78,3 +85,5 @@ if __name__ == "__main__":
                 shutil.copy(snapshot, folder)
     answers = {name: decisions(name, folder / f"{name}.ckpt") for name in RUNS}
     (folder / "decisions.json").write_text(json.dumps(answers) + "\n")
+    plans = cut_plans(CutSelector.load(folder / "cutsel.ckpt", fallback=False)._decider)
+    (folder.parent / f"plans-{folder.name}.json").write_text(json.dumps(plans) + "\n")

@@ -8,8 +8,11 @@ import pytest
 import yaml
 
 from lit_rl import checkpoint
-from tests.compatibility.stored import RUNS, STEPS, decisions
+from lit_rl.tasks.cutsel import CutSelector
+from tests.compatibility.stored import RUNS, STEPS, cut_plans, decisions
 from tests.compatibility.surface import public, surface
+from tests.cutsel.problems import generated
+from tests.cutsel.test_steering import changes
 from tests.processes import ROOT
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
@@ -20,6 +23,8 @@ def test_names_signatures_and_flags_stay_and_anything_new_is_optional(release):
     pinned, now = json.loads((release / "surface.json").read_text()), surface()
     for name, before in pinned["signatures"].items():
         after, placed = now["signatures"][name], [one for one in before if one[0] != "*"]
+        # An argument that was required may have become optional.
+        after = [bare if (bare := one.partition("=")[0]) in before else one for one in after]
         assert after[: len(placed)] == placed and set(before) <= set(after), name
         assert all("=" in added for added in set(after) - set(before)), name
     for command, flags in pinned["names"].items():
@@ -38,6 +43,16 @@ def test_a_checkpoint_decides_as_it_did_and_its_config_still_parses(release, nam
     printed = yaml.safe_load(cli("fit", "--config=config.yaml", "--print_config"))
     assert printed["data"]["init_args"].items() >= values["data"]["init_args"].items()
     cli("compare", path)
+
+
+def test_a_cut_selector_plans_as_it_did_and_changes_no_parameter(release):
+    selector = CutSelector.load(release / "cutsel.ckpt", fallback=False)
+    pinned = json.loads((release.parent / f"plans-{release.name}.json").read_text())
+    assert cut_plans(selector._decider) == pinned
+    if release.name == "0.1":
+        selector.attach(model := generated())
+        model.optimize()
+        assert not changes(model)
 
 
 @pytest.mark.parametrize(

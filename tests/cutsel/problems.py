@@ -1,11 +1,23 @@
 """Small real problems, and a decider that follows a script."""
 
+from itertools import combinations
+
 import numpy as np
+from pyscipopt import SCIP_RESULT, Conshdlr, Model, quicksum
 
 from lit_rl.tasks.cutsel.instances.generators import FAMILIES
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan
+from lit_rl.tasks.cutsel.policy.terms import (
+    ALL_ROUNDS,
+    MOVES,
+    CutsAlone,
+    Plan,
+    cuts_to_keep,
+    plan_of,
+)
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.table import build_table
 
+TABLE = build_table({}, [], {})
 PURE_LP = "Minimize\n obj: x + 2 y\nSubject To\n c: x + y >= 1.5\n d: x - y <= 0.25\nEnd\n"
 INFEASIBLE = "Minimize\n obj: x\nSubject To\n c: 2 x + 2 y = 1\nBinary\n x y\nEnd\n"
 UNBOUNDED = "Maximize\n obj: x + y\nSubject To\n c: x - y <= 1\nGeneral\n x y\nEnd\n"
@@ -28,7 +40,7 @@ def write_instances(folder, count, family="lot_sizing", scale=0.4, first=0):
     return folder
 
 
-class Script:
+class Script(CutsAlone):
     """Gives its plans in turn, repeating the last, and keeps what it was asked."""
 
     def __init__(self, *plans, pick=lambda cuts, room: [0]):
@@ -42,6 +54,111 @@ class Script:
     def pick(self, context, cuts, share, room):
         self.offers.append(cuts)
         return self.choose(cuts, room)
+
+
+class Steered(Script):
+    """Also makes the named choices from a table, and the named moves at every look."""
+
+    def __init__(self, table, choices, moves=(), plans=(), **options):
+        super().__init__(*plans, **options)
+        self.table, self.choices, self.moves = table, choices, moves
+        self.problems, self.trees = [], []
+
+    def settings(self, problem):
+        self.problems.append(problem)
+        groups = self.table.groups.items()
+        return [list(options).index(self.choices.get(name, "stock")) for name, options in groups]
+
+    def escalate(self, problem, tree):
+        self.trees.append(tree)
+        return [move in self.moves for move in MOVES]
+
+
+class AtRandom:
+    """Answers every question at random."""
+
+    def __init__(self, table, seed):
+        self.table, self.rng = table, np.random.default_rng(seed)
+
+    def settings(self, problem):
+        return self.rng.integers(self.table.sizes).tolist()
+
+    def escalate(self, problem, tree):
+        return (self.rng.random(len(MOVES)) < 0.4).tolist()
+
+    def plan(self, context, at_start):
+        plan = plan_of(self.rng.integers([2, 3, 5, 8, 2]).tolist(), at_start)
+        return Plan() if at_start and self.rng.random() < 0.6 else plan
+
+    def pick(self, context, cuts, share, room):
+        return self.rng.permutation(len(cuts))[: cuts_to_keep(share, len(cuts), room)].tolist()
+
+
+class Subtours(Conshdlr):
+    """Lazy constraints, which are also separated: every tour must pass through all cities."""
+
+    def __init__(self, edges, cities):
+        self.edges, self.cities, self.separations = edges, cities, 0
+
+    def island(self, solution):
+        used = [edge for edge, x in self.edges.items() if self.model.getSolVal(solution, x) > 1e-6]
+        reached = {0}
+        for _ in range(self.cities):
+            reached |= {city for edge in used if reached & set(edge) for city in edge}
+        return reached if len(reached) < self.cities else None
+
+    def conscheck(self, constraints, solution, *flags):
+        return {"result": SCIP_RESULT.INFEASIBLE if self.island(solution) else SCIP_RESULT.FEASIBLE}
+
+    def consenfolp(self, *args):
+        if not (island := self.island(None)):
+            return {"result": SCIP_RESULT.FEASIBLE}
+        leaving = (x for edge, x in self.edges.items() if len(island & set(edge)) == 1)
+        self.model.addCons(quicksum(leaving) >= 2)
+        return {"result": SCIP_RESULT.CONSADDED}
+
+    consenfops = consenfolp
+
+    def conssepalp(self, *args):
+        self.separations += 1
+        added = self.consenfolp()["result"] == SCIP_RESULT.CONSADDED
+        return {"result": SCIP_RESULT.CONSADDED if added else SCIP_RESULT.DIDNOTFIND}
+
+    def conslock(self, constraint, kind, positive, negative):
+        for x in self.edges.values():
+            self.model.addVarLocksType(x, kind, positive + negative, positive + negative)
+
+
+def tour(seed, cities=12):
+    """A travelling salesman's problem. Its handler is `model.data`."""
+    places, model = np.random.default_rng(seed).random((cities, 2)), Model()
+    model.hideOutput()
+    edges = {
+        (i, j): model.addVar(vtype="B", obj=round(100 * np.linalg.norm(places[i] - places[j])))
+        for i, j in combinations(range(cities), 2)
+    }
+    for city in range(cities):
+        model.addCons(quicksum(x for edge, x in edges.items() if city in edge) == 2)
+    model.data = Subtours(edges, cities)
+    model.includeConshdlr(model.data, "subtours", "", 0, -10, -10, sepafreq=1, needscons=False)
+    model.setParam("misc/allowstrongdualreds", False)
+    return model
+
+
+def logical(seed, items=14):
+    """A knapsack with indicator constraints, and SOS constraints of both types."""
+    rng, model = np.random.default_rng(seed), Model()
+    model.hideOutput()
+    amounts = [model.addVar(ub=9, obj=int(rng.integers(5, 30))) for _ in range(items)]
+    for amount in amounts:
+        idle = model.addVar(vtype="B", obj=int(rng.integers(10, 60)))
+        model.addConsIndicator(amount <= 0, idle)
+    for _ in range(3):
+        model.addCons(quicksum(int(rng.integers(1, 20)) * x for x in amounts) <= 25 * items)
+    model.addConsSOS1(amounts[:4])
+    model.addConsSOS2(amounts[4:9])
+    model.setMaximize()
+    return model
 
 
 def run(model, decider, rounds=ALL_ROUNDS):

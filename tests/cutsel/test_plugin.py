@@ -5,17 +5,18 @@ from pyscipopt import SCIP_RESULT, Presol
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.instances.generators import MIX
 from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CONTEXT_FEATURES, Plan, Ranker
-from lit_rl.tasks.cutsel.solver import features, plugin
+from lit_rl.tasks.cutsel.solver import features, rounds
 from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
 from lit_rl.tasks.cutsel.solver.measures import measure_solve
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.statistics import read_statistics
 from tests.cutsel.problems import Script, generated, run
 
 POINTER = Plan(ALL_ROUNDS, ranker=Ranker.POINTER)
 
 
 def work(model):
-    row = measure_solve(model, 0, 0)
+    row = measure_solve(model, read_statistics(model))
     return [row[key] for key in ("lp_iterations", "nodes", "cuts_kept", "cuts_offered")]
 
 
@@ -43,7 +44,7 @@ def test_the_off_switch_equals_scips_parameters_and_changes_none(family):
 def test_a_stop_comes_after_the_planned_rounds_and_holds_in_the_tree():
     model, script = generated(scale=1.0), Script(Plan(), Plan(3, True, Ranker.POINTER))
     attachment = run(model, script)
-    assert len(script.offers) == 3 and len(script.contexts) == 2 and attachment.stopped
+    assert len(script.offers) == 3 and len(script.contexts) == 2 and attachment.root.stopped
     assert model.getNTotalNodes() > 10 and work(model)[2] == 3
 
 
@@ -56,31 +57,31 @@ def test_a_plan_covers_its_rounds_and_the_next_sees_the_progress():
     assert 0.5 < contexts["continuous_share"][0] < 0.8
 
 
-@pytest.mark.parametrize("rounds", [1, 4])
-def test_the_policy_decides_only_so_many_rounds(rounds):
+@pytest.mark.parametrize("count", [1, 4])
+def test_the_policy_decides_only_so_many_rounds(count):
     model, script = generated(), Script(POINTER)
-    run(model, script, rounds)
-    assert len(script.offers) == rounds < work(model)[2]
+    run(model, script, count)
+    assert len(script.offers) == count < work(model)[2]
 
 
 @pytest.mark.parametrize(("ranker", "column"), [(Ranker.EFFICACY, 1), (Ranker.VIOLATION, 4)])
 def test_the_chosen_cuts_enter_the_lp_in_the_chosen_order(ranker, column, monkeypatch):
     seen = {}
-    select = Attachment._select
+    select = rounds.RootRounds.select
 
-    def spy(self, cuts, root, room):
+    def spy(self, model, cuts, room):
         if seen:
             seen.setdefault("rows", [row.name for row in model.getLPRowsData()])
-            return select(self, cuts, root, room)
+            return select(self, model, cuts, room)
         merit = features.cut_features(model, cuts, np.zeros(4))[:, column]
-        answer = select(self, cuts, root, room)
+        answer = select(self, model, cuts, room)
         kept = answer["cuts"][: answer["nselectedcuts"]]
         seen.update(names=[cut.name for cut in kept], all=merit)
         seen["kept"] = merit[[cuts.index(cut) for cut in kept]]
         return answer
 
-    monkeypatch.setattr(Attachment, "_select", spy)
-    run(model := generated(scale=1.0), Script(Plan(2, True, ranker, 0.25)))
+    monkeypatch.setattr(rounds.RootRounds, "select", spy)
+    run(generated(scale=1.0), Script(Plan(2, True, ranker, 0.25)))
 
     count = round(len(seen["all"]) / 4)
     assert seen["kept"].tolist() == sorted(seen["all"], reverse=True)[:count]
@@ -118,7 +119,7 @@ def test_features_equal_their_definitions(monkeypatch):
 
 def test_past_the_limit_the_pointer_sees_the_most_efficacious(monkeypatch):
     run(generated(), everything := Script(POINTER), rounds=1)
-    monkeypatch.setattr(plugin, "MOST_CANDIDATES", 5)
+    monkeypatch.setattr(rounds, "MOST_CANDIDATES", 5)
     run(generated(), few := Script(POINTER), rounds=1)
     assert sorted(few.offers[0][:, 1]) == sorted(everything.offers[0][:, 1])[-5:]
 

@@ -43,7 +43,7 @@ ENDATA
 def optimum(path):
     inspect_instance(path)
     read_instance(model := new_model({}), path)
-    row, _ = solve(model, lambda model: Attachment(model, None))
+    row = solve(model, lambda model: Attachment(model, None)).row
     return row["objective"]
 
 

@@ -1,4 +1,6 @@
 import csv
+from contextlib import closing
+from functools import partial
 
 import pytest
 import torch
@@ -7,11 +9,15 @@ from lit_rl.algorithms import HierarchicalReinforce
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.data import RolloutData
 from lit_rl.evaluation.paired import compare
+from lit_rl.evaluation.processes import Processes
 from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.instances.sources import find
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.solving import score_case
+from tests.cutsel import problems
 from tests.toy import trainer
 
 
@@ -43,19 +49,48 @@ def test_training_on_real_solves_helps_on_held_out_instances(trained):
     assert compare(rows, "learned", "untrained", task.objective()).outcome == "better"
 
 
-@pytest.mark.slow
-def test_no_selector_changes_an_answer(trained, milp):
-    task, policy = CutSelection(fallback=False), trained[2]
-    # An untrained pointer with no prior, which picks every round's cuts all but at random.
-    untrained = SavedPolicy.of(CutPolicy("none", share=0.5, efficacy_prior=0))
-    cases = [Case(one.name, 0, "", one) for one in find(str(milp), "milp")]
-    with Runner(task) as runner:
-        rows = list(runner.rows([policy.contender(), untrained.contender("untrained")], cases))
+def answer(model):
+    return model.getStatus(), model.getNSols() and pytest.approx(model.getObjVal(), rel=1e-6)
 
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        problems.tour,
+        problems.logical,
+        lambda seed: problems.generated("lot_sizing", 0.5, seed),
+        lambda seed: problems.generated("multidimensional_knapsack", 0.6, seed),
+    ],
+    ids=["lazy", "indicator_and_sos", "lot_sizing", "knapsack"],
+)
+def test_random_decisions_change_no_answer_nor_do_they_in_a_second_solve(build):
+    for seed in range(3):
+        (stock := build(seed)).optimize()
+        problems.run(model := build(seed), problems.AtRandom(problems.TABLE, seed))
+        assert answer(model) == answer(stock) and stock.getStatus() == "optimal"
+        for _ in range(2):
+            model.freeTransform()
+            model.optimize()
+            assert answer(model) == answer(stock)
+
+
+def at_random(instance, seed):
+    decider = problems.AtRandom(problems.TABLE, seed)
+    return score_case(Case("", 0, "", instance, 30), {}, partial(Attachment, decider=decider))
+
+
+@pytest.mark.slow
+def test_random_decisions_change_no_answer_of_miplib(milp):
     optima = {row["file"]: row for row in csv.DictReader((milp / "optima.csv").open())}
-    assert len(rows) == 2 * len(optima)
-    for row in rows:
-        expected = optima[row["case"]]
-        assert row["status"] == expected["status"], row
-        assert row["objective"] == pytest.approx(float(expected["objective"]), rel=1e-6), row
-    assert all(row["selector_time"] > 0 for row in rows if row["cuts_offered"])
+    with closing(Processes()) as pool:
+        jobs = [
+            (one.name, pool.call(at_random, one, [number, seed]))
+            for number, one in enumerate(find(str(milp), "milp"))
+            for seed in range(3)
+        ]
+        rows = [(name, job.result()) for name, job in jobs]
+    finished = [(name, row) for name, row in rows if row["status"] != "timelimit"]
+    assert {name for name, _ in finished} == set(optima)
+    for name, row in finished:
+        assert row["status"] == optima[name]["status"], (name, row)
+        assert row["objective"] == pytest.approx(float(optima[name]["objective"]), rel=1e-6), name

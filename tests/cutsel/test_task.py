@@ -1,3 +1,6 @@
+import csv
+from dataclasses import replace
+
 import pytest
 
 from lit_rl.checkpoint import SavedPolicy
@@ -5,9 +8,13 @@ from lit_rl.errors import InputError
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
-from lit_rl.tasks.cutsel import CutSelection
+from lit_rl.tasks.cutsel import CutSelection, CutSelector
+from lit_rl.tasks.cutsel.instances.generators import ASSORTED
 from lit_rl.tasks.cutsel.instances.reading import read_settings
-from tests.cutsel.problems import write_instances
+from lit_rl.tasks.cutsel.instances.sources import generate
+from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
+from tests.cutsel.problems import generated, write_instances
+from tests.cutsel.test_plugin import work
 
 FEW = {"validation_cases": 2, "test_cases": 2, "fixed_settings": ["no_cuts"]}
 
@@ -35,7 +42,7 @@ def test_when_half_time_out_the_measure_is_the_integral_and_all_are_shown(tmp_pa
 
     assert summary["measure"]["column"] == "primal_dual_integral"
     assert summary["policies"]["scip"]["statuses"] == {"optimal": 1, "timelimit": 1}
-    assert "over 2 cases" in summary["verdict"][0] and "did not finish" in summary["verdict"][0]
+    assert "over 2 cases" in summary["verdict"][1] and "did not finish" in summary["verdict"][1]
     assert prepared().objective().column == "time"
 
 
@@ -55,29 +62,63 @@ def test_the_cache_tells_settings_and_seeds_apart(tmp_path):
     assert (len(both), reused) == (4, 2)
 
 
-def test_the_fallback_is_the_baseline_and_a_winning_setting_is_recommended(tmp_path):
+def test_a_setting_that_validation_supports_is_deployed_and_its_file_repeats_the_solves(tmp_path):
+    (rival := tmp_path / "mine.set").write_text("separating/gomory/maxroundsroot = 1\n")
     task = prepared(
         measure="bound_gain",
-        scale=0.6,
-        test_cases=6,
-        parameters={"limits/totalnodes": 1, "separating/maxroundsroot": 1},
-        fixed_settings=["no_cuts", "root_rounds_8"],
+        scale=0.4,
+        validation_cases=6,
+        parameters={"limits/totalnodes": 1, "separating/maxroundsroot": 1, "lp/pricing": "d"},
+        fixed_settings=["no_cuts", "root_rounds_4", "stop_after_1"],
+        rival_settings=[str(rival)],
     )
     policy = SavedPolicy.of(CutPolicy())
     policy.gained = False
+    task.tune(policy.contender())
     with Runner(task) as runner:
-        summary = run_test(
-            runner, policy.contender(), task.baselines(), tmp_path, {"gained": False}
-        )
+        facts = {"gained": False}
+        summary = run_test(runner, policy.contender(), task.baselines(), tmp_path, facts)
 
-    assert read_settings(tmp_path / "best.set") == {
-        "limits/totalnodes": 1,
-        "separating/maxroundsroot": 8,
-        "separating/maxrounds": 0,
+    selector, written = CutSelector.load(tmp_path), read_settings(tmp_path / "best.set")
+    best = {"separating/maxroundsroot": 4, "separating/maxrounds": 0}
+    assert written == selector.parameters == task.parameters | best
+    assert "#" not in (tmp_path / "best.set").read_text()
+    assert summary["verdict"][0].startswith("Deployed: the best fixed setting")
+    assert (selector.deploys, selector.falls_back) == ("setting", False)
+    assert list(summary["policies"]) == ["learned", "scip", "best_fixed", "best_rule"]
+    measured = {
+        (r["case"], r["policy"]): r for r in csv.DictReader((tmp_path / "results.csv").open())
     }
-    assert summary["comparisons"][0]["wins"] == summary["comparisons"][0]["losses"] == 0
-    text = " ".join(summary["verdict"])
-    assert "leaves every round to SCIP" in text and f"use {tmp_path / 'best.set'}" in text
+    for case in task.cases("test"):
+        (from_file := case.source.open({})).readParams(str(tmp_path / "best.set"))
+        selector.attach(attached := case.source.open({"limits/totalnodes": 1, "lp/pricing": "d"}))
+        for model in (from_file, attached):
+            model.optimize()
+            assert work(model)[0] == int(measured[case.name, "best_fixed"]["lp_iterations"])
+        # The network was measured, although it is not deployed.
+        assert float(measured[case.name, "learned"]["selector_time"]) > 0
+
+
+def test_a_selector_warns_if_what_it_deploys_tested_worse(tmp_path):
+    export, weights = read_export(SHIPPED)
+    worse = {"outcome": "worse", "baseline": "SCIP", "measure": "time", "estimate": 2, "cases": 9}
+    replace(export, tests={"policy": worse}).write(weights, tmp_path / "selector.npz")
+    with pytest.warns(UserWarning, match="tested worse than SCIP"):
+        CutSelector.load(tmp_path)
+
+
+def test_a_generated_file_that_was_cut_short_in_the_cache_is_made_again():
+    (instance,) = generate(["auction"], 0.3, 41, "test", 1)
+    whole = instance.file().read_bytes()
+    instance.file().write_bytes(whole[:200])
+    assert instance.file().read_bytes() == whole
+
+
+@pytest.mark.parametrize("family", ASSORTED[5:])
+def test_every_generator_gives_problems_with_an_optimum(family):
+    for seed in range(2):
+        (model := generated(family, 0.3, seed)).optimize()
+        assert model.getStatus() == "optimal" and model.getNVars(False) > model.getNContVars()
 
 
 def test_every_fixed_setting_runs_and_differs():

@@ -2,85 +2,94 @@
 
 import os
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from pyscipopt import Model
 
-from lit_rl import checkpoint
-from lit_rl.checkpoint import SavedPolicy
-from lit_rl.imports import Trust
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan
+from lit_rl.errors import require
+from lit_rl.outcome import warn_if_worse
+from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
+from lit_rl.tasks.cutsel.policy.export import FILE_NAME, SHIPPED, Deployment, Export, read_export
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider
+from lit_rl.tasks.cutsel.solver.parameters import defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
-
-TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
-
-
-def falls_back(fallback: bool, gained: bool | None) -> bool:
-    """Whether a selector leaves SCIP alone. One that was never validated does not."""
-    return fallback and gained is False
 
 
 class CutSelector:
-    """A trained policy that plugs into any `pyscipopt.Model`. Get one from `load`.
+    """What a run recommends, ready to plug into any `pyscipopt.Model`. Get one from `load`.
 
     Attributes:
+        deploys: What `attach` applies: the `policy`, the best fixed `setting`, or `stock` SCIP.
+        parameters: The best fixed setting with `settings`, for any interface to SCIP.
         settings: The SCIP parameters it was trained under, ready for `model.setParams`.
         validated: Whether these weights were ever scored on validation cases.
-        falls_back: Whether it leaves every round to SCIP, since validation showed no gain.
+        falls_back: Whether it leaves SCIP alone, since validation showed no gain.
     """
 
-    def __init__(
-        self, saved: SavedPolicy, rounds: int | None, settings: dict[str, Any], fallback: bool
-    ) -> None:
-        self.settings = dict(settings)
-        self.validated = saved.gained is not None
-        self.falls_back = falls_back(fallback, saved.gained)
-        self._decider = None if self.falls_back else _PolicyDecider(saved)
-        self._rounds = rounds or ALL_ROUNDS
+    def __init__(self, export: Export, decider: Decider, fallback: bool | None = None) -> None:
+        follows_validation = export.fallback if fallback is None else fallback
+        self.deploys: Deployment = export.supported if follows_validation else "policy"
+        self.settings, self.parameters = dict(export.settings), export.settings | export.best
+        self.validated, self.falls_back = export.validated, self.deploys == "stock"
+        self._decider = decider if self.deploys == "policy" else None
+        self._fixed = export.best if self.deploys == "setting" else {}
+        self._rounds = export.rounds or ALL_ROUNDS
+        defaults()  # read now, and not within the first solve
 
     @classmethod
     def load(
-        cls, run: str | os.PathLike[str], *, fallback: bool | None = None, trust: Sequence[str] = ()
+        cls,
+        run: str | os.PathLike[str] | None = None,
+        *,
+        fallback: bool | None = None,
+        trust: Sequence[str] = (),
     ) -> "CutSelector":
-        """Load a run folder's best checkpoint, or a checkpoint file.
+        """Load a run folder, its `selector.npz`, or a checkpoint, which alone needs torch.
 
         Args:
-            run: The folder or file.
-            fallback: Whether to leave SCIP alone if validation showed no gain. The default is the
-                run's `task.fallback`.
+            run: The folder or file. The default is the shipped policy.
+            fallback: Whether to deploy what validation supports; false is always the policy. The
+                default is the run's `task.fallback`.
             trust: Modules of your own that it may import.
         """
-        content = checkpoint.read(run, TASK_CLASS)
-        state = content["lit_rl"]["task"]["state"]
-        return cls(
-            SavedPolicy.from_checkpoint(content, run, Trust.of(trust)),
-            state["rounds"],
-            state["settings"] | state["parameters"],
-            state["fallback"] if fallback is None else fallback,
-        )
+        path = SHIPPED if run is None else Path(run).expanduser()
+        if (path / FILE_NAME).is_file():
+            path /= FILE_NAME
+        if path.suffix == ".npz":
+            export, weights = read_export(path)
+            decider: Decider = DeployedPolicy(export.init_args, weights)
+        else:
+            from lit_rl.tasks.cutsel.policy.in_torch import read_checkpoint
+
+            export, decider = read_checkpoint(path, trust)
+        selector = cls(export, decider, fallback)
+        warn_if_worse(export.tests.get(selector.deploys), run)
+        return selector
 
     def attach(self, model: Model) -> Attachment:
-        """Plug into a model before `optimize`. Its parameters stay as they are.
+        """Plug into a model before `optimize`. A parameter that you have changed stays yours.
 
         Put the call in a `with` statement around `optimize` to have an error in the selector
         raised as itself.
         """
-        return Attachment(model, self._decider, self._rounds)
+        return Attachment(model, self._decider, self._rounds, self._fixed)
+
+    def pulp(self, **options: Any) -> Any:
+        """Return a solver for `problem.solve(...)`. The options are those of `pulp.SCIP_PY`."""
+        return _integration("pulp").Solver(self.attach, **options)
+
+    def pyomo(self, **options: Any) -> Any:
+        """Return a solver with `.solve(model)`. The options are those of Pyomo's `scip_direct`."""
+        return _integration("pyomo").Solver(self.attach, **options)
+
+    def cvxpy(self) -> Any:
+        """Return a solver for `problem.solve(solver=...)`."""
+        return _integration("cvxpy").Solver(self.attach)
 
 
-class _PolicyDecider:
-    """Calls the policy's parts with bare tensors: a TensorDict would cost as much as they do."""
-
-    def __init__(self, saved: SavedPolicy) -> None:
-        self._policy: Any = saved.build()
-
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
-        with torch.inference_mode():
-            return self._policy.plan(torch.from_numpy(context), at_start, explore=False)[0]
-
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
-        with torch.inference_mode():
-            order = self._policy.pick(torch.from_numpy(cuts), share, room, explore=False)[0]
-        return order.tolist()
+def _integration(library: str) -> Any:
+    require(find_spec(library), f"this needs {library}: pip install 'lit_rl[{library}]'")
+    return import_module(f"lit_rl.tasks.cutsel.integrations.{library}")

@@ -1,14 +1,17 @@
-"""The cut selection task."""
+"""The task of learning how SCIP should solve a family of MILPs."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.runner import Runner
-from lit_rl.files import digest
+from lit_rl.files import digest, write_text
+from lit_rl.outcome import outcome_of
 from lit_rl.task import (
+    LEARNED,
     Case,
     Contender,
     Exhibit,
@@ -20,27 +23,47 @@ from lit_rl.task import (
     require_resumable,
 )
 from lit_rl.tasks.cutsel.instances import sources
-from lit_rl.tasks.cutsel.instances.reading import checked_parameters, read_settings
+from lit_rl.tasks.cutsel.instances.functions import Built, is_function
+from lit_rl.tasks.cutsel.instances.reading import checked_parameters, format_settings, read_settings
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS
-from lit_rl.tasks.cutsel.selector import CutSelector, falls_back
+from lit_rl.tasks.cutsel.policy.export import FILE_NAME
+from lit_rl.tasks.cutsel.policy.in_torch import decider_of, export_of, runs_in_numpy
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Table
 from lit_rl.tasks.cutsel.solver import kinds
-from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, CANDIDATES, STOCK, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.solver.fixed import (
+    BEST_FIXED,
+    BEST_RULE,
+    STOCK,
+    USUAL,
+    Fixed,
+    fixed_setting,
+)
 from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES, MeasureName
+from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import machine, score_case, versions
-from lit_rl.tasks.cutsel.verdict import advice
+from lit_rl.tasks.cutsel.solver.table import build_table, named_by_user, without
+from lit_rl.tasks.cutsel.verdict import advice, candidates
+from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
+from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
+from lit_rl.tasks.cutsel.verdict.selection import Selection, select
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
+    from lit_rl.policies.base import Policy
+
+_SOURCES = ("instances", "validation_instances", "test_instances")
+
 
 @dataclass(eq=False)
 class CutSelection(Task):
-    """Learn how SCIP should separate and select cuts on a set of MILPs.
+    """Learn how SCIP should be set, escalate and select cuts on a set of MILPs.
 
     Args:
-        instances: `mix`, a generator's name (join several with `+`), a folder, or one file.
+        instances: `mix`, a generator's name (join several with `+`), a folder, one file, or
+            `module:function`, which takes a seed and returns a `pyscipopt.Model`.
         validation_instances: A folder or generator for validation, in place of a split.
         test_instances: A folder or generator for the test, in place of a split.
         scale: Multiplies the size of generated instances.
@@ -58,8 +81,12 @@ class CutSelection(Task):
         validation_time_limit_s: The limit on a validation solve.
         test_time_limit_s: The limit on a test solve.
         scip_seeds: Each validation and test instance is solved with each of these seed shifts.
-        fixed_settings: The names that the best fixed setting is chosen among; null is the usual.
-        fallback: Whether a selector that shows no gain in validation leaves every round to SCIP.
+        fixed_settings: The named settings that race against those that the run finds; null is
+            SCIP's emphasis presets.
+        fallback: Whether to deploy what validation supports; false is always the policy.
+        rival_settings: `.set` files of your own that join that race, on top of `settings`.
+        groups: More groups of settings for the policy: parameters by group and choice.
+        frozen_groups: Groups that the policy leaves alone.
     """
 
     instances: str = "mix"
@@ -81,6 +108,9 @@ class CutSelection(Task):
     scip_seeds: list[int] = field(default_factory=lambda: [0])
     fixed_settings: list[str] | None = None
     fallback: bool = True
+    rival_settings: list[str] = field(default_factory=list)
+    groups: dict[str, dict[str, dict[str, bool | int | float | str]]] = field(default_factory=dict)
+    frozen_groups: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         sizes = [name for name in vars(self) if name.endswith(("_cases", "_time_limit_s"))]
@@ -93,31 +123,50 @@ class CutSelection(Task):
         self.columns = COLUMNS
         self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._splits: Splits = {}
-        self._settings: dict[str, Any] = {}
+        self._earlier: dict[str, Any] = {}
+        self._policy_table: Table | None = None
+        self._rivals: dict[str, dict[str, Any]] = {}
+        self._selection = Selection()
         self._calibration: Calibration | None = None
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        named = (options.get(name) for name in _SOURCES)
+        return [source for source in named if isinstance(source, str) and is_function(source)]
+
+    def spaces(self) -> dict[str, Any]:
+        if self._purpose == "resume" and self._earlier.get("table"):
+            return self._earlier["table"]  # a later release may package another
+        return asdict(build_table(self.groups, self.frozen_groups, self._scip_parameters))
+
+    def adapt_to(self, policy: "Policy") -> None:
+        self._policy_table = getattr(policy, "table", None)
+        self.actions_can_crash = self._policy_table is not None
 
     def prepare(self) -> None:
         if self._calibration is not None:
             return
-        earlier = self._earlier if (continues := self._purpose in ("resume", "evaluate")) else {}
-        self.parameters = checked_parameters(self.parameters, "task.parameters")
-        if continues and self.portable_options()["settings"] == earlier["settings_file"]:
-            self._settings = earlier["settings"]  # the file may have changed or gone
-        elif self.settings is not None:
-            self._settings = read_settings(Path(self.settings).expanduser())
+        earlier, given = self._earlier, self._scip_parameters
+        if self._purpose == "resume":
+            self._rivals = earlier.get("rivals", {})
+        if self._purpose != "evaluate":
+            for file in self.portable_options()["rival_settings"]:
+                if file not in self._rivals:
+                    self._rivals[file] = candidates.read_rival(Path(file), given)
         if self._purpose == "evaluate":
             before, saved = Sources(**earlier["sources"]), earlier["split"]["test"]
+            self._selection = Selection.of(earlier)
             self._splits = {"test": self._sources().test_cases_after(before, saved, self._seen)}
         else:
             self._splits = self._sources().split(self._seen)
-        if continues:
-            self._calibration = Calibration(**earlier["calibration"])
+        if self._purpose in ("resume", "evaluate"):
+            self._calibration = Calibration(**without(earlier["calibration"], ["best_fixed"]))
             self._require_resumable()
             return
-        limit_s, names = self.validation_time_limit_s, self.fixed_settings or CANDIDATES
+        limit_s = self.validation_time_limit_s
         cases = [replace(case, time_limit_s=limit_s) for case in self._splits["validation"]]
         with Runner(self) as runner:
-            self._calibration = calibrate(runner, self._stock(), names, cases, self.measure)
+            self._calibration = calibrate(runner, self._stock(), cases, self.measure)
 
     def cases(self, split: Split) -> list[Case]:
         calibration, cases = self._calibrated, self._splits[split]
@@ -131,37 +180,59 @@ class CutSelection(Task):
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.cutsel.env import CutSelectionEnv  # brings in TorchRL
 
-        return CutSelectionEnv(self._scip_parameters, self.rounds or ALL_ROUNDS, self.objective())
+        rounds = self.rounds or ALL_ROUNDS
+        return CutSelectionEnv(self._scip_parameters, rounds, self.objective(), self._policy_table)
 
     def objective(self) -> Measure:
         return MEASURES[self._calibrated.measure if self.measure == "auto" else self.measure]
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        best = fixed_setting(self._calibrated.best_fixed)
+        selection = self._selection
         whose = "the training run's" if self._purpose == "evaluate" else "the"
-        label = f"{whose} best fixed setting ({best.label})"
-        special = {STOCK: self._stock(), BEST_FIXED: best.contender(BEST_FIXED, label)}
-        names = list(dict.fromkeys([STOCK, *(names or [BEST_FIXED])]))
+        best = Fixed(f"{whose} best fixed setting", selection.parameters)
+        special = {STOCK: self._stock(), BEST_FIXED: best.contender(BEST_FIXED)}
+        if selection.rule is not None:
+            rule = fixed_setting(selection.rule)
+            special[BEST_RULE] = rule.contender(BEST_RULE, f"{whose} best rule ({rule.label})")
+        names = list(dict.fromkeys([STOCK, *(names or special)]))
         if "all" in names:
-            names = [STOCK, *(self.fixed_settings or CANDIDATES)]
-        return [special.get(name) or fixed_setting(name).contender(name) for name in names]
+            names = [STOCK, *(self.fixed_settings or USUAL)]
+        found = [special.get(name) or self._named(name).contender(name) for name in names]
+        # The others are only known once training has ended.
+        return [found[0], *(replace(one, test_only=True) for one in found[1:])]
 
     named_baselines = baselines
 
     def score(self, contender: Contender, case: Case) -> Row:
         recipe, parameters = contender.recipe, self._scip_parameters
+        defaults()  # read now, and not within the first solve
         if isinstance(recipe, Fixed):
-            return score_case(case, parameters | recipe.parameters, recipe.attach)
-        selector = CutSelector(recipe, self.rounds, parameters, self.fallback)
-        return score_case(case, parameters, selector.attach)
+            return score_case(case, without(parameters, recipe.parameters), recipe.attach)
+        if isinstance(recipe, Ablation):
+            decider: Any = Ablated(decider_of(recipe.policy), recipe.parts)
+        else:
+            decider = decider_of(recipe)
+        attach = partial(Attachment, decider=decider, rounds=self.rounds or ALL_ROUNDS)
+        return score_case(case, parameters, attach)
 
-    def score_key(self, contender: Contender, case: Case) -> str:
-        behaviour: Any = contender.key
-        if not isinstance(contender.recipe, Fixed):
-            # A selector that falls back is the baseline: timing it apart would only add noise.
-            is_stock = falls_back(self.fallback, contender.recipe.gained)
-            behaviour = self._stock().key if is_stock else [contender.key, self.rounds]
+    def score_key(self, contender: Contender, case: Case) -> str | None:
+        if isinstance(case.source, Built):
+            return None  # the function's code may change
+        is_fixed = isinstance(contender.recipe, Fixed)
+        behaviour = contender.key if is_fixed else [contender.key, self.rounds]
         return digest(behaviour, case.source.content, case.seed, self._scip_parameters, machine())
+
+    def tune(self, policy: Contender) -> bool:
+        # Times from the cache would not compare with those of the race.
+        with Runner(self, reuse=not self.objective().timed) as runner:
+            found = candidates.found(runner, policy, self.cases("train"), self._scip_parameters)
+            entries = {f"found {number}": fixed for number, fixed in enumerate(found)}
+            entries |= {name: self._named(name) for name in self.fixed_settings or EMPHASES}
+            for file in self.portable_options()["rival_settings"]:
+                entries[file] = Fixed(Path(file).name, self._rivals[file])
+            cases = self.cases("validation")
+            self._selection = select(runner, policy, self._stock(), entries, cases)
+        return True
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
         cases = {split: self.cases(split) for split in sources.SPLITS}
@@ -169,17 +240,28 @@ class CutSelection(Task):
         return lines + advice.too_few(self._calibrated) * self.fallback
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        best = fixed_setting(self._calibrated.best_fixed)
-        recommendation = advice.recommend(best, self._scip_parameters, folder, summary)
-        sentences = summary["verdict"] + recommendation
-        if falls_back(self.fallback, summary.get("gained")):
-            sentences[:0] = [advice.FALLS_BACK, *advice.too_few(self._calibrated)]
+        deployment = self._selection.deployment(gained := summary.get("gained"))
+        is_forced = not self.fallback or gained is None
+        sentences = [advice.deployed(deployment, is_forced, self._stock().label)]
+        if not is_forced and deployment == "stock":
+            sentences += advice.too_few(self._calibrated)
+        sentences += summary["verdict"] + advice.notes(summary, self._selection)
         if is_by_seed(self._splits["test"]):
             sentences.append(advice.BY_SEED)
         return sentences
 
+    def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
+        best = self._scip_parameters | self._selection.parameters
+        write_text(folder / "best.set", format_settings(best))
+        tests = {}
+        for deployment, name in (("policy", LEARNED), ("setting", BEST_FIXED)):
+            if (pair := advice.against_stock(summary, name)) is not None:
+                tests[deployment] = outcome_of(summary | {"comparisons": [pair]})
+        if runs_in_numpy(saved := policy.recipe):
+            export_of(saved, self.state_dict(), tests).write(saved.arrays, folder / FILE_NAME)
+
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
-        return [kinds.exhibit(rows)]
+        return [*settings_exhibits(rows, self._selection, self.objective()), kinds.exhibit(rows)]
 
     def versions(self) -> dict[str, str]:
         return versions()
@@ -188,7 +270,11 @@ class CutSelection(Task):
         return {
             "settings_file": self.portable_options()["settings"],
             "settings": self._settings,
-            "parameters": self.parameters,
+            "parameters": self._parameters,
+            "rivals": self._rivals,
+            "table": self._policy_table and asdict(self._policy_table),
+            "groups": [self.groups, self.frozen_groups],
+            "selection": asdict(self._selection),
             "rounds": self.rounds,
             "fallback": self.fallback,
             "sources": asdict(self._sources()),
@@ -204,18 +290,25 @@ class CutSelection(Task):
 
     def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
         self._earlier, self._purpose, self._seen = state, purpose, set(state["seen_before"])
+        vars(self).pop("_settings", None)
         if purpose != "resume":
             used = state["split"]["train"] + state["split"]["validation"]
             self._seen |= {case["content"] for case in used}
 
     def portable_options(self) -> dict[str, Any]:
-        names = ("instances", "validation_instances", "test_instances")
         settings = self.settings and str(Path(self.settings).expanduser().absolute())
-        return {name: sources.absolute(vars(self)[name]) for name in names} | {"settings": settings}
+        rivals = [str(Path(file).expanduser().absolute()) for file in self.rival_settings]
+        named = {name: sources.absolute(vars(self)[name]) for name in _SOURCES}
+        return named | {"settings": settings, "rival_settings": rivals}
 
     def __getstate__(self) -> dict[str, Any]:
         # Workers are sent their cases one at a time.
-        return vars(self) | {"_splits": {}, "_earlier": {}, "_seen": set()}
+        return vars(self) | {
+            "_settings": self._settings,
+            "_splits": {},
+            "_earlier": {},
+            "_seen": set(),
+        }
 
     @property
     def _calibrated(self) -> Calibration:
@@ -224,7 +317,26 @@ class CutSelection(Task):
 
     @property
     def _scip_parameters(self) -> dict[str, Any]:
-        return self._settings | self.parameters
+        return self._settings | self._parameters
+
+    @cached_property
+    def _parameters(self) -> dict[str, Any]:
+        return checked_parameters(self.parameters, "task.parameters")
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
+        file = self.portable_options()["settings"]
+        if self._purpose in ("resume", "evaluate") and file == self._earlier["settings_file"]:
+            return self._earlier["settings"]  # the file may have changed or gone
+        return {} if file is None else read_settings(Path(file))
+
+    def _named(self, name: str) -> Fixed:
+        """Return a named setting. A preset leaves the user's own parameters as they are."""
+        fixed = fixed_setting(name)
+        if name not in EMPHASES:
+            return fixed
+        taken = named_by_user(self._scip_parameters)
+        return replace(fixed, parameters=without(fixed.parameters, taken))
 
     def _stock(self) -> Contender:
         label = "SCIP with the given settings" if self._scip_parameters else "stock SCIP"
@@ -246,4 +358,5 @@ class CutSelection(Task):
             return
         now = self.state_dict() | {"measure": self.objective().column}
         earlier = self._earlier | {"measure": self._calibrated.measure}
-        require_resumable(now, earlier, "split", "settings", "parameters", "rounds", "measure")
+        keys = "split", "settings", "parameters", "rounds", "measure", "groups"
+        require_resumable(now, {"groups": now["groups"]} | earlier, *keys)

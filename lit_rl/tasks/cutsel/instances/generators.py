@@ -8,6 +8,8 @@ import numpy as np
 from numpy.random import Generator
 from pyscipopt import Model, quicksum
 
+from lit_rl.tasks.cutsel.instances import assorted
+
 
 def set_cover(rng: Generator, scale: float, *, rows: int, columns: int) -> Model:
     """Cover every row at least cost; 5% of the matrix is filled (Balas and Ho, 1980)."""
@@ -149,8 +151,17 @@ FAMILIES: dict[str, Callable[[Generator, float], Model]] = {
     "independent_set": partial(independent_set, nodes=190),
     "set_cover": partial(set_cover, rows=180, columns=300),
     "multiple_knapsack": partial(multiple_knapsack, items=24, knapsacks=3),
+    "facility_location": assorted.facility_location,
+    "network_design": assorted.network_design,
+    "fixed_charge_flow": assorted.fixed_charge_flow,
+    "assignment": assorted.assignment,
+    "multidimensional_knapsack": assorted.multidimensional_knapsack,
+    "job_shop": assorted.job_shop,
+    "unit_commitment": assorted.unit_commitment,
+    "set_partition": assorted.set_partition,
     "paper_set_cover": partial(set_cover, rows=500, columns=1000),
     "paper_independent_set": partial(independent_set, nodes=500),
     "paper_multiple_knapsack": partial(multiple_knapsack, items=60, knapsacks=12),
 }
 MIX = ("lot_sizing", "auction", "independent_set", "set_cover")
+ASSORTED = tuple(name for name in FAMILIES if not name.startswith("paper_"))

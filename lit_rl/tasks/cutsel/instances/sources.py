@@ -7,23 +7,29 @@ from contextlib import closing
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from pyscipopt import Model
 
 from lit_rl.errors import InputError, WorkerLost, require
 from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.processes import Processes
 from lit_rl.files import cache_folder, digest, replacing
 from lit_rl.task import Split
-from lit_rl.tasks.cutsel.instances.generators import FAMILIES, MIX
+from lit_rl.tasks.cutsel.instances.functions import is_function
+from lit_rl.tasks.cutsel.instances.generators import ASSORTED, FAMILIES, MIX
 from lit_rl.tasks.cutsel.instances.reading import (
     inspect_instance,
     instance_format,
     is_maximised_by_comment,
+    new_model,
+    read_instance,
 )
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 _GENERATOR_VERSION = 1  # raise it with any change to what a generator builds
+_ASSORTED_SCALES = (0.8, 0.5, 1.0, 0.65, 1.25)  # in turn, so that sizes vary too
 _FOLDER_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
 
 
@@ -38,9 +44,9 @@ class Instance:
     recipe: tuple[float, int, int, int] | None = None  # scale, split seed, split, number
 
     def file(self) -> Path:
-        """Return the file. A generated one is written when it is first needed."""
+        """Return the file. A generated one is written when it is missing, or was cut short."""
         path = Path(self.path)
-        if self.recipe is not None and not path.exists():
+        if self.recipe is not None and not (path.exists() and b"ENDATA" in path.read_bytes()[-10:]):
             scale, *seed = self.recipe
             model = FAMILIES[self.family](np.random.default_rng(seed), scale)
             model.hideOutput()
@@ -49,10 +55,20 @@ class Instance:
             model.free()
         return path
 
+    def open(self, parameters: dict[str, Any]) -> Model:
+        """Return a silent model that holds it."""
+        model, path = new_model(parameters), self.file()
+        try:
+            read_instance(model, path)
+        except OSError:
+            model.free()
+            raise InputError(f"{path}: could be read at the start, but no longer") from None
+        return model
+
 
 def families(source: str) -> Sequence[str] | None:
     """Return the generators that a source names, or None if it is a path."""
-    names = MIX if source == "mix" else source.split("+")
+    names = {"mix": MIX, "assorted": ASSORTED}.get(source) or source.split("+")
     return names if all(name in FAMILIES for name in names) else None
 
 
@@ -63,7 +79,8 @@ def generate(
     instances = []
     for index in range(count):
         number, family = index // len(names), names[index % len(names)]
-        recipe = float(scale), seed, SPLITS.index(split), number
+        size = _ASSORTED_SCALES[number % len(_ASSORTED_SCALES)] if names is ASSORTED else 1
+        recipe = float(scale * size), seed, SPLITS.index(split), number
         content = digest(_GENERATOR_VERSION, family, recipe)
         # Another NumPy may draw another instance. It keeps the identity, or no run could resume.
         path = cache_folder() / "instances" / f"{digest(content, np.__version__)}.mps"
@@ -84,17 +101,21 @@ def split_folders(source: str) -> dict[Split, str]:
 
 
 def absolute(source: str | None) -> str | None:
-    """Return a path as it would be meant from anywhere, and a generator's name as it is."""
-    return source if not source or families(source) else str(Path(source).expanduser().absolute())
+    """Return a path as it would be meant from anywhere, and any other source as it is."""
+    if not source or families(source) or is_function(source):
+        return source
+    return str(Path(source).expanduser().absolute())
 
 
 def find(source: str, option: str) -> list[Instance]:
     """Check every instance in a folder, or one file. Copies of one problem count once."""
     root = Path(source).expanduser()
     if not source or not root.exists():
-        known = ["mix", *FAMILIES]
+        known = ["mix", "assorted", *FAMILIES]
         hint = ", ".join(get_close_matches(source, known, 1) or known)
-        raise InputError(f"{option}: {source!r} is no file, folder or generator ({hint})")
+        raise InputError(
+            f"{option}: {source!r} is no file, folder, module:function or generator ({hint})"
+        )
     paths = [root]
     if root.is_dir():
         # Hidden files include the `._name.mps` companions that macOS leaves in archives.

@@ -1,6 +1,6 @@
 """From the task's options to the cases of each split."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,14 @@ from typing import Any
 from lit_rl.errors import InputError, require
 from lit_rl.task import Case, Split
 from lit_rl.tasks.cutsel.instances import sources
+from lit_rl.tasks.cutsel.instances.functions import Built, is_function
 from lit_rl.tasks.cutsel.instances.sources import SPLITS, Instance
 
 _GENERATED: dict[Split, int] = {"train": 400, "validation": 32, "test": 100}
 _SEEDS_OF_ONE_FILE: dict[Split, int] = {"train": 100, "validation": 10, "test": 20}
 _SEEDS_APART = 100_000
 Splits = dict[Split, list[Case]]
+Source = Instance | Built
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Sources:
             files = sources.find(self.instances, "task.instances")
             if len(files) < len(SPLITS):
                 return {split: self._by_seed(files, split) for split in SPLITS}
-            found = sources.deal(sources.shuffled(files, self.split_seed), self.counts)
+            found = dict(sources.deal(sources.shuffled(files, self.split_seed), self.counts))
         found["test"] = _unseen(found["test"], seen, self._test_source())
         return {split: self._cases(found[split], split) for split in SPLITS}
 
@@ -50,7 +52,7 @@ class Sources:
         if self.instances != earlier.instances and self.held_out == earlier.held_out:
             meant = replace(self, held_out={})  # the new source is what is meant
         source = meant._test_source()
-        if sources.families(source):
+        if _is_endless(source):
             return self._cases(self._take(source, "test"), "test")
         files = sources.find(source, "task.instances")
         if self == earlier:
@@ -67,8 +69,8 @@ class Sources:
                 return self._by_seed(files, "test")
             if len(self.scip_seeds) == 1:
                 return self._by_seed(_unseen(files, seen, source), "test")
-        files = sources.shuffled(_unseen(files, seen, source), self.split_seed)
-        return self._cases(files[: self.counts["test"]], "test")
+        fresh = _unseen(sources.shuffled(files, self.split_seed), seen, source)
+        return self._cases(fresh[: self.counts["test"]], "test")
 
     def _test_source(self) -> str:
         return self.held_out.get("test") or self._named().get("test", self.instances)
@@ -76,7 +78,7 @@ class Sources:
     def _named(self) -> dict[Split, str]:
         """Return a source for each split, or none if one set of files is to be dealt out."""
         named = sources.split_folders(self.instances)
-        if sources.families(self.instances):
+        if _is_endless(self.instances):
             named = dict.fromkeys(SPLITS, self.instances)
         if given := {split: source for split, source in self.held_out.items() if source}:
             named = (named or {"train": self.instances}) | given
@@ -88,22 +90,33 @@ class Sources:
         )
         return named
 
-    def _take(self, source: str, split: Split) -> list[Instance]:
+    def _take(self, source: str, split: Split) -> Sequence[Source]:
         count = self.counts[split]
         if names := sources.families(source):
             count = count or _GENERATED[split]
             return sources.generate(names, self.scale, self.split_seed, split, count)
+        if is_function(source):
+            first = self._first_seed(split)
+            return [Built(source, first + n) for n in range(count or _GENERATED[split])]
         option = f"task.{split}_instances" if self.held_out.get(split) else "task.instances"
         return sources.shuffled(sources.find(source, option), self.split_seed)[:count]
 
-    def _cases(self, found: list[Instance], split: Split) -> list[Case]:
+    def _cases(self, found: Sequence[Source], split: Split) -> list[Case]:
         seeds = self.scip_seeds[:1] if split == "train" else self.scip_seeds
         return [Case(one.name, seed, one.family, one) for one in found for seed in seeds]
 
-    def _by_seed(self, files: list[Instance], split: Split) -> list[Case]:
-        first = (len(SPLITS) * self.split_seed + SPLITS.index(split)) * _SEEDS_APART
+    def _by_seed(self, files: Sequence[Source], split: Split) -> list[Case]:
+        first = self._first_seed(split)
         seeds = range(first, first + (self.counts[split] or _SEEDS_OF_ONE_FILE[split]))
         return [Case(f"{one.name}#{seed}", seed, "", one) for seed in seeds for one in files]
+
+    def _first_seed(self, split: Split) -> int:
+        return (len(SPLITS) * self.split_seed + SPLITS.index(split)) * _SEEDS_APART
+
+
+def _is_endless(source: str) -> bool:
+    """Whether it makes as many instances as are asked for."""
+    return bool(sources.families(source)) or is_function(source)
 
 
 def is_by_seed(cases: list[Case]) -> bool:
@@ -111,7 +124,7 @@ def is_by_seed(cases: list[Case]) -> bool:
     return all(case.name.endswith(f"#{case.seed}") for case in cases)
 
 
-def _unseen(found: list[Instance], seen: Set[str], source: str) -> list[Instance]:
+def _unseen(found: Sequence[Source], seen: Set[str], source: str) -> list[Source]:
     fresh = [one for one in found if one.content not in seen]
     require(fresh, f"{source}: these weights were trained or validated on every test instance")
     if len(fresh) < len(found):
@@ -121,8 +134,8 @@ def _unseen(found: list[Instance], seen: Set[str], source: str) -> list[Instance
     return fresh
 
 
-def _require_disjoint(found: dict[Split, list[Instance]]) -> None:
-    owners: dict[str, tuple[Split, Instance]] = {}
+def _require_disjoint(found: dict[Split, Sequence[Source]]) -> None:
+    owners: dict[str, tuple[Split, Source]] = {}
     for split in SPLITS:
         for one in found[split]:
             first_split, first = owners.setdefault(one.content, (split, one))

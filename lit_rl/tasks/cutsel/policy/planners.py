@@ -6,16 +6,10 @@ from torch.distributions import Normal
 from torch.nn import functional as F
 
 from lit_rl.networks.mlp import mlp
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan, Ranker
+from lit_rl.tasks.cutsel.policy.heads import choose, rate
+from lit_rl.tasks.cutsel.policy.terms import SCHEDULE_LOGITS, Plan, Ranker, plan_of
 
-_RANKERS = (Ranker.SCIP, Ranker.EFFICACY, Ranker.POINTER)
-_SHARES = (0.02, 0.05, 0.1, 0.2, 0.5)
-_ROUNDS = (1, 2, 3, 5, 8, 15, 30, ALL_ROUNDS)
-# The heads, in order: separation off?, ranker, share, rounds, and stop afterwards?
-# Starting odds favour what is cheap to try: SCIP's own ranking, and short plans that end in a stop.
-_ODDS = ((3, 1), (3, 2, 1), (1, 1, 1, 1, 1), (2, 2, 2, 2, 2, 2, 1, 1), (1, 3))
-_WIDEST = max(map(len, _ODDS))
-CHOICES = len(_ODDS)
+CHOICES, _WIDEST = SCHEDULE_LOGITS.shape
 
 
 class SchedulePlanner(nn.Module):
@@ -29,17 +23,21 @@ class SchedulePlanner(nn.Module):
         # Apart, so that the early and strong signal of the off switch cannot saturate the rest.
         self.switch = mlp(features, hidden, _WIDEST)
         self.schedule = mlp(features, hidden, (CHOICES - 1) * _WIDEST)
-        odds = torch.tensor([[*head, *[0] * (_WIDEST - len(head))] for head in _ODDS])
-        self.register_buffer("starting_logits", odds.log().clamp(min=-1e9), persistent=False)
+        self.register_buffer("starting_logits", torch.tensor(SCHEDULE_LOGITS), persistent=False)
+
+    @torch.no_grad()
+    def favour_scip(self) -> None:
+        """Start by mostly leaving the root to SCIP, so that the settings' effects stand out."""
+        self.switch.get_parameter("2.bias")[0] += 2  # separation on
+        ranker, _, rounds, stop = self.schedule.get_parameter("2.bias").view(-1, _WIDEST)
+        ranker[Ranker.SCIP] += 1.5
+        rounds[-1] += 3  # all of them
+        stop[0] += 2.5
 
     def choose(self, context: Tensor, at_start: bool, explore: bool) -> tuple[Plan, Tensor]:
         """Return a plan for one context [F], and the heads' choices [CHOICES] behind it."""
-        logits = self._logits(context)
-        choice = torch.multinomial(logits.softmax(-1), 1)[:, 0] if explore else logits.argmax(-1)
-        off, ranker, share, rounds, stop = choice.tolist()
-        if at_start:
-            return Plan(stop=bool(off)), choice.float()
-        return Plan(_ROUNDS[rounds], bool(stop), _RANKERS[ranker], _SHARES[share]), choice.float()
+        choice = choose(self._logits(context), explore)
+        return plan_of(choice.tolist(), at_start), choice.float()
 
     def score(
         self,
@@ -48,13 +46,10 @@ class SchedulePlanner(nn.Module):
         choice: Tensor,  # [B, CHOICES]
     ) -> tuple[Tensor, Tensor]:  # [B], [B]
         """Return the log-probability and entropy of the heads whose choice had an effect."""
-        log_probs, choice = self._logits(context).log_softmax(-1), choice.long()
         later = ~at_start
-        own_ranking = later & (choice[:, 1] != _RANKERS.index(Ranker.SCIP))
+        own_ranking = later & (choice[:, 1] != Ranker.SCIP)
         mattered = torch.stack([at_start, later, own_ranking, later, later], 1)
-        taken = log_probs.gather(2, choice[..., None])[..., 0]
-        entropy = -(log_probs.exp() * log_probs).sum(-1)
-        return (taken * mattered).sum(1), (entropy * mattered).sum(1)
+        return rate(self._logits(context), choice.long(), mattered)
 
     def _logits(self, context: Tensor) -> Tensor:  # [..., CHOICES, widest]
         outputs = torch.cat([self.switch(context), self.schedule(context)], -1)

@@ -10,12 +10,14 @@ from pyscipopt import Model
 from lit_rl.errors import InputError
 from lit_rl.files import digest
 from lit_rl.task import Contender
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan, Ranker
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CutsAlone, Plan, Ranker
+from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, preset
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 
-STOCK, BEST_FIXED = "scip", "best_fixed"
-# The best fixed setting is chosen among these. Parameters come first, so they win an exact tie.
-CANDIDATES = (
+STOCK, BEST_FIXED, BEST_RULE = "scip", "best_fixed", "best_rule"
+# What `evaluate --baselines=all` runs, unless the task names its own.
+USUAL = (
+    *EMPHASES,
     "no_cuts",
     "root_rounds_1",
     "root_rounds_5",
@@ -31,7 +33,7 @@ CANDIDATES = (
 
 
 @dataclass(frozen=True)
-class Fixed:
+class Fixed(CutsAlone):
     """Parameters to set, or a plan that is the same for every instance."""
 
     label: str
@@ -46,8 +48,8 @@ class Fixed:
         raise AssertionError("no fixed plan uses the pointer")
 
     def attach(self, model: Model) -> Attachment:
-        """Carry out the plan in a model. Parameters alone need no plugin."""
-        return Attachment(model, self if self.schedule else None)
+        """Apply it to a model. Parameters alone need no plugin."""
+        return Attachment(model, self if self.schedule else None, parameters=self.parameters)
 
     def contender(self, name: str, label: str | None = None) -> Contender:
         """Enter this setting in an evaluation."""
@@ -57,6 +59,8 @@ class Fixed:
 
 def fixed_setting(name: str) -> Fixed:
     """Return the setting that a name such as `stop_after_5` or `efficacy_0.2` stands for."""
+    if name in EMPHASES:
+        return Fixed(f"SCIP's emphasis {name}", preset(name))
     if name == "no_cuts":  # not `off`, which YAML reads as false
         return Fixed("separation off", {"separating/maxroundsroot": 0, "separating/maxrounds": 0})
     if match := re.fullmatch(r"(root_rounds|stop_after)_([1-9]\d{0,5})", name):
@@ -72,6 +76,7 @@ def fixed_setting(name: str) -> Fixed:
         plan = Plan(ALL_ROUNDS, ranker=Ranker[match[1].upper()], share=share)
         return Fixed(f"{100 * share:g}% of the cuts {how}", schedule=plan)
     raise InputError(
-        f"no baseline is called {name!r}: use {STOCK}, {BEST_FIXED}, no_cuts, root_rounds_N, "
-        "stop_after_N, or efficacy_S, violation_S or random_S with a share S such as 0.2"
+        f"no baseline is called {name!r}: use {STOCK}, {BEST_FIXED}, {', '.join(EMPHASES)}, "
+        "no_cuts, root_rounds_N, stop_after_N, or efficacy_S, violation_S or random_S with a share "
+        "S such as 0.2"
     )

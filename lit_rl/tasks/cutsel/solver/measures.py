@@ -1,16 +1,14 @@
 """What is measured of a solve, and the rewards made from it."""
 
-import json
 import math
-import tempfile
-from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Measure, Row
 from lit_rl.tasks.cutsel.solver.features import bounded_gap
 from lit_rl.tasks.cutsel.solver.kinds import applied_cuts
+from lit_rl.tasks.cutsel.solver.statistics import Statistics
 
 MeasureName = Literal["time", "nodes", "gap", "primal_dual_integral", "bound_gain", "lp_iterations"]
 MEASURES: dict[str, Measure] = {
@@ -34,22 +32,18 @@ _CUT_SHORT = {"timelimit", "nodelimit", "totalnodelimit", "stallnodelimit", "mem
 _CUT_SHORT |= {"restartlimit", "userinterrupt", "terminate", "unknown"}
 
 
-def measure_solve(model: Model, seconds: float, selector_seconds: float) -> Row:
-    """Read the measures of a solve that took this much CPU time."""
-    status, statistics = model.getStatus(), _statistics(model)
+def measure_solve(model: Model, statistics: Statistics) -> Row:
+    """Read the measures of a solve, but for its time."""
+    status = model.getStatus()
     primal, dual = model.getPrimalbound(), model.getDualbound()
     selectors = statistics.get("cutsel", {}).get("plugins", {}).values()
     kept = sum(selector["selected"] for selector in selectors)
-    if status == "timelimit":
-        # The limit is on the wall clock. On a busy machine, less CPU time must not look fast.
-        seconds = max(seconds, model.getParam("limits/time"))
     has_objective = status not in NO_OPTIMUM and abs(primal) < model.infinity()
     first_bound = statistics.get("root", {}).get("first_lp_value")
     return {
         "status": status,
         "finished": status not in _CUT_SHORT,
         "objective": primal if has_objective else None,
-        "time": seconds,
         "nodes": model.getNTotalNodes(),
         "gap": 0.0 if status in NO_OPTIMUM else bounded_gap(primal, dual, model.infinity()),
         "primal_dual_integral": model.getPrimalDualIntegral(),
@@ -57,7 +51,6 @@ def measure_solve(model: Model, seconds: float, selector_seconds: float) -> Row:
         "lp_iterations": _lp_iterations(model),
         "cuts_kept": kept,
         "cuts_offered": kept + sum(selector["filtered"] for selector in selectors),
-        "selector_time": selector_seconds,
         "kinds": applied_cuts(statistics),
     }
 
@@ -94,15 +87,9 @@ def final_reward(row: Row, measure: Measure) -> float:
     return -math.log(cost)
 
 
-def _statistics(model: Model) -> dict[str, Any]:
-    # SCIP's own counts cover stock runs too, where a counting plugin would slow the baseline.
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "statistics.json"
-        model.writeStatisticsJson(str(path))
-        text = path.read_bytes().decode(errors="replace")
-    # Tables are parsed one by one: the whole is not valid JSON if the problem's name has a quote.
-    tables = {}
-    for name in ("cutsel", "root", "separator", "constraint"):
-        if (start := text.rfind(f'"{name}": {{"description"')) >= 0:
-            tables[name] = json.JSONDecoder().raw_decode(text, text.index("{", start))[0]
-    return tables
+def failure_reward(measure: Measure, limit_s: float | None) -> float:
+    """Return a reward below that of any solve within the limit, for one that crashed or failed."""
+    seconds = limit_s or 3600
+    worst = {"time": seconds, "primal_dual_integral": 100 * seconds, "gap": 1, "bound_gain": 0}
+    row = {measure.column: worst.get(measure.column, 1e7), "finished": False, "gap": 1}
+    return final_reward(row, measure)

@@ -4,57 +4,71 @@ Training, evaluation, the fixed baselines and `attach` all run this code; only t
 """
 
 import time
+import weakref
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, Protocol
+from typing import Any
 
-import numpy as np
-from pyscipopt import SCIP_RESULT, Model, Sepa
+from pyscipopt import SCIP_EVENTTYPE, SCIP_RESULT, SCIP_STAGE, Eventhdlr, Model, Sepa
 from pyscipopt.scip import Cutsel, Row
 
 from lit_rl.errors import require
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Plan, Ranker, cuts_to_keep
-from lit_rl.tasks.cutsel.solver import features
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider
+from lit_rl.tasks.cutsel.solver.parameters import Overrides, Parameters
+from lit_rl.tasks.cutsel.solver.rounds import RootRounds
+from lit_rl.tasks.cutsel.solver.steering import Steering
 
-MOST_CANDIDATES = 2000  # the pointer sees the most efficacious ones: its memory is quadratic
 _NAME = "lit_rl"
 _FIRST = 10**8  # a priority above that of every stock plugin
-_LEAVE_TO_SCIP = {"result": SCIP_RESULT.DIDNOTFIND}
-
-
-class Decider(Protocol):
-    """Answers the solver's questions."""
-
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
-        """Decide the next rounds, given `CONTEXT_FEATURES`."""
-
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
-        """Return at most `room` distinct indices into the cuts [N, 13], in the order to add."""
+_GATE_FREQUENCY = f"separating/{_NAME}/freq"
 
 
 class Attachment:
-    """A decider at work in one model. It changes none of the model's parameters.
+    """A decider at work in one model. One with no table changes none of its parameters.
 
     PySCIPOpt turns an error in a plugin into a printed traceback and "SCIP: unspecified error!".
     Inside a `with` block on this object, the error is raised as itself when the block ends.
 
     Args:
         model: Where to plug in.
-        decider: Who answers. With None, SCIP runs untouched.
+        decider: Who answers. With None, no plugin is added.
         rounds: How many root rounds it decides; SCIP has the rest, unless it was stopped.
+        parameters: A fixed setting, applied wherever the caller has left SCIP's default.
     """
 
-    def __init__(self, model: Model, decider: Decider | None, rounds: int = ALL_ROUNDS) -> None:
-        self._model, self._decider, self._rounds = model, decider, rounds
+    def __init__(
+        self,
+        model: Model,
+        decider: Decider | None,
+        rounds: int = ALL_ROUNDS,
+        parameters: Parameters | None = None,
+    ) -> None:
+        started = time.perf_counter()
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        require(
+            isinstance(model, Model),
+            f"attach takes a pyscipopt.Model, not a {kind}: for a modelling library, solve with "
+            "selector.pulp(), selector.pyomo() or selector.cvxpy()",
+        )
+        # Python cannot see SCIP's memory, so a cycle through the model could hold gigabytes.
+        self._model = weakref.ref(model)
+        self._decider, self._rounds, self._overrides = decider, rounds, Overrides()
         self._error: BaseException | None = None
         self._in_block = False
-        self._begin_solve()
-        if decider is None:
-            return
-        require(not _is_attached(model), "this model already has a selector attached")
-        model.includeCutsel(_Selector(self), _NAME, "learned cut selection", _FIRST)
-        model.includeSepa(_Gate(self), _NAME, "ends separation", _FIRST, freq=1, maxbounddist=1.0)
-        model.setParam(f"separating/{_NAME}/expbackoff", 1)  # at every depth, not at 1, 4, 16...
+        self._decided_for: tuple[Any, ...] | None = None
+        self.root = RootRounds(decider, rounds)
+        self.steering: Steering | None = None
+        if decider is not None or parameters:
+            require(not _is_attached(model), "this model already has a selector attached")
+            require(
+                model.getStage() <= SCIP_STAGE.PROBLEM,
+                "attach comes before presolve and optimize: call model.freeTransform() first",
+            )
+        self._overrides.apply(model, parameters or {})
+        if decider is not None:
+            self._plug_in(model, decider)
+            self._decide(model)
+        self.seconds = time.perf_counter() - started if decider else 0.0  # the decider included
 
     def __enter__(self) -> "Attachment":
         self._in_block = True
@@ -65,106 +79,70 @@ class Attachment:
         if kept is not None:
             raise kept
 
-    def _begin_solve(self) -> None:
-        self.bounds: list[float] = []  # the dual bound at the start of each root round
-        self.most_candidates = 0  # in any round that was the decider's
-        self.last_decided_round = -1  # an index into `bounds`
-        self.stopped = False
-        self.seconds = 0.0  # spent in these plugins, the decider included
-        self._plan, self._rounds_left, self._rounds_decided = Plan(), 0, 0
-        self._shape: list[float] | None = None
-        self._objective: tuple[int, np.ndarray] | None = None
+    def _plug_in(self, model: Model, decider: Decider) -> None:
+        selector, gate, watch = _Selector(self), _Gate(self), _Watch(self)
+        model.includeCutsel(selector, _NAME, "learned cut selection", _FIRST)
+        model.includeSepa(gate, _NAME, "ends separation", _FIRST, freq=1, maxbounddist=1.0)
+        model.setParam(f"separating/{_NAME}/expbackoff", 1)  # at every depth, not at 1, 4, 16...
+        if decider.table is not None:
+            model.includeEventhdlr(watch, _NAME, "escalates")
+        selector.model = gate.model = watch.model = None  # PySCIPOpt's side of that cycle
 
-    def _guarded(
-        self, callback: Callable[..., dict[str, Any]], *args: Any
-    ) -> dict[str, Any] | None:
-        started = time.perf_counter()
+    def _decide(self, model: Model) -> None:
+        if self._decider is not None and self._decider.table is not None:
+            self.steering = Steering(model, self._decider, self._decider.table, self._overrides)
+            model.setParam(_GATE_FREQUENCY, 1 if self.steering.separates else -1)
+        self.root, self._decided_for = RootRounds(self._decider, self._rounds), _outline(model)
+
+    def _guarded(self, callback: Callable[..., Any], *args: Any) -> Any:
+        started, model = time.perf_counter(), self._model()
         try:
-            return None if self._error else callback(*args)
+            return None if self._error or model is None else callback(model, *args)
         except BaseException as error:
-            if not self._in_block:
+            if not self._in_block or model is None:
                 raise
             self._error = error
-            self._model.interruptSolve()
+            model.interruptSolve()
             return None
         finally:
             self.seconds += time.perf_counter() - started
 
-    def _before_separators(self) -> dict[str, Any]:
-        model = self._model
-        if not self.stopped:
-            if model.getDepth() > 0:
-                self.stopped = self._plan.stop
-            elif self._shape is not None or model.getNLPBranchCands():
-                self.bounds.append(model.getDualbound())
-                if self._shape is None:
-                    self._shape = features.shape_features(model)
-                    self._ask_for_plan(candidates=0, at_start=True)
-                self.stopped = self._plan.stop and not self._rounds_left
-        # NEWROUND makes SCIP skip every later separator and constraint handler. Unlike setting
-        # their frequencies to -1, it leaves nothing to put back after the solve.
-        return {"result": SCIP_RESULT.NEWROUND if self.stopped else SCIP_RESULT.DIDNOTRUN}
+    def _begin_solve(self, model: Model) -> None:
+        """Decide anew for a second solve, or for a model that was built after `attach`."""
+        if self._decided_for != _outline(model):
+            self._decide(model)
+        self._decided_for = None
 
-    def _select(self, cuts: list[Row], root: bool, room: int) -> dict[str, Any]:
-        if self.stopped or (self._plan.stop and not root):
-            return {"nselectedcuts": 0, "result": SCIP_RESULT.SUCCESS}  # the pool still offers cuts
-        if not root or self._shape is None or self._rounds_decided >= self._rounds:
-            return _LEAVE_TO_SCIP
-        self.most_candidates = max(self.most_candidates, len(cuts))
-        has_choice = len(cuts) > 1 and room > 0
-        if not self._rounds_left:
-            if not has_choice or self._plan.stop:
-                return _LEAVE_TO_SCIP
-            self._ask_for_plan(len(cuts), at_start=False)
-        self._rounds_left = max(self._rounds_left - 1, 0)
-        self._rounds_decided += 1
-        self.last_decided_round = len(self.bounds) - 1
-        if not has_choice or self._plan.ranker == Ranker.SCIP:
-            return _LEAVE_TO_SCIP
-        order = self._order(cuts, room)
-        kept = set(order)
-        ordered = [cuts[i] for i in order] + [cut for i, cut in enumerate(cuts) if i not in kept]
-        return {"cuts": ordered, "nselectedcuts": len(order), "result": SCIP_RESULT.SUCCESS}
+    def _before_separators(self, model: Model) -> SCIP_RESULT:
+        self.root.begin_round(model)
+        if self.steering is None:
+            # NEWROUND makes SCIP skip every later separator and constraint handler.
+            return SCIP_RESULT.NEWROUND if self.root.stopped else SCIP_RESULT.DIDNOTRUN
+        if self.root.stopped:
+            self.steering.stop_separating(model)
+            model.setParam(_GATE_FREQUENCY, -1)
+        elif model.getDepth() > 0:
+            model.setParam(_GATE_FREQUENCY, 0)  # nothing more to decide, until a restart
+        return SCIP_RESULT.DIDNOTRUN
 
-    def _ask_for_plan(self, candidates: int, at_start: bool) -> None:
-        assert self._decider is not None
-        self._plan = self._decider.plan(self._context(candidates), at_start)
-        self._rounds_left = min(self._plan.rounds, self._rounds - self._rounds_decided)
+    def _select(self, model: Model, cuts: list[Row], root: bool, room: int) -> Any:
+        if not self.root.is_over(root):
+            return self.root.select(model, cuts, room) if root else None
+        if self.steering is None:  # the pool still offers cuts
+            return {"nselectedcuts": 0, "result": SCIP_RESULT.SUCCESS}
+        return None
 
-    def _order(self, cuts: list[Row], room: int) -> list[int]:
-        model, plan = self._model, self._plan
-        if plan.ranker == Ranker.POINTER:
-            return self._ask_pointer(cuts, room)
-        if plan.ranker == Ranker.EFFICACY:
-            merit = np.fromiter(map(model.getCutEfficacy, cuts), float, len(cuts))
-        elif plan.ranker == Ranker.VIOLATION:
-            merit = features.normalised_violations(model, cuts)
-        else:
-            seed = model.getParam("randomization/randomseedshift")
-            merit = np.random.default_rng([seed, self._rounds_decided]).random(len(cuts))
-        return (-merit).argsort(kind="stable")[: cuts_to_keep(plan.share, len(cuts), room)].tolist()
+    def _after_node(self, model: Model) -> None:
+        assert self.steering is not None
+        if self.steering.is_due(model):
+            self.steering.escalate(model)
+            if "restart" in self.steering.moves:
+                self.root.stopped = True  # the new root is SCIP's own
+                model.setParam(_GATE_FREQUENCY, -1)
 
-    def _ask_pointer(self, cuts: list[Row], room: int) -> list[int]:
-        assert self._decider is not None
-        model, shown = self._model, list(range(len(cuts)))
-        if len(cuts) > MOST_CANDIDATES:
-            shown.sort(key=lambda i: -model.getCutEfficacy(cuts[i]))
-            shown = sorted(shown[:MOST_CANDIDATES])
-        if self._objective is None or self._objective[0] != model.getNRuns():
-            self._objective = model.getNRuns(), features.objective_statistics(model)
-        described = features.cut_features(model, [cuts[i] for i in shown], self._objective[1])
-        order = self._decider.pick(self._context(len(cuts)), described, self._plan.share, room)
-        # A repeated row would corrupt SCIP's memory.
-        if len(order) > room or len(set(order) & set(range(len(shown)))) != len(order):
-            raise ValueError(
-                f"expected at most {room} distinct indices below {len(shown)}: {order}"
-            )
-        return [shown[i] for i in order]
 
-    def _context(self, candidates: int) -> np.ndarray:
-        assert self._shape is not None
-        progress = features.progress_features(self._model, self.bounds, candidates)
-        return np.array(self._shape + progress, dtype=np.float32)
+def _outline(model: Model) -> tuple[int, int]:
+    return model.getNVars(transformed=False), model.getNConss(transformed=False)
 
 
 def _is_attached(model: Model) -> bool:
@@ -180,11 +158,11 @@ class _Selector(Cutsel):
         self._attachment = attachment
 
     def cutselinit(self) -> None:
-        self._attachment._begin_solve()
+        self._attachment._guarded(self._attachment._begin_solve)
 
     def cutselselect(self, cuts: list[Row], forced: list[Row], root: bool, room: int) -> Any:
-        attachment = self._attachment
-        return attachment._guarded(attachment._select, cuts, root, room) or _LEAVE_TO_SCIP
+        answer = self._attachment._guarded(self._attachment._select, cuts, root, room)
+        return answer or {"result": SCIP_RESULT.DIDNOTFIND}
 
 
 class _Gate(Sepa):
@@ -192,8 +170,20 @@ class _Gate(Sepa):
         self._attachment = attachment
 
     def sepaexeclp(self) -> Any:
-        attachment = self._attachment
-        return attachment._guarded(attachment._before_separators) or self.sepaexecsol(None)
+        result = self._attachment._guarded(self._attachment._before_separators)
+        return {"result": result or SCIP_RESULT.DIDNOTRUN}
 
     def sepaexecsol(self, solution: object) -> Any:
         return {"result": SCIP_RESULT.DIDNOTRUN}
+
+
+class _Watch(Eventhdlr):
+    def __init__(self, attachment: Attachment) -> None:
+        super().__init__()
+        self._attachment = attachment
+
+    def eventinit(self) -> None:
+        self._attachment._guarded(lambda model: model.catchEvent(SCIP_EVENTTYPE.NODEBRANCHED, self))
+
+    def eventexec(self, event: object) -> None:
+        self._attachment._guarded(self._attachment._after_node)

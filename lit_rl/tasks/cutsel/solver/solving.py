@@ -1,8 +1,11 @@
 """One measured solve, alike for training, evaluation and `solve`."""
 
 import platform
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,56 +14,109 @@ import numpy as np
 import pyscipopt
 from pyscipopt import Model
 
-from lit_rl.errors import InputError
 from lit_rl.task import Case, Row
-from lit_rl.tasks.cutsel.instances.reading import new_model, read_instance
 from lit_rl.tasks.cutsel.solver.measures import measure_solve
+from lit_rl.tasks.cutsel.solver.parameters import Parameters
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.statistics import Statistics, read_statistics
 
 _SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
+# SCIP's wall clock still ends a solve after so many times its limit: a long LP ignores interrupts.
+_WALL_FACTOR = 3
+STARVED = "wall_timelimit"  # that happened, on a busy machine, before the CPU time was used
 
 
-def open_case(case: Case, parameters: dict[str, Any]) -> Model:
-    """Return a model that holds the case. Its seed shifts the user's, and the lower limit holds."""
-    own: dict[str, Any] = {}
-    if case.time_limit_s is not None:
-        own["limits/time"] = min(case.time_limit_s, parameters.get("limits/time", 1e20))
+@dataclass
+class Solved:
+    """What is known of a solve once it has ended."""
+
+    row: Row
+    statistics: Statistics = field(default_factory=dict)
+
+
+def open_case(case: Case, parameters: Parameters) -> Model:
+    """Return a model that holds the case. Its seed shifts the user's."""
+    model = case.source.open(parameters)
     for name in ("randomization/randomseedshift", "randomization/permutationseed"):
         # The permutation seed does nothing unless the user's settings permute the problem.
-        if name.endswith("shift") or parameters.get("randomization/permutevars"):
-            own[name] = (parameters.get(name, 0) + case.seed) % _SEED_RANGE
-    model = new_model(parameters | own)
-    path = case.source.file()
-    try:
-        read_instance(model, path)
-    except OSError:
-        model.free()
-        raise InputError(f"{path}: could be read at the start, but no longer") from None
+        if name.endswith("shift") or model.getParam("randomization/permutevars"):
+            model.setParam(name, (model.getParam(name) + case.seed) % _SEED_RANGE)
     return model
 
 
-def solve(model: Model, attach: Callable[[Model], Attachment]) -> tuple[Row, Attachment]:
-    """Solve, and return the measures. The time is CPU time, the selector's own included."""
-    # SCIP's CPU clock (`timing/clocktype`) would slow the solve, so it keeps its wall clock.
-    started = time.process_time()
-    with attach(model) as attachment:
-        model.optimizeNogil()  # plain `optimize` would freeze every other thread
-    return measure_solve(model, time.process_time() - started, attachment.seconds), attachment
+def solve(
+    model: Model, attach: Callable[[Model], Attachment], limit_s: float | None = None
+) -> Solved:
+    """Solve within a limit on CPU time, or the model's own if that is lower, and measure it.
+
+    The time is CPU time, the selector's own included.
+    """
+    with _cpu_limit(model, limit_s) as limit_s:
+        started, wall_started = time.process_time(), time.perf_counter()
+        with attach(model) as attachment:
+            model.optimizeNogil()  # plain `optimize` would freeze every other thread
+        seconds, wall_s = time.process_time() - started, time.perf_counter() - wall_started
+    statistics = read_statistics(model)
+    row = measure_solve(model, statistics)
+    row |= {"time": seconds, "selector_time": attachment.seconds}
+    row["primal_dual_integral"] *= min(seconds / wall_s, 1)  # SCIP integrates over its wall clock
+    if limit_s is not None and row["status"] in ("userinterrupt", "timelimit"):
+        if seconds > 0.9 * limit_s:
+            row["status"] = "timelimit"
+        elif row["status"] == "timelimit":
+            row["status"] = STARVED
+        row["time"] = max(seconds, limit_s)  # a solve that was cut short must not look fast
+    if attachment.steering is not None:
+        row |= {"choices": attachment.steering.names(), "moves": attachment.steering.moves}
+        row["decided_cuts"] = attachment.root.has_intervened
+    return Solved(row, statistics)
 
 
-def score_case(
-    case: Case, parameters: dict[str, Any], attach: Callable[[Model], Attachment]
-) -> Row:
-    """Solve a case. A failure of SCIP's own, such as numerical trouble, is a result too."""
-    model = open_case(case, parameters)
+def attempt(model: Model, attach: Callable[[Model], Attachment], limit_s: float | None) -> Solved:
+    """Solve. A failure of SCIP's own, such as numerical trouble, is a result too."""
     try:
-        return solve(model, attach)[0]
+        return solve(model, attach, limit_s)
     except Exception as error:
         if not str(error).startswith("SCIP: "):  # PySCIPOpt has no error class of its own
             raise
-        return {"status": "error", "finished": False}
+        return failed()
+
+
+def failed() -> Solved:
+    """Return the result of a solve that gave none."""
+    return Solved({"status": "error", "finished": False})
+
+
+def score_case(case: Case, parameters: Parameters, attach: Callable[[Model], Attachment]) -> Row:
+    """Open, solve and free a case."""
+    model = open_case(case, parameters)
+    try:
+        return attempt(model, attach, case.time_limit_s).row
     finally:
         model.free()
+
+
+@contextmanager
+def _cpu_limit(model: Model, limit_s: float | None) -> Iterator[float | None]:
+    """Interrupt the solve from a thread: SCIP's CPU clock (`timing/clocktype`) would slow it."""
+    if limit_s is None:
+        yield None
+        return
+    limit_s = min(limit_s, model.getParam("limits/time"))
+    model.setParam("limits/time", min(_WALL_FACTOR * limit_s + 1, 1e20))
+    deadline, has_ended = time.process_time() + limit_s, threading.Event()
+
+    def watch() -> None:
+        while not has_ended.wait(min(max(deadline - time.process_time(), 0.005), 3600)):
+            if time.process_time() >= deadline:
+                model.interruptSolve()
+
+    (thread := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield limit_s
+    finally:
+        has_ended.set()
+        thread.join()
 
 
 def versions() -> dict[str, str]:

@@ -1,22 +1,19 @@
 """What the task tells its user: the cost ahead, and what to do with the result."""
 
-from pathlib import Path
+from dataclasses import fields
 from statistics import fmean
 from typing import Any
 
-from lit_rl.evaluation.paired import LEAST_CASES
-from lit_rl.files import write_text
+from lit_rl.evaluation.paired import LEAST_CASES, Comparison, verdict
 from lit_rl.pool import usable_cores
-from lit_rl.task import LEARNED, Case, Split
-from lit_rl.tasks.cutsel.instances.reading import format_settings
-from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK, Fixed, fixed_setting
+from lit_rl.task import Case, Measure, Split
+from lit_rl.tasks.cutsel.policy.export import Deployment
+from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
+from lit_rl.tasks.cutsel.solver.solving import STARVED
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, duration
+from lit_rl.tasks.cutsel.verdict.selection import Selection
 
-FALLS_BACK = (
-    "Validation did not show a gain, so the saved selector falls back: it leaves every round to "
-    "SCIP (--task.fallback=false turns that off)."
-)
 BY_SEED = (
     "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
 )
@@ -56,7 +53,6 @@ def forecast(
     test_s = 3 * test * solve_s("test") / usable_cores()  # the policy and two baselines
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
-        f"Best fixed setting: {fixed_setting(calibration.best_fixed).label}.",
         "Expected cost, if all goes at the baseline's pace in validation:",
         f"  training    {training}",
         f"  validation  {validation} cases, about {duration(validation * solve_s('validation'))} "
@@ -70,30 +66,51 @@ def too_few(calibration: Calibration) -> list[str]:
     if (count := len(calibration.baseline_s)) >= LEAST_CASES:
         return []
     return [
-        f"Validation needs {LEAST_CASES} cases to show a gain and has {count}, "
-        "so the fallback is certain: raise --task.validation_cases, or use --task.fallback=false."
+        f"Validation needs {LEAST_CASES} cases to show a gain and has {count}, so the baseline "
+        "will be deployed: raise --task.validation_cases, or use --task.fallback=false."
     ]
 
 
-def recommend(
-    best: Fixed, parameters: dict[str, Any], folder: Path, summary: dict[str, Any]
-) -> list[str]:
-    """Write `best.set` if parameters can express the best fixed setting, and say if it wins."""
-    if best.schedule is None:
-        header = f"# The best fixed setting in validation: {best.label}.\n"
-        write_text(folder / "best.set", header + format_settings(parameters | best.parameters))
-    outcomes = {
-        (pair["policy"], pair["baseline"]): pair["outcome"]
-        for pair in summary["comparisons"]
-        if pair["group"] == "all"
-    }
-    if (
-        outcomes.get((BEST_FIXED, STOCK)) != "better"
-        or outcomes.get((LEARNED, BEST_FIXED)) == "better"
-    ):
-        return []
-    how = f"use {folder / 'best.set'}" if best.schedule is None else "no .set file can express it"
-    return [
-        f"Recommended: the best fixed setting ({best.label}), which beats the baseline and "
-        f"needs no model; {how}."
-    ]
+def deployed(deployment: Deployment, is_forced: bool, stock: str) -> str:
+    """Say what `load` and `solve` will use, and why."""
+    if is_forced:
+        return "Deployed: the learned policy, whether or not validation supports it."
+    if deployment == "policy":
+        return "Deployed: the learned policy, which validation supports."
+    forcing = "(--task.fallback=false deploys the policy)."
+    if deployment == "setting":
+        return (
+            "Deployed: the best fixed setting, in best.set. It showed a gain in validation, and "
+            f"the policy did not do better {forcing}"
+        )
+    return f"Deployed: {stock}, since validation did not show a gain {forcing}"
+
+
+def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
+    """Return what follows the policy's own sentences."""
+    policies, measure = summary["policies"], Measure(**summary["measure"])
+    sentences = []
+    if summary.get("training", {}).get("steps") == 0:
+        sentences.append(
+            "No training happened, so all this is about the weights that the run started with: "
+            "raise trainer.max_time."
+        )
+    if (pair := against_stock(summary, BEST_FIXED)) is not None and selection.parameters:
+        result = Comparison(**{f.name: pair[f.name] for f in fields(Comparison)})
+        labels = policies[BEST_FIXED]["label"], policies[STOCK]["label"]
+        sentences.append(verdict(result, measure, *labels))
+    sentences.append(f"The best fixed setting is: {selection.label}.")
+    if starved := sum(policy["statuses"].get(STARVED, 0) for policy in policies.values()):
+        sentences.append(
+            f"Warning: the machine was so busy that {starved} solves ran out of wall time before "
+            "they had used their CPU time. They count as time-outs: test again on idle cores."
+        )
+    return sentences
+
+
+def against_stock(summary: dict[str, Any], name: str) -> dict[str, Any] | None:
+    """Return a contender's comparison with the first baseline over all cases, if it has one."""
+    for pair in summary["comparisons"]:
+        if (pair["policy"], pair["baseline"], pair["group"]) == (name, STOCK, "all"):
+            return pair
+    return None

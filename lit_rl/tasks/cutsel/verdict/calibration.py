@@ -1,4 +1,4 @@
-"""What the validation cases settle before training: the measure, limits, the best fixed setting."""
+"""What the validation cases settle before training: the measure, and the limits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,11 +6,9 @@ from statistics import fmean
 
 from tqdm import tqdm
 
-from lit_rl.evaluation.race import race
 from lit_rl.evaluation.runner import Runner
 from lit_rl.pool import usable_cores
 from lit_rl.task import Case, Contender
-from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
 
 _HOPELESS = 5  # times the baseline's time, after which a validation solve is cut short
@@ -23,7 +21,6 @@ class Calibration:
     measure: str
     baseline_s: dict[str, float]  # each validation case's slowest solve by the first baseline
     unfinished: int
-    best_fixed: str = ""
 
     def capped(self, cases: Sequence[Case], limit_s: float) -> list[Case]:
         """Limit validation cases, so that a hopeless setting or checkpoint costs little."""
@@ -41,10 +38,8 @@ class Calibration:
         return min(validation_limit_s, max(1.0, 3 * fmean(self.baseline_s.values())))
 
 
-def calibrate(
-    runner: Runner, stock: Contender, candidates: Sequence[str], cases: list[Case], measure: str
-) -> Calibration:
-    """Solve the validation cases with the baseline, then race the fixed settings on them."""
+def calibrate(runner: Runner, stock: Contender, cases: list[Case], measure: str) -> Calibration:
+    """Solve the validation cases with the baseline."""
     limit_s = cases[0].time_limit_s or 0.0
     print(
         f"Baseline: solving {len(cases)} validation cases with {stock.label}, "
@@ -59,16 +54,7 @@ def calibrate(
     slowest: dict[str, float] = {}
     for row in rows:
         slowest[row["case"]] = max(slowest.get(row["case"], 0), row.get("time", limit_s))
-    calibration = Calibration(measure, slowest, unfinished)
-    total_s = sum(row.get("time", limit_s) for row in rows)
-    print(
-        f"Fixed settings: racing {len(candidates)} on those cases by {MEASURES[measure].label}, in "
-        f"about {duration(len(candidates) * total_s / 2 / usable_cores())} (task.fixed_settings).",
-        flush=True,
-    )
-    contenders = [fixed_setting(name).contender(name) for name in candidates]
-    best = race(runner, contenders, calibration.capped(cases, limit_s), MEASURES[measure])
-    return replace(calibration, best_fixed=best.name)
+    return Calibration(measure, slowest, unfinished)
 
 
 def duration(seconds: float) -> str:

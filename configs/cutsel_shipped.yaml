@@ -1,0 +1,30 @@
+# Overlay: the run whose selector.npz is the shipped policy, on every kind of generator.
+#   --config cutsel --config cutsel_shipped
+task:
+  init_args:
+    instances: assorted
+    split_seed: 1000 # so that no other run tests on these instances
+    measure: time
+    train_cases: 2600
+    validation_cases: 26
+    test_cases: 26
+    train_time_limit_s: 2.5
+    validation_time_limit_s: 10
+    test_time_limit_s: 10
+    fallback: false
+
+model:
+  init_args:
+    policy:
+      init_args:
+        pretrained: false
+    lr_half_life_batches: 250
+    high_entropy_bonus: 0.06
+    entropy_half_life_batches: 300
+
+benchmark:
+  every_steps: 100000
+  times: 1
+
+trainer:
+  max_time: "00:00:20:00"

@@ -1,0 +1,1 @@
+"""Solvers for modelling libraries, which attach a selector to the model that they build."""

@@ -1,0 +1,25 @@
+"""CVXPY."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cvxpy.reductions.solvers.conic_solvers.scip_conif import SCIP
+from pyscipopt import Model
+
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
+
+
+class Solver(SCIP):
+    """CVXPY's SCIP, with a selector."""
+
+    def __init__(self, attach: Callable[[Model], Attachment]) -> None:
+        super().__init__()
+        self._attach = attach
+
+    def name(self) -> str:
+        return "SCIP_LIT_RL"  # CVXPY refuses a custom solver that has the name of one of its own
+
+    def _solve(self, model: Model, *args: Any) -> Any:
+        # CVXPY has no public hook between building and solving.
+        with self._attach(model):
+            return super()._solve(model, *args)

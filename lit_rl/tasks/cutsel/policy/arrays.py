@@ -1,0 +1,77 @@
+"""The policy's layers in NumPy, with the weights under torch's names."""
+
+import numpy as np
+
+from lit_rl.tasks.cutsel.policy.terms import (
+    LEAST_CONTEXT_DEVIATION,
+    LEAST_PRIOR_LOG_PROB,
+    OFFSET_GAIN,
+)
+
+Arrays = dict[str, np.ndarray]
+State = tuple[np.ndarray, np.ndarray]  # an LSTM's output and cell
+
+
+def beneath(arrays: Arrays, name: str) -> Arrays:
+    """Return the weights of one part, by the names that they have in it."""
+    prefix = f"{name}."
+    return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
+def normalise(weights: Arrays, name: str, rows: np.ndarray, least_deviation: float) -> np.ndarray:
+    """Apply a `Normaliser`."""
+    deviation = np.maximum(np.sqrt(weights[f"{name}.variance"]), least_deviation)
+    return np.minimum(np.maximum((rows - weights[f"{name}.mean"]) / deviation, -5), 5)
+
+
+def linear(weights: Arrays, name: str, rows: np.ndarray) -> np.ndarray:
+    """Apply a `Linear`."""
+    return rows @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
+
+
+def mlp(weights: Arrays, name: str, rows: np.ndarray) -> np.ndarray:
+    """Apply an `mlp`."""
+    return linear(weights, f"{name}.2", np.tanh(linear(weights, f"{name}.0", rows)))
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Normalise the last axis."""
+    shifted = logits - logits.max(-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def heads(weights: Arrays, features: np.ndarray) -> np.ndarray:  # [F] -> [G, W]
+    """Apply `Heads`."""
+    closed = weights["closed"]
+    prior, learned = (
+        mlp(weights, network, normalise(weights, normaliser, features, LEAST_CONTEXT_DEVIATION))
+        for network, normaliser in (("prior", "prior_normaliser"), ("network", "normaliser"))
+    )
+    floored = np.maximum(log_softmax(prior.reshape(closed.shape) + closed), LEAST_PRIOR_LOG_PROB)
+    return floored + OFFSET_GAIN * weights["offset"] + learned.reshape(closed.shape) + closed
+
+
+def lstm_inputs(weights: Arrays, name: str, rows: np.ndarray) -> np.ndarray:  # [..., 4 H]
+    """Return the part of an LSTM's gates that does not depend on its state."""
+    biases = weights[f"{name}.bias_ih_l0"] + weights[f"{name}.bias_hh_l0"]
+    return rows @ weights[f"{name}.weight_ih_l0"].T + biases
+
+
+def lstm_step(recurrent: np.ndarray, inputs: np.ndarray, state: State) -> State:
+    """Advance an LSTM, given its `weight_hh` and a row of `lstm_inputs`."""
+    gates, size = inputs + state[0] @ recurrent.T, recurrent.shape[1]
+    opened = 0.5 + 0.5 * np.tanh(0.5 * gates)  # the sigmoid, with no overflow
+    proposal = np.tanh(gates[..., 2 * size : 3 * size])
+    cell = opened[..., size : 2 * size] * state[1] + opened[..., :size] * proposal
+    return opened[..., 3 * size :] * np.tanh(cell), cell
+
+
+def lstm(weights: Arrays, name: str, rows: np.ndarray) -> np.ndarray:  # [N, F] -> [N, H]
+    """Run an LSTM over a sequence."""
+    recurrent = weights[f"{name}.weight_hh_l0"]
+    outputs = np.zeros((len(rows), recurrent.shape[1]), np.float32)
+    state = outputs[0].copy(), outputs[0].copy()
+    for place, inputs in enumerate(lstm_inputs(weights, name, rows)):
+        state = lstm_step(recurrent, inputs, state)
+        outputs[place] = state[0]
+    return outputs

@@ -1,0 +1,55 @@
+"""`selector.npz`: all that `CutSelector` needs of a run, in a file that NumPy reads."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from lit_rl.errors import InputError, require
+from lit_rl.files import replacing
+from lit_rl.tasks.cutsel.policy.arrays import Arrays
+
+FORMAT_VERSION = 1
+FILE_NAME = "selector.npz"
+SHIPPED = Path(__file__).with_name("shipped.npz")
+Deployment = Literal["policy", "setting", "stock"]
+
+
+@dataclass
+class Export:
+    """What goes with a policy's weights, as plain values."""
+
+    init_args: dict[str, Any]  # the policy's
+    rounds: int | None
+    settings: dict[str, Any]  # the user's own parameters
+    best: dict[str, Any]  # those that the best fixed setting adds
+    supported: Deployment  # by validation
+    fallback: bool
+    validated: bool
+    tests: dict[str, Any]  # by deployment, how it did in the run's test
+
+    def write(self, weights: Arrays, path: Path) -> None:
+        """Save it with the weights."""
+        header = json.dumps({"format": FORMAT_VERSION, **asdict(self)})
+        with replacing(path) as scratch:
+            np.savez_compressed(scratch, allow_pickle=False, header=header.encode(), **weights)
+
+
+def read_export(path: Path) -> tuple[Export, Arrays]:
+    """Load a file, without running code from it."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            weights = dict(file)
+        header = json.loads(weights.pop("header").item())
+        version = int(header.pop("format"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
+    except Exception:  # a damaged archive raises whatever its parser trips over
+        raise InputError(f"{path}: not a selector of lit_rl, or a truncated one") from None
+    require(
+        version <= FORMAT_VERSION,
+        f"{path}: written in format {version} by a newer lit_rl; upgrade to read it",
+    )
+    return Export(**header), weights

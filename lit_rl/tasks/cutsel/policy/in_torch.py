@@ -1,0 +1,79 @@
+"""What needs torch: reading a checkpoint, and running a policy of a user's own class."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.imports import Trust
+from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
+from lit_rl.tasks.cutsel.policy.export import Export
+from lit_rl.tasks.cutsel.policy.terms import Decider, Plan, Table
+from lit_rl.tasks.cutsel.verdict.selection import Selection
+
+TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
+# The first is in the checkpoints of release 0.1.
+_OURS = ("lit_rl.policies.cuts.CutPolicy", "lit_rl.tasks.cutsel.policy.network.CutPolicy")
+
+
+class TorchDecider:
+    """Calls the policy's parts with bare tensors: a TensorDict would cost as much as they do."""
+
+    def __init__(self, saved: SavedPolicy) -> None:
+        self._policy: Any = saved.build()
+        self.table: Table | None = getattr(self._policy, "table", None)
+
+    @torch.inference_mode()
+    def settings(self, problem: np.ndarray) -> list[int]:
+        return self._policy.tuner.settings(torch.from_numpy(problem)).argmax(-1).tolist()
+
+    @torch.inference_mode()
+    def escalate(self, problem: np.ndarray, tree: np.ndarray) -> list[int]:
+        logits = self._policy.tuner.move_logits(torch.from_numpy(problem), torch.from_numpy(tree))
+        return logits.argmax(-1).tolist()
+
+    @torch.inference_mode()
+    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
+        return self._policy.plan(torch.from_numpy(context), at_start, explore=False)[0]
+
+    @torch.inference_mode()
+    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
+        return self._policy.pick(torch.from_numpy(cuts), share, room, explore=False)[0].tolist()
+
+
+def runs_in_numpy(saved: SavedPolicy) -> bool:
+    """Whether it is a plain `CutPolicy`."""
+    return saved.class_path in _OURS
+
+
+def decider_of(saved: SavedPolicy) -> Decider:
+    """Return what deploys a policy."""
+    if runs_in_numpy(saved):
+        return DeployedPolicy(saved.init_args, saved.arrays)
+    return TorchDecider(saved)
+
+
+def export_of(saved: SavedPolicy, state: Mapping[str, Any], tests: dict[str, Any]) -> Export:
+    """Describe a policy, given its task's state."""
+    selection = Selection.of(state)
+    return Export(
+        init_args=saved.init_args,
+        rounds=state["rounds"],
+        settings=state["settings"] | state["parameters"],
+        best=selection.parameters,
+        supported=selection.deployment(saved.gained),
+        fallback=state["fallback"],
+        validated=saved.gained is not None,
+        tests=tests,
+    )
+
+
+def read_checkpoint(run: Path, trust: Sequence[str]) -> tuple[Export, Decider]:
+    """Load a checkpoint, or the best one of a run folder."""
+    content = checkpoint.read(run, TASK_CLASS)
+    saved, header = SavedPolicy.from_checkpoint(content, run, Trust.of(trust)), content["lit_rl"]
+    return export_of(saved, header["task"]["state"], {"policy": header["test"]}), decider_of(saved)

@@ -1,0 +1,70 @@
+"""SCIP's parameters: their defaults, its presets, and changing them in a caller's model."""
+
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from pyscipopt import SCIP_PARAMEMPHASIS, SCIP_PARAMSETTING, Model
+
+Parameters = dict[str, Any]
+
+EMPHASES = ("easycip", "feasibility", "hardlp", "optimality")
+_PARTS = {"heuristics": "setHeuristics", "presolving": "setPresolve", "separating": "setSeparating"}
+_LEVELS = ("off", "fast", "aggressive")
+PRESETS = (*EMPHASES, *(f"{part} {level}" for part in _PARTS for level in _LEVELS))
+# A preset would keep these from the caller: their presolvers, start solutions and proposals.
+_SPARED = ("presolving/maxrounds", "heuristics/completesol/freq", "heuristics/trysol/freq")
+
+
+@cache
+def defaults() -> Parameters:
+    """Return every parameter of stock SCIP. Do not change the result."""
+    return Model().getParams()
+
+
+def preset(name: str) -> Parameters:
+    """Return what one of the `PRESETS` changes."""
+    model = Model()
+    if name in EMPHASES:
+        model.setEmphasis(getattr(SCIP_PARAMEMPHASIS, name.upper()))
+    else:
+        part, level = name.split()
+        getattr(model, _PARTS[part])(getattr(SCIP_PARAMSETTING, level.upper()))
+    return {key: value for key, value in changed(model.getParams()).items() if key not in _SPARED}
+
+
+def changed(parameters: Parameters) -> Parameters:
+    """Keep the parameters that differ from SCIP's defaults."""
+    return {name: value for name, value in parameters.items() if value != defaults()[name]}
+
+
+class Overrides:
+    """Our changes to one model. A value that is neither ours nor the default is the caller's."""
+
+    def __init__(self) -> None:
+        self._own: Parameters = {}
+        self._callers: set[str] = set()
+
+    def apply(self, model: Model, parameters: Parameters) -> None:
+        """Set those of the parameters that the caller has left alone."""
+        for name, value in parameters.items():
+            # This model may lack a plugin, and SCIP refuses to change a parameter that is fixed.
+            with suppress(KeyError, ValueError):
+                if self._is_ours(model, name):
+                    model.setParam(name, value)
+                    self._own[name] = value
+
+    def restore(self, model: Model, prefixes: tuple[str, ...] = ("",)) -> None:
+        """Take back our changes to the parameters whose names start so."""
+        names = [name for name in self._own if name.startswith(prefixes)]
+        self.apply(model, {name: defaults()[name] for name in names})
+        self._own = {name: value for name, value in self._own.items() if name not in names}
+
+    def has_changed(self, prefixes: tuple[str, ...]) -> bool:
+        """Whether `restore` would have anything to do."""
+        return any(name.startswith(prefixes) for name in self._own)
+
+    def _is_ours(self, model: Model, name: str) -> bool:
+        if model.getParam(name) != self._own.get(name, defaults()[name]):
+            self._callers.add(name)
+        return name not in self._callers

@@ -1,0 +1,53 @@
+"""A decider's say in SCIP's parameters: its settings before presolving, and its escalations."""
+
+from pyscipopt import Model
+
+from lit_rl.tasks.cutsel.policy.terms import MOVES, Decider, Table
+from lit_rl.tasks.cutsel.solver import features
+from lit_rl.tasks.cutsel.solver.parameters import Overrides
+
+# Nodes, not seconds, so that a solve repeats exactly.
+_FIRST_LOOK_NODES, _LOOK_GROWTH, _LOOKS = 30, 4, 6
+
+
+class Steering:
+    """The settings of one solve. Making one chooses and applies them."""
+
+    def __init__(self, model: Model, decider: Decider, table: Table, overrides: Overrides) -> None:
+        self._decider, self._table, self._overrides = decider, table, overrides
+        self._problem = features.problem_features(model)
+        self._looks = 0
+        self.choices = decider.settings(self._problem)
+        self.moves: list[str] = []  # those made so far
+        parameters = table.parameters(self.choices)
+        self.separates = not table.stop or not table.stop.items() <= parameters.items()
+        overrides.restore(model)
+        overrides.apply(model, parameters)
+
+    def names(self) -> dict[str, str]:
+        """Name the choice from each group."""
+        return self._table.names(self.choices)
+
+    def stop_separating(self, model: Model) -> None:
+        """Switch off SCIP's own separators."""
+        self._overrides.apply(model, self._table.stop)
+
+    def is_due(self, model: Model) -> bool:
+        """Whether the tree has grown enough for another look."""
+        nodes = _FIRST_LOOK_NODES * _LOOK_GROWTH**self._looks
+        return self._looks < _LOOKS and model.getNTotalNodes() >= nodes
+
+    def escalate(self, model: Model) -> None:
+        """Look at the search, and make the moves that the decider wants."""
+        look, self._looks = self._looks, self._looks + 1
+        is_open = [self._overrides.has_changed(prefixes) for prefixes in MOVES.values()]
+        if not any(is_open):
+            return
+        wanted = self._decider.escalate(self._problem, features.tree_features(model, look, is_open))
+        for move, can, wants in zip(MOVES, is_open, wanted, strict=True):
+            if can and wants:
+                self._overrides.restore(model, MOVES[move])
+                self.moves.append(move)
+                # That limit is the caller's by now, if it is not the default.
+                if move == "restart" and model.getParam("presolving/maxrestarts") == -1:
+                    model.restartSolve()

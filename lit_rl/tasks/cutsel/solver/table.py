@@ -1,0 +1,103 @@
+"""Building the table of settings from `groups.yaml` and a user's own groups."""
+
+import fnmatch
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lit_rl.errors import require
+from lit_rl.tasks.cutsel.instances.reading import checked_parameters
+from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, Table
+from lit_rl.tasks.cutsel.solver.parameters import PRESETS, Parameters, changed, defaults, preset
+
+Groups = Mapping[str, Mapping[str, Mapping[str, Any]]]
+
+# What only steers the search is listed, so that a parameter of a later SCIP is refused until known.
+_STEERS_SEARCH = re.compile(
+    r"(branching|conflict|cutselection|estimation|heuristics|history|nodeselection|presolving"
+    r"|propagating|separating)/.+"
+    r"|constraints/\w+/(\w*sepa\w*|propfreq|maxprerounds|presol\w+|maxrounds\w*|implications)"
+    r"|lp/(pricing|\w+algorithm|\w+agelimit|cleanup\w+|scaling|presolving|solutionpolishing"
+    r"|rowrepswitch|refactorinterval|solvefreq)"
+    r"|misc/usesymmetry"
+)
+_TOLERANCE = re.compile(r".*(tol|tolfac|tolfactor|streps|hugebound|tolerance)")
+
+
+def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> Table:
+    """Return the packaged groups and the user's, less the frozen and the `given` parameters."""
+    groups = _packaged() | {name: _checked(name, choices) for name, choices in own.items()}
+    for name in frozen:
+        require(name in groups, f"task.frozen_groups: {name!r} is not one of {', '.join(groups)}")
+    taken, table = named_by_user(given), {}
+    for name, choices in groups.items():
+        distinct: dict[str, Parameters] = {STOCK_CHOICE: {}}
+        for choice, parameters in choices.items():
+            if (free := without(changed(parameters), taken)) not in distinct.values():
+                distinct[choice] = free
+        if len(distinct) > 1 and name not in frozen:
+            table[name] = distinct
+    return Table(table, without(_packaged()["rounds"]["off"], taken))
+
+
+def named_by_user(given: Parameters) -> Collection[str]:
+    """Return the names that are the user's. Of a file that lists all, only those it changes."""
+    is_dump = len(given) > len(defaults()) / 2
+    return changed(given) if is_dump else given
+
+
+def without(parameters: Parameters, names: Collection[str]) -> Parameters:
+    """Leave some parameters out."""
+    return {name: value for name, value in parameters.items() if name not in names}
+
+
+def require_harmless(parameters: Parameters, origin: object) -> None:
+    """Refuse any parameter that could change an answer."""
+    for name in parameters:
+        require(
+            _STEERS_SEARCH.fullmatch(name) and not _TOLERANCE.fullmatch(name),
+            f"{origin}: {name} is a tolerance, a limit, or otherwise no mere choice of how to "
+            "search. If you want it, put it in task.settings, where it holds for all sides",
+        )
+
+
+@cache
+def _packaged() -> dict[str, dict[str, Parameters]]:
+    text = Path(__file__).with_name("groups.yaml").read_text(encoding="utf-8")
+    return {
+        group: {choice: _expanded(written, group) for choice, written in choices.items()}
+        for group, choices in yaml.safe_load(text).items()
+    }
+
+
+def _checked(group: str, choices: Mapping[str, Mapping[str, Any]]) -> dict[str, Parameters]:
+    origin, checked = f"task.groups.{group}", {}
+    require(str(group).isidentifier(), f"{origin}: a group's name takes letters, digits and _")
+    require(choices, f"{origin} needs a choice: to leave a group alone, use task.frozen_groups")
+    require(STOCK_CHOICE not in choices, f"{origin}: every group has `{STOCK_CHOICE}` already")
+    for choice, written in choices.items():
+        place = f"{origin}.{choice}"
+        checked[str(choice)] = parameters = checked_parameters(_expanded(written, place), place)
+        require_harmless(parameters, place)
+    return checked
+
+
+def _expanded(written: Mapping[str, Any], origin: str) -> Parameters:
+    """Replace presets and patterns by the parameters that they stand for."""
+    parameters: Parameters = {}
+    for name, value in written.items():
+        if name == "emphasis":
+            require(value in PRESETS, f"{origin}: {value!r} is not one of {', '.join(PRESETS)}")
+            parameters |= preset(value)
+        elif "*" in name:
+            matches = fnmatch.filter(defaults(), name)
+            matches = [one for one in matches if not one.endswith("freq") or defaults()[one] != -1]
+            require(matches, f"{origin}: no parameter of SCIP matches {name}")
+            parameters |= dict.fromkeys(matches, value)
+        else:
+            parameters[name] = value
+    return parameters

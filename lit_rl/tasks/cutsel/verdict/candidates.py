@@ -1,0 +1,81 @@
+"""The single settings that race to be `best_fixed`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from lit_rl.evaluation.runner import Runner
+from lit_rl.task import Case, Contender
+from lit_rl.tasks.cutsel.instances.reading import read_settings
+from lit_rl.tasks.cutsel.policy.arrays import log_softmax
+from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
+from lit_rl.tasks.cutsel.policy.terms import MOVES, STOCK_CHOICE, Table, table_of
+from lit_rl.tasks.cutsel.solver.features import problem_features
+from lit_rl.tasks.cutsel.solver.fixed import Fixed
+from lit_rl.tasks.cutsel.solver.parameters import Parameters, changed
+from lit_rl.tasks.cutsel.solver.solving import open_case
+from lit_rl.tasks.cutsel.solver.table import named_by_user, require_harmless, without
+
+_FAVOURITES, _RUNNERS_UP = 4, 4
+_DESCRIBED_CASES = 24
+
+
+def read_rival(path: Path, given: Parameters) -> Parameters:
+    """Return what a user's file changes, beyond the parameters that hold for all sides."""
+    parameters = without(changed(read_settings(path)), named_by_user(given))
+    parameters = {n: v for n, v in parameters.items() if not n.startswith(("display/", "table/"))}
+    require_harmless(parameters, path)
+    return parameters
+
+
+def found(runner: Runner, policy: Contender, cases: list[Case], given: Parameters) -> list[Fixed]:
+    """Return the settings that a policy has found on its training cases, the likeliest first."""
+    if table_of(policy.recipe.init_args) is None:
+        return []
+    deployed = DeployedPolicy(policy.recipe.init_args, policy.recipe.arrays)
+    futures = [runner.pool.call(_describe, case, given) for case in cases[:_DESCRIBED_CASES]]
+    return _near(deployed, [future.result() for future in futures])
+
+
+def _describe(case: Case, parameters: Parameters) -> np.ndarray:
+    model = open_case(case, parameters)
+    try:
+        return problem_features(model)
+    finally:
+        model.free()
+
+
+def _near(policy: DeployedPolicy, problems: Sequence[np.ndarray]) -> list[Fixed]:
+    """Return the policy's consensus on these problems, its neighbours, and its favourites."""
+    table = policy.table
+    assert table is not None
+    chances = np.exp([log_softmax(policy.settings_logits(one)) for one in problems])  # [N, G, W]
+    mean = chances.mean(0)
+    consensus = mean.argmax(-1)
+    favourites = Counter(map(tuple, chances.argmax(-1).tolist())).most_common(_FAVOURITES)
+    settings = [consensus, *(np.array(choices, int) for choices, _ in favourites)]
+    mean[np.arange(len(mean)), consensus] = 0
+    changes = [divmod(place, mean.shape[1]) for place in np.argsort(-mean, None)[:_RUNNERS_UP]]
+    # The policy may leave to its stops and its escalations what one setting must settle at once.
+    for row, choices in enumerate(table.groups.values()):
+        limits = [i for i, one in enumerate(choices.values()) if "separating/maxroundsroot" in one]
+        changes += [(row, column) for column in limits[1::2]]
+    for row, column in changes:
+        if column < table.sizes[row]:
+            settings.append(np.where(np.arange(len(consensus)) == row, column, consensus))
+    for prefixes in MOVES.values():
+        settings.append(np.where(_touches(table, consensus.tolist(), prefixes), 0, consensus))
+    return [_as_fixed(table, choices.tolist()) for choices in settings]
+
+
+def _touches(table: Table, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
+    chosen = (table.groups[group][choice] for group, choice in table.names(choices).items())
+    return [any(name.startswith(prefixes) for name in parameters) for parameters in chosen]
+
+
+def _as_fixed(table: Table, choices: list[int]) -> Fixed:
+    names = table.names(choices).items()
+    changes = [f"{group} {choice}" for group, choice in names if choice != STOCK_CHOICE]
+    return Fixed(", ".join(changes), table.parameters(choices))

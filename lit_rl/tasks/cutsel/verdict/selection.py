@@ -1,0 +1,124 @@
+"""What validation settles after training: the best fixed setting, and what to deploy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lit_rl.evaluation.paired import Comparison, compare, has_value
+from lit_rl.evaluation.race import race
+from lit_rl.evaluation.runner import Runner
+from lit_rl.task import Case, Contender, Measure, Row
+from lit_rl.tasks.cutsel.policy.export import Deployment
+from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
+from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.verdict.ablation import CUT_DECISIONS, ESCALATION, Ablation
+
+UNCHANGED = "no change"
+_RACE_CAP = 2.5  # times the leader's time, after which another's solve is cut short
+_FRESH_SEEDS = 7919  # a shift, so that the race's winner does not keep the luck that it won by
+_ABLATION_CASES, _ABLATION_CAP = 12, 5
+
+
+@dataclass
+class Selection:
+    """Plain values, which are saved in `best.ckpt`."""
+
+    label: str = f"{UNCHANGED}, as none has been raced"  # of the best fixed setting
+    parameters: dict[str, Any] = field(default_factory=dict)
+    rule: str | None = None  # the best of the fixed rules that need a plugin, if any raced
+    supported: Deployment | None = None
+    worth: dict[str, list[float | None]] = field(default_factory=dict)  # estimate, low and high
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> "Selection":
+        """Take it from a task's state."""
+        if "selection" in state:
+            return cls(**state["selection"])
+        # Release 0.1 raced before training, and rules together with parameters.
+        fixed = fixed_setting(name := state["calibration"]["best_fixed"])
+        return cls(fixed.label, fixed.parameters) if fixed.schedule is None else cls(rule=name)
+
+    def deployment(self, gained: bool | None) -> Deployment:
+        """Say what validation supports. Weights that it never scored are deployed as they are."""
+        if gained is None:
+            return "policy"
+        return self.supported or ("policy" if gained else "stock")
+
+
+def select(
+    runner: Runner,
+    policy: Contender,
+    stock: Contender,
+    candidates: Mapping[str, Fixed],
+    cases: list[Case],
+) -> Selection:
+    """Race the candidates, then set the winner beside the policy and the baseline on new seeds."""
+    measure = runner.task.objective()
+    cap = _RACE_CAP if measure.column == "time" else None
+    entries = [fixed.contender(name) for name, fixed in candidates.items()]
+    distinct = list({entry.key: entry for entry in reversed(entries)}.values())[::-1]
+    settings = [one for one in distinct if one.recipe.schedule is None and one.key != stock.key]
+    rules = [one for one in distinct if one.recipe.schedule is not None]
+    print(f"Racing {len(distinct)} fixed settings on {len(cases)} validation cases.", flush=True)
+    best = race(runner, [*settings, stock], cases, measure, cap, survivor=stock)
+    rule = race(runner, rules, cases, measure, cap).name if rules else None
+    fresh = [replace(case, seed=case.seed + _FRESH_SEEDS) for case in cases]
+    rows = list(runner.rows([policy, replace(best, name=BEST_FIXED), stock], fresh))
+    if _has_failed(rows, BEST_FIXED, stock.name, measure):
+        best = stock
+    policy_gains, setting_gains = (
+        compare(rows, name, stock.name, measure).outcome == "better"
+        and not _has_failed(rows, name, stock.name, measure)
+        for name in (policy.name, BEST_FIXED)
+    )
+    supported: Deployment = "policy" if policy_gains else "stock"
+    policy_leads = _is_ahead(compare(rows, policy.name, BEST_FIXED, measure), measure)
+    if setting_gains and not (policy_gains and policy_leads):
+        supported = "setting"
+    label = UNCHANGED if best is stock else best.label
+    worth = _worth(runner, policy, [row for row in rows if row["policy"] == policy.name], fresh)
+    return Selection(label, best.recipe.parameters, rule, supported, worth)
+
+
+def _has_failed(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> bool:
+    """Whether it crashed, or SCIP gave up under it, on a case that the baseline came through."""
+    failed = {(row["policy"], row["case"]) for row in rows if not has_value(row, measure)}
+    return any(policy == name and (baseline, case) not in failed for policy, case in failed)
+
+
+def _is_ahead(comparison: Comparison, measure: Measure) -> bool:
+    level = 1 if measure.scale == "ratio" else 0
+    if comparison.estimate is None or comparison.estimate == level:
+        return False
+    return (comparison.estimate > level) == measure.higher_is_better
+
+
+def _worth(
+    runner: Runner, policy: Contender, own: list[Row], cases: list[Case]
+) -> dict[str, list[float | None]]:
+    """Leave each part that the policy used to SCIP in turn, on some of the quicker cases."""
+    measure = runner.task.objective()
+    own = [row for row in own if row["finished"] and "choices" in row]
+    if not own:
+        return {}
+    slow_s = np.quantile([row["time"] for row in own], 0.75, method="higher")
+    quick = {(row["case"], row["seed"]): row for row in own if row["time"] <= slow_s}
+    cases = [case for case in cases if (case.name, case.seed) in quick][:_ABLATION_CASES]
+    used = [quick[case.name, case.seed] for case in cases]
+    if measure.column == "time":
+        limits = [_ABLATION_CAP * row["time"] + 0.1 for row in used]
+        cases = [replace(case, time_limit_s=s) for case, s in zip(cases, limits, strict=True)]
+    parts = [g for g in used[0]["choices"] if any(r["choices"][g] != STOCK_CHOICE for r in used)]
+    if any(row["moves"] for row in used):
+        parts.append(ESCALATION)
+    if any(row["decided_cuts"] for row in used):
+        parts.append(CUT_DECISIONS)
+    if not parts:
+        return {}
+    print(f"Measuring what {len(parts)} parts of the policy are worth.", flush=True)
+    others = {part: Ablation(policy.recipe, (part,)).contender(f"no {part}") for part in parts}
+    rows = list(runner.rows([policy, *others.values()], cases))
+    results = {part: compare(rows, policy.name, o.name, measure) for part, o in others.items()}
+    return {part: [one.estimate, one.low, one.high] for part, one in results.items()}
