@@ -1,13 +1,14 @@
-"""The end-to-end figures of cut selection, measured through the product's own commands.
+"""The end-to-end figures of the SCIP task, measured through the product's own commands.
 
-Run one part at a time, on an otherwise idle machine:
+Run one part at a time, on an otherwise idle machine. Further flags go to `fit` or `evaluate`.
 
-    python scripts/benchmarks/cutsel.py mix          # three seeds of the default run
-    python scripts/benchmarks/cutsel.py larger       # those selectors at twice the size
-    python scripts/benchmarks/cutsel.py family NAME  # one family; further flags go to `fit`
-    python scripts/benchmarks/cutsel.py paper        # the published method in its setting
+    python scripts/benchmarks/cutsel.py mix             # the default run
+    python scripts/benchmarks/cutsel.py larger          # its policy at twice the size
+    python scripts/benchmarks/cutsel.py shipped FOLDER  # the shipped policy, with no training
+    python scripts/benchmarks/cutsel.py load            # importing and loading the selector
+    python scripts/benchmarks/cutsel.py paper           # the published method in its setting
 
-Each run gets an empty cache, so its baselines are measured beside the policy.
+Each run gets an empty cache. `cutsel_families.py` has the comparison with a tuner.
 """
 
 import argparse
@@ -19,13 +20,30 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
+from lit_rl.checkpoint import SavedPolicy, class_path
 from lit_rl.evaluation.paired import compare, format_estimate
-from lit_rl.task import LEARNED, Row
+from lit_rl.evaluation.runner import Runner
+from lit_rl.policies.cuts import CutPolicy
+from lit_rl.task import LEARNED, Case, Row
+from lit_rl.tasks.cutsel import CutSelection
+from lit_rl.tasks.cutsel.instances.sources import find
+from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.solver.fixed import STOCK, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
 
 SCRIPTS = Path(__file__).parents[1]
-SEEDS = (0, 1, 2)
+TIME = MEASURES["time"]
+LOADING = """
+import resource, sys
+from lit_rl.tasks.cutsel import CutSelector
+CutSelector.load(*sys.argv[1:])
+used = resource.getrusage(resource.RUSAGE_SELF)
+# Unlike `ru_maxrss`, this peak is not inherited from the parent.
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print(used.ru_utime + used.ru_stime, int(peak.split()[1]) / 1024)
+"""
 
 
 def command(name: str, *args: object) -> None:
@@ -52,72 +70,71 @@ def fit(root: Path, *args: object) -> Path:
     return run
 
 
-def read_rows(folder: Path, prefix: str = "") -> list[Row]:
-    """Read a results.csv. The prefix keeps the like-named cases of different splits apart."""
+def read_rows(folder: Path) -> list[Row]:
     with (folder / "results.csv").open() as file:
         rows: list[Row] = list(csv.DictReader(file))
     for row in rows:
-        row["case"], row["finished"] = prefix + row["case"], row["status"] == "optimal"
+        row["finished"] = row["finished"] == "True"
         row["time"], row["selector_time"] = float(row["time"]), float(row["selector_time"])
     return rows
 
 
-def report(rows: list[Row], baselines: list[str]) -> None:
+def report(rows: list[Row], baselines: list[str], policy: str = LEARNED) -> None:
+    """Print the policy's ratios, its tail, and its own share of the time, for each group."""
     groups = sorted({row["group"] for row in rows})
+    stock_s = {(row["case"], row["seed"]): row["time"] for row in rows if row["policy"] == STOCK}
     for group in ["all", *groups] if len(groups) > 1 else ["all"]:
         subset = [row for row in rows if group in ("all", row["group"])]
-        learned = [row for row in subset if row["policy"] == LEARNED]
-        own = sum(row["selector_time"] for row in learned) / sum(row["time"] for row in learned)
-        results = {name: compare(subset, LEARNED, name, MEASURES["time"]) for name in baselines}
-        ratios = (f"{format_estimate(r, MEASURES['time'])} of {n}" for n, r in results.items())
-        print(f"== {group}, {len(learned)} cases: {', '.join(ratios)}; selector {own:.1%}")
+        own = [row for row in subset if row["policy"] == policy]
+        share = sum(row["selector_time"] for row in own) / sum(row["time"] for row in own)
+        tail = sum(row["time"] > 2 * stock_s[row["case"], row["seed"]] + 1 for row in own)
+        ratios = (
+            f"{format_estimate(compare(subset, policy, name, TIME), TIME)} of {name}"
+            for name in baselines
+        )
+        print(
+            f"== {policy} on {group}: {', '.join(ratios)}; {tail} of {len(own)} solves over twice "
+            f"stock's time plus 1 s, {sum(not row['finished'] for row in own)} time-outs; "
+            f"selector {share:.1%}",
+            flush=True,
+        )
 
 
 def mix(out: Path, flags: list[str]) -> None:
-    rows = []
-    for seed in SEEDS:
-        # Each seed has its own split too, so the pooled cases are independent.
-        seeds = f"--seed_everything={seed}", f"--task.split_seed={seed}"
-        rows += read_rows(fit(out / f"mix_{seed}", *seeds, *flags), f"{seed}/")
-    report(rows, ["scip", "best_fixed"])
+    report(read_rows(fit(out / "mix", *flags)), [STOCK, "best_fixed"])
 
 
 def larger(out: Path, flags: list[str]) -> None:
-    rows = []
-    for seed in SEEDS:
-        results = out / f"larger_{seed}"
-        options = "--task.scale=2", "--task.test_cases=16", "--baselines=scip", f"--out={results}"
-        command("evaluate", newest_run(out / f"mix_{seed}"), *options, *flags)
-        rows += read_rows(results, f"{seed}/")
-    report(rows, ["scip"])
+    options = "--task.scale=2", "--task.test_cases=48", "--baselines=scip"
+    command("evaluate", newest_run(out / "mix"), *options, f"--out={out / 'larger'}", *flags)
+    report(read_rows(out / "larger"), [STOCK])
 
 
-def family(out: Path, flags: list[str]) -> None:
-    name, *flags = flags
-    run = fit(out / name, f"--task.instances={name}", *flags)
-    report(read_rows(run), ["scip", "best_fixed"])
+def shipped(out: Path, flags: list[str]) -> None:
+    export, weights = read_export(SHIPPED)
+    policy = SavedPolicy(class_path(CutPolicy), export.init_args, weights).contender()
+    others = [Fixed("stock SCIP").contender(STOCK), fixed_setting("easycip").contender("easycip")]
+    cases = [
+        Case(one.name, seed, "", one, 60) for one in find(flags[0], "FOLDER") for seed in (0, 1)
+    ]
+    with Runner(CutSelection(), reuse=False) as runner:
+        report(list(runner.rows([policy, *others], cases, TIME)), [STOCK, "easycip"])
+
+
+def load(out: Path, flags: list[str]) -> None:
+    line = [sys.executable, "-c", LOADING, *flags]
+    runs = [map(float, subprocess.check_output(line).split()) for _ in range(5)]
+    cpu_s, megabytes = map(median, zip(*runs, strict=True))
+    print(f"== {cpu_s:.2f} CPU s and {megabytes:.0f} MB, the interpreter's own included")
 
 
 def paper(out: Path, flags: list[str]) -> None:
-    # With no fallback, so that the network itself is measured whatever validation says.
-    options = ["--config=cutsel_paper", "--task.fallback=false", *flags]
-    rows = read_rows(fit(out / "paper", *options))
-    # The same seed with no steps is the very network that training started from.
-    brief = "--trainer.max_steps=0", "--task.validation_cases=1", "--task.test_cases=1"
-    untrained = fit(out / "paper_untrained", *options, *brief)
-    cases = len({row["case"] for row in rows})
-    results = out / "paper_untrained_test"
-    command(
-        "evaluate", untrained, f"--task.test_cases={cases}", "--baselines=scip", f"--out={results}"
-    )
-    rows += [
-        row | {"policy": "untrained"} for row in read_rows(results) if row["policy"] == LEARNED
-    ]
-    report(rows, ["scip", "untrained", "best_fixed"])
+    options = ["--config=cutsel_paper", *flags]
+    report(read_rows(fit(out / "paper", *options)), [STOCK, "best_rule"])
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (mix, larger, family, paper)}
+    parts = {part.__name__: part for part in (mix, larger, shipped, load, paper)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -5,16 +5,20 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-import torch
 from pyscipopt import SCIP_RESULT
 from pyscipopt.scip import Cutsel
+from threadpoolctl import threadpool_limits
 
+from lit_rl.checkpoint import SavedPolicy
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel.instances.generators import FAMILIES, MIX
+from lit_rl.tasks.cutsel.policy.in_torch import decider_of
+from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.solver import features
 
 CANDIDATES = 1000
-POLICIES = {"default": CutPolicy(), "paper's size": CutPolicy(width=128)}
+WIDTHS = {"default": 32, "paper's size": 128}
+POLICIES = {name: decider_of(SavedPolicy.of(CutPolicy(width=w))) for name, w in WIDTHS.items()}
 
 
 def seconds(work: Any) -> float:
@@ -49,10 +53,8 @@ class Stopwatch(Cutsel):
     def measure(self, cuts: list[Any]) -> None:
         model, objective = self.model, features.objective_statistics(self.model)
 
-        def whole_round(policy: CutPolicy) -> None:
-            described = torch.from_numpy(features.cut_features(model, cuts, objective))
-            with torch.inference_mode():
-                policy.pick(described, 0.2, CANDIDATES, explore=False)
+        def whole_round(policy: Decider) -> None:
+            policy.pick(np.zeros(0), features.cut_features(model, cuts, objective), 0.2, CANDIDATES)
 
         batched = seconds(lambda: features.cut_features(model, cuts, objective))
         plain = seconds(lambda: features_one_by_one(model, cuts))
@@ -69,7 +71,7 @@ class Stopwatch(Cutsel):
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
+    threadpool_limits(1)
     for family in MIX:
         problem = FAMILIES[family](np.random.default_rng(2), 1.0)
         problem.hideOutput()

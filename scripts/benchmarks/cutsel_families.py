@@ -1,0 +1,102 @@
+"""A run on each family against stock SCIP and against SMAC3 with the same CPU seconds.
+
+    python scripts/benchmarks/cutsel_families.py MINUTES auction FOLDER FOLDER,FILE.set ...
+
+A family is a generator or a folder, with its settings after a comma. The peer gets every core's
+seconds from the start of `fit` to the start of its test, so validation and the race count too.
+Then all sides are timed in turn on the test split, with more seeds where it is small.
+"""
+
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import cutsel_peer
+from cutsel import SCRIPTS, newest_run, report
+
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.evaluation.processes import Processes
+from lit_rl.evaluation.runner import Runner
+from lit_rl.pool import usable_cores
+from lit_rl.task import Row
+from lit_rl.tasks.cutsel import CutSelection
+from lit_rl.tasks.cutsel.policy.terms import Table
+from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
+
+OUT, PEER = Path("runs/benchmarks/families"), "smac"
+LEAST_SOLVES = 20  # of each side, in a family's test
+
+
+class Family:
+    """One family's run."""
+
+    def __init__(self, words: str, minutes: int) -> None:
+        source, _, settings = words.partition(",")
+        self.name = Path(source).name
+        flags = [f"--task.instances={source}", f"--task.settings={settings or 'null'}"]
+        flags += ["--task.measure=time", f"--trainer.max_time=00:00:{minutes:02}:00"]
+        self.cpu_s = usable_cores() * train(flags, OUT / self.name)
+        content = checkpoint.read(run := newest_run(OUT / self.name))
+        self.policy, state = SavedPolicy.from_checkpoint(content, run), content["lit_rl"]["task"]
+        options = {"instances": source, "settings": settings or None, "measure": "time"}
+        self.trained, self.tested = CutSelection(**options), CutSelection(**options)  # type: ignore[arg-type]
+        for task, purpose in ((self.trained, "resume"), (self.tested, "evaluate")):
+            task.load_state_dict(state["state"], purpose)  # type: ignore[arg-type]
+            task.prepare()
+        self.given = state["state"]["settings"]
+        print(f"== {self.name}: deploys the {state['state']['selection']['supported']}")
+
+    def test(self, peer: cutsel_peer.Fixed) -> list[Row]:
+        cases = self.tested.cases("test")
+        seeds = range(math.ceil(LEAST_SOLVES / len(cases)))
+        cases = [replace(case, seed=seed) for seed in seeds for case in cases]
+        sides = [self.policy.contender(), *self.tested.baselines(), peer.contender(PEER)]
+        with Runner(self.tested, reuse=False) as runner:
+            rows = list(runner.rows(sides, cases))
+        return [row | {"case": f"{self.name}/{row['case']}", "group": self.name} for row in rows]
+
+
+def train(flags: list[str], root: Path) -> float:
+    """Run `fit` until it would start its own test, and return the seconds that it took."""
+    line = [sys.executable, str(SCRIPTS / "fit.py"), "--config=cutsel", *flags]
+    line.append(f"--trainer.default_root_dir={root}")
+    started = time.monotonic()
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
+        for said in process.stdout or ():
+            print(said, end="", flush=True)
+            if said.startswith("Testing "):
+                process.terminate()
+                return time.monotonic() - started
+    sys.exit("fit ended before its test")
+
+
+def main(minutes: str, *named: str) -> None:
+    families = [Family(words, int(minutes)) for words in named]
+    with closing(Processes()) as pool:  # a core each: SMAC counts its own CPU time
+        searches = []
+        for one in families:
+            cases = one.trained.cases("train") + one.trained.cases("validation")
+            cases = [replace(case, time_limit_s=one.trained.test_time_limit_s) for case in cases]
+            table = Table(**one.trained.spaces())
+            searches.append(pool.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s))
+        peers = [search.result() for search in searches]
+    rows = []
+    for family, (peer, solves) in zip(families, peers, strict=True):
+        print(f"== {family.name}: SMAC, {solves} solves in {family.cpu_s:.0f} s: {peer.label}")
+        rows += family.test(peer)
+    report(rows, [STOCK, BEST_FIXED, PEER])
+    report(rows, [STOCK, PEER], BEST_FIXED)
+    report(rows, [STOCK], PEER)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["LIT_RL_CACHE"] = cache
+        main(*sys.argv[1:])

@@ -1,0 +1,75 @@
+"""The peer of the SCIP task: SMAC3 over the same groups of settings. Needs `lit_rl[peers]`.
+
+It gets the training and the validation instances, their features, and its adaptive capping.
+"""
+
+import logging
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+from ConfigSpace import Categorical, Configuration, ConfigurationSpace
+from smac import AlgorithmConfigurationFacade, Scenario
+from smac.runhistory import TrialValue
+from smac.runhistory.encoder import RunHistoryLogEncoder
+
+from lit_rl.task import Case
+from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, Table
+from lit_rl.tasks.cutsel.solver.features import problem_features
+from lit_rl.tasks.cutsel.solver.fixed import Fixed
+from lit_rl.tasks.cutsel.solver.parameters import Parameters
+from lit_rl.tasks.cutsel.solver.solving import open_case, score_case
+
+SLACK = 1.3  # of a challenger's time over the incumbent's, as in earlier versions of SMAC
+PENALTY = 2  # on a solve that was cut short
+
+
+def as_fixed(table: Table, configuration: Configuration) -> Fixed:
+    choices = [list(options).index(configuration[name]) for name, options in table.groups.items()]
+    changes = (f"{g} {c}" for g, c in table.names(choices).items() if c != STOCK_CHOICE)
+    return Fixed(", ".join(changes), table.parameters(choices))
+
+
+def features_of(case: Case, given: Parameters) -> list[float]:
+    model = open_case(case, given)
+    features = problem_features(model).tolist()
+    model.free()
+    return features
+
+
+def tune(table: Table, given: Parameters, cases: list[Case], cpu_s: float) -> tuple[Fixed, int]:
+    """Return the incumbent after so much of this process's CPU time, and the number of solves."""
+    deadline, by_name = time.process_time() + cpu_s, {case.name: case for case in cases}
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    space = ConfigurationSpace(seed=0)
+    space.add([Categorical(g, list(c), default=STOCK_CHOICE) for g, c in table.groups.items()])
+    with tempfile.TemporaryDirectory() as folder:
+        scenario = Scenario(
+            space,
+            output_directory=Path(folder),
+            instances=list(by_name),
+            instance_features={name: features_of(case, given) for name, case in by_name.items()},
+            n_trials=10**9,
+            adaptive_capping=True,
+            adaptive_capping_slackfactor=SLACK,
+            runtime_cutoff=10**9,  # SMAC takes it for a limit on the incumbent's total
+        )
+        smac = AlgorithmConfigurationFacade(
+            scenario,
+            lambda config, instance, seed, cutoff: 0,  # `ask` and `tell` never call it
+            runhistory_encoder=RunHistoryLogEncoder(scenario),  # the usual choice for run times
+            logging_level=False,
+        )
+        solves = 0
+        while time.process_time() < deadline:
+            trial = smac.ask()
+            case = by_name[trial.instance]
+            limit_s = min(max(trial.additional_info["cutoff"], 0.01), case.time_limit_s or 1e9)
+            capped = Case(case.name, trial.seed, case.group, case.source, limit_s)
+            row = score_case(capped, given, as_fixed(table, trial.config).attach)
+            cost = row["time"] if row["finished"] else PENALTY * limit_s
+            smac.tell(trial, TrialValue(cost), save=False)
+            solves += 1
+        return as_fixed(table, smac.intensifier.get_incumbent()), solves
