@@ -53,7 +53,7 @@ def run(argv: list[str]) -> None:
                 print(f"{name} keeps PostgreSQL's own plan: {_MAY_RAISE}", file=sys.stderr)
             if options.explain:
                 print(_side_by_side(database.session, sql, plan))
-            print(plan._script(for_psql=not options.plain_sql))
+            print(plan._script(for_psql=options.psql))
 
 
 def _read(path: Path) -> list[tuple[str, str]]:
@@ -116,9 +116,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--no_guard", action="store_true", help="force the plan even if no gain is predicted")
     add(
-        "--plain_sql",
+        "--psql",
         action="store_true",
-        help="for clients other than psql: put each query between BEGIN and COMMIT",
+        help="a script for psql alone, with no BEGIN and COMMIT, which may run in your transaction",
     )
     add("--task.dsn", dest="dsn", help="a libpq connection string (the run's own database)")
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")

@@ -261,7 +261,7 @@ def test_plan_prints_a_script_for_psql(trained, cli, tmp_path, monkeypatch, conn
     )
     assert "authentication failed" in wrong and "letmein" not in wrong
     monkeypatch.setenv("PGPASSWORD", "hunter2")
-    script = cli("plan", trained.run, "q.sql", "--explain", "--no_guard", "--task.beam=3")
+    script = cli("plan", trained.run, "q.sql", "--explain", "--no_guard", "--task.beam=3", "--psql")
     assert "-- PostgreSQL's plan" in script and "| The learned plan" in script
     psql = [find_binaries().folder / "psql", "-qAtX", "-v", "ON_ERROR_STOP=1", trained.dsn]
     shown = subprocess.run(
@@ -270,7 +270,7 @@ def test_plan_prints_a_script_for_psql(trained, cli, tmp_path, monkeypatch, conn
     *rows, alone, limit = shown.stdout.splitlines()
     assert (len(rows), alone, limit) == (rows_of(connection, QUERY).total(), "alone", "8")
     assert not shown.stderr
-    plain = cli("plan", trained.run, "q.sql", "--no_guard", "--plain_sql")
+    plain = cli("plan", trained.run, "q.sql", "--no_guard")
     assert plain.startswith("BEGIN;") and "\\" not in plain
     for sql, cause in [("UPDATE a SET k = 1", "writes"), ("SELECT * FROM a, b, gone", "gone")]:
         (tmp_path / "bad.sql").write_text(f"{QUERY};\n{sql}")
