@@ -16,7 +16,7 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_instance,
     read_settings,
 )
-from lit_rl.tasks.cutsel.instances.sources import inspect_all
+from lit_rl.tasks.cutsel.instances.sources import inspect_all, printable
 from lit_rl.tasks.cutsel.solver.solving import solve
 
 
@@ -55,7 +55,8 @@ def run(argv: list[str]) -> None:
         found = "no solution"
         if row["objective"] is not None:
             found = f"objective {row['objective']:.12g}, gap {row['gap']:.2%}"
-        print(f"{file}: {row['status']}, {found}, {row['time']:.2f} s -> {solution}", flush=True)
+        outcome = f"{row['status']}, {found}, {row['time']:.2f} s"
+        print(f"{printable(file)}: {outcome} -> {printable(solution)}", flush=True)
         if row["status"] == "userinterrupt":
             raise KeyboardInterrupt
 

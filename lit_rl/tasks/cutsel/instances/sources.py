@@ -129,9 +129,9 @@ def find(source: str, option: str) -> list[Instance]:
         require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
     instances: dict[str, Instance] = {}
     for path, content in zip(paths, inspect_all(paths), strict=True):
-        name = _printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
+        name = printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
         if content in instances:
-            print(f"{_printable(path)} is a copy of {instances[content].name}, and is left out.")
+            print(f"{printable(path)} is a copy of {instances[content].name}, and is left out.")
         else:
             instances[content] = Instance(name, str(path.absolute()), content)
     return list(instances.values())
@@ -146,13 +146,13 @@ def inspect_all(paths: Sequence[Path]) -> list[str]:
                 contents.append(future.result())
             except WorkerLost:
                 raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
-    if maximised := [_printable(path) for path in paths if is_maximised_by_comment(path)]:
+    if maximised := [printable(path) for path in paths if is_maximised_by_comment(path)]:
         others = f" and {len(maximised) - 1} more" if len(maximised) > 1 else ""
         print(f"{maximised[0]}{others}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
     return contents
 
 
-def _printable(path: Path | str) -> str:
+def printable(path: Path | str) -> str:
     """Escape the bytes of a name that is not UTF-8, which no report or terminal would take."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
