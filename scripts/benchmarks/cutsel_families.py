@@ -88,8 +88,12 @@ def main(minutes: str, *named: str) -> None:
             searches.append(pool.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s))
         peers = [search.result() for search in searches]
     rows = []
-    for family, (peer, solves) in zip(families, peers, strict=True):
-        print(f"== {family.name}: SMAC, {solves} solves in {family.cpu_s:.0f} s: {peer.label}")
+    for family, (peer, solves_s) in zip(families, peers, strict=True):
+        print(
+            f"== {family.name}: SMAC's {len(solves_s)} solves took {sum(solves_s):.0f} of its "
+            f"{family.cpu_s:.0f} s: {peer.label}",
+            flush=True,
+        )
         rows += family.test(peer)
     report(rows, [STOCK, BEST_FIXED, PEER])
     report(rows, [STOCK, PEER], BEST_FIXED)

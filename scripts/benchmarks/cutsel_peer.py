@@ -1,6 +1,7 @@
 """The peer of the SCIP task: SMAC3 over the same groups of settings. Needs `lit_rl[peers]`.
 
-It gets the training and the validation instances, their features, and its adaptive capping.
+It gets the training and the validation instances, and its adaptive capping. It gets no instance
+features: with them SMAC 2.4 asks each tree about each instance, which would take most of its time.
 """
 
 import logging
@@ -8,6 +9,7 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 from ConfigSpace import Categorical, Configuration, ConfigurationSpace
 from smac import AlgorithmConfigurationFacade, Scenario
@@ -16,13 +18,18 @@ from smac.runhistory.encoder import RunHistoryLogEncoder
 
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, Table
-from lit_rl.tasks.cutsel.solver.features import problem_features
 from lit_rl.tasks.cutsel.solver.fixed import Fixed
 from lit_rl.tasks.cutsel.solver.parameters import Parameters
-from lit_rl.tasks.cutsel.solver.solving import open_case, score_case
+from lit_rl.tasks.cutsel.solver.solving import score_case
 
 SLACK = 1.3  # of a challenger's time over the incumbent's, as in earlier versions of SMAC
+MOST_CALLS = 64  # of one configuration. At the default of 2,000, listing them outweighs the solves
 PENALTY = 2  # on a solve that was cut short
+
+
+class Tuned(NamedTuple):
+    incumbent: Fixed
+    solves_s: list[float]
 
 
 def as_fixed(table: Table, configuration: Configuration) -> Fixed:
@@ -31,15 +38,8 @@ def as_fixed(table: Table, configuration: Configuration) -> Fixed:
     return Fixed(", ".join(changes), table.parameters(choices))
 
 
-def features_of(case: Case, given: Parameters) -> list[float]:
-    model = open_case(case, given)
-    features = problem_features(model).tolist()
-    model.free()
-    return features
-
-
-def tune(table: Table, given: Parameters, cases: list[Case], cpu_s: float) -> tuple[Fixed, int]:
-    """Return the incumbent after so much of this process's CPU time, and the number of solves."""
+def tune(table: Table, given: Parameters, cases: list[Case], cpu_s: float) -> Tuned:
+    """Search for so much of this process's CPU time."""
     deadline, by_name = time.process_time() + cpu_s, {case.name: case for case in cases}
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
@@ -50,7 +50,6 @@ def tune(table: Table, given: Parameters, cases: list[Case], cpu_s: float) -> tu
             space,
             output_directory=Path(folder),
             instances=list(by_name),
-            instance_features={name: features_of(case, given) for name, case in by_name.items()},
             n_trials=10**9,
             adaptive_capping=True,
             adaptive_capping_slackfactor=SLACK,
@@ -59,10 +58,13 @@ def tune(table: Table, given: Parameters, cases: list[Case], cpu_s: float) -> tu
         smac = AlgorithmConfigurationFacade(
             scenario,
             lambda config, instance, seed, cutoff: 0,  # `ask` and `tell` never call it
+            intensifier=AlgorithmConfigurationFacade.get_intensifier(
+                scenario, max_config_calls=MOST_CALLS
+            ),
             runhistory_encoder=RunHistoryLogEncoder(scenario),  # the usual choice for run times
             logging_level=False,
         )
-        solves = 0
+        solves_s = []
         while time.process_time() < deadline:
             trial = smac.ask()
             case = by_name[trial.instance]
@@ -71,5 +73,5 @@ def tune(table: Table, given: Parameters, cases: list[Case], cpu_s: float) -> tu
             row = score_case(capped, given, as_fixed(table, trial.config).attach)
             cost = row["time"] if row["finished"] else PENALTY * limit_s
             smac.tell(trial, TrialValue(cost), save=False)
-            solves += 1
-        return as_fixed(table, smac.intensifier.get_incumbent()), solves
+            solves_s.append(row["time"])
+        return Tuned(as_fixed(table, smac.intensifier.get_incumbent()), solves_s)
