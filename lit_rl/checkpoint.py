@@ -161,7 +161,7 @@ class SavedPolicy:
         kind = import_class(self.class_path, Policy, "the checkpoint's policy")
         with torch.random.fork_rng(devices=[]):
             policy = kind(**self.init_args)
-        self.load_into(policy)
+        policy.load_state_dict(self.weights())
         return policy.eval()
 
     def untrained(self) -> "SavedPolicy":
@@ -171,9 +171,9 @@ class SavedPolicy:
             torch.default_generator.manual_seed(0)
             return self.of(kind(**self.init_args))
 
-    def load_into(self, policy: Policy) -> None:
-        """Copy the weights into a policy of the same shape."""
-        policy.load_state_dict({name: torch.as_tensor(a) for name, a in self.arrays.items()})
+    def weights(self) -> dict[str, Tensor]:
+        """Return the policy's state, as torch takes it."""
+        return {name: torch.as_tensor(array) for name, array in self.arrays.items()}
 
     def contender(self, name: str = LEARNED) -> Contender:
         """Enter this policy in an evaluation."""

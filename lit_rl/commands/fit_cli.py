@@ -227,7 +227,7 @@ class FitCLI(LightningCLI):
         saved = SavedPolicy.from_checkpoint(content, source, self._trust)
         self.task.load_state_dict(content["lit_rl"]["task"]["state"], "warm_start")
         try:
-            saved.load_into(self.model.policy)
+            self.model.policy.start_from(saved.init_args, saved.weights())
         except RuntimeError:
             options = {key: value for key, value in saved.init_args.items() if key != "spaces"}
             raise InputError(

@@ -35,6 +35,10 @@ class Policy(TensorDictModuleBase):
         """Name what these constructor options would import, so that it can be vouched for."""
         return []
 
+    def start_from(self, init_args: dict[str, Any], weights: dict[str, Tensor]) -> None:
+        """Take the weights of a policy that was built with these arguments, for `--init_from`."""
+        self.load_state_dict(weights)
+
 
 class Likelihood(NamedTuple):
     """How one level of a policy, with today's weights, rates the actions in a batch."""

@@ -1,4 +1,5 @@
 import math
+from dataclasses import asdict
 
 import pytest
 import torch
@@ -8,7 +9,13 @@ from torchrl.envs.utils import ExplorationType, set_exploration_type
 from lit_rl.episodes import pack
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel.policy.planners import SchedulePlanner
-from lit_rl.tasks.cutsel.policy.terms import CONTEXT_FEATURES, Question, cuts_to_keep
+from lit_rl.tasks.cutsel.policy.terms import (
+    CONTEXT_FEATURES,
+    PROBLEM_FEATURES,
+    Question,
+    cuts_to_keep,
+)
+from lit_rl.tasks.cutsel.solver.table import build_table
 
 
 def asked(question, cuts=0, share=0.5, device="cpu"):
@@ -82,3 +89,19 @@ def test_the_pointer_learns_to_pick_by_a_feature():
         policy.observe(batch)
     assert reward.mean() > 0.75  # chance is 0.5, and the best two of ten average 0.86
     assert policy.cut_normaliser.mean[3] == pytest.approx(2 * math.log(2) - 1, abs=0.01)
+
+
+def test_a_warm_start_finds_each_choice_by_name_in_another_table():
+    own = {"children": {"up": {"nodeselection/childsel": "u"}}}
+    tables = build_table({}, [], {}), build_table(own, ["gomory"], {})
+    trained, fresh = (CutPolicy("solver", spaces=asdict(t), pretrained=False) for t in tables)
+    for weight in trained.parameters():
+        torch.nn.init.normal_(weight)
+    fresh.start_from(trained.init_args, trained.state_dict())
+    problem = torch.rand(len(PROBLEM_FEATURES))
+    before, after = (
+        dict(zip(one.table.groups, one.tuner.settings(problem).softmax(-1), strict=True))
+        for one in (trained, fresh)
+    )
+    assert after.pop("children")[:2].tolist() == pytest.approx([0.6, 0.4])
+    torch.testing.assert_close(after, {group: before[group] for group in after})

@@ -70,6 +70,19 @@ class Heads(nn.Module):
         for own, theirs in places.items():
             own_biases[own], own_weights[own] = biases[theirs], weights[theirs]
 
+    @torch.no_grad()
+    def take_over(self, trained: "Heads", places: dict[tuple[int, int], tuple[int, int]]) -> None:
+        """Become other heads in the choices that both have. `places` is as for `adopt`."""
+        for name in ("normaliser", "prior_normaliser", "network.0", "prior.0"):
+            self.get_submodule(name).load_state_dict(trained.get_submodule(name).state_dict())
+        self._output(self.prior)[0].zero_()  # they were for the hidden layer just replaced
+        for own, theirs in zip(self._by_choice(), trained._by_choice(), strict=True):
+            for place, source in places.items():
+                own[place] = theirs[source]
+
+    def _by_choice(self) -> list[Tensor]:  # each [G, W, ...]
+        return [self.offset, *self._output(self.network), *self._output(self.prior)]
+
     def _output(self, network: nn.Module) -> tuple[Tensor, Tensor]:  # [G, W, H], [G, W]
         """Return views of the last layer's weights and biases."""
         weight, bias = network.get_parameter("2.weight"), network.get_parameter("2.bias")

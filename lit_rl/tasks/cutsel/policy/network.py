@@ -112,7 +112,6 @@ class CutPolicy(StochasticPolicy):
         self.in_keys += ["problem", "tree"]
         self.out_keys += ["choices", "moves"]
         self.summary_size += len(PROBLEM_FEATURES) + len(TREE_FEATURES)
-        self.register_load_state_dict_pre_hook(_keep_tuner_unless_given)
         self.planner.favour_scip()
         self.is_pretrained = pretrained
         if pretrained:
@@ -124,6 +123,17 @@ class CutPolicy(StochasticPolicy):
             if shipped.init_args["width"] == self.init_args["width"]:
                 for name in ("planner", "context_normaliser"):
                     getattr(self, name).load_state_dict(getattr(shipped, name).state_dict())
+
+    def start_from(self, init_args: dict[str, Any], weights: dict[str, Tensor]) -> None:
+        """The tables may differ, and either policy may decide cuts alone."""
+        state = {n: t for n, t in weights.items() if not n.startswith("tuner.")}
+        if self.tuner is not None:
+            if (table := table_of(init_args)) is not None:
+                trained = nn.ModuleDict({"tuner": (tuner := Tuner(table, init_args["width"]))})
+                trained.load_state_dict(weights, strict=False)
+                self.tuner.take_over(tuner)
+            state |= self.tuner.state_dict(prefix="tuner.")
+        self.load_state_dict(state)
 
     @torch.no_grad()
     def forward(self, step: TensorDict) -> TensorDict:
@@ -227,14 +237,6 @@ class CutPolicy(StochasticPolicy):
             self.tuner.observe(steps[steps["trains"]])
         rows = steps["trains"].repeat_interleave(steps["count", "cuts"])
         self.cut_normaliser.update(_compress(batch["ragged", "cuts"][rows]))
-
-
-def _keep_tuner_unless_given(
-    policy: nn.Module, state: dict[str, Tensor], prefix: str, *rest: Any
-) -> None:
-    """Let `--init_from` take a policy that decides cuts alone."""
-    if not any(name.startswith(f"{prefix}tuner.") for name in state):
-        state |= policy.get_submodule("tuner").state_dict(prefix=f"{prefix}tuner.")
 
 
 def _compress(cuts: Tensor) -> Tensor:

@@ -32,11 +32,14 @@ class Tuner(nn.Module):
 
     def adopt(self, trained: "Tuner") -> None:
         """Start from another's choices, wherever its table has ours by name."""
-        theirs, own = _places(trained.table), _places(self.table)
-        shared = {place: theirs[name] for name, place in own.items() if name in theirs}
-        self.settings.adopt(trained.settings, shared)
+        self.settings.adopt(trained.settings, _shared(self.table, trained.table))
         same = {(move, way): (move, way) for move in range(len(MOVES)) for way in (0, 1)}
         self.escalation.adopt(trained.escalation, same)
+
+    def take_over(self, trained: "Tuner") -> None:
+        """Go on from another's weights, wherever its table has our choices by name."""
+        self.settings.take_over(trained.settings, _shared(self.table, trained.table))
+        self.escalation.load_state_dict(trained.escalation.state_dict())
 
     def act(self, step: TensorDict, explore: bool) -> tuple[Tensor, Tensor]:  # [G], [moves]
         """Return the choices and the moves. What was not asked for is 0."""
@@ -73,6 +76,11 @@ class Tuner(nn.Module):
         """Rate staying and moving."""
         urge = tree[..., :1, None] * tree.new_tensor([0, URGE_PER_LOOK])
         return self.escalation(torch.cat([problem, tree], -1)) + urge
+
+
+def _shared(own: Table, theirs: Table) -> dict[tuple[int, int], tuple[int, int]]:
+    sources = _places(theirs)
+    return {place: sources[name] for name, place in _places(own).items() if name in sources}
 
 
 def _places(table: Table) -> dict[tuple[str, str], tuple[int, int]]:
