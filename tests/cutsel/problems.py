@@ -145,6 +145,12 @@ def tour(seed, cities=12):
     return model
 
 
+def broken_tour(seed):
+    model = tour(seed, 5)
+    model.data.edges = None
+    return model
+
+
 def logical(seed, items=14):
     """A knapsack with indicator constraints, and SOS constraints of both types."""
     rng, model = np.random.default_rng(seed), Model()

@@ -129,3 +129,8 @@ def test_every_fixed_setting_runs_and_differs():
     assert len({(row["cuts_kept"], row["cuts_offered"]) for row in results}) == 6
     with pytest.raises(InputError, match="'efficacy_7'"):
         task.baselines(["efficacy_7"])
+
+
+def test_a_baseline_that_fails_on_every_case_stops_the_run():
+    with pytest.raises(InputError, match="failed on every validation case"):
+        prepared(instances="tests.cutsel.problems:broken_tour")

@@ -6,7 +6,8 @@ from statistics import fmean
 
 from tqdm import tqdm
 
-from lit_rl.evaluation.runner import Runner
+from lit_rl.errors import require
+from lit_rl.evaluation.runner import CRASHED, Runner
 from lit_rl.pool import usable_cores
 from lit_rl.task import Case, Contender
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
@@ -48,6 +49,11 @@ def calibrate(runner: Runner, stock: Contender, cases: list[Case], measure: str)
     )
     solves = runner.rows([stock], cases, MEASURES["time"])
     rows = list(tqdm(solves, "Baseline", len(cases), leave=False, disable=None))
+    require(
+        any(row["status"] not in ("error", CRASHED) for row in rows),
+        f"{stock.label} failed on every validation case, such as {cases[0].name}: "
+        "see the errors above",
+    )
     unfinished = sum(not row["finished"] for row in rows)
     if measure == "auto":
         measure = "primal_dual_integral" if unfinished else "time"
