@@ -1,4 +1,5 @@
 import pytest
+import yaml
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults, preset
@@ -15,7 +16,8 @@ def names_in(table):
 def test_no_choice_switches_a_plugin_on_or_limits_all_plugins_of_a_kind():
     assert TABLE.groups["tree_cuts"]["off"]["separating/gomory/freq"] == 0
     assert "separating/cgmip/freq" not in names_in(TABLE)
-    assert not names_in(TABLE) & {"separating/maxrounds", "presolving/maxrounds"}
+    shared_with_callers = {"separating/maxrounds", "separating/poolfreq", "presolving/maxrounds"}
+    assert not names_in(TABLE) & shared_with_callers
     assert all(next(iter(group.items())) == ("stock", {}) for group in TABLE.groups.values())
 
 
@@ -32,6 +34,20 @@ def test_a_group_can_be_frozen_added_or_replaced():
     table = build_table(own, ["diving"], {})
     assert set(table.groups) == set(TABLE.groups) - {"diving"} | {"children"}
     assert table.groups["rounds"] == {"stock": {}, "few": {"separating/maxroundsroot": 2}}
+
+
+def test_no_other_choice_sets_what_a_frozen_group_would():
+    names = names_in(build_table({}, ["gomory", "restarts"], {}))
+    assert not names & {"separating/gomory/freq", "presolving/maxrestarts"}
+    assert "separating/zerohalf/freq" in names
+    assert not names_in(build_table({}, list(TABLE.groups), {}))
+
+
+def test_a_group_is_read_as_yaml_gives_it():
+    group = yaml.safe_load("{off: {conflict/enable: off}, on: {emphasis: presolving aggressive}}")
+    assert list(build_table({"mine": group}, [], {}).groups["mine"]) == ["stock", "off", "on"]
+    with pytest.raises(InputError, match="mine: no choice differs"):
+        build_table({"mine": {"one": {"lp/pricing": "l"}}}, [], {})
 
 
 def test_what_the_users_settings_name_is_left_out_unless_they_list_everything():
@@ -53,6 +69,8 @@ def test_what_the_users_settings_name_is_left_out_unless_they_list_everything():
         ("propagating/obbt/dualfeastol", 1e-3, "dualfeastol is a tolerance"),
         ("limits/gap", 0.1, "limits/gap is a tolerance, a limit"),
         ("limits/*gap", 0.1, "gap is a tolerance, a limit"),
+        ("propagating/redcost/force", True, "redcost/force is"),
+        (3, 4, "3"),
         ("lp/iterlim", 5, "lp/iterlim is"),
         ("lp/checkprimfeas", False, "lp/checkprimfeas is"),
         ("constraints/countsols/active", True, "countsols/active is"),

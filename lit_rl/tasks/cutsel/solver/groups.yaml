@@ -4,17 +4,15 @@
 # A name with * stands for all of SCIP's own parameters that match, except those of plugins that
 # are off by default. `emphasis` is one of SCIP's presets. Where two groups set one parameter,
 # the later one wins. No choice may silence a plugin of the caller's: so plugins are switched off
-# one by one, and a default rule is moved down rather than another moved up.
+# one by one, the cut pool stays on, and a default rule is moved down rather than another moved up.
 tree_cuts:
   "off":
     separating/*/freq: 0
     constraints/*/sepafreq: 0
-    separating/poolfreq: 0
 rounds:
   "off":
     separating/*/freq: -1
     constraints/*/sepafreq: -1
-    separating/poolfreq: -1
   "1": {separating/maxroundsroot: 1}
   "3": {separating/maxroundsroot: 3}
   "6": {separating/maxroundsroot: 6}

@@ -20,26 +20,30 @@ Groups = Mapping[str, Mapping[str, Mapping[str, Any]]]
 _STEERS_SEARCH = re.compile(
     r"(branching|conflict|cutselection|estimation|heuristics|history|nodeselection|presolving"
     r"|propagating|separating)/.+"
-    r"|constraints/\w+/(\w*sepa\w*|propfreq|maxprerounds|presol\w+|maxrounds\w*|implications)"
+    r"|constraints/\w+/(\w*sepa\w*|propfreq|maxprerounds|presol\w+|maxrounds\w*|implications"
+    r"|cliquelifting)"
     r"|lp/(pricing|\w+algorithm|\w+agelimit|cleanup\w+|scaling|presolving|solutionpolishing"
     r"|rowrepswitch|refactorinterval|solvefreq)"
     r"|misc/usesymmetry"
 )
-_TOLERANCE = re.compile(r".*(tol|tolfac|tolfactor|streps|hugebound|tolerance)")
+# Tolerances, and propagators forced to run where a pricer makes them wrong.
+_UNSAFE = re.compile(r".*(tol|tolfac|tolfactor|streps|hugebound|tolerance|/force)")
+_SWITCHES = {False: "off", True: "on"}  # as YAML reads these two words
 
 
 def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> Table:
     """Return the packaged groups and the user's, less the frozen and the `given` parameters."""
     groups = _packaged() | {name: _checked(name, choices) for name, choices in own.items()}
+    taken, table = set(named_by_user(given)), {}
     for name in frozen:
         require(name in groups, f"task.frozen_groups: {name!r} is not one of {', '.join(groups)}")
-    taken, table = named_by_user(given), {}
+        taken.update(*map(changed, groups[name].values()))
     for name, choices in groups.items():
         distinct: dict[str, Parameters] = {STOCK_CHOICE: {}}
         for choice, parameters in choices.items():
             if (free := without(changed(parameters), taken)) not in distinct.values():
                 distinct[choice] = free
-        if len(distinct) > 1 and name not in frozen:
+        if len(distinct) > 1:
             table[name] = distinct
     return Table(table, without(_packaged()["rounds"]["off"], taken))
 
@@ -59,7 +63,7 @@ def require_harmless(parameters: Parameters, origin: object) -> None:
     """Refuse any parameter that could change an answer."""
     for name in parameters:
         require(
-            _STEERS_SEARCH.fullmatch(name) and not _TOLERANCE.fullmatch(name),
+            _STEERS_SEARCH.fullmatch(name) and not _UNSAFE.fullmatch(name),
             f"{origin}: {name} is a tolerance, a limit, or otherwise no mere choice of how to "
             "search. If you want it, put it in task.settings, where it holds for all sides",
         )
@@ -80,17 +84,21 @@ def _checked(group: str, choices: Mapping[str, Mapping[str, Any]]) -> dict[str, 
     require(choices, f"{origin} needs a choice: to leave a group alone, use task.frozen_groups")
     require(STOCK_CHOICE not in choices, f"{origin}: every group has `{STOCK_CHOICE}` already")
     for choice, written in choices.items():
-        place = f"{origin}.{choice}"
-        checked[str(choice)] = parameters = checked_parameters(_expanded(written, place), place)
+        name = _SWITCHES[choice] if isinstance(choice, bool) else str(choice)
+        place = f"{origin}.{name}"
+        checked[name] = parameters = checked_parameters(_expanded(written, place), place)
         require_harmless(parameters, place)
+    require(
+        any(map(changed, checked.values())), f"{origin}: no choice differs from SCIP's defaults"
+    )
     return checked
 
 
 def _expanded(written: Mapping[str, Any], origin: str) -> Parameters:
     """Replace presets and patterns by the parameters that they stand for."""
     parameters: Parameters = {}
-    for name, value in written.items():
-        if name == "emphasis":
+    for key, value in written.items():
+        if (name := str(key)) == "emphasis":
             require(value in PRESETS, f"{origin}: {value!r} is not one of {', '.join(PRESETS)}")
             parameters |= preset(value)
         elif "*" in name:
