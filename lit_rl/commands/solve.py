@@ -3,6 +3,7 @@
 import argparse
 import re
 import signal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from lit_rl.tasks.cutsel.instances.reading import (
 )
 from lit_rl.tasks.cutsel.instances.sources import inspect_all, printable
 from lit_rl.tasks.cutsel.solver.solving import solve
+from lit_rl.tasks.cutsel.solver.table import named_by_user
 
 
 def run(argv: list[str]) -> None:
@@ -36,7 +38,7 @@ def run(argv: list[str]) -> None:
         require(first == number, f"{files[first]} and {files[number]} would both write {solution}")
     fallback = None if options.fallback is None else options.fallback == "true"
     selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
-    parameters = selector.settings
+    parameters = selector.parameters if selector.deploys == "setting" else selector.settings
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())
     if options.time_limit_s is not None:
@@ -70,7 +72,7 @@ def _solve_file(
     handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         read_instance(model, file)
-        row = solve(model, selector.attach).row
+        row = solve(model, partial(selector.attach, keep=named_by_user(parameters))).row
         with replacing(solution) as scratch:
             model.writeBestSol(str(scratch))
     finally:

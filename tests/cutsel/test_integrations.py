@@ -16,9 +16,10 @@ def selector(monkeypatch):
     selector, attach = CutSelector.load(), CutSelector.attach
     selector.models = []
 
-    def spy(self, model):
+    def spy(self, model, keep):
         self.models.append(model)
-        return attach(self, model)
+        assert set(keep) == set(OWN)
+        return attach(self, model, keep=keep)
 
     monkeypatch.setattr(CutSelector, "attach", spy)
     yield selector

@@ -16,6 +16,7 @@ from lit_rl.tasks.cutsel.solver.parameters import defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import score_case
 from lit_rl.tasks.cutsel.solver.statistics import savings
+from lit_rl.tasks.cutsel.solver.table import build_table
 from tests.cutsel.problems import TABLE, Steered, generated, logical, run, tour
 from tests.cutsel.test_plugin import work
 
@@ -82,9 +83,27 @@ def test_looks_come_geometrically_and_each_move_gives_its_part_back_to_scip():
         assert model.getObjVal() == pytest.approx(staying.getObjVal())
 
 
-def test_no_restart_is_made_where_the_caller_forbade_them():
-    (model := generated()).setParam("presolving/maxrestarts", 0)
-    assert run(model, Steered(TABLE, LIGHT, ["restart"])).steering.moves and model.getNRuns() == 1
+@pytest.mark.parametrize(
+    ("parameters", "frozen"),
+    [
+        ({"presolving/maxrestarts": 0}, []),
+        ({"limits/restarts": 0}, []),
+        ({"estimation/restarts/restartpolicy": "n"}, []),
+        ({}, ["restarts"]),
+    ],
+)
+def test_no_restart_is_made_where_they_are_not_the_policys_to_decide(parameters, frozen):
+    (model := generated()).setParams(parameters)
+    assert run(model, Steered(build_table({}, frozen, {}), LIGHT, ["restart"])).steering.moves
+    assert (model.getStatus(), model.getNRuns()) == ("optimal", 1)
+
+
+def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_choose():
+    model, keep = generated(), ["lp/pricing", "heuristics/rounding/freq"]
+    Attachment(model, Steered(TABLE, LIGHT | {"pricing": "devex"}, ["heuristics"]), keep=keep)
+    model.setParam("heuristics/rounding/freq", -1)
+    model.optimize()
+    assert [model.getParam(name) for name in [*keep, "heuristics/rins/freq"]] == ["l", -1, 25]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """A trained selector in a user's own program."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -69,13 +69,19 @@ class CutSelector:
         warn_if_worse(export.tests.get(selector.deploys), run)
         return selector
 
-    def attach(self, model: Model) -> Attachment:
+    def attach(self, model: Model, *, keep: Collection[str] = ()) -> Attachment:
         """Plug into a model before `optimize`. A parameter that you have changed stays yours.
 
         Put the call in a `with` statement around `optimize` to have an error in the selector
         raised as itself.
+
+        Args:
+            model: The model.
+            keep: Names of further parameters to leave alone: those that you want at their
+                defaults, or will set later.
         """
-        return Attachment(model, self._decider, self._rounds, self._fixed)
+        require(not isinstance(keep, str), f"keep takes a list of names: [{keep!r}]")
+        return Attachment(model, self._decider, self._rounds, self._fixed, keep)
 
     def pulp(self, **options: Any) -> Any:
         """Return a solver for `problem.solve(...)`. The options are those of `pulp.SCIP_PY`."""

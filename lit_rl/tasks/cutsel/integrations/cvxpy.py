@@ -12,14 +12,19 @@ from lit_rl.tasks.cutsel.solver.plugin import Attachment
 class Solver(SCIP):
     """CVXPY's SCIP, with a selector."""
 
-    def __init__(self, attach: Callable[[Model], Attachment]) -> None:
+    def __init__(self, attach: Callable[..., Attachment]) -> None:
         super().__init__()
         self._attach = attach
+        self._named: list[str] = []
 
     def name(self) -> str:
         return "SCIP_LIT_RL"  # CVXPY refuses a custom solver that has the name of one of its own
 
+    def _set_params(self, model: Model, verbose: bool, options: Any, *args: Any) -> None:
+        self._named = [*options, *options.get("scip_params", {})]
+        super()._set_params(model, verbose, options, *args)
+
     def _solve(self, model: Model, *args: Any) -> Any:
         # CVXPY has no public hook between building and solving.
-        with self._attach(model):
+        with self._attach(model, keep=self._named):
             return super()._solve(model, *args)

@@ -1,5 +1,6 @@
 """SCIP's parameters: their defaults, its presets, and changing them in a caller's model."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -39,18 +40,22 @@ def changed(parameters: Parameters) -> Parameters:
 
 
 class Overrides:
-    """Our changes to one model. A value that is neither ours nor the default is the caller's."""
+    """Our changes to one model. A value that is neither ours nor the default is the caller's.
 
-    def __init__(self) -> None:
+    Args:
+        keep: Parameters that are the caller's whatever their value.
+    """
+
+    def __init__(self, keep: Collection[str] = ()) -> None:
         self._own: Parameters = {}
-        self._callers: set[str] = set()
+        self._callers = set(keep)
 
     def apply(self, model: Model, parameters: Parameters) -> None:
         """Set those of the parameters that the caller has left alone."""
         for name, value in parameters.items():
             # This model may lack a plugin, and SCIP refuses to change a parameter that is fixed.
             with suppress(KeyError, ValueError):
-                if self._is_ours(model, name):
+                if self.is_ours(model, name):
                     model.setParam(name, value)
                     self._own[name] = value
 
@@ -64,7 +69,8 @@ class Overrides:
         """Whether `restore` would have anything to do."""
         return any(name.startswith(prefixes) for name in self._own)
 
-    def _is_ours(self, model: Model, name: str) -> bool:
+    def is_ours(self, model: Model, name: str) -> bool:
+        """Whether the caller has left a parameter alone."""
         if model.getParam(name) != self._own.get(name, defaults()[name]):
             self._callers.add(name)
         return name not in self._callers

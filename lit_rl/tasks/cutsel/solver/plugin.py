@@ -5,7 +5,7 @@ Training, evaluation, the fixed baselines and `attach` all run this code; only t
 
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import TracebackType
 from typing import Any
 
@@ -34,6 +34,7 @@ class Attachment:
         decider: Who answers. With None, no plugin is added.
         rounds: How many root rounds it decides; SCIP has the rest, unless it was stopped.
         parameters: A fixed setting, applied wherever the caller has left SCIP's default.
+        keep: Parameters to leave alone even so.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Attachment:
         decider: Decider | None,
         rounds: int = ALL_ROUNDS,
         parameters: Parameters | None = None,
+        keep: Collection[str] = (),
     ) -> None:
         started = time.perf_counter()
         kind = f"{type(model).__module__}.{type(model).__name__}"
@@ -52,7 +54,7 @@ class Attachment:
         )
         # Python cannot see SCIP's memory, so a cycle through the model could hold gigabytes.
         self._model = weakref.ref(model)
-        self._decider, self._rounds, self._overrides = decider, rounds, Overrides()
+        self._decider, self._rounds, self._overrides = decider, rounds, Overrides(keep)
         self._error: BaseException | None = None
         self._in_block = False
         self._decided_for: tuple[Any, ...] | None = None

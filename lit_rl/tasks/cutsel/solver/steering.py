@@ -8,6 +8,7 @@ from lit_rl.tasks.cutsel.solver.parameters import Overrides
 
 # Nodes, not seconds, so that a solve repeats exactly.
 _FIRST_LOOK_NODES, _LOOK_GROWTH, _LOOKS = 30, 4, 6
+_RESTARTS = ("presolving/maxrestarts", "estimation/restarts/restartpolicy", "limits/restarts")
 
 
 class Steering:
@@ -48,6 +49,11 @@ class Steering:
             if can and wants:
                 self._overrides.restore(model, MOVES[move])
                 self.moves.append(move)
-                # That limit is the caller's by now, if it is not the default.
-                if move == "restart" and model.getParam("presolving/maxrestarts") == -1:
+                if move == "restart" and self._may_restart(model):
                     model.restartSolve()
+
+    def _may_restart(self, model: Model) -> bool:
+        """Whether restarts are the policy's to decide. Past `limits/restarts`, SCIP gives up."""
+        choices = (choice for group in self._table.groups.values() for choice in group.values())
+        is_in_table = any(_RESTARTS[0] in choice for choice in choices)
+        return is_in_table and all(self._overrides.is_ours(model, name) for name in _RESTARTS)
