@@ -56,7 +56,7 @@ def order_dependence(statement: Statement, ordered: Collection[str]) -> str | No
 
 
 def _picks_any_rows(select: Any) -> bool:
-    keys, order = [key for key in select.distinctClause or () if key], select.sortClause or ()
+    keys, order = [key for key in select.distinctClause or () if key], _sorted_by(select)
     if keys and len(order) <= len(keys):  # ORDER BY must begin with the keys
         # Only columns are compared, since comparing whole trees would recurse.
         columns = [key for key in keys if isinstance(key, ast.ColumnRef)]
@@ -64,17 +64,30 @@ def _picks_any_rows(select: Any) -> bool:
     return bool(select.limitCount or select.limitOffset) and not order
 
 
+def _sorted_by(select: Any) -> list[Any]:
+    """Return the keys of ORDER BY that can tell rows apart. A bare number is a column's place."""
+    keys = [by.node for by in select.sortClause or ()]
+    return [key for key in keys if isinstance(key, ast.A_Const | ast.ParamRef) or _sorts(key)]
+
+
+def _sorts(key: Any) -> bool:
+    """`ORDER BY (SELECT NULL)`, or `ORDER BY 1` in a call, is how people ask for no order."""
+    return any(
+        isinstance(node, ast.ColumnRef) or getattr(node, "agg_star", False) for node in walk(key)
+    )
+
+
 def _unordered(node: Any, windows: list[Any], ordered: Collection[str]) -> str | None:
     """Name a node that collects or counts rows in no stated order."""
     match node:
         case ast.SubLink(subLinkType=SubLinkType.ARRAY_SUBLINK):
-            return None if node.subselect.sortClause else "ARRAY(SELECT)"
+            return None if _sorted_by(node.subselect) else "ARRAY(SELECT)"
         case ast.JsonArrayQueryConstructor():
-            return None if node.query.sortClause else "json_array(SELECT)"
+            return None if _sorted_by(node.query) else "json_array(SELECT)"
         case ast.JsonAggConstructor():
-            name, depends, is_sorted = "JSON aggregate", True, node.agg_order
+            name, depends, is_distinct = "JSON aggregate", True, False
         case ast.FuncCall():
-            name, is_sorted = function_name(node), node.agg_order or node.agg_distinct
+            name, is_distinct = function_name(node), bool(node.agg_distinct)
             depends = name in ordered
         case _:
             return None
@@ -83,7 +96,10 @@ def _unordered(node: Any, windows: list[Any], ordered: Collection[str]) -> str |
         names = window.name, window.refname
         chain += [w for w in windows if w.name and w.name in names and id(w) not in map(id, chain)]
     counts_rows = any(window.frameOptions & FRAMEOPTION_ROWS for window in chain)
-    is_sorted = is_sorted or any(window.orderClause for window in chain)
+    keys = [*(node.agg_order or ()), *(by for window in chain for by in window.orderClause or ())]
+    partition = [key for window in chain for key in window.partitionClause or ()]
+    alike = [key for key in partition if isinstance(key, ast.ColumnRef)]  # in all rows that it sees
+    is_sorted = is_distinct or any(_sorts(by.node) and by.node not in alike for by in keys)
     return name if (depends or counts_rows) and not is_sorted else None
 
 
