@@ -23,6 +23,10 @@ AGES = [
     "AND attr.name = 'age' AND val.v::int > 30",
     "SELECT count(*) FROM attr, ages, a WHERE attr.k = ages.k AND a.id = ages.id "
     "AND attr.name = 'age' AND age > 30",
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "GROUP BY name, val.v HAVING name = 'age' AND val.v::int > 2990 ORDER BY 1",
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "AND name = 'age' AND substr(val.v, 1, 1 - 2 * strpos(val.v, 'w')) = '3'",
 ]
 SETTINGS = "SELECT " + ", ".join(f"current_setting('{n}', true)" for n in sorted(SETTING_NAMES))
 EXPLAINING = (
@@ -190,7 +194,7 @@ def test_a_plan_that_raises_gives_way_to_the_original(planners, connection, sql,
         connection.rollback()
         try:
             fetched(connection, plan._forced.for_transaction())
-        except psycopg2.errors.InvalidTextRepresentation:
+        except psycopg2.DataError:
             raised += 1
     assert raised
 
@@ -205,7 +209,10 @@ def test_a_plan_that_times_out_is_not_run_again(planners, connection):
 
 @pytest.mark.parametrize(
     "condition",
-    ["v + 1 > w / 2", "lower(a.s) LIKE 'x%'", "v::numeric > '1'::int", "x::text ~ '^1'"],
+    [
+        *("v + 1 > w / 2", "lower(a.s) LIKE 'x%'", "v::numeric > '1'::int", "x::text ~ '^1'"),
+        *("substr(a.s, w, 1) = 'x'", "true GROUP BY v HAVING sum(w) / count(*) > 1"),
+    ],
 )
 def test_everyday_conditions_are_forced_in_every_form(planners, connection, condition):
     plan = planners[0].plan(connection, f"SELECT 6 / v FROM {ABC} WHERE {condition}")

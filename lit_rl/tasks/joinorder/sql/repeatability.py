@@ -7,6 +7,7 @@ from pglast import ast
 from pglast.enums import FRAMEOPTION_ROWS, SubLinkType
 
 from lit_rl.tasks.joinorder.sql.forcing import SETTING_NAMES
+from lit_rl.tasks.joinorder.sql.resolver import conjuncts
 from lit_rl.tasks.joinorder.sql.statement import Statement, function_name, walk
 
 # Every other aggregate or window function is taken to depend on the order of its rows.
@@ -23,9 +24,13 @@ IGNORE_ORDER = frozenset(
 # Every other function is taken to fail on some value.
 _NEVER_FAIL = IGNORE_ORDER | {
     *("lower", "upper", "length", "char_length", "btrim", "ltrim", "rtrim", "left", "right"),
-    *("substring", "substr", "position", "strpos", "starts_with", "replace", "concat"),
-    *("abs", "round", "floor", "ceil", "extract", "date_part", "date_trunc", "timezone"),
-    *("like_escape", "similar_to_escape", "cardinality", "array_length"),
+    *("position", "strpos", "starts_with", "replace", "concat", "abs", "round", "floor", "ceil"),
+    *("extract", "like_escape", "similar_to_escape", "cardinality", "array_length"),
+}
+# These fail only on a negative length, or on an unknown unit or zone.
+_DELICATE_ARGUMENTS = {
+    **dict.fromkeys(("substring", "substr"), slice(2, 3)),
+    **dict.fromkeys(("date_part", "date_trunc", "timezone"), slice(0, None, 2)),
 }
 _CAST_SAFELY = ("smallint", "integer", "bigint", "numeric", "real", "double", "date", "timestamp")
 _PATTERNS = ("~", "~*", "!~", "!~*")
@@ -125,8 +130,11 @@ def _before_joins(tree: Any, is_view: bool) -> Iterator[Any]:
             yield node.quals
         elif isinstance(node, ast.SelectStmt):
             yield node.whereClause
-            if (is_view or node is not tree) and not node.groupClause:
-                yield node.targetList
+            # PostgreSQL moves a test of a group's keys below the grouping.
+            yield from (one for one in conjuncts(node.havingClause) if not _has_total(one))
+            if is_view or node is not tree:
+                targets = node.targetList or ()
+                yield from (one for one in targets if not (node.groupClause and _has_total(one)))
 
 
 def _can_fail(node: Any, type_of: TypeOf) -> bool:
@@ -138,13 +146,19 @@ def _can_fail(node: Any, type_of: TypeOf) -> bool:
         case ast.A_Expr():
             return node.name[-1].sval in ("/", "%", "^", *_PATTERNS) and _varies(node.rexpr)
         case ast.FuncCall():
-            return function_name(node) not in _NEVER_FAIL and _varies(node.args)
+            if (name := function_name(node)) in _DELICATE_ARGUMENTS:
+                return _varies((node.args or ())[_DELICATE_ARGUMENTS[name]])
+            return name not in _NEVER_FAIL and _varies(node.args)
         case ast.SubLink(subLinkType=SubLinkType.EXPR_SUBLINK):  # it may find several rows
             select = node.subselect
-            calls = [n for n in walk((select.targetList,)) if isinstance(n, ast.FuncCall)]
-            is_total = any(function_name(call) in IGNORE_ORDER for call in calls)
+            is_total = _has_total(select.targetList)
             return not (select.limitCount or (is_total and not select.groupClause))
     return False
+
+
+def _has_total(node: Any) -> bool:
+    calls = (one for one in walk((node,)) if isinstance(one, ast.FuncCall))
+    return any(function_name(call) in IGNORE_ORDER for call in calls)
 
 
 def _varies(node: Any) -> bool:
