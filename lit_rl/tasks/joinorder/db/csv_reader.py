@@ -48,6 +48,7 @@ class CsvReader:
         by_name = "\t" if ".tsv" in map(str.lower, path.suffixes) else None
         self._delimiter = self.start.delimiter or stated.delimiter or by_name
         config: Any = {"autoinstall_known_extensions": False, "temp_directory": str(scratch)}
+        config["threads"] = 1  # with more, DuckDB holds all the rows in memory to keep their order
         self.escape = stated.escape  # known once the rows are open
         self.duck = duckdb.connect(config=config)
         self.duck.execute("SET enable_progress_bar = false")
