@@ -90,6 +90,7 @@ def test_a_file_as_people_save_it_gives_the_rows_of_a_clean_one(load, files, cap
         ("1,a;b;c\n2,d;e;f\n", ["a;b;c", "d;e;f"]),
         ("1,s\n2,'n'\n", ["s", "'n'"]),
         ('1,"x"\n' * 30_000 + '2,"late \\"quote\\""\n', ["x"] * 30_000 + ['late "quote"']),
+        ('1,"C:\\\\"\n' + "2,x\n" * 3000 + '3,"5\\""\n', ["C:\\", *"x" * 3000, '5"']),
     ],
     ids=itertools.count(),
 )

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import duckdb
 
@@ -84,8 +84,7 @@ class CsvReader:
         if options["escape"] == "\\":
             # DuckDB would drop a backslash that escapes nothing. It travels as NUL instead.
             with self._copy.open("rb") as file:
-                blocks = iter(lambda: file.read(1 << 20) + file.readline(), b"")
-                self._write(map(_hide_backslashes, blocks))
+                self._write(map(_hide_backslashes, _whole_lines(file)))
             null_text, fields = _hide_backslashes(null_text), r"replace(COLUMNS(*), chr(0), '\')"
         source = self._call("read_csv", options | {"nullstr": null_text.decode()})
         if is_spaced:
@@ -113,14 +112,20 @@ class CsvReader:
 
     def _sample(self) -> Path:
         """DuckDB takes the escape from the first rows, so start where a backslash may be one."""
+        lines = 0
         with self._copy.open("rb") as file:
-            number, line = next(((n, t) for n, t in enumerate(file) if b'\\"' in t), (0, b""))
-            if number < _SNIFFED_LINES:
-                return self._copy
-            with (sample := self._copy.with_suffix(".sample")).open("wb") as rest:
-                rest.write(line)
-                shutil.copyfileobj(file, rest)
-        return sample
+            for block in _whole_lines(file):
+                # Pairs are blanked, since a quote after one ends its value in either dialect.
+                if (at := block.replace(b"\\\\", b"  ").find(b'\\"')) < 0:
+                    lines += block.count(b"\n")
+                    continue
+                if lines + block.count(b"\n", 0, at) < _SNIFFED_LINES:
+                    break
+                with (sample := self._copy.with_suffix(".sample")).open("wb") as rest:
+                    rest.write(block[block.rfind(b"\n", 0, at) + 1 :])
+                    shutil.copyfileobj(file, rest)
+                return sample
+        return self._copy
 
     def _check(self, options: dict[str, Any], skip: int) -> bool:
         """Refuse the first line that is neither a row nor blank. Say if a value spans lines."""
@@ -175,6 +180,10 @@ def literal(value: Any) -> str:
     if isinstance(value, str):
         return "'" + value.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
     return str(value)
+
+
+def _whole_lines(file: BinaryIO) -> Iterator[bytes]:
+    return iter(lambda: file.read(1 << 20) + file.readline(), b"")
 
 
 def _hide_backslashes(text: bytes) -> bytes:
