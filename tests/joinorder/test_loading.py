@@ -61,6 +61,7 @@ def load(scratch, tmp_path_factory):
     [
         "BRN,Brno\nGNT,Gent",
         "BRN;Brno\rGNT;Gent\r",
+        "BRN,Brno\nGNT,Gent\n\\.\n",
         "Town Name,TownCode\nBrno,BRN\nGent,GNT\n",
         "\ufeffsep=;\r\ntown_code;town_name\r\nBRN;Brno\r\nGNT;Gent\r\n",
         "\ntown_code,town_name,,\nBRN,Brno,,\n  \r\nGNT,Gent,,\n\n",
@@ -106,6 +107,7 @@ def test_quotes_and_backslashes_keep_their_meaning(load, content, values):
         's\tn\n"é\r\n\r\n;"\t1\n""\t\n',
         '"s"|"n"\n"é\r\n\r\n;"|"1"\n""|""\n',
         's,n\r\n"é\r\n\r\n;",1\n\n"",\r\n\r\n',
+        's,n\n\\.\n"é\r\n\r\n;",1\n"",\n\\.',
     ],
     ids=itertools.count(),
 )

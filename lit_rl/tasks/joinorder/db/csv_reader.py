@@ -29,7 +29,8 @@ _FIXED: dict[str, Any] = {
 }
 _BREAKS = "len(string_split(concat(*COLUMNS(*)), chr(10))) - 1"  # within a row's values
 _FIRST_REJECT = r"""
-SELECT line, error_type, csv_line FROM reject_errors WHERE NOT regexp_full_match(csv_line, '[ \n]*')
+SELECT line, error_type, csv_line FROM reject_errors
+WHERE NOT regexp_full_match(csv_line, '[ \n]*(\\\.[ \n]*)?')  -- blank, or COPY's end marker
 ORDER BY line LIMIT 1
 """
 _REJECTS = {"store_rejects": True}
@@ -155,7 +156,7 @@ class CsvReader:
         rows = self.duck.execute(f"SELECT {_BREAKS} FROM {self._call('read_csv', options)}")
         for (breaks,) in iter(rows.fetchone, None):
             line = next(lines)
-            while len(options["columns"]) > 1 and not line.strip(blank):
+            while len(options["columns"]) > 1 and line.strip(blank) in (b"", b"\\."):
                 line = next(lines)
             for _ in range(breaks):
                 yield line
