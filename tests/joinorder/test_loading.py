@@ -181,6 +181,7 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
         (PLACES, "Name,Code\nBrno,BRN\n", "line 1: its table has no column 'Name'"),
         (PLACES, "Towns\ntown_code,town_name\nBRN,Brno\n", "line 1: it has fewer than 2 fields"),
         (DATED, "n;day\n1;04.03.2001\n", "'04.03.2001' is ambiguous: set task.csv.date_order"),
+        (DATED, "1,04/03/2001T10:00\n", "'04/03/2001T10:00' is ambiguous"),
         (DATED, "1,24/03/2001\n", "line 1, column day: .*task.csv.date_order"),
         (MIXED, "n;s\n1;a\n2;b;c\n", "line 3: it has more than 2 fields split by ';'"),
         (MIXED, 'n,s\n1,"open\n2,b\n', "line 2: a quote is unclosed"),

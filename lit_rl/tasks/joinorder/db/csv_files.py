@@ -21,7 +21,7 @@ SELECT min(value) FILTER (first <= 12 AND (first <> second OR length(year) = 2))
 FROM (
   SELECT value, parts.a::int AS first, parts.b::int AS second, parts.c AS year FROM (
     SELECT value, regexp_extract(
-      value, '^\s*(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d\d\d\d|\d\d)\b', ['a', 'b', 'c']) AS parts
+      value, '^\s*(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d\d\d\d|\d\d)(?:\D|$)', ['a', 'b', 'c']) AS parts
     FROM (SELECT unnest([{}]) AS value FROM file))
   WHERE parts.a <> '')
 """
