@@ -180,6 +180,8 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
         (PLACES, "town_name,zip\nBrno,BRN\n", "line 1: its table has no column 'zip'"),
         (PLACES, "Name,Code\nBrno,BRN\n", "line 1: its table has no column 'Name'"),
         (PLACES, "Towns\ntown_code,town_name\nBRN,Brno\n", "line 1: it has fewer than 2 fields"),
+        (PLACES, "Report,\ntown_name,town_code\nBrno,BRN\n", "'town_name,town_code' stands among"),
+        (PLACES, "\ufefftown_code,town_name\nBRN,Brno\n" * 2, "stands among its rows"),
         (DATED, "n;day\n1;04.03.2001\n", "'04.03.2001' is ambiguous: set task.csv.date_order"),
         (DATED, "1,04/03/2001T10:00\n", "'04/03/2001T10:00' is ambiguous"),
         (DATED, "1,24/03/2001\n", "line 1, column day: .*task.csv.date_order"),

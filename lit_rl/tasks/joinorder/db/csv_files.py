@@ -56,6 +56,8 @@ def copy(
                 return Copied(0, [])
             fields = layout.fields
             _require_clear_dates(reader.duck, path, fields, stated)
+            if stated.header is None:
+                _require_no_stray_header(reader.duck, path, fields)
             notes = layout.notes + _notes(reader, fields, columns, layout.has_header, stated)
             _export(reader.duck, fields, scratch / "rows.csv")
     except duckdb.Error as error:
@@ -97,6 +99,21 @@ def _require_clear_dates(
         unclear, is_month_first = duck.sql(_DATES.format(", ".join(dates))).fetchall()[0]
         is_clear = unclear is None or is_month_first
         require(is_clear, f"{path}: a date such as {unclear!r} is ambiguous: {_DATE_ORDER}")
+
+
+def _require_no_stray_header(duck: Any, path: Path, fields: dict[str, Column]) -> None:
+    """Below a title, or where files were joined. A column of another type than text refuses it."""
+    if len(fields) < 2 or any(column.category != "S" for column in fields.values()):
+        return
+    names = ", ".join(literal(column.name.lower()) for column in fields.values())
+    are_names = " AND ".join(f"lower(trim({field}, ' \ufeff')) IN ({names})" for field in fields)
+    differ = f"list_unique([{', '.join(fields)}]) = {len(fields)}"
+    query = f"SELECT {', '.join(fields)} FROM file WHERE {are_names} AND {differ} LIMIT 1"
+    for row in duck.sql(query).fetchall():
+        raise InputError(
+            f"{path}: the header {','.join(row)[:80]!r} stands among its rows: only the first "
+            "line may be one; if it is a row, set task.csv.header to true or false"
+        )
 
 
 def _notes(
