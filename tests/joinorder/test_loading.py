@@ -239,6 +239,22 @@ def test_what_a_private_copy_does_not_need_is_no_obstacle(load, capsys):
     assert "left out" in (out := capsys.readouterr().out) and "no_such_audit" in out
 
 
+@pytest.mark.parametrize(
+    "more",
+    [
+        "ALTER TABLE t ADD CONSTRAINT c CHECK (n > 5) NOT VALID",
+        "CREATE DOMAIN d int; ALTER TABLE t ALTER n TYPE d; "
+        "ALTER DOMAIN d ADD CHECK (VALUE > 5) NOT VALID",
+        "ALTER TABLE t ADD PRIMARY KEY (n) USING INDEX TABLESPACE fast",
+        "CREATE MATERIALIZED VIEW m TABLESPACE fast AS TABLE t; ALTER TABLE m RENAME n TO k",
+        "CREATE MATERIALIZED VIEW m AS SELECT no_such(n) AS k FROM t; CREATE INDEX ON m (k)",
+    ],
+    ids=itertools.count(),
+)
+def test_nor_is_a_new_constraint_a_tablespace_or_the_index_of_a_lost_view(load, more):
+    assert load(f"{MIXED}; {more}", "1,a") == [(1, "a")]
+
+
 def dump(shop, *options):
     """Return what this machine's pg_dump writes, and leave the server without its role."""
     with closing((cursor := shop_cursor(shop, "postgres")).connection):

@@ -15,6 +15,7 @@ from lit_rl.errors import InputError, require
 from lit_rl.files import read_text
 from lit_rl.tasks.joinorder.db.session import cause
 from lit_rl.tasks.joinorder.sql.limits import MOST_LEVELS, depth
+from lit_rl.tasks.joinorder.sql.statement import walk
 from lit_rl.tasks.joinorder.sql.text import split_statements, tokens
 
 # These concern roles, other servers, files or the whole cluster. Views are refreshed in any case.
@@ -48,6 +49,12 @@ _VITAL_CHANGES = {
     AlterTableType.AT_AddConstraint,
     AlterTableType.AT_AddInherit,
     AlterTableType.AT_AttachPartition,
+}
+_TABLESPACES: dict[type, str] = {
+    ast.CreateStmt: "tablespacename",
+    ast.IndexStmt: "tableSpace",
+    ast.Constraint: "indexspace",
+    ast.IntoClause: "tableSpaceName",
 }
 # Functions that name tables without their schema would fail under it.
 _NO_SEARCH_PATH = "SELECT pg_catalog.set_config('search_path', '', false)"
@@ -88,7 +95,7 @@ class SchemaFile:
         return None
 
     def before_rows(self, cursor: Any) -> None:
-        """Make all but the plain indexes."""
+        """Make all but the plain indexes and the NOT VALID constraints."""
         self._late = []
         late_indexes: set[str] = set()
         for statement in self._statements:
@@ -103,7 +110,7 @@ class SchemaFile:
             self._late.append((cursor.fetchone()[0], statement))
 
     def after_rows(self, cursor: Any) -> None:
-        """Build the plain indexes."""
+        """Make what has waited."""
         for search_path, statement in self._late:
             cursor.execute("SELECT set_config('search_path', %s, false)", [search_path])
             self._execute(cursor, statement)
@@ -135,7 +142,7 @@ class SchemaFile:
             cursor.execute(_for_this_server(statement, cursor.connection.info.dbname))
         except psycopg2.Error as error:
             message = f"{self.path}:{statement.line}: {cause(error)}"
-            if not _is_vital(statement.node) and not cursor.connection.closed:
+            if not self._ends_load(statement.node) and not cursor.connection.closed:
                 print(f"  left out {message}", flush=True)
                 return
             if self._version > (own := cursor.connection.server_version // 10_000):
@@ -144,6 +151,13 @@ class SchemaFile:
                     f"{own}: name a newer one's programs in LIT_RL_POSTGRES_BIN)"
                 )
             raise InputError(message) from None
+
+    def _ends_load(self, node: ast.Node) -> bool:
+        """A materialised view may be left out, and its indexes then go with it."""
+        nodes = (statement.node for statement in self._statements)
+        views = {one.into.rel.relname for one in nodes if isinstance(one, ast.CreateTableAsStmt)}
+        is_of_view = isinstance(node, ast.IndexStmt) and node.relation.relname in views
+        return _is_vital(node) and not is_of_view
 
 
 def _is_needed(statement: _Statement) -> bool:
@@ -167,14 +181,25 @@ def _is_vital(node: ast.Node) -> bool:
 
 
 def _can_wait(node: ast.Node, late_indexes: set[str]) -> bool:
-    """No key depends on a plain index. What names one must wait with it."""
+    """No key depends on a plain index or a NOT VALID constraint. What names one must wait too."""
     if isinstance(node, ast.IndexStmt):
         return not node.unique
     if isinstance(node, ast.AlterTableStmt | ast.RenameStmt) and node.relation is not None:
-        return node.relation.relname in late_indexes
+        commands = getattr(node, "cmds", ())
+        return node.relation.relname in late_indexes or (
+            bool(commands) and all(map(_spares_old_rows, commands))
+        )
+    if isinstance(node, ast.AlterDomainStmt):
+        return bool(getattr(node.def_, "skip_validation", False))
     if isinstance(node, ast.DropStmt) and node.removeType == ObjectType.OBJECT_INDEX:
         return any(name[-1].sval in late_indexes for name in node.objects)
     return isinstance(node, ast.ClusterStmt)
+
+
+def _spares_old_rows(command: Any) -> bool:
+    """The original's rows need not meet a NOT VALID constraint, but COPY would test them."""
+    is_validation = command.subtype == AlterTableType.AT_ValidateConstraint
+    return is_validation or bool(getattr(command.def_, "skip_validation", False))
 
 
 def _for_this_server(statement: _Statement, database: str) -> str:
@@ -185,10 +210,13 @@ def _for_this_server(statement: _Statement, database: str) -> str:
         node.authrole, node.if_not_exists = None, True
     elif isinstance(node, ast.AlterDatabaseSetStmt) and node.setstmt.name == "search_path":
         node.dbname = database
-    elif isinstance(node, ast.CreateStmt) and node.tablespacename:
-        node.tablespacename = None
-    elif isinstance(node, ast.IndexStmt) and node.tableSpace:
-        node.tableSpace = None
+    elif placed := [one for one in walk(node) if _has_tablespace(one)]:
+        for one in placed:
+            setattr(one, _TABLESPACES[type(one)], None)
     else:
         return statement.text
     return RawStream()(node)
+
+
+def _has_tablespace(node: ast.Node) -> bool:
+    return type(node) in _TABLESPACES and getattr(node, _TABLESPACES[type(node)]) is not None
