@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from http import HTTPMethod
 from itertools import count
 from pathlib import Path
 
@@ -27,6 +28,10 @@ SPACES = {
         spaces.MultiDiscrete([[2, 3]], np.uint8, start=[[1, 4]]),
     ),
     "bits": (spaces.Box(0, 1, (2,), bool), spaces.MultiBinary((2, 2))),
+    "keys": (
+        spaces.Dict({np.str_("a"): spaces.Discrete(2), HTTPMethod.GET: spaces.Discrete(2)}),
+        spaces.Discrete(2),
+    ),
     "wide": (spaces.Box(-np.inf, np.inf, (), np.float64), spaces.Discrete(1)),
     "nested": (
         spaces.Dict(
@@ -138,6 +143,11 @@ def test_it_trains_and_is_scored(tmp_path, options):
     model, data = learner(task), Tapped(task)
     assert train(tmp_path, model, data, 1).global_step == 1
     assert data.column("reward")[1:].min() == 1 and score(task, model) == 4
+
+
+def test_keys_that_are_not_plain_text_can_be_loaded_again(tmp_path):
+    torch.save(state := odd_task(kind="keys").state_dict(), tmp_path / "state")
+    assert torch.load(tmp_path / "state", weights_only=True) == state
 
 
 def test_parts_whose_paths_are_spelt_alike_are_both_seen():

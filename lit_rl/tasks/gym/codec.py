@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, Literal
 
 import numpy as np
@@ -128,9 +129,19 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Spa
     if isinstance(space, spaces.Dict | spaces.Tuple):
         items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for name, inner in items:
-            yield from _leaves(inner, (*path, name))
+            yield from _leaves(inner, (*path, _plain(name)))
     elif 0 not in (space.shape or ()):
         yield path, space
+
+
+def _plain(key: Any) -> Any:
+    """A checkpoint that held NumPy's strings or an enum's members could not be loaded."""
+    if isinstance(key, str):
+        return str.__str__(key)
+    if isinstance(key, int | np.integer):
+        return int(key)
+    require(not isinstance(key, Enum), f"its observation's key {key} must be text or a number")
+    return key
 
 
 def _part(space: Space[Any]) -> dict[str, Any]:
