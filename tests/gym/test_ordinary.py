@@ -12,13 +12,14 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from gymnasium.wrappers import FrameStackObservation
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from lit_rl.callbacks import LastCheckpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError, WorkerError
 from lit_rl.evaluation import evaluate
 from lit_rl.tasks.gym import Agent, Gym
+from lit_rl.tasks.gym.wrappers import Checked
 from tests.gym.envs import Tapped, learner, task_of, train
 
 SPACES = {
@@ -148,6 +149,12 @@ def test_it_trains_and_is_scored(tmp_path, options):
 def test_keys_that_are_not_plain_text_can_be_loaded_again(tmp_path):
     torch.save(state := odd_task(kind="keys").state_dict(), tmp_path / "state")
     assert torch.load(tmp_path / "state", weights_only=True) == state
+
+
+def test_an_observation_may_be_the_output_of_a_network():
+    output = torch.ones(1, requires_grad=True) * 2
+    env = Checked(TransformObservation(Reusing(), lambda _: {"seen": output}, None), "Own", None)
+    assert np.asarray(env.reset(seed=0)[0]["seen"]).tolist() == [2]
 
 
 def test_parts_whose_paths_are_spelt_alike_are_both_seen():

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium.wrappers import DelayObservation, FrameStackObservation
 
 from lit_rl.errors import InputError, WorkerError
@@ -107,4 +108,10 @@ def _has_form(result: Any, length: int) -> bool:
 
 
 def _copied(observation: Any) -> Any:
-    return observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
+    if isinstance(observation, np.ndarray):
+        return observation.copy()
+    if isinstance(observation, torch.Tensor):  # `deepcopy` refuses the output of a network
+        return observation.detach().clone()
+    if type(observation) is dict:
+        return {key: _copied(value) for key, value in observation.items()}
+    return copy.deepcopy(observation)
