@@ -157,6 +157,13 @@ def test_an_observation_may_be_the_output_of_a_network():
     assert np.asarray(env.reset(seed=0)[0]["seen"]).tolist() == [2]
 
 
+def test_a_mask_in_several_pieces_is_explained(monkeypatch):
+    seen = spaces.Dict(action_mask=spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)]))
+    monkeypatch.setitem(SPACES, "pieces", (seen, spaces.MultiDiscrete([2, 3])))
+    with pytest.raises(InputError, match="is not one array"):
+        odd_task(kind="pieces").spaces()
+
+
 def test_parts_whose_paths_are_spelt_alike_are_both_seen():
     paths = [part["path"] for part in odd_task(kind="nested").spaces()["observations"].values()]
     assert ["a/b"] in paths and ["a", "b"] in paths

@@ -176,7 +176,8 @@ class Gym(StreamTask):
                 bare = getattr(env.unwrapped.observation_space, "spaces", ())
                 require(
                     codec.mask_source or not self.action_mask or self.action_mask_key not in bare,
-                    "its wrappers hide the action mask; to go without, set task.action_mask=null",
+                    "its wrappers hide the action mask, or that is not one array; "
+                    "to go without, set task.action_mask=null",
                 )
                 codec.encode_one(*Checked(env, self.env_id, codec.info_key).reset(seed=0))
             except (InputError, WorkerError) as error:
