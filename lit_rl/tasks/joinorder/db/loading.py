@@ -19,7 +19,7 @@ from lit_rl.tasks.joinorder.db.csv_header import Column
 from lit_rl.tasks.joinorder.db.schema_file import SchemaFile
 from lit_rl.tasks.joinorder.db.session import cause
 
-_LOADER_VERSION = 4  # raise it with any change to what the same files give
+_LOADER_VERSION = 5  # raise it with any change to what the same files give
 _SUFFIX = re.compile(r"\.(csv|tsv|tbl|txt)(\.gz)?$", re.IGNORECASE)
 _TABLES = """
 SELECT n.nspname, c.relname, format('%I.%I', n.nspname, c.relname), c.relkind, json_agg(
