@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from http import HTTPMethod
 from itertools import count
 from pathlib import Path
 
@@ -11,13 +12,14 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from gymnasium.wrappers import FrameStackObservation
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 from lit_rl.callbacks import LastCheckpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError, WorkerError
 from lit_rl.evaluation import evaluate
 from lit_rl.tasks.gym import Agent, Gym
+from lit_rl.tasks.gym.wrappers import Checked
 from tests.gym.envs import Tapped, learner, task_of, train
 
 SPACES = {
@@ -27,6 +29,10 @@ SPACES = {
         spaces.MultiDiscrete([[2, 3]], np.uint8, start=[[1, 4]]),
     ),
     "bits": (spaces.Box(0, 1, (2,), bool), spaces.MultiBinary((2, 2))),
+    "keys": (
+        spaces.Dict({np.str_("a"): spaces.Discrete(2), HTTPMethod.GET: spaces.Discrete(2)}),
+        spaces.Discrete(2),
+    ),
     "wide": (spaces.Box(-np.inf, np.inf, (), np.float64), spaces.Discrete(1)),
     "nested": (
         spaces.Dict(
@@ -138,6 +144,24 @@ def test_it_trains_and_is_scored(tmp_path, options):
     model, data = learner(task), Tapped(task)
     assert train(tmp_path, model, data, 1).global_step == 1
     assert data.column("reward")[1:].min() == 1 and score(task, model) == 4
+
+
+def test_keys_that_are_not_plain_text_can_be_loaded_again(tmp_path):
+    torch.save(state := odd_task(kind="keys").state_dict(), tmp_path / "state")
+    assert torch.load(tmp_path / "state", weights_only=True) == state
+
+
+def test_an_observation_may_be_the_output_of_a_network():
+    output = torch.ones(1, requires_grad=True) * 2
+    env = Checked(TransformObservation(Reusing(), lambda _: {"seen": output}, None), "Own", None)
+    assert np.asarray(env.reset(seed=0)[0]["seen"]).tolist() == [2]
+
+
+def test_a_mask_in_several_pieces_is_explained(monkeypatch):
+    seen = spaces.Dict(action_mask=spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)]))
+    monkeypatch.setitem(SPACES, "pieces", (seen, spaces.MultiDiscrete([2, 3])))
+    with pytest.raises(InputError, match="is not one array"):
+        odd_task(kind="pieces").spaces()
 
 
 def test_parts_whose_paths_are_spelt_alike_are_both_seen():

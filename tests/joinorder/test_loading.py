@@ -61,6 +61,7 @@ def load(scratch, tmp_path_factory):
     [
         "BRN,Brno\nGNT,Gent",
         "BRN;Brno\rGNT;Gent\r",
+        "BRN,Brno\nGNT,Gent\n\\.\n",
         "Town Name,TownCode\nBrno,BRN\nGent,GNT\n",
         "\ufeffsep=;\r\ntown_code;town_name\r\nBRN;Brno\r\nGNT;Gent\r\n",
         "\ntown_code,town_name,,\nBRN,Brno,,\n  \r\nGNT,Gent,,\n\n",
@@ -90,6 +91,7 @@ def test_a_file_as_people_save_it_gives_the_rows_of_a_clean_one(load, files, cap
         ("1,a;b;c\n2,d;e;f\n", ["a;b;c", "d;e;f"]),
         ("1,s\n2,'n'\n", ["s", "'n'"]),
         ('1,"x"\n' * 30_000 + '2,"late \\"quote\\""\n', ["x"] * 30_000 + ['late "quote"']),
+        ('1,"C:\\\\"\n' + "2,x\n" * 3000 + '3,"5\\""\n', ["C:\\", *"x" * 3000, '5"']),
     ],
     ids=itertools.count(),
 )
@@ -105,6 +107,7 @@ def test_quotes_and_backslashes_keep_their_meaning(load, content, values):
         's\tn\n"é\r\n\r\n;"\t1\n""\t\n',
         '"s"|"n"\n"é\r\n\r\n;"|"1"\n""|""\n',
         's,n\r\n"é\r\n\r\n;",1\n\n"",\r\n\r\n',
+        's,n\n\\.\n"é\r\n\r\n;",1\n"",\n\\.',
     ],
     ids=itertools.count(),
 )
@@ -177,7 +180,10 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
         (PLACES, "town_name,zip\nBrno,BRN\n", "line 1: its table has no column 'zip'"),
         (PLACES, "Name,Code\nBrno,BRN\n", "line 1: its table has no column 'Name'"),
         (PLACES, "Towns\ntown_code,town_name\nBRN,Brno\n", "line 1: it has fewer than 2 fields"),
+        (PLACES, "Report,\ntown_name,town_code\nBrno,BRN\n", "'town_name,town_code' stands among"),
+        (PLACES, "\ufefftown_code,town_name\nBRN,Brno\n" * 2, "stands among its rows"),
         (DATED, "n;day\n1;04.03.2001\n", "'04.03.2001' is ambiguous: set task.csv.date_order"),
+        (DATED, "1,04/03/2001T10:00\n", "'04/03/2001T10:00' is ambiguous"),
         (DATED, "1,24/03/2001\n", "line 1, column day: .*task.csv.date_order"),
         (MIXED, "n;s\n1;a\n2;b;c\n", "line 3: it has more than 2 fields split by ';'"),
         (MIXED, 'n,s\n1,"open\n2,b\n', "line 2: a quote is unclosed"),
@@ -231,6 +237,22 @@ def test_what_a_private_copy_does_not_need_is_no_obstacle(load, capsys):
         CREATE MATERIALIZED VIEW m AS TABLE t; COMMIT;"""
     assert load(schema, "1,a", "SELECT *, 'j'::regclass::text FROM m") == [(1, "a", "j")]
     assert "left out" in (out := capsys.readouterr().out) and "no_such_audit" in out
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "ALTER TABLE t ADD CONSTRAINT c CHECK (n > 5) NOT VALID",
+        "CREATE DOMAIN d int; ALTER TABLE t ALTER n TYPE d; "
+        "ALTER DOMAIN d ADD CHECK (VALUE > 5) NOT VALID",
+        "ALTER TABLE t ADD PRIMARY KEY (n) USING INDEX TABLESPACE fast",
+        "CREATE MATERIALIZED VIEW m TABLESPACE fast AS TABLE t; ALTER TABLE m RENAME n TO k",
+        "CREATE MATERIALIZED VIEW m AS SELECT no_such(n) AS k FROM t; CREATE INDEX ON m (k)",
+    ],
+    ids=itertools.count(),
+)
+def test_nor_is_a_new_constraint_a_tablespace_or_the_index_of_a_lost_view(load, more):
+    assert load(f"{MIXED}; {more}", "1,a") == [(1, "a")]
 
 
 def dump(shop, *options):

@@ -7,6 +7,7 @@ from pglast import ast
 from pglast.enums import FRAMEOPTION_ROWS, SubLinkType
 
 from lit_rl.tasks.joinorder.sql.forcing import SETTING_NAMES
+from lit_rl.tasks.joinorder.sql.resolver import conjuncts
 from lit_rl.tasks.joinorder.sql.statement import Statement, function_name, walk
 
 # Every other aggregate or window function is taken to depend on the order of its rows.
@@ -23,9 +24,13 @@ IGNORE_ORDER = frozenset(
 # Every other function is taken to fail on some value.
 _NEVER_FAIL = IGNORE_ORDER | {
     *("lower", "upper", "length", "char_length", "btrim", "ltrim", "rtrim", "left", "right"),
-    *("substring", "substr", "position", "strpos", "starts_with", "replace", "concat"),
-    *("abs", "round", "floor", "ceil", "extract", "date_part", "date_trunc", "timezone"),
-    *("like_escape", "similar_to_escape", "cardinality", "array_length"),
+    *("position", "strpos", "starts_with", "replace", "concat", "abs", "round", "floor", "ceil"),
+    *("extract", "like_escape", "similar_to_escape", "cardinality", "array_length"),
+}
+# These fail only on a negative length, or on an unknown unit or zone.
+_DELICATE_ARGUMENTS = {
+    **dict.fromkeys(("substring", "substr"), slice(2, 3)),
+    **dict.fromkeys(("date_part", "date_trunc", "timezone"), slice(0, None, 2)),
 }
 _CAST_SAFELY = ("smallint", "integer", "bigint", "numeric", "real", "double", "date", "timestamp")
 _PATTERNS = ("~", "~*", "!~", "!~*")
@@ -56,7 +61,7 @@ def order_dependence(statement: Statement, ordered: Collection[str]) -> str | No
 
 
 def _picks_any_rows(select: Any) -> bool:
-    keys, order = [key for key in select.distinctClause or () if key], select.sortClause or ()
+    keys, order = [key for key in select.distinctClause or () if key], _sorted_by(select)
     if keys and len(order) <= len(keys):  # ORDER BY must begin with the keys
         # Only columns are compared, since comparing whole trees would recurse.
         columns = [key for key in keys if isinstance(key, ast.ColumnRef)]
@@ -64,17 +69,30 @@ def _picks_any_rows(select: Any) -> bool:
     return bool(select.limitCount or select.limitOffset) and not order
 
 
+def _sorted_by(select: Any) -> list[Any]:
+    """Return the keys of ORDER BY that can tell rows apart. A bare number is a column's place."""
+    keys = [by.node for by in select.sortClause or ()]
+    return [key for key in keys if isinstance(key, ast.A_Const | ast.ParamRef) or _sorts(key)]
+
+
+def _sorts(key: Any) -> bool:
+    """`ORDER BY (SELECT NULL)`, or `ORDER BY 1` in a call, is how people ask for no order."""
+    return any(
+        isinstance(node, ast.ColumnRef) or getattr(node, "agg_star", False) for node in walk(key)
+    )
+
+
 def _unordered(node: Any, windows: list[Any], ordered: Collection[str]) -> str | None:
     """Name a node that collects or counts rows in no stated order."""
     match node:
         case ast.SubLink(subLinkType=SubLinkType.ARRAY_SUBLINK):
-            return None if node.subselect.sortClause else "ARRAY(SELECT)"
+            return None if _sorted_by(node.subselect) else "ARRAY(SELECT)"
         case ast.JsonArrayQueryConstructor():
-            return None if node.query.sortClause else "json_array(SELECT)"
+            return None if _sorted_by(node.query) else "json_array(SELECT)"
         case ast.JsonAggConstructor():
-            name, depends, is_sorted = "JSON aggregate", True, node.agg_order
+            name, depends, is_distinct = "JSON aggregate", True, False
         case ast.FuncCall():
-            name, is_sorted = function_name(node), node.agg_order or node.agg_distinct
+            name, is_distinct = function_name(node), bool(node.agg_distinct)
             depends = name in ordered
         case _:
             return None
@@ -83,7 +101,10 @@ def _unordered(node: Any, windows: list[Any], ordered: Collection[str]) -> str |
         names = window.name, window.refname
         chain += [w for w in windows if w.name and w.name in names and id(w) not in map(id, chain)]
     counts_rows = any(window.frameOptions & FRAMEOPTION_ROWS for window in chain)
-    is_sorted = is_sorted or any(window.orderClause for window in chain)
+    keys = [*(node.agg_order or ()), *(by for window in chain for by in window.orderClause or ())]
+    partition = [key for window in chain for key in window.partitionClause or ()]
+    alike = [key for key in partition if isinstance(key, ast.ColumnRef)]  # in all rows that it sees
+    is_sorted = is_distinct or any(_sorts(by.node) and by.node not in alike for by in keys)
     return name if (depends or counts_rows) and not is_sorted else None
 
 
@@ -109,8 +130,11 @@ def _before_joins(tree: Any, is_view: bool) -> Iterator[Any]:
             yield node.quals
         elif isinstance(node, ast.SelectStmt):
             yield node.whereClause
-            if (is_view or node is not tree) and not node.groupClause:
-                yield node.targetList
+            # PostgreSQL moves a test of a group's keys below the grouping.
+            yield from (one for one in conjuncts(node.havingClause) if not _has_total(one))
+            if is_view or node is not tree:
+                targets = node.targetList or ()
+                yield from (one for one in targets if not (node.groupClause and _has_total(one)))
 
 
 def _can_fail(node: Any, type_of: TypeOf) -> bool:
@@ -122,13 +146,19 @@ def _can_fail(node: Any, type_of: TypeOf) -> bool:
         case ast.A_Expr():
             return node.name[-1].sval in ("/", "%", "^", *_PATTERNS) and _varies(node.rexpr)
         case ast.FuncCall():
-            return function_name(node) not in _NEVER_FAIL and _varies(node.args)
+            if (name := function_name(node)) in _DELICATE_ARGUMENTS:
+                return _varies((node.args or ())[_DELICATE_ARGUMENTS[name]])
+            return name not in _NEVER_FAIL and _varies(node.args)
         case ast.SubLink(subLinkType=SubLinkType.EXPR_SUBLINK):  # it may find several rows
             select = node.subselect
-            calls = [n for n in walk((select.targetList,)) if isinstance(n, ast.FuncCall)]
-            is_total = any(function_name(call) in IGNORE_ORDER for call in calls)
+            is_total = _has_total(select.targetList)
             return not (select.limitCount or (is_total and not select.groupClause))
     return False
+
+
+def _has_total(node: Any) -> bool:
+    calls = (one for one in walk((node,)) if isinstance(one, ast.FuncCall))
+    return any(function_name(call) in IGNORE_ORDER for call in calls)
 
 
 def _varies(node: Any) -> bool:
