@@ -3,9 +3,10 @@
 import gc
 import weakref
 from threading import Event
+from time import process_time
 
 import pytest
-from pyscipopt import SCIP_RESULT, Branchrule, Heur, Sepa
+from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Branchrule, Heur, Sepa
 
 from lit_rl.errors import InputError
 from lit_rl.task import Case
@@ -14,7 +15,7 @@ from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Pl
 from lit_rl.tasks.cutsel.solver.features import problem_features
 from lit_rl.tasks.cutsel.solver.parameters import defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import score_case
+from lit_rl.tasks.cutsel.solver.solving import score_case, solve
 from lit_rl.tasks.cutsel.solver.statistics import savings
 from lit_rl.tasks.cutsel.solver.table import build_table
 from tests.cutsel.problems import TABLE, Steered, generated, logical, run, tour
@@ -93,9 +94,9 @@ def test_looks_come_geometrically_and_each_move_gives_its_part_back_to_scip():
     ],
 )
 def test_no_restart_is_made_where_they_are_not_the_policys_to_decide(parameters, frozen):
-    (model := generated()).setParams(parameters)
+    (model := generated()).setParams(parameters | {"limits/totalnodes": 60})  # before SCIP's own
     assert run(model, Steered(build_table({}, frozen, {}), LIGHT, ["restart"])).steering.moves
-    assert (model.getStatus(), model.getNRuns()) == ("optimal", 1)
+    assert (model.getStatus(), model.getNRuns()) == ("totalnodelimit", 1)
 
 
 def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_choose():
@@ -103,7 +104,8 @@ def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_
     Attachment(model, Steered(TABLE, LIGHT | {"pricing": "devex"}, ["heuristics"]), keep=keep)
     model.setParam("heuristics/rounding/freq", -1)
     model.optimize()
-    assert [model.getParam(name) for name in [*keep, "heuristics/rins/freq"]] == ["l", -1, 25]
+    assert [model.getParam(name) for name in keep] == ["l", -1]
+    assert "heuristics/rins/freq" not in changes(model)
 
 
 @pytest.mark.parametrize(
@@ -190,3 +192,19 @@ def test_a_limit_counts_cpu_time_and_a_solve_starved_of_it_is_marked():
     assert status(0.3, 1.0, 1.2) == "optimal"
     assert status(1.5, 0.2, 0) in ("timelimit", "wall_timelimit")
     assert status(0.5, 0.1, 1.4) == "wall_timelimit"
+
+
+def test_a_limit_that_passes_between_presolving_and_the_search_still_ends_the_solve(capfd):
+    class Slow(Heur):
+        def heurinitsol(self):
+            until = process_time() + 0.4
+            while process_time() < until:
+                pass
+
+        def heurexec(self, *args):
+            return {"result": SCIP_RESULT.DIDNOTRUN}
+
+    (model := generated("paper_set_cover", 1)).includeHeur(Slow(), "slow", "", "S")
+    model.setPresolve(SCIP_PARAMSETTING.OFF)
+    assert solve(model, lambda model: Attachment(model, None), 0.3).row["status"] == "timelimit"
+    assert model.getStatus() == "userinterrupt" and "ERROR" not in capfd.readouterr().err

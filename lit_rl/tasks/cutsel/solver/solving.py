@@ -4,7 +4,7 @@ import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pyscipopt
-from pyscipopt import Model
+from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Case, Row
 from lit_rl.tasks.cutsel.solver.measures import measure_solve
@@ -108,8 +108,10 @@ def _cpu_limit(model: Model, limit_s: float | None) -> Iterator[float | None]:
 
     def watch() -> None:
         while not has_ended.wait(min(max(deadline - time.process_time(), 0.005), 3600)):
-            if time.process_time() >= deadline:
-                model.interruptSolve()
+            # SCIP refuses an interrupt in that stage, which may also begin just after the look.
+            if time.process_time() >= deadline and model.getStage() != SCIP_STAGE.INITSOLVE:
+                with suppress(Exception):
+                    model.interruptSolve()
 
     (thread := threading.Thread(target=watch, daemon=True)).start()
     try:
