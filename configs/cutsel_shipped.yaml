@@ -12,13 +12,14 @@ task:
     validation_time_limit_s: 10
     test_time_limit_s: 10
     fallback: false
+    blind_share: 0.5
 
 model:
   init_args:
     policy:
       init_args:
         pretrained: false
-    lr_half_life_batches: 250
+    lr_half_life_batches: 350
     high_entropy_bonus: 0.06
     entropy_half_life_batches: 300
 

@@ -39,7 +39,7 @@ def test_numpy_decides_as_torch_does(options):
     policy, rng = CutPolicy(**options), np.random.default_rng(0)
     with torch.no_grad():
         for name, tensor in policy.state_dict().items():
-            if not name.endswith(("closed", "variance")):
+            if not name.endswith(("closed", "variance", "known")):
                 tensor += torch.randn_like(tensor) * (0.03 if name.endswith("offset") else 0.3)
     ours, theirs, answers = deployed(policy), TorchDecider(SavedPolicy.of(policy)), set()
     for count in range(2, 40):
@@ -69,6 +69,23 @@ def test_a_new_policy_starts_with_the_shipped_choices_and_still_tries_all_others
         assert chances[policy.tuner.settings.closed == 0].min() > 0.03
         tree = np.linspace(0, 1, len(TREE_FEATURES), dtype="f")
         assert deployed(policy).escalate(problem, tree) == shipped.escalate(problem, tree)
+
+
+def test_an_unknown_kind_of_model_gets_the_choices_learned_blind_if_there_are_any():
+    policy = CutPolicy("solver", spaces=SPACES, pretrained=False)
+    heads, seen = policy.tuner.settings, torch.from_numpy(problem_features(generated("auction")))
+    torch.nn.init.normal_(heads.network[2].weight)
+    blank, alike, unlike = 0 * seen, seen + 0.1, seen + 0.3
+
+    def is_blind_to(problem):
+        in_numpy = deployed(policy).settings_logits(problem.numpy())
+        torch.testing.assert_close(torch.from_numpy(in_numpy), heads(problem))
+        return heads(problem).equal(heads(blank))
+
+    heads.observe(seen[None])
+    assert not is_blind_to(alike) and not is_blind_to(unlike)
+    heads.observe(blank[None])
+    assert not is_blind_to(alike) and is_blind_to(unlike)
 
 
 def test_the_shipped_policy_is_small_and_has_the_packaged_table():

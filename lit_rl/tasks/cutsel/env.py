@@ -1,6 +1,7 @@
 """A TorchRL environment around one real SCIP solve."""
 
 import math
+import random
 import time
 from dataclasses import replace
 from typing import Any
@@ -45,14 +46,20 @@ class CutSelectionEnv(EnvBase):
         measure: What is rewarded. With no table a bound gain comes after each step; all else
             comes at the end.
         table: The settings that the policy chooses among, or None if it decides cuts alone.
+        blind_share: The share of seeds for which the problem's features are all 0.
     """
 
     def __init__(
-        self, parameters: dict[str, Any], rounds: int, measure: Measure, table: Table | None = None
+        self,
+        parameters: dict[str, Any],
+        rounds: int,
+        measure: Measure,
+        table: Table | None = None,
+        blind_share: float = 0.0,
     ) -> None:
         super().__init__(device="cpu")
         self._scip_parameters, self._rounds, self._measure = parameters, rounds, measure
-        self._table = table
+        self._table, self._blind_share, self._is_blind = table, blind_share, False
         self._case: Case | None = None
         self._solve: ThreadedSolve | None = None
         self._asked, self._round, self._forfeits = Asked(), 0, False
@@ -77,6 +84,8 @@ class CutSelectionEnv(EnvBase):
     def assign(self, case: Case, seed: int) -> None:
         """Choose the case of the next `reset`. Its SCIP seed is shifted by `seed`."""
         self._case, self._forfeits = replace(case, seed=case.seed + seed), False
+        # By the seed, so that samples which are compared with each other have seen the same.
+        self._is_blind = random.Random(seed).random() < self._blind_share
 
     def forfeit(self) -> None:
         """End the assigned episode as a failure, once it has chosen its settings."""
@@ -181,7 +190,7 @@ class CutSelectionEnv(EnvBase):
             device="cpu",
         )
         if self._table is not None:
-            observation["problem"] = torch.from_numpy(asked.problem)
+            observation["problem"] = torch.from_numpy(asked.problem) * (not self._is_blind)
             observation["tree"] = torch.from_numpy(asked.tree)
         return observation
 

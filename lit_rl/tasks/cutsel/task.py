@@ -87,6 +87,8 @@ class CutSelection(Task):
         rival_settings: `.set` files of your own that join that race, on top of `settings`.
         groups: More groups of settings for the policy: parameters by group and choice.
         frozen_groups: Groups that the policy leaves alone.
+        blind_share: The share of training solves in which the policy is not shown the model. What
+            it learns from them is used on any kind of model that it has not seen.
     """
 
     instances: str = "mix"
@@ -111,11 +113,13 @@ class CutSelection(Task):
     rival_settings: list[str] = field(default_factory=list)
     groups: dict[str, dict[str, dict[str, bool | int | float | str]]] = field(default_factory=dict)
     frozen_groups: list[str] = field(default_factory=list)
+    blind_share: float = 0.0
 
     def __post_init__(self) -> None:
         sizes = [name for name in vars(self) if name.endswith(("_cases", "_time_limit_s"))]
         require_positive("task", **{name: vars(self)[name] for name in ["scale", "rounds", *sizes]})
         require(self.split_seed >= 0, "task.split_seed must be 0 or more")
+        require(0 <= self.blind_share < 1, "task.blind_share must be at least 0, and under 1")
         require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
         require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
         for name in self.fixed_settings or ():
@@ -180,8 +184,9 @@ class CutSelection(Task):
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.cutsel.env import CutSelectionEnv  # brings in TorchRL
 
-        rounds = self.rounds or ALL_ROUNDS
-        return CutSelectionEnv(self._scip_parameters, rounds, self.objective(), self._policy_table)
+        parameters, rounds = self._scip_parameters, self.rounds or ALL_ROUNDS
+        table = self._policy_table
+        return CutSelectionEnv(parameters, rounds, self.objective(), table, self.blind_share)
 
     def objective(self) -> Measure:
         return MEASURES[self._calibrated.measure if self.measure == "auto" else self.measure]

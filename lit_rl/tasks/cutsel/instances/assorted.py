@@ -8,7 +8,7 @@ from pyscipopt import Expr, Model, quicksum
 
 
 def facility_location(rng: Generator, scale: float) -> Model:
-    """Open sites of limited capacity. In half of the instances, one site serves a customer."""
+    """Open sites of limited capacity. It may be single-source, and has a strong or weak form."""
     sites, customers = max(3, round(10 * scale)), max(4, round(30 * scale))
     demand, places = rng.integers(5, 36, customers), rng.random((sites + customers, 2))
     capacity = rng.uniform(1, 4, sites)
@@ -24,10 +24,11 @@ def facility_location(rng: Generator, scale: float) -> Model:
     ]
     for j in range(customers):
         model.addCons(quicksum(row[j] for row in serves) == 1)
+    is_strong = rng.random() < 0.5
     for row, is_open, room in zip(serves, opened, capacity.tolist(), strict=True):
         model.addCons(_weighted(demand, row) <= room * is_open)
-        for served in row:
-            model.addCons(served <= is_open)
+        if is_strong:
+            model.addConss([served <= is_open for served in row])
     return model
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lit_rl.tasks.cutsel.policy.terms import (
+    KIND_TOLERANCE,
     LEAST_CONTEXT_DEVIATION,
     LEAST_PRIOR_LOG_PROB,
     OFFSET_GAIN,
@@ -40,13 +41,23 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
+def kinds(known: np.ndarray, features: np.ndarray) -> np.ndarray:  # [kinds, P], [F] -> [F]
+    """Apply `Kinds`."""
+    problem, rest = features[: len(KIND_TOLERANCE)], features[len(KIND_TOLERANCE) :]
+    if known.any(1).all() or (np.abs(problem - known) <= KIND_TOLERANCE).all(1).any():
+        return features
+    return np.concatenate([np.zeros_like(problem), rest])
+
+
 def heads(weights: Arrays, features: np.ndarray) -> np.ndarray:  # [F] -> [G, W]
     """Apply `Heads`."""
-    closed = weights["closed"]
-    prior, learned = (
-        mlp(weights, network, normalise(weights, normaliser, features, LEAST_CONTEXT_DEVIATION))
-        for network, normaliser in (("prior", "prior_normaliser"), ("network", "normaliser"))
-    )
+
+    def apply(network: str, prefix: str) -> np.ndarray:
+        shown = kinds(weights[f"{prefix}kinds.known"], features)
+        inputs = normalise(weights, f"{prefix}normaliser", shown, LEAST_CONTEXT_DEVIATION)
+        return mlp(weights, network, inputs)
+
+    closed, prior, learned = weights["closed"], apply("prior", "prior_"), apply("network", "")
     floored = np.maximum(log_softmax(prior.reshape(closed.shape) + closed), LEAST_PRIOR_LOG_PROB)
     return floored + OFFSET_GAIN * weights["offset"] + learned.reshape(closed.shape) + closed
 

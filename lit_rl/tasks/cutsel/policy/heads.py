@@ -8,12 +8,43 @@ from torch import Tensor, nn
 from lit_rl.networks.mlp import mlp
 from lit_rl.networks.normaliser import Normaliser
 from lit_rl.tasks.cutsel.policy.terms import (
+    KIND_TOLERANCE,
     LEAST_CONTEXT_DEVIATION,
     LEAST_PRIOR_LOG_PROB,
     OFFSET_GAIN,
 )
 
 PRIOR_WIDTH = 32  # that of the shipped policy. Checkpoints hold the prior, so it cannot change
+_MOST_KINDS = 256
+
+
+class Kinds(nn.Module):
+    """The kinds of model that a network was trained on, by the P problem features that lead a row.
+
+    One that was also trained on blanks (`task.blind_share`) gets a blank for any other kind. It
+    then makes the choices that did best over all kinds, where it would otherwise extrapolate.
+    """
+
+    known: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("known", torch.full((_MOST_KINDS, len(KIND_TOLERANCE)), 1e9))
+
+    def forward(self, features: Tensor) -> Tensor:  # [..., F] -> [..., F]
+        problem, rest = features.tensor_split([len(KIND_TOLERANCE)], -1)
+        is_shown = (self._distance(problem) <= 1) | self.known.any(1).all()
+        return torch.cat([problem * is_shown[..., None], rest], -1)
+
+    def update(self, rows: Tensor) -> None:  # [B, F]
+        """Remember those that are unlike any so far."""
+        for problem in rows[:, : len(KIND_TOLERANCE)].unique(dim=0):
+            if self._distance(problem) > 0.5:
+                self.known.copy_(torch.cat([problem[None], self.known[:-1]]))
+
+    def _distance(self, problem: Tensor) -> Tensor:  # [..., P] -> [...], in tolerances
+        differences = (problem[..., None, :] - self.known).abs()  # [..., kinds, P]
+        return (differences / problem.new_tensor(KIND_TOLERANCE)).amax(-1).amin(-1)
 
 
 class Heads(nn.Module):
@@ -22,7 +53,7 @@ class Heads(nn.Module):
     What is learned starts at zero, so the likeliest choices are at first the prior's.
 
     Args:
-        features: Numbers in the input.
+        features: Numbers in the input, of which the problem's come first.
         hidden: The width of the learned network.
         odds: Each group's prior odds of its choices, until `adopt` replaces them.
     """
@@ -35,6 +66,7 @@ class Heads(nn.Module):
         padded = torch.tensor([[*head, *[0] * (widest - len(head))] for head in odds])
         padded = padded.reshape(len(odds), widest).float()  # [G, W]
         self.register_buffer("closed", torch.where(padded > 0, 0.0, -1e9))
+        self.kinds, self.prior_kinds = Kinds(), Kinds()
         self.normaliser = Normaliser(features, LEAST_CONTEXT_DEVIATION)
         self.network = mlp(features, hidden, padded.numel())
         self.offset = nn.Parameter(torch.zeros_like(padded))
@@ -45,10 +77,15 @@ class Heads(nn.Module):
     def forward(self, features: Tensor) -> Tensor:  # [..., F] -> [..., G, W]
         """Return the logits."""
         shape = features.shape[:-1] + self.closed.shape
-        prior = self.prior(self.prior_normaliser(features)).reshape(shape) + self.closed
-        learned = self.network(self.normaliser(features)).reshape(shape)
-        floored = prior.log_softmax(-1).clamp(min=LEAST_PRIOR_LOG_PROB)
+        prior = self.prior(self.prior_normaliser(self.prior_kinds(features))).reshape(shape)
+        learned = self.network(self.normaliser(self.kinds(features))).reshape(shape)
+        floored = (prior + self.closed).log_softmax(-1).clamp(min=LEAST_PRIOR_LOG_PROB)
         return floored + OFFSET_GAIN * self.offset + learned + self.closed
+
+    def observe(self, rows: Tensor) -> None:  # [B, F]
+        """Take note of features that were trained on."""
+        self.kinds.update(rows)
+        self.normaliser.update(rows)
 
     @torch.no_grad()
     def adopt(self, trained: "Heads", places: dict[tuple[int, int], tuple[int, int]]) -> None:
@@ -58,6 +95,7 @@ class Heads(nn.Module):
             trained: Those heads.
             places: For each of our choices that they have too, its group and place in both.
         """
+        self.prior_kinds.load_state_dict(trained.kinds.state_dict())
         self.prior_normaliser.load_state_dict(trained.normaliser.state_dict())
         self.prior[0].load_state_dict(trained.network[0].state_dict())
         odds = trained._output(trained.prior)[1] + trained.closed
@@ -73,7 +111,8 @@ class Heads(nn.Module):
     @torch.no_grad()
     def take_over(self, trained: "Heads", places: dict[tuple[int, int], tuple[int, int]]) -> None:
         """Become other heads in the choices that both have. `places` is as for `adopt`."""
-        for name in ("normaliser", "prior_normaliser", "network.0", "prior.0"):
+        inputs = "kinds", "normaliser", "network.0", "prior_kinds", "prior_normaliser", "prior.0"
+        for name in inputs:
             self.get_submodule(name).load_state_dict(trained.get_submodule(name).state_dict())
         self._output(self.prior)[0].zero_()  # they were for the hidden layer just replaced
         for own, theirs in zip(self._by_choice(), trained._by_choice(), strict=True):

@@ -57,6 +57,11 @@ PROBLEM_FEATURES = (
     "coefficient_range",
     "nonlinear_share",
 )
+_LOGARITHMS = ("size", "rows_per_variable", "row_length", "longest_row")
+# Two models are of one kind if no feature differs by more: a factor of 3 to 10 in the logarithms.
+KIND_TOLERANCE = np.array(
+    [0.5 if name in _LOGARITHMS else 0.2 for name in PROBLEM_FEATURES], np.float32
+)
 # What an escalation can give back to SCIP's defaults. The last also restarts the solve.
 MOVES = {
     "branching": ("branching/", "nodeselection/", "conflict/"),

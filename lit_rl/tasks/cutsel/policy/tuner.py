@@ -68,9 +68,9 @@ class Tuner(nn.Module):
 
     def observe(self, steps: TensorDict) -> None:
         """Update the running statistics of the features."""
-        self.settings.normaliser.update(steps["problem"][steps["question"] == Question.SETTINGS])
+        self.settings.observe(steps["problem"][steps["question"] == Question.SETTINGS])
         both = torch.cat([steps["problem"], steps["tree"]], -1)
-        self.escalation.normaliser.update(both[steps["question"] == Question.ESCALATE])
+        self.escalation.observe(both[steps["question"] == Question.ESCALATE])
 
     def move_logits(self, problem: Tensor, tree: Tensor) -> Tensor:  # [..., moves, 2]
         """Rate staying and moving."""
