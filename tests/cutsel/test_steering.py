@@ -94,9 +94,12 @@ def test_looks_come_geometrically_and_each_move_gives_its_part_back_to_scip():
     ],
 )
 def test_no_restart_is_made_where_they_are_not_the_policys_to_decide(parameters, frozen):
-    (model := generated()).setParams(parameters | {"limits/totalnodes": 60})  # before SCIP's own
-    assert run(model, Steered(build_table({}, frozen, {}), LIGHT, ["restart"])).steering.moves
-    assert (model.getStatus(), model.getNRuns()) == ("totalnodelimit", 1)
+    table, outcomes = build_table({}, frozen, {}), []
+    for moves in ([], ["restart"]):
+        (model := generated()).setParams(parameters | {"limits/totalnodes": 60})
+        assert run(model, Steered(table, LIGHT, moves)).steering.moves == moves
+        outcomes.append((model.getStatus(), model.getNRuns()))
+    assert outcomes[0] == outcomes[1]
 
 
 def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_choose():
