@@ -13,6 +13,7 @@ task:
     test_time_limit_s: 10
     fallback: false
     blind_share: 0.5
+    rounds: 0 # a stop learned on one kind of model can ruin another that looks like it
 
 model:
   init_args:
@@ -28,4 +29,4 @@ benchmark:
   times: 1
 
 trainer:
-  max_time: "00:00:20:00"
+  max_time: "00:00:15:00"

@@ -170,7 +170,7 @@ def test_a_folder_with_no_cuts_trains_its_settings_or_else_stops_early(cli, tmp_
         ("--config=days.yaml", "in quotes"),
         ("--config=cutsell", "cutsell"),
         ("--task.measure=speed", "measure"),
-        ("--task.rounds=0", "task.rounds"),
+        ("--task.rounds=-1", "task.rounds"),
         ("--data.workers=-1", "data.workers"),
         ("--model.policy.share=2", "model.policy.share"),
         ("--trainer.max_time=5min", "max_time"),

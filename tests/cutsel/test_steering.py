@@ -211,3 +211,9 @@ def test_a_limit_that_passes_between_presolving_and_the_search_still_ends_the_so
     model.setPresolve(SCIP_PARAMSETTING.OFF)
     assert solve(model, lambda model: Attachment(model, None), 0.3).row["status"] == "timelimit"
     assert model.getStatus() == "userinterrupt" and "ERROR" not in capfd.readouterr().err
+
+
+def test_with_no_rounds_the_cuts_are_left_to_scip():
+    (stock := generated()).optimize()
+    run(plugged := generated(), decider := Steered(TABLE, {}, plans=[Plan(stop=True)]), rounds=0)
+    assert work(plugged) == work(stock) and not decider.contexts

@@ -42,7 +42,7 @@ class CutSelectionEnv(EnvBase):
 
     Args:
         parameters: SCIP's parameters.
-        rounds: How many root rounds the policy decides.
+        rounds: How many root rounds the policy decides, or None for all.
         measure: What is rewarded. With no table a bound gain comes after each step; all else
             comes at the end.
         table: The settings that the policy chooses among, or None if it decides cuts alone.
@@ -52,7 +52,7 @@ class CutSelectionEnv(EnvBase):
     def __init__(
         self,
         parameters: dict[str, Any],
-        rounds: int,
+        rounds: int | None,
         measure: Measure,
         table: Table | None = None,
         blind_share: float = 0.0,

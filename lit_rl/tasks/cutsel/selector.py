@@ -13,7 +13,7 @@ from lit_rl.errors import require
 from lit_rl.outcome import warn_if_worse
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME, SHIPPED, Deployment, Export, read_export
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider
+from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.solver.parameters import defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 
@@ -36,7 +36,7 @@ class CutSelector:
         self.validated, self.falls_back = export.validated, self.deploys == "stock"
         self._decider = decider if self.deploys == "policy" else None
         self._fixed = export.best if self.deploys == "setting" else {}
-        self._rounds = export.rounds or ALL_ROUNDS
+        self._rounds = export.rounds
         defaults()  # read now, and not within the first solve
 
     @classmethod

@@ -28,7 +28,7 @@ from lit_rl.tasks.cutsel.instances.reading import checked_parameters, format_set
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME
 from lit_rl.tasks.cutsel.policy.in_torch import decider_of, export_of, runs_in_numpy
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Table
+from lit_rl.tasks.cutsel.policy.terms import Table
 from lit_rl.tasks.cutsel.solver import kinds
 from lit_rl.tasks.cutsel.solver.fixed import (
     BEST_FIXED,
@@ -70,7 +70,8 @@ class CutSelection(Task):
         split_seed: Seeds the split and the generators. `seed_everything` does not.
         settings: A SCIP `.set` file. It applies everywhere, and becomes the baseline.
         parameters: SCIP parameters by name, on top of `settings`.
-        rounds: How many root rounds the policy decides; null is all.
+        rounds: How many root rounds the policy decides; null is all, and 0 leaves the cuts to
+            SCIP under the chosen settings.
         measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
             integral if the baseline hits a limit in validation.
         train_cases: Instances to train on; null is 400 generated ones, or the rest of a folder.
@@ -117,7 +118,8 @@ class CutSelection(Task):
 
     def __post_init__(self) -> None:
         sizes = [name for name in vars(self) if name.endswith(("_cases", "_time_limit_s"))]
-        require_positive("task", **{name: vars(self)[name] for name in ["scale", "rounds", *sizes]})
+        require_positive("task", **{name: vars(self)[name] for name in ["scale", *sizes]})
+        require((self.rounds or 0) >= 0, "task.rounds must be 0 or more")
         require(self.split_seed >= 0, "task.split_seed must be 0 or more")
         require(0 <= self.blind_share < 1, "task.blind_share must be at least 0, and under 1")
         require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
@@ -184,9 +186,8 @@ class CutSelection(Task):
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.cutsel.env import CutSelectionEnv  # brings in TorchRL
 
-        parameters, rounds = self._scip_parameters, self.rounds or ALL_ROUNDS
-        table = self._policy_table
-        return CutSelectionEnv(parameters, rounds, self.objective(), table, self.blind_share)
+        parameters, table = self._scip_parameters, self._policy_table
+        return CutSelectionEnv(parameters, self.rounds, self.objective(), table, self.blind_share)
 
     def objective(self) -> Measure:
         return MEASURES[self._calibrated.measure if self.measure == "auto" else self.measure]
@@ -217,7 +218,7 @@ class CutSelection(Task):
             decider: Any = Ablated(decider_of(recipe.policy), recipe.parts)
         else:
             decider = decider_of(recipe)
-        attach = partial(Attachment, decider=decider, rounds=self.rounds or ALL_ROUNDS)
+        attach = partial(Attachment, decider=decider, rounds=self.rounds)
         return score_case(case, parameters, attach)
 
     def score_key(self, contender: Contender, case: Case) -> str | None:

@@ -120,9 +120,6 @@ class CutPolicy(StochasticPolicy):
             shipped.load_state_dict({name: torch.from_numpy(a) for name, a in arrays.items()})
             assert shipped.tuner is not None
             self.tuner.adopt(shipped.tuner)
-            if shipped.init_args["width"] == self.init_args["width"]:
-                for name in ("planner", "context_normaliser"):
-                    getattr(self, name).load_state_dict(getattr(shipped, name).state_dict())
 
     def start_from(self, init_args: dict[str, Any], weights: dict[str, Tensor]) -> None:
         """The tables may differ, and either policy may decide cuts alone."""

@@ -13,7 +13,7 @@ from pyscipopt import SCIP_EVENTTYPE, SCIP_RESULT, SCIP_STAGE, Eventhdlr, Model,
 from pyscipopt.scip import Cutsel, Row
 
 from lit_rl.errors import require
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider
+from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.solver.parameters import Overrides, Parameters
 from lit_rl.tasks.cutsel.solver.rounds import RootRounds
 from lit_rl.tasks.cutsel.solver.steering import Steering
@@ -32,7 +32,7 @@ class Attachment:
     Args:
         model: Where to plug in.
         decider: Who answers. With None, no plugin is added.
-        rounds: How many root rounds it decides; SCIP has the rest, unless it was stopped.
+        rounds: How many root rounds it decides; None is all. SCIP has the rest, unless stopped.
         parameters: A fixed setting, applied wherever the caller has left SCIP's default.
         keep: Parameters to leave alone even so.
     """
@@ -41,7 +41,7 @@ class Attachment:
         self,
         model: Model,
         decider: Decider | None,
-        rounds: int = ALL_ROUNDS,
+        rounds: int | None = None,
         parameters: Parameters | None = None,
         keep: Collection[str] = (),
     ) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from pyscipopt import SCIP_RESULT, Model
 from pyscipopt.scip import Row
 
-from lit_rl.tasks.cutsel.policy.terms import Decider, Plan, Ranker, cuts_to_keep
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider, Plan, Ranker, cuts_to_keep
 from lit_rl.tasks.cutsel.solver import features
 
 MOST_CANDIDATES = 2000  # the pointer sees the most efficacious ones: its memory is quadratic
@@ -17,23 +17,23 @@ class RootRounds:
 
     Args:
         decider: Who answers.
-        rounds: How many rounds it decides; SCIP has the rest, unless it was stopped.
+        rounds: How many rounds it decides; None is all. SCIP has the rest, unless stopped.
     """
 
-    def __init__(self, decider: Decider | None, rounds: int) -> None:
+    def __init__(self, decider: Decider | None, rounds: int | None) -> None:
         self.bounds: list[float] = []  # the dual bound at the start of each root round
         self.most_candidates = 0  # in any round that was the decider's
         self.last_decided_round = -1  # an index into `bounds`
         self.stopped = False
         self.has_intervened = False  # whether any plan has differed from what SCIP does
-        self._decider, self._rounds = decider, rounds
+        self._decider, self._rounds = decider, ALL_ROUNDS if rounds is None else rounds
         self._plan, self._rounds_left, self._rounds_decided = Plan(), 0, 0
         self._shape: list[float] | None = None
         self._objective: tuple[int, np.ndarray] | None = None
 
     def begin_round(self, model: Model) -> None:
         """Settle `stopped`, before any separator runs."""
-        if self.stopped:
+        if self.stopped or not self._rounds:
             return
         if model.getDepth() > 0:
             self.stopped = self._plan.stop

@@ -57,7 +57,12 @@ class ThreadedSolve:
     attachment: Attachment  # from the first answer on
 
     def __init__(
-        self, model: Model, table: Table | None, rounds: int, limit_s: float | None, forfeits: bool
+        self,
+        model: Model,
+        table: Table | None,
+        rounds: int | None,
+        limit_s: float | None,
+        forfeits: bool,
     ) -> None:
         self.model, self.table = model, table
         self.solved: Solved | None = None
