@@ -16,7 +16,7 @@ def state():
         multiprocessing.get_start_method(allow_none=True), psycopg2.extensions.get_wait_callback(),
         random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist(),
         torch.get_num_threads(), torch.is_grad_enabled(),
-        [pool["num_threads"] for pool in threadpoolctl.threadpool_info()],
+        [pool["num_threads"] for pool in pools.info()],
     )
 
 def plan():
@@ -28,6 +28,7 @@ def held_search(*args, search=module.search):
         may_go_on.wait()
     return search(*args)
 
+pools = threadpoolctl.ThreadpoolController()  # the program's own: Numba may load SciPy's later
 run, dsn, sql = sys.argv[1:]
 before, parent = state(), os.getpid()
 planner = JoinPlanner.load(run, guard=False)
