@@ -179,7 +179,10 @@ def test_a_folder_with_no_cuts_trains_its_settings_or_else_stops_early(cli, tmp_
         ("--task.instances=cut.mps", "cut.mps: truncated"),
         ("--task.settings=absent.set", "absent.set"),
         ("--task.parameters={limits/tiem: 1}", "limits/tiem"),
-        ("--task.groups={mine: {loose: {numerics/feastol: 0.1}}}", "mine.loose: numerics/feastol"),
+        (
+            "--task.groups={mine: {loose: {numerics/feastol: 0.0001}}}",
+            "mine.loose: numerics/feastol",
+        ),
         ("--task.frozen_groups=[divng]", "divng"),
         ("--task.rival_settings=[absent.set]", "absent.set"),
         ("--task.instances=absent:build", "cannot import 'absent'"),
