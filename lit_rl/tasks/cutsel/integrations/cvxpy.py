@@ -15,13 +15,13 @@ class Solver(SCIP):
     def __init__(self, attach: Callable[..., Attachment]) -> None:
         super().__init__()
         self._attach = attach
-        self._named: list[str] = []
+        self._named: set[str] = set()
 
     def name(self) -> str:
         return "SCIP_LIT_RL"  # CVXPY refuses a custom solver that has the name of one of its own
 
     def _set_params(self, model: Model, verbose: bool, options: Any, *args: Any) -> None:
-        self._named = [*options, *options.get("scip_params", {})]
+        self._named = {*options, *options.get("scip_params", {})} - {"scip_params"}
         super()._set_params(model, verbose, options, *args)
 
     def _solve(self, model: Model, *args: Any) -> Any:
