@@ -7,6 +7,7 @@ seconds from the start of `fit` to the start of its test, so validation and the 
 Then all sides are timed in turn on the test split, with more seeds where it is small.
 """
 
+import argparse
 import math
 import os
 import subprocess
@@ -37,15 +38,17 @@ LEAST_SOLVES = 20  # of each side, in a family's test
 class Family:
     """One family's run."""
 
-    def __init__(self, words: str, minutes: int) -> None:
+    def __init__(self, words: str, minutes: int, limit_s: float) -> None:
         source, _, settings = words.partition(",")
         self.name = Path(source).name
         flags = [f"--task.instances={source}", f"--task.settings={settings or 'null'}"]
+        limits = {f"{split}_time_limit_s": limit_s for split in ("validation", "test")}
+        flags += [f"--task.{name}={value}" for name, value in limits.items()]
         flags += ["--task.measure=time", f"--trainer.max_time=00:00:{minutes:02}:00"]
         self.cpu_s = usable_cores() * train(flags, OUT / self.name)
         content = checkpoint.read(run := newest_run(OUT / self.name))
         self.policy, state = SavedPolicy.from_checkpoint(content, run), content["lit_rl"]["task"]
-        options = {"instances": source, "settings": settings or None, "measure": "time"}
+        options = {"instances": source, "settings": settings or None, "measure": "time"} | limits
         self.trained, self.tested = CutSelection(**options), CutSelection(**options)  # type: ignore[arg-type]
         for task, purpose in ((self.trained, "resume"), (self.tested, "evaluate")):
             task.load_state_dict(state["state"], purpose)  # type: ignore[arg-type]
@@ -77,8 +80,8 @@ def train(flags: list[str], root: Path) -> float:
     sys.exit("fit ended before its test")
 
 
-def main(minutes: str, *named: str) -> None:
-    families = [Family(words, int(minutes)) for words in named]
+def main(minutes: int, named: list[str], limit_s: float) -> None:
+    families = [Family(words, minutes, limit_s) for words in named]
     with closing(Processes()) as pool:  # a core each: SMAC counts its own CPU time
         searches = []
         for one in families:
@@ -101,6 +104,13 @@ def main(minutes: str, *named: str) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("minutes", type=int, help="of training, for each family")
+    parser.add_argument("named", nargs="+", metavar="family")
+    parser.add_argument("--limit_s", type=float, default=60, help="on each solve but training's")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LIT_RL_CACHE"] = cache
-        main(*sys.argv[1:])
+        main(**vars(arguments))
