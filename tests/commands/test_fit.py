@@ -48,7 +48,7 @@ def test_a_run_folder_holds_all_that_is_promised(finished):
     )
     assert all(sentence in output for sentence in summary["verdict"])
     assert "too few cases" in output and "SCIP with the given settings" in output
-    assert "Expected cost" in output and (folder / "report.html").exists()
+    assert "Expected cost" in output and "  race  " in output and (folder / "report.html").exists()
     for name in ("last", "best"):
         content = torch.load(folder / f"checkpoints/{name}.ckpt", weights_only=True)
         assert content["lit_rl"]["config"]["values"] == yaml.safe_load(

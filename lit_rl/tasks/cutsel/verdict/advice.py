@@ -18,6 +18,7 @@ BY_SEED = (
     "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
 )
 _FEW_BATCHES = 30
+_RACERS = 15  # about as many settings as race after training
 
 
 def forecast(
@@ -51,12 +52,14 @@ def forecast(
             )
     validation, test = len(cases["validation"]), len(cases["test"])
     test_s = 3 * test * solve_s("test") / usable_cores()  # the policy and two baselines
+    race_s = _RACERS * validation * solve_s("validation") / usable_cores()
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
         "Expected cost, if all goes at the baseline's pace in validation:",
         f"  training    {training}",
         f"  validation  {validation} cases, about {duration(validation * solve_s('validation'))} "
         "of one core for each checkpoint",
+        f"  race        single settings on the validation cases, about {duration(race_s)}",
         f"  test        {test} cases, about {duration(test_s)}",
     ]
 
