@@ -13,6 +13,7 @@ from lit_rl.tasks.cutsel.instances.generators import ASSORTED
 from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.instances.sources import generate
 from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.verdict.calibration import Calibration
 from tests.cutsel.problems import generated, write_instances
 from tests.cutsel.test_plugin import work
 
@@ -134,3 +135,10 @@ def test_every_fixed_setting_runs_and_differs():
 def test_a_baseline_that_fails_on_every_case_stops_the_run():
     with pytest.raises(InputError, match="failed on every validation case"):
         prepared(instances="tests.cutsel.problems:broken_tour")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "limit_s"), [((1, 2, 3), 6), ((1, 2, 57), 10), ((0.01, 0.1, 0.2), 1), ((50,), 60)]
+)
+def test_a_few_hard_instances_do_not_raise_the_limit_on_training_solves(seconds, limit_s):
+    assert Calibration("time", dict(enumerate(seconds)), 0).train_limit(60) == limit_s

@@ -78,7 +78,8 @@ class CutSelection(Task):
         validation_cases: The same for validation; null is 32, or a quarter.
         test_cases: The same for the test; null is 100, or a quarter.
         train_time_limit_s: The limit on a training solve. If the measure is time, null is three
-            times the baseline's mean in validation; otherwise it is the validation limit.
+            times the baseline's mean in validation, and at most five times its median; otherwise
+            it is the validation limit.
         validation_time_limit_s: The limit on a validation solve.
         test_time_limit_s: The limit on a test solve.
         scip_seeds: Each validation and test instance is solved with each of these seed shifts.

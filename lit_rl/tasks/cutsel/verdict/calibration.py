@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from statistics import fmean, median
 
 from tqdm import tqdm
 
@@ -36,7 +36,9 @@ class Calibration:
         """Return the default limit on a training solve."""
         if self.measure != "time":
             return validation_limit_s
-        return min(validation_limit_s, max(1.0, 3 * fmean(self.baseline_s.values())))
+        seconds = self.baseline_s.values()
+        # A few hard instances raise the mean, and would leave time for hardly any batch.
+        return min(validation_limit_s, max(1.0, min(3 * fmean(seconds), 5 * median(seconds))))
 
 
 def calibrate(runner: Runner, stock: Contender, cases: list[Case], measure: str) -> Calibration:
