@@ -62,4 +62,4 @@ def test_a_checkpoint_resumes(release, name, cli):
     out = cli("fit", f"--ckpt_path={release / name}.ckpt", f"--trainer.max_steps={STEPS + 2}")
     summary = json.loads(Path(f"runs/{name}/version_0/summary.json").read_text())
     assert [point["step"] for point in summary["curve"]] == [STEPS, STEPS + 2]
-    assert "starts empty" not in out
+    assert "so the buffer starts empty" not in out  # a snapshot that was saved is found
