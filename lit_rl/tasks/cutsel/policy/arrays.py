@@ -1,5 +1,7 @@
 """The policy's layers in NumPy, with the weights under torch's names."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from lit_rl.tasks.cutsel.policy.terms import (
@@ -9,11 +11,12 @@ from lit_rl.tasks.cutsel.policy.terms import (
     OFFSET_GAIN,
 )
 
+Weight = TypeVar("Weight")
 Arrays = dict[str, np.ndarray]
 State = tuple[np.ndarray, np.ndarray]  # an LSTM's output and cell
 
 
-def beneath(arrays: Arrays, name: str) -> Arrays:
+def beneath(arrays: dict[str, Weight], name: str) -> dict[str, Weight]:
     """Return the weights of one part, by the names that they have in it."""
     prefix = f"{name}."
     return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}

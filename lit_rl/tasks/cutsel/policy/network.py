@@ -15,6 +15,7 @@ from lit_rl.errors import require, require_positive
 from lit_rl.networks.normaliser import Normaliser
 from lit_rl.networks.pointer import PointerNetwork
 from lit_rl.policies.base import Level, Likelihood, StochasticPolicy
+from lit_rl.tasks.cutsel.policy.arrays import beneath
 from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.policy.planners import CHOICES, SchedulePlanner, SharePlanner
 from lit_rl.tasks.cutsel.policy.terms import (
@@ -126,9 +127,9 @@ class CutPolicy(StochasticPolicy):
         state = {n: t for n, t in weights.items() if not n.startswith("tuner.")}
         if self.tuner is not None:
             if (table := table_of(init_args)) is not None:
-                trained = nn.ModuleDict({"tuner": (tuner := Tuner(table, init_args["width"]))})
-                trained.load_state_dict(weights, strict=False)
-                self.tuner.take_over(tuner)
+                trained = Tuner(table, init_args["width"])
+                trained.load_state_dict(beneath(weights, "tuner"))
+                self.tuner.take_over(trained)
             state |= self.tuner.state_dict(prefix="tuner.")
         self.load_state_dict(state)
 
