@@ -17,15 +17,18 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lit_rl import checkpoint as checkpoints
 from lit_rl.callbacks.last_checkpoint import checkpoint_folder, save
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.curves import curve_step
-from lit_rl.data.feed import Feed, feed_of
-from lit_rl.data.time_sheet import run_timer
+from lit_rl.data.base import CollectorDataModule, datamodule_of
 from lit_rl.errors import require_positive
 from lit_rl.evaluation.paired import Comparison, Mean, compare, format_estimate, has_value, mean_of
 from lit_rl.evaluation.runner import Runner, cores_for
-from lit_rl.files import replacing
 from lit_rl.policies.base import Policy
 from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row
+from lit_rl.utils.curves import curve_step
+from lit_rl.utils.files import replacing
+from lit_rl.utils.logs import get_logger
+from lit_rl.utils.timing import run_timer
+
+log = get_logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -98,7 +101,7 @@ class CheckpointBenchmark(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.is_global_zero:
             return
-        task = feed_of(trainer).task
+        task = datamodule_of(trainer).task
         self._runner = Runner(task, max(self.workers, cores_for(task)))
         self._runner.pool.limit(self.workers)
         self._threads = ThreadPoolExecutor(self.at_once)
@@ -120,14 +123,14 @@ class CheckpointBenchmark(Callback):
             self._begin(trainer)
 
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        feed_of(trainer).close()
+        datamodule_of(trainer).close()
         if self._runner is None:
             return
         self._runner.pool.limit(self._runner.pool.size)
         while self._running:
             self._record(trainer)
         is_scored = self._latest is not None and self._latest.taken.step == trainer.global_step
-        is_trained = trainer.global_step > 0 or feed_of(trainer).task.is_warm_start
+        is_trained = trainer.global_step > 0 or datamodule_of(trainer).task.is_warm_start
         is_trained |= cast(Policy, pl_module.policy).is_pretrained
         if is_trained and not is_scored:
             self._begin(trainer)
@@ -148,7 +151,7 @@ class CheckpointBenchmark(Callback):
     ) -> None:
         (header := checkpoint.setdefault("lit_rl", {}))["curve"] = self._curve
         if self._latest is not None and self._latest.taken.step == trainer.global_step:
-            header["validation"] = _stamp(self._latest, feed_of(trainer).task.objective())
+            header["validation"] = _stamp(self._latest, datamodule_of(trainer).task.objective())
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -169,9 +172,11 @@ class CheckpointBenchmark(Callback):
         self._last_step = taken.step
         save(trainer, _unscored(trainer, taken.step))
         policy = SavedPolicy.of(cast(Policy, trainer.lightning_module.policy))
-        self._running.append(self._threads.submit(self._score, feed_of(trainer), policy, taken))
+        self._running.append(
+            self._threads.submit(self._score, datamodule_of(trainer), policy, taken)
+        )
 
-    def _score(self, data: Feed, policy: SavedPolicy, taken: Moment) -> Score:
+    def _score(self, data: CollectorDataModule, policy: SavedPolicy, taken: Moment) -> Score:
         runner, task, started = cast(Runner, self._runner), data.task, time.monotonic()
         baselines = [baseline for baseline in task.baselines() if not baseline.test_only]
         cases, measure = task.cases("validation"), task.objective()
@@ -205,7 +210,7 @@ class CheckpointBenchmark(Callback):
     def _record(self, trainer: Trainer) -> Score:
         score = self._latest = self._running.popleft().result()
         self._seconds += score.seconds
-        measure, folder = feed_of(trainer).task.objective(), checkpoint_folder(trainer)
+        measure, folder = datamodule_of(trainer).task.objective(), checkpoint_folder(trainer)
         step, estimate = score.taken.step, next(iter(score.comparisons.values())).estimate
         sign = -1 if measure.higher_is_better else 1
         entry = (math.inf if estimate is None else sign * estimate, step)
@@ -228,16 +233,14 @@ class CheckpointBenchmark(Callback):
         against = (f"{format_estimate(c, measure)} to {n}" for n, c in score.comparisons.items())
         best = ", the best so far" if self._kept[0] == entry and estimate is not None else ""
         mean = "unknown" if score.mean.estimate is None else f"{score.mean.estimate:.4g}"
-        trainer.lightning_module.print(
+        log.info(
             f"Validation at step {step}: {measure.column} {mean}, "
-            f"{measure.scale} {', '.join(against)}{best}.",
-            flush=True,
+            f"{measure.scale} {', '.join(against)}{best}."
         )
         if score.crashed:
-            trainer.lightning_module.print(
+            log.info(
                 f"That has a gap: a process died, hung or failed on {len(score.crashed)} of its "
-                f"cases, such as {score.crashed[0]}. None counts in the policy's favour.",
-                flush=True,
+                f"cases, such as {score.crashed[0]}. None counts in the policy's favour."
             )
         if (shown := estimate if measure.scale == "ratio" else score.mean.estimate) is not None:
             trainer.progress_bar_metrics["validation"] = shown

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 from lightning import Callback, LightningModule, Trainer
 
-from lit_rl.data.replay import replay_of
+from lit_rl.data.replay.datamodule import replay_of
 from lit_rl.errors import require, require_positive
 
 _SPREAD_FLOOR, _SPREAD_WIDTH = 0.01, 0.8  # those of Actor-Sharer-Learner (arXiv:2305.04180)

@@ -7,11 +7,12 @@ from typing import Any, cast
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lit_rl import __version__, ranks
+from lit_rl import __version__
 from lit_rl.callbacks.deferral import Deferral
 from lit_rl.checkpoint import FORMAT_VERSION, class_path, write
-from lit_rl.data.feed import feed_of
+from lit_rl.data.base import datamodule_of
 from lit_rl.errors import require_positive
+from lit_rl.parallel import ranks
 from lit_rl.policies.base import Policy
 from lit_rl.task import Task
 
@@ -51,7 +52,7 @@ class LastCheckpoint(Checkpoint):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        task = feed_of(trainer).task
+        task = datamodule_of(trainer).task
         policy = cast(Policy, pl_module.policy)
         own, *bases = (class_path(kind) for kind in type(task).__mro__ if issubclass(kind, Task))
         checkpoint["lit_rl"] = {
@@ -63,7 +64,7 @@ class LastCheckpoint(Checkpoint):
             "config": self.config,
             "validation": None,
             "curve": [],
-            "training": feed_of(trainer).summary() | {"steps": trainer.global_step},
+            "training": datamodule_of(trainer).summary() | {"steps": trainer.global_step},
             **checkpoint.get("lit_rl", {}),
         }
 
@@ -103,5 +104,5 @@ class LastCheckpoint(Checkpoint):
     def _save(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
             save(trainer, self._folder / "last.ckpt")
-        feed_of(trainer).save_beside(self._folder)
+        datamodule_of(trainer).save_beside(self._folder)
         self._saved_at = time.monotonic()

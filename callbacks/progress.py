@@ -7,8 +7,8 @@ from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
-from lit_rl.data.feed import feed_of
-from lit_rl.data.time_sheet import run_timer
+from lit_rl.data.base import datamodule_of
+from lit_rl.utils.timing import run_timer
 
 _FORMAT = "Training {percentage:3.0f}%|{bar:12}| {elapsed}<{remaining}{postfix}"
 _LINE_EVERY_S = 60.0
@@ -60,7 +60,7 @@ class Progress(ProgressBar):
         if not has_bar:
             print(f"Training: {_share_done(trainer):.0%}, step {trainer.global_step}.", flush=True)
             return
-        shown = feed_of(trainer).headline() | dict(trainer.progress_bar_metrics)
+        shown = datamodule_of(trainer).headline() | dict(trainer.progress_bar_metrics)
         figures = {name.split("/")[-1]: value for name, value in shown.items()}
         self._bar.set_postfix({"step": str(trainer.global_step), **figures}, refresh=False)
         self._bar.update(_share_done(trainer) - self._bar.n)
@@ -78,7 +78,7 @@ class Progress(ProgressBar):
 
 def _share_done(trainer: Trainer) -> float:
     """Return the progress towards whichever limit is nearest."""
-    shares = [feed_of(trainer).share_done()]
+    shares = [datamodule_of(trainer).share_done()]
     if trainer.max_steps > 0:
         shares.append(trainer.global_step / trainer.max_steps)
     if trainer.max_epochs is not None and trainer.max_epochs > 0:

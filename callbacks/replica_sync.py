@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from lit_rl import ranks
 from lit_rl.errors import WorkerError, require_positive
 from lit_rl.networks.normaliser import Normaliser
+from lit_rl.parallel import ranks
 
 
 class ReplicaSync(Callback):

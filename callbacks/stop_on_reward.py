@@ -6,8 +6,12 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from lit_rl.callbacks.benchmark import CheckpointBenchmark, Score
-from lit_rl.data.feed import feed_of
+from lit_rl.data.base import datamodule_of
 from lit_rl.errors import require, require_positive
+from lit_rl.evaluation.hooks import Solvable
+from lit_rl.utils.logs import get_logger
+
+log = get_logger(__name__)
 
 
 class StopOnReward(Callback):
@@ -38,8 +42,10 @@ class StopOnReward(Callback):
         benchmarks[0].listeners.append(lambda score: self._judge(trainer, score))
 
     def _judge(self, trainer: Trainer, score: Score) -> None:
-        task = feed_of(trainer).task
-        threshold = task.goal() if self.threshold is None else self.threshold
+        task = datamodule_of(trainer).task
+        threshold = self.threshold
+        if threshold is None and isinstance(task, Solvable):
+            threshold = task.goal()
         if threshold is None:
             return
         measure, mean = task.objective(), score.mean
@@ -48,6 +54,6 @@ class StopOnReward(Callback):
         else:
             reached = mean.low >= threshold if measure.higher_is_better else mean.high <= threshold
         self._streak = self._streak + 1 if reached else 0
-        if self._streak >= self.times and not feed_of(trainer).stop_wanted:
-            feed_of(trainer).stop_wanted = True
-            trainer.lightning_module.print(f"The goal of {threshold:g} is reached.", flush=True)
+        if self._streak >= self.times and not datamodule_of(trainer).stop_wanted:
+            datamodule_of(trainer).stop_wanted = True
+            log.info(f"The goal of {threshold:g} is reached.")

@@ -5,7 +5,7 @@ from typing import Any, cast
 import torch
 from lightning import Callback, LightningModule, Trainer
 
-from lit_rl.algorithms import DQN
+from lit_rl.algorithms.target import HasTarget
 from lit_rl.errors import require, require_positive
 
 
@@ -23,20 +23,22 @@ class TargetSync(Callback):
         self.every_steps, self.tau = every_steps, tau
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        require(isinstance(pl_module, DQN), f"target: {type(pl_module).__name__} has no target")
-        cast(DQN, pl_module).target_is_synced = True
+        require(
+            isinstance(pl_module, HasTarget), f"target: {type(pl_module).__name__} has no target"
+        )
+        cast(HasTarget, pl_module).target_is_synced = True
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.global_step == 0:  # the policy may have been given another run's weights
-            _move(cast(DQN, pl_module), 1.0)
+            _move(cast(HasTarget, pl_module), 1.0)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any) -> None:
         if trainer.global_step % self.every_steps == 0:
-            _move(cast(DQN, pl_module), self.tau)
+            _move(cast(HasTarget, pl_module), self.tau)
 
 
 @torch.no_grad()
-def _move(module: DQN, tau: float) -> None:
+def _move(module: HasTarget, tau: float) -> None:
     for target, online in zip(module.target.parameters(), module.policy.parameters(), strict=True):
         target.lerp_(online, tau)
     for kept, running in zip(module.target.buffers(), module.policy.buffers(), strict=True):

@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from lit_rl.data.replay import replay_of
+from lit_rl.data.replay.datamodule import replay_of
 from lit_rl.errors import require_positive
 
 

@@ -18,11 +18,12 @@ import torch
 from torch import Tensor
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import digest, replacing
-from lit_rl.imports import Trust, import_class
-from lit_rl.outcome import outcome_of
 from lit_rl.policies.base import Policy
 from lit_rl.task import LEARNED, Contender
+from lit_rl.utils.files import digest, replacing
+from lit_rl.utils.imports import import_class
+from lit_rl.utils.outcome import outcome_of
+from lit_rl.utils.trust import Trust
 
 FORMAT_VERSION = 1
 Checkpoint = dict[str, Any]
@@ -145,9 +146,8 @@ class SavedPolicy:
         """Return the policy with the mean weights, which no validation has scored."""
         first = policies[0]
         require(
-            all(
-                (p.class_path, p.init_args) == (first.class_path, first.init_args) for p in policies
-            ),
+            # By class, since a release may have stored another path to it.
+            all((p._class(), p.init_args) == (first._class(), first.init_args) for p in policies),
             "--average needs checkpoints of the same policy and size",
         )
         means = {}
@@ -158,7 +158,7 @@ class SavedPolicy:
 
     def build(self) -> Policy:
         """Return the policy on the CPU, leaving the caller's random state as it was."""
-        kind = import_class(self.class_path, Policy, "the checkpoint's policy")
+        kind = self._class()
         with torch.random.fork_rng(devices=[]):
             policy = kind(**self.init_args)
         policy.load_state_dict(self.weights())
@@ -166,7 +166,7 @@ class SavedPolicy:
 
     def untrained(self) -> "SavedPolicy":
         """Return a policy of this kind and size as it starts, and always the same one."""
-        kind = import_class(self.class_path, Policy, "the checkpoint's policy")
+        kind = self._class()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             return self.of(kind(**self.init_args))
@@ -180,6 +180,9 @@ class SavedPolicy:
         weights = hashlib.sha256(b"".join(a.tobytes() for a in self.arrays.values())).hexdigest()
         key = digest(self.class_path, self.init_args, weights, self.gained)
         return Contender(name, "the learned policy" if name == LEARNED else name, self, key)
+
+    def _class(self) -> Any:
+        return import_class(self.class_path, Policy, "the checkpoint's policy")
 
 
 def _arrays(weights: dict[str, Tensor]) -> dict[str, Any]:

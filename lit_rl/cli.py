@@ -18,8 +18,9 @@ from typing import Any, NoReturn, TextIO
 from lit_rl import __version__
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError, WorkerError, require
-from lit_rl.forking import start_server
-from lit_rl.imports import import_for_good, search_current_folder
+from lit_rl.parallel.fork_server import start_server
+from lit_rl.utils.imports import import_for_good, search_current_folder
+from lit_rl.utils.logs import log_to_console
 
 _COMMANDS = {
     "fit": "train, then evaluate on the test split",
@@ -61,6 +62,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     # Cores go to processes. Spinning threads would also inflate the CPU time of a solve.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     search_current_folder()
+    log_to_console()
     if "LOCAL_RANK" in os.environ:
         threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
     received: list[int] = []

@@ -32,6 +32,7 @@ class Outcome:
     skip: str | None = None  # why the case offers nothing to learn
     unsure: bool = False  # the policy declined to look, so the case may yet offer nothing
     system_s: float = 0.0  # time spent inside the real system
+    truncated: bool = False  # a limit cut it short
 
 
 class EpisodicEnv(Protocol):

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lit_rl.errors import InputError
-from lit_rl.imports import Trust
+from lit_rl.utils.trust import Trust
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
-
-    from lit_rl.policies.base import Policy
 
 __all__ = ["Case", "Contender", "Exhibit", "Measure", "Row", "Split", "Task"]
 
@@ -74,13 +72,14 @@ class Exhibit:
 class Task(ABC):
     """A problem: its environment, its split, its baselines and its score on one case.
 
-    A task is pickled for each worker, and its constructor must have no side effects.
+    A task is pickled for each worker, and its constructor must have no side effects. What only
+    some tasks need is in `lit_rl.collectors.hooks` and `lit_rl.evaluation.hooks`.
     """
 
     columns: tuple[str, ...] = ()  # the measures that `score` returns
     envs_per_worker = 1  # the batch size of `make_env`
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
-    actions_can_crash = False  # then its episodic environment has `forfeit`: see `EpisodeJob`
+    time_column: str | None = None  # the seconds that a case's `time_limit_s` bounds
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
     runs_on: Backend = "local"  # where its cases are scored; the DataModule or command sets it
     hung_after_s: float | None = 600.0  # for a case with no limit; they set `data.job_timeout_s`
@@ -132,42 +131,12 @@ class Task(ABC):
         """Describe observations and actions. `fit` gives it to a policy that takes `spaces`."""
         return {}
 
-    def adapt_to(self, policy: "Policy") -> None:
-        """Take note of the policy that is to be trained, if the environment depends on it."""
-
-    def goal(self) -> float | None:
-        """Return the value of the objective at which the problem counts as solved, if any."""
-        return None
-
-    def record(self, contender: Contender, case: Case, path: Path) -> None:
-        """Save a GIF of one case."""
-        raise InputError(f"--gif: {type(self).__name__} has nothing to draw")
-
-    def score_key(self, contender: Contender, case: Case) -> str | None:
-        """Hash all that a score depends on but the time limit, or None to never reuse one."""
-        return None
-
-    def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
-        """Say what each phase is expected to cost."""
-        return []
-
-    def share_done(self) -> float:
-        """Return the progress towards a limit of the task's own on training."""
-        return 0.0
-
-    def tune(self, policy: Contender) -> bool:
-        """Fit what goes with the trained policy, such as a guard. Return whether there was any."""
-        return False
-
     def close(self) -> None:
         """Release what the task opened for its workers. Safe to repeat."""
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         """Write the task's own files after an evaluation, and return the verdict with its notes."""
         return summary["verdict"]
-
-    def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
-        """Write what users deploy, beside the results of a test."""
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         """Return the report's sections for this task, given all that `score` returned."""

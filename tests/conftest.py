@@ -7,9 +7,15 @@ import pytest
 import torch
 from hypothesis import settings
 
-from lit_rl import forking
+from lit_rl.parallel import fork_server
+from lit_rl.utils.logs import log_to_console
 
-forking.PRELOADED += ["tests.gym.envs", "tests.search.nim"]  # or each worker would import Lightning
+# Or each worker would import Lightning.
+fork_server.PRELOADED += [
+    "tests.tasks.gym.envs",
+    "tests.search.nim",
+]
+log_to_console()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40)
 settings.load_profile("seeded")
 

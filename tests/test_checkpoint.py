@@ -4,8 +4,8 @@ import torch
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError
-from lit_rl.imports import Trust
 from lit_rl.policies.cuts import CutPolicy
+from lit_rl.utils.trust import Trust
 
 
 def header(**changes):

@@ -17,6 +17,7 @@ from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.episodes import Outcome
+from lit_rl.evaluation.hooks import Cacheable
 from lit_rl.policies.base import Likelihood, StochasticPolicy
 from lit_rl.task import Case, Contender, Measure, Task
 
@@ -92,7 +93,7 @@ class ToyEnv(EnvBase):
 
 
 @dataclass
-class ToyTask(Task):
+class ToyTask(Task, Cacheable):
     size: int = 8
     dull: list[int] = field(default_factory=list)
     raising: int | None = None

@@ -2,20 +2,25 @@
 
 from typing import cast
 
-import numpy as np
 import torch
 from lightning import LightningModule
 from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
-from lit_rl import ranks
 from lit_rl.algorithms.search_targets import masked_kl, rmse, value_targets
-from lit_rl.algorithms.updates import compiled, descend, lowered, require_no_skipped_step
-from lit_rl.curves import curve_step, is_log_step, log_curves
+from lit_rl.algorithms.updates import (
+    compiled,
+    linear_decay,
+    optimiser_step,
+    require_no_skipped_step,
+)
+from lit_rl.data.needs import Transitions
 from lit_rl.errors import require, require_positive
+from lit_rl.parallel import ranks
 from lit_rl.policies.search import SearchPolicy
-from lit_rl.streams import MASK
+from lit_rl.utils.curves import curve_step, is_log_step, log_curves
+from lit_rl.utils.specs import MASK
 
 
 class AlphaZero(LightningModule):
@@ -24,7 +29,7 @@ class AlphaZero(LightningModule):
     Args:
         policy: What is trained.
         value_weight: Multiplies the value's RMSE, which is in the game's points.
-        trace: The value target: 0 is the search's own value, and 1 the game's outcome.
+        trace: The λ of the value target: 0 is the search's own value, and 1 the game's outcome.
         lr: AdamW's starting rate.
         final_lr: The rate falls linearly to this; null keeps it.
         lr_decay_frames: How long that fall lasts.
@@ -66,11 +71,18 @@ class AlphaZero(LightningModule):
         self.weight_decay, self.max_grad_norm = weight_decay, max_grad_norm
         self._losses = compiled(AlphaZero.losses, compile_backend)
 
-    def with_targets(self, rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Add `value_target` to the rows [R, 1] of whole games, before they are stored."""
-        keys = "best_value", "action_value", "to_play", "reward", "terminated"
-        targets = value_targets(**{key: rows[key][:, 0] for key in keys}, trace=self.trace)
-        return rows | {"value_target": targets[:, None]}
+    def needs(self) -> Transitions:
+        return Transitions(add_targets=self.with_targets, by_generation=True)
+
+    def with_targets(self, rows: TensorDict) -> TensorDict:
+        """Add `value_target` to the rows [R, 1] of whole games, and drop what it is made from."""
+        # What the search made of a position lies in the next row, with the action.
+        searched = {key: rows[key][:, 0].roll(-1) for key in ("best_value", "action_value")}
+        played = {key: rows[key][:, 0] for key in ("to_play", "reward", "terminated")}
+        arrays = {key: value.numpy() for key, value in (searched | played).items()}
+        targets = torch.from_numpy(value_targets(**arrays, trace=self.trace)).roll(1)
+        rows = rows.exclude(*searched, "to_play", "simulations")
+        return rows.set("value_target", targets[:, None])
 
     def on_train_start(self) -> None:
         for group in self.trainer.optimizers[0].param_groups:  # a checkpoint brings its own
@@ -90,9 +102,9 @@ class AlphaZero(LightningModule):
             ranks.average([square := error.detach().square()])
             joined = error.square() / (2 * square.sqrt().clamp(min=1e-12))
             loss = loss + self.value_weight * (joined - error)
-        lr = lowered(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
+        lr = linear_decay(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
         optimiser = cast(LightningOptimizer, self.optimizers())
-        norm = descend(self, optimiser, loss, lr, self.max_grad_norm)
+        norm = optimiser_step(self, optimiser, loss, lr, self.max_grad_norm)
         if logs:
             self._log("train", losses | {"grad_norm": norm, "lr": torch.tensor(lr)})
 

@@ -6,10 +6,10 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from lit_rl import ranks
 from lit_rl.algorithms.policy_gradient import episode_returns, leave_one_out, returns_to_go
 from lit_rl.errors import require
 from lit_rl.networks.mlp import mlp
+from lit_rl.parallel import ranks
 from lit_rl.policies.base import StochasticPolicy
 
 BaselineName = Literal["leave_one_out", "moving_average", "critic"]
@@ -27,6 +27,7 @@ class Baseline(nn.Module):
             name != "critic" or summary_size, "model.baseline: this policy has no critic's view"
         )
         self.name, self.average_decay = name, average_decay
+        self.least_samples = 2 if name == "leave_one_out" else 1  # of each case
         self.critic = mlp(summary_size, 64, 1) if name == "critic" else None
         self.register_buffer("average", torch.tensor(torch.nan))
 

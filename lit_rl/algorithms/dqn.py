@@ -9,23 +9,30 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
+from lit_rl.algorithms.target import HasTarget
 from lit_rl.algorithms.temporal_difference import LossName, td_loss, td_targets
-from lit_rl.algorithms.updates import compiled, descend, lowered, require_no_skipped_step
-from lit_rl.curves import curve_step, is_log_step, log_curves
+from lit_rl.algorithms.updates import (
+    compiled,
+    linear_decay,
+    optimiser_step,
+    require_no_skipped_step,
+)
+from lit_rl.data.needs import Transitions
 from lit_rl.errors import require, require_positive
 from lit_rl.policies.base import ValuePolicy
 from lit_rl.policies.greedy import best_legal
-from lit_rl.streams import MASK
+from lit_rl.utils.curves import curve_step, is_log_step, log_curves
+from lit_rl.utils.specs import MASK
 
 
-class DQN(LightningModule):
+class DQN(LightningModule, HasTarget):
     """Fit action values, one step for each batch. `TargetSync` keeps `target` up to date.
 
     Args:
         policy: What is trained.
         gamma: The discount of one step.
         n_step: How many rewards a target adds up before it bootstraps.
-        double: Let the online network choose the next action, and the target network price it.
+        double: Let the online network choose the next action, and the target network value it.
         loss: `huber` or `squared`.
         lr: AdamW's starting rate.
         final_lr: The rate falls linearly to this; null keeps it.
@@ -68,14 +75,16 @@ class DQN(LightningModule):
         )
         # Manual, so that a gradient that is not finite is caught before it reaches the weights.
         self.automatic_optimization = False
-        self.policy = policy
-        self.target = copy.deepcopy(policy).requires_grad_(False).eval()
-        self.target_is_synced = False  # set by the callback that does it
+        self.policy: ValuePolicy = policy
+        self.target: ValuePolicy = copy.deepcopy(policy).requires_grad_(False).eval()
         # `double` is taken: it is the method of a module that changes its precision.
         self.gamma, self.n_step, self.is_double, self.loss_name = gamma, n_step, double, loss
         self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
         self.adam_eps, self.weight_decay = adam_eps, weight_decay
         self.max_grad_norm, self._loss = max_grad_norm, compiled(DQN.loss, compile_backend)
+
+    def needs(self) -> Transitions:
+        return Transitions(self.n_step, describe=self.describe)
 
     def train(self, mode: bool = True) -> "DQN":
         super().train(mode)
@@ -92,10 +101,10 @@ class DQN(LightningModule):
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
         loss, taken = self._loss(self, batch)
-        lr = lowered(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
+        lr = linear_decay(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
         logs = is_log_step(self.trainer)
         optimiser = cast(LightningOptimizer, self.optimizers())
-        norm = descend(self, optimiser, loss, lr, self.max_grad_norm)
+        norm = optimiser_step(self, optimiser, loss, lr, self.max_grad_norm)
         if logs:
             figures = {"loss": loss.item(), "q": taken.mean().item(), "grad_norm": norm.item()}
             log_curves(self.trainer, {f"train/{k}": v for k, v in (figures | {"lr": lr}).items()})
@@ -104,7 +113,7 @@ class DQN(LightningModule):
         """Return the loss and the taken actions' values [B]. Leave `td_error` [B] in the batch."""
         target = self._targets(batch)
         value, reward = self.policy.value_of(batch, batch.get("action"))
-        taken, weight = value.float(), batch.get("weight", None)
+        taken, weight = value.float(), batch.get("priority_weight", None)
         batch.set("td_error", taken.detach() - target)
         loss = td_loss(taken, target, self.loss_name, weight)
         if reward is not None:
@@ -125,17 +134,17 @@ class DQN(LightningModule):
     def _targets(self, batch: TensorDict) -> Tensor:
         after = batch.get("next")
         legal = after.get(MASK, None)
-        choosing = (self.policy if self.is_double else self.target).values(after).float()
-        pricing = choosing
-        if self.is_double:  # only the chosen action's price is read, so no other is computed
-            price = self.target.value_of(after, best_legal(choosing, legal)).value
-            pricing = price.float()[:, None].expand_as(choosing)
+        online_q = (self.policy if self.is_double else self.target).values(after).float()
+        target_q = online_q
+        if self.is_double:  # only the chosen action's value is read, so no other is computed
+            value = self.target.value_of(after, best_legal(online_q, legal)).value
+            target_q = value.float()[:, None].expand_as(online_q)
         return td_targets(
             after.get("reward"),
             batch.get("steps"),
             after.get("terminated"),
             self.gamma,
-            next_choosing=choosing,
-            next_pricing=pricing,
+            next_online_q=online_q,
+            next_target_q=target_q,
             next_legal=legal,
         )

@@ -10,19 +10,20 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
-from lit_rl import ranks
 from lit_rl.algorithms.baselines import Baseline, BaselineName
 from lit_rl.algorithms.policy_gradient import reinforce_loss
-from lit_rl.algorithms.updates import descend, faded, log_episodes
+from lit_rl.algorithms.updates import exponential_decay, log_episodes, optimiser_step
+from lit_rl.data.needs import Episodes
 from lit_rl.episodes import concatenate
 from lit_rl.errors import require, require_positive
+from lit_rl.parallel import ranks
 from lit_rl.policies.base import Level, StochasticPolicy
 
 _LEVELS: tuple[Level, Level] = ("high", "low")
 
 
 @dataclass(frozen=True)
-class _Pace:
+class _LevelOptions:
     lr: float
     batch_size: int | None
     every_batches: int
@@ -92,23 +93,17 @@ class HierarchicalReinforce(LightningModule):
         self.lr_half_life_batches = lr_half_life_batches
         self.entropy_half_life_batches = entropy_half_life_batches
         self.max_grad_norm, self.hint_weight = max_grad_norm, hint_weight
-        self._paces = {
-            "high": _Pace(high_lr, high_batch_size, high_every_batches, high_entropy_bonus),
-            "low": _Pace(low_lr, low_batch_size, low_every_batches, low_entropy_bonus),
+        self._options = {
+            "high": _LevelOptions(high_lr, high_batch_size, high_every_batches, high_entropy_bonus),
+            "low": _LevelOptions(low_lr, low_batch_size, low_every_batches, low_entropy_bonus),
         }
         self._waiting: dict[Level, list[TensorDict]] = {level: [] for level in _LEVELS}
         self._parts_done: int | None = None  # of a turn that `max_steps` has cut short
         self.register_buffer("batches", torch.tensor(0))
 
-    @property
-    def least_samples(self) -> int:
-        """How many episodes of each case a batch must hold."""
-        return 2 if self.baseline.name == "leave_one_out" else 1
-
-    @property
-    def unfinished(self) -> TensorDict | None:
-        """The batch that a resumed run must start with, if the last one ended within it."""
-        return None if self._parts_done is None else self._waiting["low"][-1]
+    def needs(self) -> Episodes:
+        unfinished = None if self._parts_done is None else self._waiting["low"][-1]
+        return Episodes(self.baseline.least_samples, unfinished)
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
         if self._parts_done is None:
@@ -122,7 +117,7 @@ class HierarchicalReinforce(LightningModule):
         optimisers = cast(list[LightningOptimizer], self.optimizers())
         for level, optimiser in zip(_LEVELS, optimisers, strict=True):
             waiting = self._waiting[level]
-            if len(waiting) >= self._paces[level].every_batches:
+            if len(waiting) >= self._options[level].every_batches:
                 self._take_turn(level, optimiser, concatenate([b.to(self.device) for b in waiting]))
                 if self._parts_done is not None:
                     return
@@ -135,8 +130,8 @@ class HierarchicalReinforce(LightningModule):
         levels = self.policy.levels()
         high = [*levels["high"].parameters(), *self.baseline.parameters()]
         return [
-            torch.optim.Adam(high, lr=self._paces["high"].lr),
-            torch.optim.Adam(levels["low"].parameters(), lr=self._paces["low"].lr),
+            torch.optim.Adam(high, lr=self._options["high"].lr),
+            torch.optim.Adam(levels["low"].parameters(), lr=self._options["low"].lr),
         ]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -155,12 +150,16 @@ class HierarchicalReinforce(LightningModule):
                 batch["episodes"].auto_batch_size_(1)
 
     def _take_turn(self, level: Level, optimiser: LightningOptimizer, batch: TensorDict) -> None:
-        pace, steps = self._paces[level], batch["steps"]
-        lr = faded(pace.lr, int(self.batches), self.lr_half_life_batches)
-        bonus = faded(pace.entropy_bonus, int(self.batches), self.entropy_half_life_batches)
-        hint_weight = faded(self.hint_weight, int(self.batches), self.entropy_half_life_batches)
+        options, steps = self._options[level], batch["steps"]
+        lr = exponential_decay(options.lr, int(self.batches), self.lr_half_life_batches)
+        bonus = exponential_decay(
+            options.entropy_bonus, int(self.batches), self.entropy_half_life_batches
+        )
+        hint_weight = exponential_decay(
+            self.hint_weight, int(self.batches), self.entropy_half_life_batches
+        )
         episodes = batch["episodes", "trains"].nonzero()[:, 0]
-        size = pace.batch_size or len(batch["episodes"])
+        size = options.batch_size or len(batch["episodes"])
         first, self._parts_done = self._parts_done or 0, None
         # Ranks may have unequal numbers of episodes that train, but take equally many steps.
         for part in range(first, math.ceil(ranks.most(len(episodes))[0] / size)):
@@ -183,5 +182,5 @@ class HierarchicalReinforce(LightningModule):
                 critic_loss = self.baseline.loss(batch, self.policy, wanted)
                 self.log("train/critic_loss", critic_loss)
                 loss = loss + critic_loss
-            norm = descend(self, optimiser, loss, lr, self.max_grad_norm)
+            norm = optimiser_step(self, optimiser, loss, lr, self.max_grad_norm)
             self.log(f"train/{level}_grad_norm", norm)

@@ -8,11 +8,12 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
-from lit_rl import ranks
 from lit_rl.algorithms.baselines import Baseline, BaselineName
 from lit_rl.algorithms.policy_gradient import reinforce_loss
-from lit_rl.algorithms.updates import descend, faded, log_episodes
+from lit_rl.algorithms.updates import exponential_decay, log_episodes, optimiser_step
+from lit_rl.data.needs import Episodes
 from lit_rl.errors import require_positive
+from lit_rl.parallel import ranks
 from lit_rl.policies.base import Likelihood, StochasticPolicy
 
 
@@ -62,25 +63,25 @@ class Reinforce(LightningModule):
         self.max_grad_norm = max_grad_norm
         self.register_buffer("batches", torch.tensor(0))
 
-    @property
-    def least_samples(self) -> int:
-        """How many episodes of each case a batch must hold."""
-        return 2 if self.baseline.name == "leave_one_out" else 1
+    def needs(self) -> Episodes:
+        return Episodes(self.baseline.least_samples)
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
         log_episodes(self, batch)
         wanted = batch["steps", "trains"]
         if not (episodes := ranks.mean(int(batch["episodes", "trains"].sum()))):
             return
-        lr = faded(self.lr, int(self.batches), self.lr_half_life_batches)
-        bonus = faded(self.entropy_bonus, int(self.batches), self.entropy_half_life_batches)
+        lr = exponential_decay(self.lr, int(self.batches), self.lr_half_life_batches)
+        bonus = exponential_decay(
+            self.entropy_bonus, int(self.batches), self.entropy_half_life_batches
+        )
         likelihood = self._likelihood(batch, wanted)
         advantage = self.baseline.advantages(batch, self.policy)
         loss = reinforce_loss(likelihood, advantage, episodes, bonus)
         critic_loss = self.baseline.loss(batch, self.policy, wanted)
         if ranks.mean(bool(likelihood.acted.any())):
             optimiser = cast(LightningOptimizer, self.optimizers())
-            norm = descend(self, optimiser, loss + critic_loss, lr, self.max_grad_norm)
+            norm = optimiser_step(self, optimiser, loss + critic_loss, lr, self.max_grad_norm)
             self.log_dict({"train/loss": loss, "train/grad_norm": norm, "train/lr": lr})
             self.log("train/entropy", likelihood.entropy[likelihood.acted].mean(), prog_bar=True)
             if self.baseline.critic is not None:

@@ -11,15 +11,15 @@ from tensordict import TensorDict
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
 
-from lit_rl import ranks
 from lit_rl.algorithms.policy_gradient import episode_returns
 from lit_rl.errors import InputError, require
+from lit_rl.parallel import ranks
 
 _LOOK_EVERY_STEPS = 100
 T = TypeVar("T")
 
 
-def descend(
+def optimiser_step(
     module: LightningModule,
     optimiser: LightningOptimizer,
     loss: Tensor,
@@ -90,12 +90,12 @@ def compiled(function: Callable[..., T], backend: str | None) -> Callable[..., T
     return torch.compile(function, backend=backend)
 
 
-def lowered(start: float, end: float | None, share: float) -> float:
+def linear_decay(start: float, end: float | None, share: float) -> float:
     """Return a value that falls linearly until the share reaches 1, or never."""
     return start if end is None else start + (end - start) * min(share, 1)
 
 
-def faded(start: float, batches: int, half_life_batches: float | None) -> float:
+def exponential_decay(start: float, batches: int, half_life_batches: float | None) -> float:
     """Return a value that halves every so many batches, or never."""
     return start if half_life_batches is None else start * 0.5 ** (batches / half_life_batches)
 

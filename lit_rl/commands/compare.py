@@ -15,8 +15,8 @@ from lit_rl import checkpoint
 from lit_rl.errors import require
 from lit_rl.evaluation.paired import student_interval
 from lit_rl.evaluation.tables import aligned, as_cell, number_format
-from lit_rl.files import digest, replacing
 from lit_rl.task import Measure
+from lit_rl.utils.files import digest, replacing
 
 _INCIDENTAL = "seed_everything", "ckpt_path", "trainer.default_root_dir", "trainer.logger"
 

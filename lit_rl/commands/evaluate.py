@@ -9,16 +9,17 @@ from jsonargparse import ArgumentParser
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.complaints import concise, family, root_cause
-from lit_rl.commands.configs import keep_nested_nulls
-from lit_rl.errors import require, require_positive
+from lit_rl.commands.parsing.configs import keep_nested_nulls
+from lit_rl.commands.parsing.messages import concise, family, root_cause
+from lit_rl.errors import InputError, require, require_positive
 from lit_rl.evaluation.best import facts_of, require_trained, stamp
+from lit_rl.evaluation.hooks import Cacheable, Recording
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.evaluation.tables import as_text
-from lit_rl.files import claim_version
-from lit_rl.imports import Trust
 from lit_rl.task import Task
+from lit_rl.utils.files import claim_version
+from lit_rl.utils.trust import Trust
 
 
 def run(argv: list[str]) -> None:
@@ -68,6 +69,8 @@ def _evaluate(
     names = [name for given in options.baselines or () for name in given.split(",")]
     baselines = task.named_baselines(names) if names else task.baselines()
     if options.gif is not None:
+        if not isinstance(task, Recording):
+            raise InputError(f"--gif: {type(task).__name__} has nothing to draw")
         task.record(policy.contender(), task.cases("test")[0], options.gif.expanduser())
         print(f"The first test case is in {options.gif}.", flush=True)
     facts = facts_of(checkpoint.locate(options.runs[0])) | {
@@ -81,7 +84,7 @@ def _evaluate(
         try:
             summary = run_test(runner, policy.contender(), baselines, folder, facts)
         except KeyboardInterrupt as error:
-            if task.score_key(baselines[0], task.cases("test")[0]):
+            if isinstance(task, Cacheable) and task.score_key(baselines[0], task.cases("test")[0]):
                 error.add_note("Run the command again, without --fresh, to go on from here.")
             raise
     path = checkpoint.locate(options.runs[0])

@@ -16,12 +16,12 @@ from typing import Any
 
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from lit_rl.commands.complaints import root_cause
-from lit_rl.commands.fit_cli import FitCLI
-from lit_rl.data.time_sheet import time_left_s
+from lit_rl.commands.parsing.fit_cli import FitCLI
+from lit_rl.commands.parsing.messages import root_cause
 from lit_rl.errors import WorkerError
 from lit_rl.evaluation import evaluate
 from lit_rl.evaluation.tables import as_text
+from lit_rl.utils.timing import time_left_s
 
 _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 

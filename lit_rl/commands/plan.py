@@ -10,16 +10,16 @@ from typing import Any
 
 from lit_rl import checkpoint
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.joinorder.database import Database, Limits
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
+from lit_rl.tasks.joinorder.db.database import Database, Limits
 from lit_rl.tasks.joinorder.db.explain import explain, outline
 from lit_rl.tasks.joinorder.db.session import Session
-from lit_rl.tasks.joinorder.plan import Plan
-from lit_rl.tasks.joinorder.planner import TASK_CLASS, JoinPlanner
+from lit_rl.tasks.joinorder.serving.plan import Plan
+from lit_rl.tasks.joinorder.serving.planner import TASK_CLASS, JoinPlanner
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.sql.query import Refused
 from lit_rl.tasks.joinorder.sql.statement import parse
-from lit_rl.tasks.joinorder.workload import Entry, read_statements, vet
+from lit_rl.tasks.joinorder.training.workload import Entry, read_statements, vet
 
 _MAY_RAISE = "a cast, division or function in it could fail on rows that another order would read"
 
@@ -79,7 +79,7 @@ def _plan(session: Session, planner: JoinPlanner, name: str, sql: str) -> Plan:
             return planner.plan(cursor.connection, sql)
 
     try:
-        return session.patiently(checked)
+        return session.with_retry(checked)
     except Refused as error:
         raise InputError(f"{name}: {error}") from None
 
@@ -88,7 +88,7 @@ def _side_by_side(session: Session, sql: str, plan: Plan) -> str:
     """Draw both trees as comments, so that the output stays SQL."""
 
     def tree(title: str, forced: Forced) -> list[str]:
-        lines = outline(session.patiently(lambda cursor: explain(cursor, forced, "estimate")))
+        lines = outline(session.with_retry(lambda cursor: explain(cursor, forced, "estimate")))
         # A quoted name may hold a line break, which would end the comment.
         return [title, *(" ".join(line.splitlines()) for line in lines)]
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import replacing, require_writable
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import (
@@ -20,6 +19,7 @@ from lit_rl.tasks.cutsel.instances.reading import (
 from lit_rl.tasks.cutsel.instances.sources import inspect_all, printable
 from lit_rl.tasks.cutsel.solver.solving import solve
 from lit_rl.tasks.cutsel.solver.table import named_by_user
+from lit_rl.utils.files import replacing, require_writable
 
 
 def run(argv: list[str]) -> None:

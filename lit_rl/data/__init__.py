@@ -1,8 +1,9 @@
 """DataModules fed by TorchRL collectors."""
 
-from lit_rl.data.replay import ReplayData
-from lit_rl.data.rollout import RolloutData
-from lit_rl.data.samplers import ClusterSampler, PrioritisedSampler
-from lit_rl.data.window import WindowSampler
+from lit_rl.data.replay.datamodule import ReplayData
+from lit_rl.data.rollout.datamodule import RolloutData
+from lit_rl.data.samplers.cluster import ClusterSampler
+from lit_rl.data.samplers.prioritised import PrioritisedSampler
+from lit_rl.data.samplers.window import WindowSampler
 
 __all__ = ["ClusterSampler", "PrioritisedSampler", "ReplayData", "RolloutData", "WindowSampler"]

@@ -10,12 +10,16 @@ from typing import Any
 
 from lit_rl import checkpoint
 from lit_rl.errors import InputError
+from lit_rl.evaluation.hooks import Tunable
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
-from lit_rl.files import claim_version
-from lit_rl.imports import Trust
-from lit_rl.outcome import outcome_of
 from lit_rl.task import Task
+from lit_rl.utils.files import claim_version
+from lit_rl.utils.logs import get_logger
+from lit_rl.utils.outcome import outcome_of
+from lit_rl.utils.trust import Trust
+
+log = get_logger(__name__)
 
 
 def evaluate(
@@ -46,10 +50,11 @@ def evaluate(
             other.load_state_dict(state, "evaluate")
             other.prepare()
             return _test(other, policy, claim_version(home / "evaluations"), facts)
-    if task.tune(policy.contender()):
+    if isinstance(task, Tunable):
+        task.tune(policy.contender())
         best["lit_rl"]["task"]["state"] = task.state_dict()
         checkpoint.write(best, path)
-    print(f"Testing {path.name}, from step {best['global_step']}.", flush=True)
+    log.info(f"Testing {path.name}, from step {best['global_step']}.")
     summary = _test(task, policy, home, facts)
     stamp(path, summary)
     return summary

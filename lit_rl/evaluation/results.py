@@ -9,12 +9,13 @@ from typing import Any
 
 from tqdm import tqdm
 
+from lit_rl.evaluation.hooks import Exporting
 from lit_rl.evaluation.paired import compare, mean_of, verdict
 from lit_rl.evaluation.report import as_html, versions
 from lit_rl.evaluation.runner import TIMED_OUT, Runner
 from lit_rl.evaluation.tables import as_cell
-from lit_rl.files import require_writable, write_json, write_text
 from lit_rl.task import Contender, Contest, Row, Task
+from lit_rl.utils.files import require_writable, write_json, write_text
 
 SUMMARY_FORMAT = 1
 _UNTRAINED = (
@@ -56,7 +57,8 @@ def run_test(
             f"{runner.reused} of {len(rows)} rows came from the cache, measured earlier; "
             "`evaluate --fresh` measures all anew."
         )
-    task.export(policy, folder, summary)
+    if isinstance(task, Exporting):
+        task.export(policy, folder, summary)
     write_json(folder / "summary.json", summary)
     write_text(folder / "report.html", as_html(summary, rows, task.exhibits(rows)))
     return summary
@@ -99,7 +101,7 @@ def _summarise(
             "statuses": Counter(row["status"] for row in rows if row["policy"] == contender.name),
         }
         own = [row for row in rows if row["policy"] == contender.name]
-        if "time" in task.columns and (times := [row["time"] for row in own if "time" in row]):
+        if (column := task.time_column) and (times := [r[column] for r in own if column in r]):
             described[contender.name] |= {"total_s": sum(times), "longest_s": max(times)}
     return {
         "verdict": sentences,

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from types import TracebackType
 
-from lit_rl import cluster
 from lit_rl.errors import WorkerHung, WorkerLost, require
 from lit_rl.evaluation.cache import recall, remember
+from lit_rl.evaluation.hooks import Cacheable
 from lit_rl.evaluation.paired import has_value
-from lit_rl.evaluation.processes import Processes
-from lit_rl.forking import require_importable
-from lit_rl.pool import usable_cores
+from lit_rl.parallel import cluster
+from lit_rl.parallel.fork_server import require_importable
+from lit_rl.parallel.pool import usable_cores
+from lit_rl.parallel.processes import Processes
 from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row, Task
 
 CRASHED, TIMED_OUT = "crashed", "timed out"
@@ -112,7 +113,10 @@ class Runner:
                     future.add_done_callback(finished.put)
 
         for trial in self._trials(contenders, cases, measure):
-            if trial.is_cached and self.reuse and (kept := recall(list(trial.runs), trial.case)):
+            kept = None
+            if trial.is_cached and self.reuse:
+                kept = recall(list(trial.runs), trial.case, self.task.time_column)
+            if kept:
                 trial.scores = kept
                 known += trial.rows()
             else:
@@ -135,7 +139,7 @@ class Runner:
                 start(trial)
                 continue
             if trial.is_cached and not failed:
-                remember(trial.scores, trial.case)
+                remember(trial.scores, trial.case, self.task.time_column)
             yield from trial.rows()
 
     def _trials(
@@ -147,7 +151,10 @@ class Runner:
             turn = number % len(contenders)
             runs, keyed = dict[str, list[Contender]](), set[str]()
             for contender in [*contenders[turn:], *contenders[:turn]]:
-                if key := self.task.score_key(contender, case):
+                key = None
+                if isinstance(self.task, Cacheable):
+                    key = self.task.score_key(contender, case)
+                if key:
                     if self.task.runs_on == "ray":  # times from other machines do not compare
                         key += "-ray"
                     keyed.add(key)

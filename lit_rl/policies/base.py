@@ -10,7 +10,7 @@ from tensordict.nn.probabilistic import interaction_type
 from torch import Tensor, nn
 
 from lit_rl.policies.greedy import best_legal, epsilon_greedy
-from lit_rl.streams import MASK
+from lit_rl.utils.specs import MASK
 
 __all__ = ["Level", "Likelihood", "StochasticPolicy"]
 
@@ -83,7 +83,7 @@ class Valuation(NamedTuple):
 class ValuePolicy(Policy, ABC):
     """A policy that DQN can train: it scores a fixed number of actions, or of padded candidates.
 
-    A state holds the keys of a `lit_rl.streams.Layout`. Its `action_mask` [B, A], if it has one,
+    A state holds the keys of a `Stream`. Its `action_mask` [B, A], if it has one,
     marks the legal actions. When exploring, a step must also hold `epsilon` [B].
     """
 

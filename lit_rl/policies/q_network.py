@@ -7,10 +7,10 @@ from tensordict import TensorDict
 from torch import Tensor, nn
 
 from lit_rl.errors import InputError, require
-from lit_rl.imports import import_class
 from lit_rl.networks.encoders import NATURE_CONVOLUTIONS, Encoder
 from lit_rl.policies.base import ValuePolicy
-from lit_rl.streams import MASK
+from lit_rl.utils.imports import import_class
+from lit_rl.utils.specs import MASK
 
 __all__ = ["QNetwork"]
 

@@ -14,12 +14,12 @@ from tensordict.nn.probabilistic import interaction_type
 from torch import Tensor
 
 from lit_rl.errors import require, require_positive
-from lit_rl.imports import import_class
 from lit_rl.networks.policy_value import PolicyValue
 from lit_rl.policies.base import Policy
 from lit_rl.policies.greedy import best_legal, epsilon_greedy
 from lit_rl.search.game import Game
 from lit_rl.search.mcts import Effort, Searched, search
+from lit_rl.utils.imports import import_class
 
 __all__ = ["SearchPolicy"]
 

@@ -9,7 +9,7 @@ from torchrl.data import Binary, Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.search.game import Game, play_forced_moves, sign_of
-from lit_rl.streams import MASK
+from lit_rl.utils.specs import MASK
 
 
 class GameEnv(EnvBase):
@@ -33,6 +33,7 @@ class GameEnv(EnvBase):
                 "observation": Binary(shape=(count, game.features), dtype=torch.bool),
                 MASK: Binary(shape=(count, game.actions), dtype=torch.bool),
                 "to_play": Categorical(2, (count,)),
+                "step_count": Unbounded((count,), dtype=torch.int64),
             },
             shape=[count],
         )
@@ -43,9 +44,10 @@ class GameEnv(EnvBase):
         self._rng = np.random.default_rng(seed)
 
     def _reset(self, tensordict: TensorDict | None = None, **kwargs: Any) -> TensorDict:
-        if (given := kwargs.get("state")) is not None:
-            return self._describe(np.array(given))
-        return self._describe(self.game.start(self.batch_size[0], self._rng))
+        if (states := kwargs.get("state")) is None:
+            states = self.game.start(self.batch_size[0], self._rng)
+        step_count = torch.zeros(self.batch_size, dtype=torch.int64)
+        return self._describe(np.array(states)).set("step_count", step_count)
 
     def _step(self, tensordict: TensorDict) -> TensorDict:
         game, before = self.game, tensordict.get("state").numpy()
@@ -55,7 +57,7 @@ class GameEnv(EnvBase):
         if (actions < 0).any() or not legal[live, actions].all():
             raise ValueError(f"an action is not legal: see `{MASK}`")
         states[live] = game.step(before[live], actions)
-        after = self._describe(states)
+        after = self._describe(states).set("step_count", tensordict.get("step_count") + 1)
         reward = sign_of(game, before) * (game.lead(states) - game.lead(before))
         return after.set("reward", torch.from_numpy(reward).float()[:, None])
 

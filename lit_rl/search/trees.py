@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.compiling import compiled
+from lit_rl.utils.compiling import compiled
 
 _UNTRIED, _ILLEGAL = -1, -2
 

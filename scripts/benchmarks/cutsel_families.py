@@ -23,9 +23,9 @@ from cutsel import SCRIPTS, newest_run, report
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.evaluation.processes import Processes
 from lit_rl.evaluation.runner import Runner
-from lit_rl.pool import usable_cores
+from lit_rl.parallel.pool import usable_cores
+from lit_rl.parallel.processes import Processes
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.policy.terms import Table

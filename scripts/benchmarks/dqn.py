@@ -99,7 +99,7 @@ def train_ours(flags: list[str], watch: Callable[[], Watcher]) -> tuple[Any, flo
     from lightning.pytorch.callbacks import LambdaCallback
 
     from lit_rl.callbacks import CheckpointBenchmark
-    from lit_rl.commands.fit_cli import FitCLI
+    from lit_rl.commands.parsing.fit_cli import FitCLI
 
     def greedy(observation: np.ndarray) -> np.ndarray:
         with torch.no_grad():
@@ -110,9 +110,9 @@ def train_ours(flags: list[str], watch: Callable[[], Watcher]) -> tuple[Any, flo
         trainer.should_stop |= watcher(cli.datamodule.frames, greedy)
 
     def weigh(*args: Any) -> None:
-        ring = cli.datamodule._buffer._ring
+        ring = cli.datamodule._state.buffer.storage
         arrays = [*ring._stored.values(), *ring._books.values()]
-        used = np.minimum(ring._written, ring.rows).sum() / ring.size
+        used = len(ring) / ring.max_size
         held = ring.holds(ring.ticket_of(np.arange(ring.size)).clip(0)).sum()
         sizes.append(sum(array.nbytes for array in arrays) * used / held)
 

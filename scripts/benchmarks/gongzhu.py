@@ -18,8 +18,8 @@ import numpy as np
 import torch
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.collector import CollectorWorker, Weights
-from lit_rl.jobs import GamesJob
+from lit_rl.collectors.streams import SegmentJob
+from lit_rl.collectors.workers import CollectorWorker, Weights
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.tasks.gongzhu import Gongzhu, Player
 from lit_rl.tasks.gongzhu.game import GongzhuGame
@@ -43,10 +43,11 @@ def self_play(name: str, policy: SearchPolicy, games: int, jobs: int) -> None:
     simulations, seconds = 0, 0.0
     for seed in range(jobs + 1):
         started = time.perf_counter()
-        rows = worker.run(GamesJob(name, task.layout(), 0, np.array([0.1]), seed)).result.rows
+        job = SegmentJob(name, task.stream(), 0, np.array([0.1]), seed)
+        rows = worker.run(job).result["rows"]
         if seed:
             seconds += time.perf_counter() - started
-            simulations += rows["simulations"].sum()
+            simulations += int(rows["simulations"].sum())
     worker.close()
     size = sum(parameter.numel() for parameter in policy.network.parameters())
     print(

@@ -29,13 +29,13 @@ from lit_rl import checkpoint
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.task import LEARNED, Measure, Row
 from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner
-from lit_rl.tasks.joinorder.database import Database, Limits
+from lit_rl.tasks.joinorder.db.database import Database, Limits
 from lit_rl.tasks.joinorder.db.explain import explain
-from lit_rl.tasks.joinorder.forest import Forest
-from lit_rl.tasks.joinorder.problem import Problem
-from lit_rl.tasks.joinorder.search import at_random
+from lit_rl.tasks.joinorder.planning.forest import Forest
+from lit_rl.tasks.joinorder.planning.problem import Problem
+from lit_rl.tasks.joinorder.planning.search import at_random
 from lit_rl.tasks.joinorder.sql.forcing import force
-from lit_rl.tasks.joinorder.workload import Workload, read_statements
+from lit_rl.tasks.joinorder.training.workload import Workload, read_statements
 
 SCRIPTS = Path(__file__).parents[1]
 PLANS_PER_QUERY = 5

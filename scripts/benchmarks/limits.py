@@ -12,8 +12,8 @@ import psycopg2
 import torch
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.configs import MOST_VALUES
-from lit_rl.commands.fit_cli import FitCLI
+from lit_rl.commands.parsing.configs import MOST_VALUES
+from lit_rl.commands.parsing.fit_cli import FitCLI
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError
 from lit_rl.policies.cuts import CutPolicy

@@ -117,7 +117,7 @@ def waiting() -> None:
         data, marks = ReplayData(task, workers, asynchronous=True, steps_per_job=8, **options), []
 
         def note(batch: Any) -> None:
-            if data._buffer._ring._written.all():  # every worker has started
+            if data._state.buffer.storage._written.all():  # every worker has started
                 waits = (data.summary()[f"{side}_waiting_s"] for side in ("learner", "actor"))
                 marks.append([time.perf_counter(), data.frames, *waits])
                 data.stop_wanted = marks[-1][0] - marks[0][0] > 10

@@ -15,7 +15,7 @@ from lit_rl.errors import InputError
 from lit_rl.networks.encoders import Encoder
 from lit_rl.policies.base import ValuePolicy
 from lit_rl.policies.q_network import QNetwork, dueling_values
-from tests.gym.envs import Tapped, learner, task_of, train
+from tests.tasks.gym.envs import Tapped, learner, task_of, train
 from tests.toy import trainer
 
 T = torch.tensor
@@ -29,15 +29,15 @@ def test_targets_match_hand_computed_values():
         T([3, 2, 2, 1]),
         T([False, False, True, True]),
         0.5,
-        next_choosing=T([[0.0, 1, 9], [5, 1, 0], [5, 1, 0], [0, 0, 0]]),
-        next_pricing=T([[99.0, 16, 99], [-8, 99, 99], [99, 99, 99], [99, 99, 99]]),
+        next_online_q=T([[0.0, 1, 9], [5, 1, 0], [5, 1, 0], [0, 0, 0]]),
+        next_target_q=T([[99.0, 16, 99], [-8, 99, 99], [99, 99, 99], [99, 99, 99]]),
         next_legal=T([[1, 1, 0], [1, 1, 1], [1, 1, 1], [0, 0, 0]]).bool(),
     )
     assert targets.tolist() == [1 + 1 + 1 + 16 / 8, 1 + 1 - 8 / 4, 1 + 1, -3]
 
 
 def test_a_flag_that_would_broadcast_is_refused():
-    values = {"next_choosing": torch.ones(2, 2), "next_pricing": torch.ones(2, 2)}
+    values = {"next_online_q": torch.ones(2, 2), "next_target_q": torch.ones(2, 2)}
     with pytest.raises(ValueError, match="shape"):
         td_targets(torch.ones(2, 1), T([1, 1]), T([[True], [False]]), 1, **values, next_legal=None)
 

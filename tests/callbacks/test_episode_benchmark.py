@@ -6,7 +6,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint, StopOnReward
-from tests.gym.envs import Tapped, learner, task_of, train
+from tests.tasks.gym.envs import Tapped, learner, task_of, train
 from tests.toy import Recorder
 
 

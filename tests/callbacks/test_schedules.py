@@ -4,7 +4,7 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 from lit_rl.callbacks import EpsilonDecay, LastCheckpoint, TargetSync, WeightSync
-from tests.gym.envs import Tapped, learner, task_of, train
+from tests.tasks.gym.envs import Tapped, learner, task_of, train
 from tests.toy import Recorder
 
 

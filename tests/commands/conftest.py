@@ -1,7 +1,7 @@
 import pytest
 
-from tests.cutsel.problems import PURE_LP, write_instances
 from tests.processes import command, output_of
+from tests.tasks.cutsel.problems import PURE_LP, write_instances
 
 QUICK = [
     "--task.fixed_settings=[no_cuts]",

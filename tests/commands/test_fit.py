@@ -11,8 +11,8 @@ import lit_rl.configs
 from lit_rl import checkpoint
 from lit_rl.tasks.cutsel import CutSelector
 from tests.commands.conftest import QUICK
-from tests.cutsel import problems
 from tests.product.browser import opened, rows_under
+from tests.tasks.cutsel import problems
 
 TINY = [*QUICK, "--task.validation_cases=1", "--task.test_cases=1"]
 LOTS = [*TINY, "--task.instances=lot_sizing", "--task.scale=0.4"]
@@ -20,7 +20,7 @@ OVERLAYS = sorted(path.stem for path in Path(lit_rl.configs.__file__).parent.glo
 FRAGILE = """
 import faulthandler, os
 from pyscipopt import SCIP_EVENTTYPE
-from tests.cutsel.problems import tour
+from tests.tasks.cutsel.problems import tour
 
 def crash(model, event):
     if model.getParam("nodeselection/childsel") == "u":

@@ -13,7 +13,7 @@ from lit_rl.errors import InputError
 from lit_rl.tasks.gym import Agent
 from tests.processes import command, output_of
 
-ENVS = "tests.gym.envs"
+ENVS = "tests.tasks.gym.envs"
 QUICK = ["--config=cartpole", "--task.validation_cases=1", "--task.test_cases=2"]
 LEVELS = (f"k{n + 1}: &k{n + 1} {{<<: [*k{n}, *k{n}]}}" for n in range(40))
 ALIASES = f"{{k0: &k0 {{a: 1}}, {', '.join(LEVELS)}}}"

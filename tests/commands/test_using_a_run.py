@@ -13,8 +13,8 @@ from lit_rl.tasks.cutsel.instances.reading import new_model
 from lit_rl.tasks.cutsel.instances.sources import generate
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import score_case
-from tests.cutsel import problems
 from tests.processes import ROOT
+from tests.tasks.cutsel import problems
 
 
 def results(folder):
@@ -74,7 +74,7 @@ def test_a_selector_with_no_gain_falls_back_unless_told_not_to(finished):
 def test_a_users_program_needs_neither_torch_nor_numba_and_decides_as_the_checkpoint(finished):
     program = (
         "import sys; from lit_rl.tasks.cutsel import CutSelector; CutSelector.load()\n"
-        "from tests.cutsel.problems import generated\n"
+        "from tests.tasks.cutsel.problems import generated\n"
         "selector = CutSelector.load(sys.argv[1], fallback=False)\n"
         "selector.attach(model := generated()); model.optimize()\n"
         "print({'torch', 'numba'} & set(sys.modules), model.getNLPIterations())"

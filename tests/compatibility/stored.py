@@ -19,7 +19,7 @@ from lit_rl.tasks.gongzhu import Player
 from lit_rl.tasks.gongzhu.names import NAMES
 from lit_rl.tasks.gym import Agent
 from lit_rl.tasks.joinorder import JoinPlanner
-from lit_rl.tasks.joinorder.database import Database, Limits
+from lit_rl.tasks.joinorder.db.database import Database, Limits
 from tests.processes import command, output_of
 
 FEW = "--task.validation_cases=2 --task.test_cases=2"

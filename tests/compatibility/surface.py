@@ -4,7 +4,7 @@ import importlib
 import inspect
 import json
 
-from lit_rl.commands.fit_cli import FitCLI
+from lit_rl.commands.parsing.fit_cli import FitCLI
 from lit_rl.configs import packaged
 
 MODULES = [

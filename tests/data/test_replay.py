@@ -1,15 +1,17 @@
+import json
 import multiprocessing
 import time
 
 import numpy as np
 import pytest
 import torch
+from lightning import Callback
 
 from lit_rl.callbacks import EpsilonDecay, LastCheckpoint
 from lit_rl.data import ReplayData
 from lit_rl.errors import InputError, WorkerError
 from lit_rl.tasks.gym import Gym
-from tests.gym.envs import Tapped, learner, task_of, train
+from tests.tasks.gym.envs import Tapped, learner, task_of, train
 from tests.toy import Recorder
 
 
@@ -19,14 +21,14 @@ def test_workers_drop_nothing_and_differ(tmp_path, asynchronous):
     data, ring = Tapped(task, workers=2, asynchronous=asynchronous), []
 
     def keep_the_ring(trainer, batches):
-        ring[:] = [data._buffer._ring]
+        ring[:] = [data._state.buffer.storage]
         trainer.should_stop = min(sum(a[0] == w for a in data.arrivals) for w in (0, 1)) > 20
 
     train(tmp_path, learner(task), data, -1, Recorder(keep_the_ring))
     for actor in (0, 1):
         counts, ended = data.column("step_count", actor), data.column("terminated", actor)
         assert (counts[1:] == (counts[:-1] + 1) * ~ended[:-1]).all() and ended.any()
-    assert ring[0].holds(np.arange(ring[0].size)).sum() == data.frames
+    assert ring[0].contains(np.arange(ring[0].max_size)).sum() == data.frames
     starts = np.concatenate([data.column("observation", actor)[0] for actor in (0, 1)])
     assert len(np.unique(starts, axis=0)) == 6 and not multiprocessing.active_children()
 
@@ -63,10 +65,10 @@ def test_a_waiting_learner_sleeps(tmp_path):
     data = Tapped(task, workers=1, asynchronous=True, warmup_frames=0, samples_per_frame=2)
 
     def count_looks(trainer, batches):
-        pace = data._actors.pace
+        limiter = data._actors.limiter
         if len(batches) == 1:
-            allows = pace.allows_batch
-            pace.allows_batch = lambda: looks.append(None) or allows()
+            allows = limiter.allows_batch
+            limiter.allows_batch = lambda: looks.append(None) or allows()
 
     train(tmp_path, learner(task), data, 5, Recorder(count_looks))
     assert 4 < len(looks) < 400  # spinning would look millions of times
@@ -100,7 +102,7 @@ def test_max_frames_ends_training(tmp_path, capsys):
 @pytest.mark.parametrize("storage", ["cpu", "disk"])
 def test_a_buffer_that_cannot_fit_says_what_it_needs(storage):
     task = Gym("CartPole-v1")
-    with pytest.raises(InputError, match=r"needs 29,000,000\.0 GB"):
+    with pytest.raises(InputError, match=r"needs 34,000,000\.0 GB"):
         ReplayData(task, capacity=10**15, storage=storage).check(learner(task), torch.device("cpu"))
 
 
@@ -110,3 +112,21 @@ def test_the_buffer_follows_the_learner_to_a_gpu(tmp_path, capsys):
     data = Tapped(task, workers=1, asynchronous=True, devices=["cuda"])
     train(tmp_path, learner(task), data, 20, recorder, accelerator="gpu", devices=1)
     assert "on cuda" in capsys.readouterr().out and recorder.column("td_error").is_cuda
+
+
+def test_torchrls_transforms_apply_to_batches_from_the_config(cli):
+    scaling = {"loc": 0, "scale": 7, "in_keys": [["next", "reward"]]}
+    transforms = [{"class_path": "torchrl.envs.RewardScaling", "init_args": scaling}]
+    options = "--task.validation_cases=1", "--task.test_cases=1", "--trainer.max_steps=2"
+    watched = f"--trainer.callbacks={__name__}.Rewards"
+    cli(
+        "fit", "--config=cartpole", f"--data.transforms={json.dumps(transforms)}", watched, *options
+    )
+    assert Rewards.seen == {7}
+
+
+class Rewards(Callback):
+    seen = frozenset()
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        Rewards.seen |= set(batch["next", "reward"][:, 0].tolist())

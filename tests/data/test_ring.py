@@ -8,14 +8,17 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torchrl.data import TensorDictReplayBuffer
 
-from lit_rl.data.buffer import ReplayBuffer
-from lit_rl.data.placement import Placement
-from lit_rl.data.ring import Ring
-from lit_rl.data.samplers import PrioritisedSampler, Sampler, Source
-from lit_rl.streams import Field, Layout
+from lit_rl.collectors.streams import VectorStream
+from lit_rl.data import PrioritisedSampler
+from lit_rl.data.buffers.placement import Placement
+from lit_rl.data.buffers.storage import RingStorage
+from lit_rl.data.samplers.uniform import UniformSampler
+from lit_rl.utils.specs import Field
+from tests.data import rings
+from tests.data.rings import CPU, as_rows, report
 
-CPU = Placement(torch.device("cpu"))
 ENVS, WORKERS = 2, 2
 
 
@@ -30,14 +33,16 @@ class Streams:
             width,
         )
         self.columns = [[] for _ in range(ENVS * WORKERS)]
-        layout = Layout(ENVS, {"observation": Field((width,), "int64")}, stack)
-        self.ring = Ring(layout, len(self.columns), rows, placement.allocate)
+        stream = VectorStream(ENVS, {"observation": Field((width,), "int64")}, stack)
+        self.ring = RingStorage(stream, len(self.columns), rows, placement)
 
     def advance(self, worker, steps):
         own = range(worker * ENVS, (worker + 1) * ENVS)
         grid = [[self._step(column) for column in own] for _ in range(steps)]
         rows = {key: np.array([[row[key] for row in line] for line in grid]) for key in grid[0][0]}
-        return own[0], rows | {"observation": rows["frame"][..., None].repeat(self.width, -1)}
+        return own[0], as_rows(
+            rows | {"observation": rows["frame"][..., None].repeat(self.width, -1)}
+        )
 
     def _step(self, column):
         stream = self.columns[column]
@@ -90,7 +95,10 @@ class Streams:
 
 
 def buffer_of(streams, sampler, n_step):
-    return ReplayBuffer(Source(streams.ring, n_step, np.random.default_rng(0), None), sampler)
+    streams.ring.n_step = n_step
+    buffer = rings.buffer_of(streams.ring, sampler)
+    assert isinstance(buffer, TensorDictReplayBuffer)
+    return buffer
 
 
 @settings(max_examples=150)
@@ -100,30 +108,30 @@ def buffer_of(streams, sampler, n_step):
     rows=st.integers(7, 12),
     n_step=st.integers(1, 5),
     writes=st.lists(st.tuples(st.integers(0, WORKERS - 1), st.integers(1, 7)), max_size=12),
-    sampler=st.sampled_from([Sampler, PrioritisedSampler]),
+    sampler=st.sampled_from([UniformSampler, PrioritisedSampler]),
 )
 def test_exactly_the_valid_transitions_are_drawn(seed, stack, rows, n_step, writes, sampler):
     streams = Streams(seed, stack, rows)
     buffer = buffer_of(streams, sampler(), n_step)
     for worker, steps in [(seed % 2, 2), *writes]:
         buffer.write(*streams.advance(worker, steps))
-        batch = buffer.sample(1000, 0)
+        batch = buffer.sample(1000)
         assert len(batch) == 1000 and set(batch["action"].tolist()) == streams.valid()
         streams.check(batch[:60], n_step)
 
 
 def test_uniform_draws_are_uniform_though_one_worker_is_far_behind():
     streams = Streams(0, 4, 20)
-    buffer = buffer_of(streams, Sampler(), 1)
+    buffer = buffer_of(streams, UniformSampler(), 1)
     for worker, steps in [(0, 4), (1, 20), (1, 13)]:
         buffer.write(*streams.advance(worker, steps))
-    counts = buffer.sample(200_000, 0)["action"].unique(return_counts=True)[1]
+    counts = buffer.sample(200_000)["action"].unique(return_counts=True)[1]
     assert counts.tolist() == pytest.approx(
         [200_000 / len(streams.valid())] * len(counts), rel=0.06
     )
 
 
-@pytest.mark.parametrize("sampler", [Sampler, PrioritisedSampler])
+@pytest.mark.parametrize("sampler", [UniformSampler, PrioritisedSampler])
 def test_no_sample_is_torn_by_concurrent_writers(sampler):
     # Large frames, since torch lets other threads run while it copies them.
     streams, done = Streams(0, 4, 9, width=1024), threading.Event()
@@ -139,8 +147,8 @@ def test_no_sample_is_torn_by_concurrent_writers(sampler):
         writer.start()
     try:
         for _ in range(100):
-            streams.check(buffer.sample(8, 0), 3, head_is_known=False)
-            buffer.learned(torch.rand(8))
+            streams.check(batch := buffer.sample(8), 3, head_is_known=False)
+            report(buffer, batch, torch.rand(8))
     finally:
         done.set()
         for writer in writers:
@@ -152,9 +160,11 @@ def test_no_sample_is_torn_by_concurrent_writers(sampler):
 def test_other_storages_hold_the_same(tmp_path, where):
     device, folder = ("cpu", Path(tmp_path)) if where == "disk" else ("cuda", None)
     streams = Streams(0, 4, 9, placement=Placement(torch.device(device), folder))
-    buffer = buffer_of(streams, Sampler(), 3)
+    buffer = buffer_of(streams, UniformSampler(), 3)
     for turn in range(8):
         buffer.write(*streams.advance(turn % 2, 5))
-    batch = buffer.sample(200, 0)
+    batch = buffer.sample(200)
     streams.check(batch, 3)
-    assert batch["observation"].device.type == device and not list(tmp_path.iterdir())
+    assert {v.device.type for v in batch.values(True, True)} == {device} and not list(
+        tmp_path.iterdir()
+    )

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from lit_rl.algorithms import Reinforce
 from lit_rl.data import RolloutData
-from lit_rl.data.groups import draw_jobs
+from lit_rl.data.rollout.groups import draw_jobs
 from lit_rl.errors import InputError, WorkerError
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 

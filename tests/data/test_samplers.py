@@ -5,13 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lit_rl.data import ClusterSampler, PrioritisedSampler
-from lit_rl.data.buffer import ReplayBuffer
-from lit_rl.data.clusters import greedy_clusters, neighbours
-from lit_rl.data.placement import Placement
-from lit_rl.data.ring import Ring
-from lit_rl.data.samplers import Source
-from lit_rl.data.sum_tree import SumTree
-from lit_rl.streams import Field, Layout
+from lit_rl.data.samplers.cluster import greedy_clusters, neighbours
+from lit_rl.data.samplers.sum_tree import SumTree
+from tests.data.rings import as_rows, buffer_of, one_column, report
 
 
 def write(buffer, rewards, starts=False):
@@ -20,13 +16,12 @@ def write(buffer, rewards, starts=False):
     counts, zeros = np.ones(rewards.shape, int), np.zeros(rewards.shape, int)
     counts[:starts] = 0
     rows = {"observation": rewards, "reward": rewards, "action": zeros, "terminated": zeros}
-    buffer.write(0, rows | {"step_count": counts})
+    buffer.write(0, as_rows(rows | {"step_count": counts}))
 
 
-def filled(sampler, rewards, describe=None):
-    layout = Layout(1, {"observation": Field((), "float32")})
-    ring = Ring(layout, 1, len(rewards) + 1, Placement(torch.device("cpu")).allocate)
-    buffer = ReplayBuffer(Source(ring, 1, np.random.default_rng(0), describe), sampler)
+def filled(sampler, rewards, describe=None, **context):
+    storage = one_column("observation", "float32", len(rewards) + 1)
+    buffer = buffer_of(storage, sampler, describe=describe, **context)
     write(buffer, rewards, starts=True)
     return buffer
 
@@ -51,23 +46,22 @@ def test_the_tree_finds_what_a_running_sum_would(priorities):
 
 
 def test_priorities_set_the_chances_and_the_weights():
-    buffer = filled(PrioritisedSampler(alpha=0.5, beta=0.5, beta_frames=100), [1, 4, 25])
-    buffer.learned(-rewards_of(buffer.sample(100, 0)))
-    for frames, weights in [(0, [5**-0.5, 2**-0.5, 1]), (100, [1 / 5, 1 / 2, 1])]:
-        batch = buffer.sample(40_000, frames)
+    sampler, frames = PrioritisedSampler(alpha=0.5, beta=0.5, beta_frames=100), 0
+    buffer = filled(sampler, [1, 4, 25], frames=lambda: frames)
+    report(buffer, batch := buffer.sample(100), -rewards_of(batch))
+    for frames, weights in [(0, [5**-0.5, 2**-0.5, 1]), (100, [1 / 5, 1 / 2, 1])]:  # noqa: B007
+        batch = buffer.sample(40_000)
         assert shares(batch) == pytest.approx({1: 1 / 8, 4: 2 / 8, 25: 5 / 8}, abs=0.01)
-        assert batch["weight"].unique().tolist() == pytest.approx(weights, rel=1e-4)
+        assert batch["priority_weight"].unique().tolist() == pytest.approx(weights, rel=1e-4)
 
 
 def test_a_new_row_gets_the_highest_priority_and_not_the_error_of_the_one_it_replaced():
     buffer = filled(PrioritisedSampler(alpha=1), [1, 2, 3])
-    buffer.learned(rewards_of(buffer.sample(100, 0)))
-    stale = buffer.sample(100, 0)
+    report(buffer, batch := buffer.sample(100), rewards_of(batch))
+    stale = buffer.sample(100)
     write(buffer, [7, 8])
-    buffer.learned(torch.ones(len(stale)))
-    assert shares(buffer.sample(40_000, 0)) == pytest.approx(
-        {3: 1 / 7, 7: 3 / 7, 8: 3 / 7}, abs=0.01
-    )
+    report(buffer, stale, torch.ones(len(stale)))
+    assert shares(buffer.sample(40_000)) == pytest.approx({3: 1 / 7, 7: 3 / 7, 8: 3 / 7}, abs=0.01)
 
 
 def test_neighbours_need_all_three_conditions_and_the_limits_count():
@@ -95,7 +89,7 @@ def test_clusters_are_equally_likely_and_so_are_their_members():
 
     buffer = filled(ClusterSampler(), [0, 0.25, 0.5, 0.75, 9], describe)
     expected = {0: 1 / 8, 0.25: 1 / 8, 0.5: 1 / 8, 0.75: 1 / 8, 9: 1 / 2}
-    assert shares(buffer.sample(40_000, 0)) == pytest.approx(expected, abs=0.01)
+    assert shares(buffer.sample(40_000)) == pytest.approx(expected, abs=0.01)
 
 
 def test_only_a_pool_is_clustered_and_only_now_and_then():
@@ -106,4 +100,16 @@ def test_only_a_pool_is_clustered_and_only_now_and_then():
         return torch.zeros(len(batch), 1), rewards_of(batch)
 
     buffer = filled(ClusterSampler(pool=50, refresh_every_steps=3), list(range(50_000)), describe)
-    assert [len(buffer.sample(64, 0)) for _ in range(7)] == [64] * 7 and sizes == [50] * 3
+    assert [len(buffer.sample(64)) for _ in range(7)] == [64] * 7 and sizes == [50] * 3
+
+
+def test_a_pool_loses_what_is_overwritten():
+    def describe(batch):
+        return torch.zeros(len(batch), 1), rewards_of(batch)
+
+    buffer = filled(ClusterSampler(refresh_every_steps=9), [10, 20, 30], describe)
+    buffer.sample(1)
+    write(buffer, [40])
+    assert shares(buffer.sample(200)).keys() == {20, 30}
+    write(buffer, [50, 60, 70])
+    assert shares(buffer.sample(200)).keys() == {50, 60, 70}

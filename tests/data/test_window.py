@@ -8,12 +8,8 @@ import torch
 
 from lit_rl.algorithms import AlphaZero
 from lit_rl.data import ReplayData, WindowSampler
-from lit_rl.data.buffer import ReplayBuffer
-from lit_rl.data.placement import Placement
-from lit_rl.data.ring import Ring
-from lit_rl.data.samplers import Source
 from lit_rl.errors import InputError
-from lit_rl.streams import Field, Layout
+from tests.data.rings import as_rows, buffer_of, one_column
 from tests.search.nim import NimTask, nim_policy
 from tests.toy import trainer
 
@@ -27,14 +23,11 @@ def generation(number):
 
 @pytest.mark.parametrize("room", [24, 100])
 def test_a_position_is_dealt_once_a_pass_until_the_window_leaves_it(room):
-    ring = Ring(
-        Layout(1, {"name": Field((), "int64")}), 1, room, Placement(torch.device("cpu")).allocate
-    )
-    buffer = ReplayBuffer(Source(ring, 1, np.random.default_rng(0), None), WindowSampler())
+    buffer = buffer_of(one_column("name", "int64", room), WindowSampler())
     uses = Counter()
     for number in range(9):
-        buffer.write(0, generation(number))
-        first, *later = (buffer.sample(6, 0) for _ in range(3))
+        buffer.write(0, as_rows(generation(number)))
+        first, *later = (buffer.sample(6) for _ in range(3))
         names = torch.cat([batch["name"] for batch in (first, *later)]).tolist()
         assert {name // 10 for name in names} == set(range(max(number - 2, 0), number + 1))
         assert (first["fresh", "name"] // 10 == number).all()

@@ -22,7 +22,7 @@ from lit_rl.evaluation.tables import as_text
 from lit_rl.task import Case, Contest, Measure
 from lit_rl.tasks.gym import Agent
 from tests.evaluation.test_paired import TIME, rows
-from tests.gym.envs import Tapped, learner, task_of, train
+from tests.tasks.gym.envs import Tapped, learner, task_of, train
 from tests.toy import ToyPolicy, ToyTask, trainer
 
 POLICY = SavedPolicy.of(ToyPolicy()).contender()
@@ -33,7 +33,7 @@ class Timed(ToyTask):
     """Both sides take what the file `load` says. Each file `fail-POLICY-CASE*` fails one run."""
 
     folder: str = ""
-    columns, most_scorers = ("time",), 1
+    columns, time_column, most_scorers = ("time",), "time", 1
 
     def objective(self):
         return Measure("time", "time", "ratio", timed=True)
@@ -147,7 +147,7 @@ def test_one_case_has_no_interval():
 
 
 def test_no_training_gives_no_verdict(cli):
-    slow = "--task.env_id=tests.gym.envs:Steady-v0", "--task.env_kwargs={delay_s: 0.001}"
+    slow = "--task.env_id=tests.tasks.gym.envs:Steady-v0", "--task.env_kwargs={delay_s: 0.001}"
     limits = "--data.warmup_frames=9000", "--trainer.max_time=00:00:00:01"
     message = cli("fit", "--config=cartpole", *slow, *limits, expect=2)
     assert "No training happened" in message and "trainer.max_time" in message

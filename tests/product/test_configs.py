@@ -8,7 +8,7 @@ import yaml
 from jsonargparse import ArgumentParser
 
 from lit_rl import checkpoint
-from lit_rl.commands.configs import MOST_BYTES
+from lit_rl.commands.parsing.configs import MOST_BYTES
 from lit_rl.configs import packaged
 from tests.compatibility.surface import configurable
 

@@ -17,7 +17,7 @@ from lit_rl.algorithms import Reinforce
 from lit_rl.data import RolloutData
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.instances.generators import FAMILIES
-from lit_rl.tasks.joinorder.database import Database, Limits
+from lit_rl.tasks.joinorder.db.database import Database, Limits
 from tests.processes import ROOT, output_of
 from tests.toy import ToyPolicy, ToyTask, trainer
 

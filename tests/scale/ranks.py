@@ -14,8 +14,8 @@ from lit_rl.data import ReplayData, RolloutData, WindowSampler
 from lit_rl.errors import InputError, WorkerError
 from lit_rl.networks.normaliser import Normaliser
 from lit_rl.tasks.gym import Gym
-from tests.gym.envs import learner
 from tests.search.nim import NimTask, nim_policy
+from tests.tasks.gym.envs import learner
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 

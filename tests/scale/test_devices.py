@@ -9,14 +9,14 @@ from torch.testing import assert_close
 from lit_rl import checkpoint
 from lit_rl.algorithms import AlphaZero, HierarchicalReinforce, updates
 from lit_rl.callbacks import LastCheckpoint, TargetSync
+from lit_rl.collectors.jobs import EpisodeJob
 from lit_rl.data import ReplayData, RolloutData, WindowSampler
 from lit_rl.errors import InputError
-from lit_rl.jobs import EpisodeJob
 from lit_rl.task import Case
 from lit_rl.tasks.gym import Agent
-from tests.gym.envs import learner, task_of
 from tests.processes import command, output_of
 from tests.search.nim import NimTask, nim_policy
+from tests.tasks.gym.envs import learner, task_of
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 ACCELERATORS = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -148,7 +148,7 @@ def test_an_action_has_arrived_before_the_environment_reads_it(monkeypatch):
     for number in (0, 1, 1, 0, 0, 1):
         episode = EpisodeJob(Case("toy", source=number), 0, 0).play(env, policy, gpu)
         # Only its own one-hot parity is wrong on both levels, so any other action would earn more.
-        assert episode.packed()["steps", "reward"].item() == 2.0 * number
+        assert episode["steps", "reward"].item() == 2.0 * number
 
 
 def test_a_checkpoint_whose_tensors_were_on_a_gpu_loads_on_the_cpu(tmp_path, monkeypatch):

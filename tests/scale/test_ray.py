@@ -64,7 +64,7 @@ def test_actors_are_dealt_evenly_over_the_nodes(cluster, tmp_path):
     program = """
 import os
 from functools import partial
-from lit_rl import cluster
+from lit_rl.parallel import cluster
 cluster.connect()
 for _ in range(8):
     pair = [cluster.Remote(partial(partial, os.getppid)) for _ in range(2)]

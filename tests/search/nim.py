@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lit_rl.collectors.streams import StreamTask
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.search.env import GameEnv
 from lit_rl.search.game import Game
-from lit_rl.streams import Layout, StreamTask
+from lit_rl.search.self_play import SelfPlay
 from tests.toy import ToyTask
 
 MOST = 15
@@ -56,8 +57,8 @@ class NimTask(StreamTask, ToyTask):
         super().__init__()
         self.stalls_once = stalls_once
 
-    def layout(self):
-        return Layout.of_games(Nim(), self.envs_per_worker)
+    def stream(self):
+        return SelfPlay.of(Nim(), self.envs_per_worker)
 
     def make_env(self):
         env = StallingEnv(Nim(), self.envs_per_worker)

@@ -9,8 +9,8 @@ from lit_rl.callbacks import EpsilonDecay, LastCheckpoint, TargetSync, WeightSyn
 from lit_rl.data import ClusterSampler, PrioritisedSampler, ReplayData, RolloutData, WindowSampler
 from lit_rl.errors import InputError
 from lit_rl.tasks.gym import Gym
-from tests.gym.envs import learner
 from tests.search.nim import NimTask, nim_policy
+from tests.tasks.gym.envs import learner
 from tests.toy import ToyPolicy, ToyTask, trainer
 
 

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 from lit_rl.errors import InputError
-from lit_rl.files import cache_folder, write_text
+from lit_rl.utils.files import cache_folder, write_text
 from tests.processes import ROOT, output_of
 
 HOST = """
@@ -33,9 +33,9 @@ for kind, name in {
 """
 SOCKETS = """
 import multiprocessing, tempfile
-from lit_rl import forking
-forking.PRELOADED.clear()
-forking.start_server()
+from lit_rl.parallel import fork_server
+fork_server.PRELOADED.clear()
+fork_server.start_server()
 (child := multiprocessing.Process(target=print, args=[tempfile.gettempdir()])).start()
 child.join()
 """

@@ -14,9 +14,9 @@ from lit_rl.algorithms import Reinforce
 from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint
 from lit_rl.data import RolloutData
 from lit_rl.errors import WorkerError, WorkerLost
-from lit_rl.evaluation.processes import Processes
-from tests.gym.envs import Tapped, learner, task_of, train
+from lit_rl.parallel.processes import Processes
 from tests.processes import is_gone, saved_step, wait_until
+from tests.tasks.gym.envs import Tapped, learner, task_of, train
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 
@@ -56,7 +56,7 @@ def test_workers_that_die_together_on_one_case_do_not_set_it_aside(tmp_path):
 
 
 def test_a_worker_that_hangs_as_it_starts_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr("lit_rl.data.watchdog._START_S", 3)
+    monkeypatch.setattr("lit_rl.collectors.watchdog._START_S", 3)
     task = ToyTask(hangs_at_start=True, release=str(tmp_path / "once"))
     data = RolloutData(task, 1, job_timeout_s=2)
     (run := trainer(tmp_path, max_steps=1)).fit(Reinforce(ToyPolicy()), data)

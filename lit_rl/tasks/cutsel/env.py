@@ -112,7 +112,7 @@ class CutSelectionEnv(EnvBase):
         started = time.perf_counter()
         self._free()
         system_s = self._system_s + time.perf_counter() - started - attachment.seconds
-        return Outcome(measures, skip, unsure, system_s)
+        return Outcome(measures, skip, unsure, system_s, truncated=not row["finished"])
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self._free()

@@ -10,12 +10,12 @@ from typing import Any
 from pyscipopt import Model
 
 from lit_rl.errors import require
-from lit_rl.outcome import warn_if_worse
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME, SHIPPED, Deployment, Export, read_export
 from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.solver.parameters import defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.utils.outcome import warn_if_worse
 
 
 class CutSelector:

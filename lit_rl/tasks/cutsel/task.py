@@ -6,10 +6,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from lit_rl.collectors.hooks import Forecasting, PolicyAware
 from lit_rl.errors import require, require_positive
+from lit_rl.evaluation.hooks import Cacheable, Exporting, Tunable
 from lit_rl.evaluation.runner import Runner
-from lit_rl.files import digest, write_text
-from lit_rl.outcome import outcome_of
 from lit_rl.task import (
     LEARNED,
     Case,
@@ -48,6 +48,8 @@ from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
 from lit_rl.tasks.cutsel.verdict.selection import Selection, select
+from lit_rl.utils.files import digest, write_text
+from lit_rl.utils.outcome import outcome_of
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -58,7 +60,7 @@ _SOURCES = ("instances", "validation_instances", "test_instances")
 
 
 @dataclass(eq=False)
-class CutSelection(Task):
+class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting):
     """Learn how SCIP should be set, escalate and select cuts on a set of MILPs.
 
     Args:
@@ -127,7 +129,7 @@ class CutSelection(Task):
         require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
         for name in self.fixed_settings or ():
             fixed_setting(name)
-        self.columns = COLUMNS
+        self.columns, self.time_column = COLUMNS, "time"
         self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._splits: Splits = {}
         self._earlier: dict[str, Any] = {}
@@ -148,7 +150,9 @@ class CutSelection(Task):
 
     def adapt_to(self, policy: "Policy") -> None:
         self._policy_table = getattr(policy, "table", None)
-        self.actions_can_crash = self._policy_table is not None
+
+    def actions_can_crash(self) -> bool:
+        return self._policy_table is not None
 
     def prepare(self) -> None:
         if self._calibration is not None:
@@ -229,7 +233,7 @@ class CutSelection(Task):
         behaviour = contender.key if is_fixed else [contender.key, self.rounds]
         return digest(behaviour, case.source.content, case.seed, self._scip_parameters, machine())
 
-    def tune(self, policy: Contender) -> bool:
+    def tune(self, policy: Contender) -> None:
         # Times from the cache would not compare with those of the race.
         with Runner(self, reuse=not self.objective().timed) as runner:
             found = candidates.found(runner, policy, self.cases("train"), self._scip_parameters)
@@ -239,12 +243,11 @@ class CutSelection(Task):
                 entries[file] = Fixed(Path(file).name, self._rivals[file])
             cases = self.cases("validation")
             self._selection = select(runner, policy, self._stock(), entries, cases)
-        return True
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
         cases = {split: self.cases(split) for split in sources.SPLITS}
         lines = advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
-        return lines + advice.too_few(self._calibrated) * self.fallback
+        return lines + advice.too_few(self._calibrated) if self.fallback else lines
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         deployment = self._selection.deployment(gained := summary.get("gained"))

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import (
     DIAMONDS,
     DOUBLER,
@@ -20,6 +19,7 @@ from lit_rl.tasks.gongzhu.cards import (
 from lit_rl.tasks.gongzhu.engine import BEST, TABLE, playable
 from lit_rl.tasks.gongzhu.names import as_set, cards_of
 from lit_rl.tasks.gongzhu.views import Views, present, reseed
+from lit_rl.utils.compiling import compiled
 
 
 def _cards(names: str) -> list[int]:

@@ -5,7 +5,7 @@ A card is 13 × suit + rank. Spades, hearts, diamonds and clubs are 0 to 3, and 
 
 import numpy as np
 
-from lit_rl.compiling import compiled
+from lit_rl.utils.compiling import compiled
 
 SPADES, HEARTS, DIAMONDS, CLUBS = range(4)
 PIG, SHEEP, DOUBLER = 10, 35, 47  # SQ, DJ, C10

@@ -6,8 +6,8 @@ trick, the best of those (or -1) and its seat, and the seat to move.
 
 import numpy as np
 
-from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import SCORING, has, in_suit, points, size
+from lit_rl.utils.compiling import compiled
 
 PILES, TABLE, BEST, WINNER, MOVER, WIDTH = 4, 8, 9, 10, 11, 12
 

@@ -6,7 +6,6 @@ still win a trick, so what is learned of an ace holds for a nine once all above 
 
 import numpy as np
 
-from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import (
     ALL_HEARTS,
     DOUBLER,
@@ -20,6 +19,7 @@ from lit_rl.tasks.gongzhu.cards import (
     size,
 )
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, PILES, TABLE, WINNER
+from lit_rl.utils.compiling import compiled
 
 _KEYS = PIG, SHEEP, DOUBLER
 _COMMON, _HAND = 241, 115

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import (
     DOUBLER,
     PIG,
@@ -17,6 +16,7 @@ from lit_rl.tasks.gongzhu.cards import (
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, PILES, TABLE, WINNER, beats, playable
 from lit_rl.tasks.gongzhu.layouts import sample
 from lit_rl.tasks.gongzhu.views import Views, reseed
+from lit_rl.utils.compiling import compiled
 
 _LAYOUTS = 20
 _PLAIN, _HEARTS = [0, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11], [0, 0, 1, 1, 2, 3, 4, 5, 6, 0, 0, 0, 0]

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from lit_rl.compiling import compiled
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.tasks.gongzhu.cards import lowest, size
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, WIDTH, playable
 from lit_rl.tasks.gongzhu.views import Views, replay
+from lit_rl.utils.compiling import compiled
 
 _WHIM = 0.1  # the share of plays put down to chance, since others need not play as we would
 _LAYOUTS_AT_ONCE = 512  # each can take 39 rows of features

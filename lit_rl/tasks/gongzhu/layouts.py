@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.cards import DECK, any_of, in_suit, size
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, WIDTH
 from lit_rl.tasks.gongzhu.views import Views, replay, reseed
+from lit_rl.utils.compiling import compiled
 
 _FACTORIAL = np.array([math.factorial(n) for n in range(14)], np.float64)
 

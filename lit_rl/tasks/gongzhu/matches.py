@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lit_rl.evaluation.heartbeat import beat
+from lit_rl.parallel.heartbeat import beat
 from lit_rl.tasks.gongzhu import engine
 from lit_rl.tasks.gongzhu.by_rules import at_random, by_rules
 from lit_rl.tasks.gongzhu.engine import MOVER

@@ -11,8 +11,6 @@ import numpy as np
 
 from lit_rl import checkpoint
 from lit_rl.errors import require
-from lit_rl.imports import Trust
-from lit_rl.outcome import warn_if_worse
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.search.mcts import Effort
 from lit_rl.tasks.gongzhu import engine
@@ -21,6 +19,8 @@ from lit_rl.tasks.gongzhu.layouts import sample
 from lit_rl.tasks.gongzhu.names import NAMES
 from lit_rl.tasks.gongzhu.position import checked_view
 from lit_rl.tasks.gongzhu.views import Views, present
+from lit_rl.utils.outcome import warn_if_worse
+from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.gongzhu.task.Gongzhu"
 SHIPPED = Path(__file__).with_name("player.ckpt")

@@ -8,8 +8,9 @@ import numpy as np
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy, class_path
+from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import InputError, require, require_positive
-from lit_rl.streams import Layout, StreamTask
+from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import Case, Contender, Contest, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
 from lit_rl.tasks.gongzhu.matches import OPPONENTS, duplicate, opponent
@@ -96,8 +97,8 @@ class Gongzhu(Contest, StreamTask):
     def spaces(self) -> dict[str, Any]:
         return {"game": class_path(GongzhuGame)}
 
-    def layout(self) -> Layout:
-        return Layout.of_games(GongzhuGame(), self.envs_per_worker)
+    def stream(self) -> SelfPlay:
+        return SelfPlay.of(GongzhuGame(), self.envs_per_worker)
 
     def make_env(self) -> "EnvBase":
         from lit_rl.search.env import GameEnv  # brings in TorchRL

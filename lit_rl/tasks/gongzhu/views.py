@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from lit_rl.compiling import compiled
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, WIDTH, play
+from lit_rl.utils.compiling import compiled
 
 
 class Views(NamedTuple):

@@ -10,12 +10,12 @@ import torch
 from tensordict import TensorDict
 
 from lit_rl import checkpoint
-from lit_rl.imports import Trust
-from lit_rl.outcome import warn_if_worse
 from lit_rl.policies.greedy import best_legal
-from lit_rl.streams import MASK
 from lit_rl.tasks.gym.codec import Codec
 from lit_rl.tasks.gym.recipe import Recipe
+from lit_rl.utils.outcome import warn_if_worse
+from lit_rl.utils.specs import MASK
+from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.gym.task.Gym"
 

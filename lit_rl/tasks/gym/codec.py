@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from lit_rl.errors import InputError, require
-from lit_rl.streams import MASK, Field
+from lit_rl.utils.specs import MASK, Field
 
 MaskSource = Literal["auto", "observation", "info"]
 MOST_ACTIONS = MOST_CATEGORIES = 65_536  # each is a column of a dense layer

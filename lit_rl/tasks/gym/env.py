@@ -14,15 +14,15 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.errors import InputError, require
-from lit_rl.streams import MASK
 from lit_rl.tasks.gym.codec import Codec
 from lit_rl.tasks.gym.recipe import Recipe
+from lit_rl.utils.specs import MASK, Field, composite
 
 FIRST_TRAINING_SEED = 2**30  # validation and test cases lie below
 
 
 class GymStreams(EnvBase):
-    """Environments as `lit_rl.streams.StreamTask` describes them."""
+    """Environments as `lit_rl.collectors.streams.VectorStream` describes them."""
 
     def __init__(
         self, recipe: Recipe, codec: Codec, envs: int, clip_rewards: bool, end_on_life_loss: bool
@@ -35,15 +35,10 @@ class GymStreams(EnvBase):
         self._counts, self._returns = np.zeros(envs, np.int64), np.zeros(envs)
         self._ended, self._lives = np.zeros(envs, bool), np.zeros(envs, np.int64)
         self._no_limits = np.ones(codec.actions, bool)
-        fields: dict[str, Any] = {"step_count": ((), "int64"), "episode_return": ((), "float64")}
-        fields |= codec.fields() | ({"end_of_life": ((), "bool")} if end_on_life_loss else {})
-        specs = {
-            key: Categorical(2, (envs, *shape), dtype=torch.bool)
-            if dtype == "bool"
-            else Unbounded((envs, *shape), dtype=getattr(torch, dtype))
-            for key, (shape, dtype) in fields.items()
-        }
-        self.observation_spec = Composite(specs, shape=(envs,))
+        fields = {"step_count": Field((), "int64"), "episode_return": Field((), "float64")}
+        if end_on_life_loss:
+            fields["end_of_life"] = Field((), "bool")
+        self.observation_spec = composite(fields | codec.fields(), envs)
         self.action_spec = Categorical(codec.actions, (envs,))
         self.reward_spec = Unbounded((envs, 1))
         flag = Categorical(2, (envs, 1), dtype=torch.bool)

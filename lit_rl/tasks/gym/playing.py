@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium
 
 from lit_rl.errors import InputError, missing_extra, require
-from lit_rl.evaluation.heartbeat import beat
-from lit_rl.files import replacing, require_writable
+from lit_rl.parallel.heartbeat import beat
 from lit_rl.task import Row
 from lit_rl.tasks.gym.agent import Agent, RandomAgent
 from lit_rl.tasks.gym.wrappers import Checked
+from lit_rl.utils.files import replacing, require_writable
 
 _MOST_GIF_STEPS = 3000  # all frames are held in memory until the file is written
 

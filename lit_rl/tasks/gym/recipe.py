@@ -14,9 +14,9 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from lit_rl.errors import InputError, require
-from lit_rl.imports import import_class, import_module
 from lit_rl.tasks.gym import atari
 from lit_rl.tasks.gym.wrappers import Checked, CopyObservation, protect_history
+from lit_rl.utils.imports import import_class, import_module
 
 Wrapper = str | dict[str, dict[str, Any]]
 _RUNNING_STATISTICS = (NormalizeObservation, NormalizeReward)

@@ -10,14 +10,16 @@ from gymnasium import Space
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.collectors.streams import StreamTask, VectorStream
 from lit_rl.errors import InputError, WorkerError, require, require_positive
-from lit_rl.streams import Field, Layout, StreamTask
+from lit_rl.evaluation.hooks import Recording, Solvable
 from lit_rl.task import Case, Contender, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gym import playing
 from lit_rl.tasks.gym.agent import TASK_CLASS, Agent, RandomAgent
 from lit_rl.tasks.gym.codec import Codec, MaskSource
 from lit_rl.tasks.gym.recipe import Recipe, Wrapper
 from lit_rl.tasks.gym.wrappers import Checked
+from lit_rl.utils.specs import Field
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -28,7 +30,7 @@ _MOST_SPLIT_SEED = 5000
 
 
 @dataclass(eq=False)
-class Gym(StreamTask):
+class Gym(StreamTask, Recording, Solvable):
     """Learn to play a Gymnasium environment with discrete actions.
 
     Args:
@@ -101,12 +103,14 @@ class Gym(StreamTask):
     def spaces(self) -> dict[str, Any]:
         return {"observations": self._codec.parts, "actions": self._codec.actions}
 
-    def layout(self) -> Layout:
+    def stream(self) -> VectorStream:
         fields = self._codec.fields()
         if not self._recipe.is_atari:
-            return Layout(self.envs_per_worker, fields)
+            return VectorStream(self.envs_per_worker, fields)
         stack, *frame = fields["observation"].shape
-        return Layout(self.envs_per_worker, {"observation": Field(tuple(frame), "uint8")}, stack)
+        return VectorStream(
+            self.envs_per_worker, {"observation": Field(tuple(frame), "uint8")}, stack
+        )
 
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.gym.env import GymStreams  # brings in TorchRL

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from lit_rl.errors import require, require_positive
-from lit_rl.tasks.joinorder.database import Dsn, Limits
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
+from lit_rl.tasks.joinorder.db.database import Dsn, Limits
 from lit_rl.tasks.joinorder.db.session import without_password
-from lit_rl.tasks.joinorder.rewards import Shape
-from lit_rl.tasks.joinorder.workload import SplitBy
+from lit_rl.tasks.joinorder.training.rewards import Shape
+from lit_rl.tasks.joinorder.training.workload import SplitBy
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

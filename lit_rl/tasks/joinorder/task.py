@@ -10,23 +10,27 @@ from typing import TYPE_CHECKING, Any, cast
 import pglast
 
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.collectors.hooks import Budgeted
+from lit_rl.collectors.streams import Stream, StreamTask
 from lit_rl.errors import require
-from lit_rl.files import digest
-from lit_rl.streams import Layout, StreamTask
+from lit_rl.evaluation.hooks import Tunable
 from lit_rl.task import Case, Contender, Exhibit, Measure, Row, Split
-from lit_rl.tasks.joinorder import scoring, trees, verdict
 from lit_rl.tasks.joinorder.db.session import Access, Session
-from lit_rl.tasks.joinorder.guard_tuning import tune_guard
+from lit_rl.tasks.joinorder.evaluation import plan_trees, scoring, verdict
+from lit_rl.tasks.joinorder.evaluation.scoring import Timing
+from lit_rl.tasks.joinorder.evaluation.survey import TRAINING_ENDS, share_spent
+from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, POSTGRES, RANDOM
 from lit_rl.tasks.joinorder.options import Options
-from lit_rl.tasks.joinorder.planner import JoinPlanner, Setup
-from lit_rl.tasks.joinorder.scoring import Timing
-from lit_rl.tasks.joinorder.study import Study
-from lit_rl.tasks.joinorder.survey import TRAINING_ENDS, share_spent
-from lit_rl.tasks.joinorder.verdict import BEST_SETTINGS, POSTGRES, RANDOM
+from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, Setup
+from lit_rl.tasks.joinorder.training.guard_tuning import tune_guard
+from lit_rl.tasks.joinorder.training.study import Study
+from lit_rl.utils.files import digest
+from lit_rl.utils.logs import get_logger
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
+log = get_logger(__name__)
 _TIME = Measure("time_ms", "summed end-to-end time", "ratio", timed=True, summed=True)
 _COST = Measure("cost", "summed estimated cost", "ratio", shift=1e-9, summed=True)
 _RANDOM_PATIENCE = 3  # times PostgreSQL's mean: a random order may take for ever
@@ -36,22 +40,22 @@ _ELSEWHERE = (
 _latest_planner: dict[tuple[str, str], JoinPlanner] = {}
 
 
-class JoinOrdering(Options, StreamTask):
+class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
     """Learn join plans for a workload on PostgreSQL. Its config keys are those of `Options`."""
 
     columns = scoring.COLUMNS
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.most_scorers, self.scores_by_time = self.concurrency, self.executes
+        self.most_scorers = self.concurrency
         self._earlier = {}
         self._study: Study | None = None  # stays in this process
         self._access: Access | None = None
         self._setup: Setup | None = None
         self._guarded = ""  # the weights that the guard was tuned for
 
-    def layout(self) -> Layout:
-        return self._opened.layout()
+    def stream(self) -> Stream:
+        return self._opened.stream()
 
     def prepare(self) -> None:
         if self._setup is not None:
@@ -80,7 +84,7 @@ class JoinOrdering(Options, StreamTask):
         return cases
 
     def make_env(self) -> "EnvBase":
-        from lit_rl.tasks.joinorder.env import JoinEnv  # brings in TorchRL
+        from lit_rl.tasks.joinorder.training.env import JoinEnv  # brings in TorchRL
 
         require(self._course.is_file(), _ELSEWHERE)
         return JoinEnv(pickle.loads(self._course.read_bytes()), cast(Access, self._access))
@@ -123,12 +127,11 @@ class JoinOrdering(Options, StreamTask):
     def share_done(self) -> float:
         return share_spent(self._opened.database.session) / TRAINING_ENDS
 
-    def tune(self, policy: Contender) -> bool:
-        print("Tuning the guard.", flush=True)
+    def tune(self, policy: Contender) -> None:
+        log.info("Tuning the guard.")
         setup = replace(cast(Setup, self._setup), guard=None)
         guard = tune_guard(self._opened, JoinPlanner(policy.recipe, setup), self.executes)
         self._setup, self._guarded = replace(setup, guard=guard), _weights_key(policy)
-        return True
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         study = self._opened
@@ -146,7 +149,7 @@ class JoinOrdering(Options, StreamTask):
         return summary["verdict"] + notes
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
-        return trees.exhibits(rows, self.cases("test"), self.objective().column)
+        return plan_trees.exhibits(rows, self.cases("test"), self.objective().column)
 
     def versions(self) -> dict[str, str]:
         return {"PostgreSQL": self._opened.server_version, "pglast": pglast.__version__}

@@ -8,8 +8,8 @@ from typing import Any
 from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import digest
-from lit_rl.imports import import_module
+from lit_rl.utils.files import digest
+from lit_rl.utils.imports import import_module
 
 
 def is_function(source: str) -> bool:

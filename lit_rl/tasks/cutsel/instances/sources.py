@@ -14,8 +14,7 @@ from pyscipopt import Model
 
 from lit_rl.errors import InputError, WorkerLost, require
 from lit_rl.evaluation.paired import LEAST_CASES
-from lit_rl.evaluation.processes import Processes
-from lit_rl.files import cache_folder, digest, replacing
+from lit_rl.parallel.processes import Processes
 from lit_rl.task import Split
 from lit_rl.tasks.cutsel.instances.functions import is_function
 from lit_rl.tasks.cutsel.instances.generators import ASSORTED, FAMILIES, MIX
@@ -26,7 +25,10 @@ from lit_rl.tasks.cutsel.instances.reading import (
     new_model,
     read_instance,
 )
+from lit_rl.utils.files import cache_folder, digest, replacing
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 _GENERATOR_VERSION = 1  # raise it with any change to what a generator builds
 _ASSORTED_SCALES = (0.8, 0.5, 1.0, 0.65, 1.25)  # in turn, so that sizes vary too
@@ -131,7 +133,7 @@ def find(source: str, option: str) -> list[Instance]:
     for path, content in zip(paths, inspect_all(paths), strict=True):
         name = printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
         if content in instances:
-            print(f"{printable(path)} is a copy of {instances[content].name}, and is left out.")
+            log.info(f"{printable(path)} is a copy of {instances[content].name}, and is left out.")
         else:
             instances[content] = Instance(name, str(path.absolute()), content)
     return list(instances.values())
@@ -148,7 +150,7 @@ def inspect_all(paths: Sequence[Path]) -> list[str]:
                 raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
     if maximised := [printable(path) for path in paths if is_maximised_by_comment(path)]:
         others = f" and {len(maximised) - 1} more" if len(maximised) > 1 else ""
-        print(f"{maximised[0]}{others}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
+        log.info(f"{maximised[0]}{others}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
     return contents
 
 

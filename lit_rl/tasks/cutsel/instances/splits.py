@@ -10,7 +10,9 @@ from lit_rl.task import Case, Split
 from lit_rl.tasks.cutsel.instances import sources
 from lit_rl.tasks.cutsel.instances.functions import Built, is_function
 from lit_rl.tasks.cutsel.instances.sources import SPLITS, Instance
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 _GENERATED: dict[Split, int] = {"train": 400, "validation": 32, "test": 100}
 _SEEDS_OF_ONE_FILE: dict[Split, int] = {"train": 100, "validation": 10, "test": 20}
 _SEEDS_APART = 100_000
@@ -32,7 +34,9 @@ class Sources:
     def split(self, seen: Set[str] = frozenset()) -> Splits:
         """Return the cases of all three splits. The test gets none of the contents in `seen`."""
         if sources.families(self.instances) and Path(self.instances).exists():
-            print(f"{self.instances} names a generator; for the folder, write ./{self.instances}.")
+            log.info(
+                f"{self.instances} names a generator; for the folder, write ./{self.instances}."
+            )
         if named := self._named():
             found = {split: self._take(named[split], split) for split in SPLITS}
             _require_disjoint(found)
@@ -128,7 +132,7 @@ def _unseen(found: Sequence[Source], seen: Set[str], source: str) -> list[Source
     fresh = [one for one in found if one.content not in seen]
     require(fresh, f"{source}: these weights were trained or validated on every test instance")
     if len(fresh) < len(found):
-        print(
+        log.info(
             f"{len(found) - len(fresh)} instances are left out of the test: the weights saw them."
         )
     return fresh

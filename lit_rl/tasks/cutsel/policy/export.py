@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import replacing
 from lit_rl.tasks.cutsel.policy.arrays import Arrays
+from lit_rl.utils.files import replacing
 
 FORMAT_VERSION = 1
 FILE_NAME = "selector.npz"

@@ -9,11 +9,11 @@ import torch
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.imports import Trust
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import Export
 from lit_rl.tasks.cutsel.policy.terms import Decider, Plan, Table
 from lit_rl.tasks.cutsel.verdict.selection import Selection
+from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
 # The first is in the checkpoints of release 0.1.

@@ -8,11 +8,11 @@ import numpy as np
 from pyscipopt import Model
 
 from lit_rl.errors import InputError
-from lit_rl.files import digest
 from lit_rl.task import Contender
 from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CutsAlone, Plan, Ranker
 from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, preset
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.utils.files import digest
 
 STOCK, BEST_FIXED, BEST_RULE = "scip", "best_fixed", "best_rule"
 # What `evaluate --baselines=all` runs, unless the task names its own.

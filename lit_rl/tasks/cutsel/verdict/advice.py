@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from lit_rl.evaluation.paired import LEAST_CASES, Comparison, verdict
-from lit_rl.pool import usable_cores
+from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import Case, Measure, Split
 from lit_rl.tasks.cutsel.policy.export import Deployment
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK

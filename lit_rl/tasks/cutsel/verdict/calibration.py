@@ -8,10 +8,12 @@ from tqdm import tqdm
 
 from lit_rl.errors import require
 from lit_rl.evaluation.runner import CRASHED, Runner
-from lit_rl.pool import usable_cores
+from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import Case, Contender
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 _HOPELESS = 5  # times the baseline's time, after which a validation solve is cut short
 
 
@@ -44,10 +46,9 @@ class Calibration:
 def calibrate(runner: Runner, stock: Contender, cases: list[Case], measure: str) -> Calibration:
     """Solve the validation cases with the baseline."""
     limit_s = cases[0].time_limit_s or 0.0
-    print(
+    log.info(
         f"Baseline: solving {len(cases)} validation cases with {stock.label}, "
-        f"in at most {duration(len(cases) * limit_s / usable_cores())}.",
-        flush=True,
+        f"in at most {duration(len(cases) * limit_s / usable_cores())}."
     )
     solves = runner.rows([stock], cases, MEASURES["time"])
     rows = list(tqdm(solves, "Baseline", len(cases), leave=False, disable=None))

@@ -14,7 +14,9 @@ from lit_rl.tasks.cutsel.policy.export import Deployment
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.verdict.ablation import CUT_DECISIONS, ESCALATION, Ablation
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 UNCHANGED = "no change"
 _RACE_CAP = 2.5  # times the leader's time, after which another's solve is cut short
 _FRESH_SEEDS = 7919  # a shift, so that the race's winner does not keep the luck that it won by
@@ -61,7 +63,7 @@ def select(
     distinct = list({entry.key: entry for entry in reversed(entries)}.values())[::-1]
     settings = [one for one in distinct if one.recipe.schedule is None and one.key != stock.key]
     rules = [one for one in distinct if one.recipe.schedule is not None]
-    print(f"Racing {len(distinct)} fixed settings on {len(cases)} validation cases.", flush=True)
+    log.info(f"Racing {len(distinct)} fixed settings on {len(cases)} validation cases.")
     best = race(runner, [*settings, stock], cases, measure, cap, survivor=stock)
     rule = race(runner, rules, cases, measure, cap).name if rules else None
     fresh = [replace(case, seed=case.seed + _FRESH_SEEDS) for case in cases]
@@ -117,7 +119,7 @@ def _worth(
         parts.append(CUT_DECISIONS)
     if not parts:
         return {}
-    print(f"Measuring what {len(parts)} parts of the policy are worth.", flush=True)
+    log.info(f"Measuring what {len(parts)} parts of the policy are worth.")
     others = {part: Ablation(policy.recipe, (part,)).contender(f"no {part}") for part in parts}
     rows = list(runner.rows([policy, *others.values()], cases))
     results = {part: compare(rows, policy.name, o.name, measure) for part, o in others.items()}

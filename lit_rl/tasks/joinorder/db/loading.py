@@ -13,12 +13,14 @@ import psycopg2
 from psycopg2.extensions import encodings
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import digest
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.csv_header import Column
 from lit_rl.tasks.joinorder.db.schema_file import SchemaFile
 from lit_rl.tasks.joinorder.db.session import cause
+from lit_rl.utils.files import digest
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 _LOADER_VERSION = 5  # raise it with any change to what the same files give
 _SUFFIX = re.compile(r"\.(csv|tsv|tbl|txt)(\.gz)?$", re.IGNORECASE)
 _TABLES = """
@@ -76,7 +78,7 @@ class Folder:
 
     def load(self, connection: Any) -> None:
         """Make the tables, copy the rows, and say how many each table got."""
-        print(f"Loading {self._path} into a private PostgreSQL.", flush=True)
+        log.info(f"Loading {self._path} into a private PostgreSQL.")
         cursor = connection.cursor()
         self._schema.before_rows(cursor)
         cursor.execute("SET session_replication_role = replica")  # so any order suits foreign keys
@@ -91,9 +93,9 @@ class Folder:
         for view in (target for target in targets if target.kind == "m"):
             try:
                 cursor.execute(f"REFRESH MATERIALIZED VIEW {view.quoted}")
-                print(f"  {view}: {_rows(_count(cursor, view))}, refreshed", flush=True)
+                log.info(f"  {view}: {_rows(_count(cursor, view))}, refreshed")
             except psycopg2.Error as error:
-                print(f"  {view} could not be refreshed: {cause(error)}", flush=True)
+                log.info(f"  {view} could not be refreshed: {cause(error)}")
 
     def _fill(self, cursor: Any, tables: list[_Target]) -> None:
         from lit_rl.tasks.joinorder.db.csv_files import copy  # brings in DuckDB
@@ -106,10 +108,10 @@ class Folder:
                     result = copy(cursor, path, table.quoted, table.columns, csv, Path(scratch))
                     copied[table.quoted] = result.rows
                     source = f"{_rows(result.rows)} from {path.relative_to(self._path)}"
-                    print(f"  {table}: {'; '.join([source, *result.notes])}", flush=True)
+                    log.info(f"  {table}: {'; '.join([source, *result.notes])}")
         for table in tables:
             if table.quoted not in files:
-                print(f"  {table}: {_rows(_count(cursor, table))}, and no file", flush=True)
+                log.info(f"  {table}: {_rows(_count(cursor, table))}, and no file")
         _require_one_source(cursor, {name: files[name] for name in copied if copied[name]})
 
     def _format(self, cursor: Any) -> CsvFormat:
@@ -117,7 +119,7 @@ class Folder:
         csv, encoding = self._csv, self._schema.setting("client_encoding") or "UTF8"
         encoding = encodings.get(re.sub(r"\W|_", "", encoding).upper(), encoding)
         if csv.encoding is None and encoding not in ("utf_8", "ascii"):
-            print(f"  The files are read as {encoding}, as schema.sql says (task.csv.encoding).")
+            log.info(f"  The files are read as {encoding}, as schema.sql says (task.csv.encoding).")
             csv = replace(csv, encoding=encoding)
         if csv.date_order is not None:
             cursor.execute("SELECT set_config('DateStyle', %s, false)", [f"ISO, {csv.date_order}"])
@@ -157,7 +159,7 @@ def require_rows(cursor: Any, full_names: Iterable[str]) -> None:
             f"task.load: every table that the queries read is empty ({', '.join(empty)}): "
             "each needs its rows in a TABLE.csv",
         )
-        print(f"The queries read tables that are empty: {', '.join(empty)}.", flush=True)
+        log.info(f"The queries read tables that are empty: {', '.join(empty)}.")
 
 
 def _data_files(root: Path) -> list[Path]:

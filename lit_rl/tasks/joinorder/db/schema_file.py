@@ -12,12 +12,14 @@ from pglast.parser import ParseError
 from pglast.stream import RawStream
 
 from lit_rl.errors import InputError, require
-from lit_rl.files import read_text
 from lit_rl.tasks.joinorder.db.session import cause
 from lit_rl.tasks.joinorder.sql.limits import MOST_LEVELS, depth
 from lit_rl.tasks.joinorder.sql.statement import walk
 from lit_rl.tasks.joinorder.sql.text import split_statements, tokens
+from lit_rl.utils.files import read_text
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 # These concern roles, other servers, files or the whole cluster. Views are refreshed in any case.
 _NOT_NEEDED = (
     *(ast.CreateRoleStmt, ast.AlterRoleStmt, ast.DropRoleStmt, ast.GrantRoleStmt, ast.GrantStmt),
@@ -143,7 +145,7 @@ class SchemaFile:
         except psycopg2.Error as error:
             message = f"{self.path}:{statement.line}: {cause(error)}"
             if not self._ends_load(statement.node) and not cursor.connection.closed:
-                print(f"  left out {message}", flush=True)
+                log.info(f"  left out {message}")
                 return
             if self._version > (own := cursor.connection.server_version // 10_000):
                 message += (

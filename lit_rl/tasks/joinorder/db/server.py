@@ -17,9 +17,9 @@ import psycopg2
 from psycopg2.extensions import make_dsn
 
 from lit_rl.errors import InputError, WorkerError, require
-from lit_rl.files import cache_folder, digest, require_writable
 from lit_rl.tasks.joinorder.db import keeper
 from lit_rl.tasks.joinorder.db.binaries import Binaries, find_binaries
+from lit_rl.utils.files import cache_folder, digest, require_writable
 
 _DATA_FORMAT = 1
 _OWNER = "lit_rl"

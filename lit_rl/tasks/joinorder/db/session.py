@@ -3,7 +3,6 @@
 import fcntl
 import os
 import struct
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -24,7 +23,9 @@ from psycopg2.extensions import (
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.sql.forcing import set_locally
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 APPLICATION_NAME = "lit_rl"
 _SECRETS = ("password", "sslpassword", "oauth_client_secret")
 _SECONDS = struct.Struct("d")
@@ -199,7 +200,7 @@ class Session:
             finally:
                 _roll_back(connection)
 
-    def patiently(self, work: Callable[[Any], T], timeout_s: float | None = None) -> T:
+    def with_retry(self, work: Callable[[Any], T], timeout_s: float | None = None) -> T:
         """Return `work(cursor)`, trying again if it is interrupted or its connection is lost."""
         for _ in range(3):
             try:
@@ -229,7 +230,7 @@ class Session:
     def _connected(self) -> Any:
         deadline = time.monotonic() + self.access.reconnect_s
         if self._connection is not None and self._connection.closed == _BROKEN:
-            print("The database connection was lost. Connecting again.", file=sys.stderr)
+            log.warning("The database connection was lost. Connecting again.")
         while self._connection is None or self._connection.closed:
             try:
                 self._connection = connect(self.access.dsn)

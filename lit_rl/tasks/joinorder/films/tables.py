@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.files import digest
 from lit_rl.tasks.joinorder.films import vocabulary as words
 from lit_rl.tasks.joinorder.films.vocabulary import COUNTRIES, FIRST_YEAR, GENRES, LAST_YEAR, zipf
+from lit_rl.utils.files import digest
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 _VERSION = 1  # raise it with any change to the rows, or cached databases would go stale
 _FILMS, _PEOPLE, _COMPANIES, _AWARDS = 120_000, 160_000, 12_000, 120
 _NAMED = "id int PRIMARY KEY, name text"
@@ -52,7 +54,7 @@ class Films:
 
     def load(self, connection: Any) -> None:
         """Make the tables, with an index on every primary and foreign key."""
-        print("Generating the film database in a private PostgreSQL.", flush=True)
+        log.info("Generating the film database in a private PostgreSQL.")
         cursor = connection.cursor()
         for table, columns in _Generator(self._scale).tables():
             cursor.execute(f"CREATE TABLE {table} ({_COLUMNS[table]})")

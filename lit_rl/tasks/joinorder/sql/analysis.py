@@ -6,7 +6,6 @@ from typing import Any
 from pglast import ast
 from pglast.enums import BoolExprType
 
-from lit_rl.files import digest
 from lit_rl.tasks.joinorder.sql import safety
 from lit_rl.tasks.joinorder.sql.graph import Graph
 from lit_rl.tasks.joinorder.sql.names import Item
@@ -14,6 +13,7 @@ from lit_rl.tasks.joinorder.sql.query import Block, Predicate, Query, Table, Unc
 from lit_rl.tasks.joinorder.sql.repeatability import may_raise
 from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
 from lit_rl.tasks.joinorder.sql.statement import Statement, printed, quote, walk, written_name
+from lit_rl.utils.files import digest
 
 
 def analyse(

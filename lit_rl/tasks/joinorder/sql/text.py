@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pglast.parser import ParseError, Token, scan
 
-from lit_rl.files import digest
+from lit_rl.utils.files import digest
 
 _COMMENTS = ("C_COMMENT", "SQL_COMMENT")
 _PLACEHOLDER = re.compile(r"%(\(\w+\))?s\b")

@@ -1,0 +1,1 @@
+"""From flags and config files to objects."""

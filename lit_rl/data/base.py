@@ -1,0 +1,224 @@
+"""What the rollout and replay DataModules share, and what commands and callbacks ask of them."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from lightning import LightningDataModule, LightningModule, Trainer
+from tensordict import TensorDict
+from torch.utils.data import IterableDataset
+
+from lit_rl.collectors.hooks import Budgeted, Forecasting, PolicyAware
+from lit_rl.collectors.watchdog import Watchdog, WatchedWorker
+from lit_rl.collectors.workers import CollectorWorker, RemoteCollectorWorker, Weights
+from lit_rl.errors import InputError, require, require_positive
+from lit_rl.parallel import cluster, ranks
+from lit_rl.parallel.fork_server import require_importable
+from lit_rl.parallel.pool import Worker
+from lit_rl.policies.base import Policy
+from lit_rl.task import Backend, Task
+from lit_rl.utils.timing import time_left_s
+
+
+class CollectorDataModule(LightningDataModule, ABC):
+    """A DataModule whose batches come from collectors. They start with the first batch."""
+
+    _weights: Weights  # what the next job gets
+    run_seed = -1  # taken from torch's at set-up, unless a checkpoint brings one
+    # Set this in place of `trainer.should_stop`, which on one rank alone would leave the others
+    # waiting. All stop before their next batch.
+    stop_wanted = False
+
+    def __init__(
+        self,
+        task: Task,
+        workers: int,
+        devices: list[str] | None,
+        batches_per_epoch: int,
+        backend: Backend,
+        job_timeout_s: float | None,
+    ) -> None:
+        super().__init__()
+        require(workers >= 0, f"data.workers must be 0 or more, not {workers}")
+        require(workers or backend == "local", "data.backend=ray needs data.workers of 1 or more")
+        require_positive("data", batches_per_epoch=batches_per_epoch, job_timeout_s=job_timeout_s)
+        self.task, self.workers, self.batches_per_epoch = task, workers, batches_per_epoch
+        self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
+        task.runs_on, self._watchdog = backend, Watchdog(job_timeout_s)
+        task.hung_after_s = job_timeout_s
+
+    @abstractmethod
+    def check(self, module: LightningModule, learner: torch.device) -> None:
+        """Refuse an algorithm, or sizes, that cannot work."""
+
+    @abstractmethod
+    def _shared_setup(self) -> Any:
+        """Return what every rank needs of the prepared task, beyond a worker's copy of it."""
+
+    @abstractmethod
+    def _take_setup(self, shared: Any) -> None:
+        """Take this rank's part of that."""
+
+    @abstractmethod
+    def _local_count(self) -> float:
+        """Return a number that is added up over the ranks before each batch."""
+
+    @abstractmethod
+    def _take_total(self, total: float, own: float) -> None:
+        """Take that sum, and this rank's part in it."""
+
+    @abstractmethod
+    def batches(self) -> Iterator[TensorDict]:
+        """Yield this rank's batches, until training is to stop."""
+
+    @abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """Return the totals of training so far."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End the workers. Safe to repeat."""
+
+    def forecast(self, budget_s: float | None) -> list[str]:
+        """Say what each phase is expected to cost."""
+        if not isinstance(self.task, Forecasting):
+            return []
+        return self.task.forecast(self.workers, self.episodes_per_batch, budget_s)
+
+    @property
+    def episodes_per_batch(self) -> int:
+        """How many whole episodes a batch holds."""
+        return 0
+
+    def share_done(self) -> float:
+        """Return the progress towards a limit other than the trainer's."""
+        return self.task.share_done() if isinstance(self.task, Budgeted) else 0.0
+
+    def headline(self) -> dict[str, Any]:
+        """Return figures for the progress bar."""
+        return {}
+
+    def save_beside(self, folder: Path) -> None:
+        """Write what belongs with `last.ckpt`, but is too large for it. Every rank is asked."""
+
+    def sparing_cores(self, cores: int) -> AbstractContextManager[None]:
+        """Make room for other work, if sharing cores would skew the rewards."""
+        return nullcontext()
+
+    @property
+    def fitting(self) -> Trainer:
+        """The trainer that this feeds."""
+        assert self.trainer is not None
+        return self.trainer
+
+    def setup(self, stage: str) -> None:
+        trainer, prepared = self.fitting, None
+        require_precision(trainer)
+        if self.run_seed < 0:
+            self.run_seed = torch.initial_seed()
+        if self.workers:
+            require_importable(self.task, self._policy)
+        if self.task.runs_on == "ray":
+            cluster.connect()
+        if trainer.is_global_zero:
+            self.check(trainer.lightning_module, trainer.strategy.root_device)
+            self.task.prepare()
+            prepared = self.task, self._shared_setup()
+        self.task, shared = cast(tuple[Task, Any], ranks.from_first(prepared))
+        self._take_setup(shared)
+
+    def epoch(self) -> Iterator[TensorDict]:
+        """Yield as many batches as every other rank does."""
+        trainer, batches = self.fitting, self.batches()
+        for _ in range(self.batches_per_epoch):
+            batch = None if self._told_to_stop() else next(batches, None)
+            own = self._local_count()
+            missing, stopping, total = ranks.totals(batch is None, trainer.should_stop, own)
+            trainer.should_stop = bool(missing or stopping)
+            self._take_total(total, own)
+            if missing:
+                return
+            yield batch
+
+    def train_dataloader(self) -> IterableDataset[TensorDict]:
+        return _Batches(self)
+
+    def teardown(self, stage: str) -> None:
+        self.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.close()  # Lightning skips `teardown` after an error
+
+    @property
+    def _policy(self) -> Policy:
+        return cast(Policy, self.fitting.lightning_module.policy)
+
+    def _told_to_stop(self) -> bool:
+        """Look at the clock and for SIGTERM. Lightning does so only between batches."""
+        trainer = self.fitting
+        left_s = time_left_s(trainer)
+        is_done = trainer.is_global_zero and self.share_done() >= 1
+        trainer.should_stop |= is_done or self.stop_wanted or trainer.received_sigterm
+        trainer.should_stop |= left_s is not None and left_s <= 0
+        return trainer.should_stop
+
+    def _worker_maker(self) -> Callable[[int], Worker]:
+        """Copy the policy now, since workers are built later and in other threads."""
+        template = copy.deepcopy(self._policy).cpu()
+        first, devices = self.fitting.local_rank * self.workers, self.devices
+        own = self.fitting.strategy.root_device
+        if own.type == "cuda" and self.task.runs_on == "local":  # to a new process, `cuda` is GPU 0
+            devices = [str(own) if name == "cuda" else name for name in devices]
+
+        def start(index: int) -> Worker:
+            device = devices[(first + index) % len(devices)]
+            parts = self.task, template, lambda: self._weights, device
+            if self.task.runs_on == "ray":
+                return RemoteCollectorWorker(*parts)
+            return CollectorWorker(*parts, in_process=not self.workers)
+
+        if not self.workers:
+            return start
+        blames_policy = isinstance(self.task, PolicyAware) and self.task.actions_can_crash()
+        return lambda index: WatchedWorker(lambda: start(index), self._watchdog, blames_policy)
+
+
+class _Batches(IterableDataset[TensorDict]):
+    """Handed to Lightning bare: a DataLoader's collation cannot take a TensorDict."""
+
+    def __init__(self, datamodule: CollectorDataModule) -> None:
+        self._datamodule = datamodule
+
+    def __len__(self) -> int:
+        # Without a length Lightning reads a batch ahead, which makes the data an update older.
+        return self._datamodule.batches_per_epoch
+
+    def __iter__(self) -> Iterator[TensorDict]:
+        return self._datamodule.epoch()
+
+
+def datamodule_of(trainer: Trainer) -> CollectorDataModule:
+    """Return the DataModule that a trainer is fitting."""
+    return trainer.datamodule  # type: ignore[attr-defined]
+
+
+def require_precision(trainer: Trainer) -> None:
+    """Refuse weights of 16 bits, which workers cannot play with, and a scaled loss."""
+    require(
+        trainer.precision in ("32-true", "64-true", "bf16-mixed"),
+        f"trainer.precision: use bf16-mixed, not {trainer.precision}",
+    )
+
+
+def _checked_devices(names: list[str] | None) -> list[str]:
+    """Return the devices for the workers' policies, if this machine has them."""
+    for name in names or ():
+        try:
+            torch.empty(0, device=name)
+        except (RuntimeError, AssertionError):
+            raise InputError(f"data.devices: this machine has no device {name!r}") from None
+    return names or ["cpu"]

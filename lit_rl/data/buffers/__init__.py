@@ -1,0 +1,1 @@
+"""The replay buffer, behind TorchRL's interfaces."""

@@ -1,0 +1,323 @@
+"""The off-policy DataModule: actors fill a buffer, and batches are drawn from it."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+from lightning import LightningModule, Trainer
+from tensordict import TensorDict
+from torchrl.envs import Transform
+
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.collectors.streams import SegmentJob, Stream, StreamTask
+from lit_rl.collectors.workers import Played, Weights
+from lit_rl.data.base import CollectorDataModule, datamodule_of
+from lit_rl.data.buffers import snapshot
+from lit_rl.data.buffers.placement import Storage, sent
+from lit_rl.data.buffers.replay_buffer import ReplayBuffer
+from lit_rl.data.needs import Transitions, needs_of
+from lit_rl.data.replay.actors import Actors
+from lit_rl.data.replay.job_factory import JobFactory
+from lit_rl.data.replay.rate_limiter import RateLimiter
+from lit_rl.data.replay.resuming import ReplayState
+from lit_rl.data.replay.sizing import BufferSize, least_capacity
+from lit_rl.data.replay.statistics import EpisodeStatistics
+from lit_rl.data.samplers.uniform import Context, UniformSampler
+from lit_rl.data.samplers.window import WindowSampler
+from lit_rl.errors import require, require_positive
+from lit_rl.parallel.pool import usable_cores
+from lit_rl.task import Backend, Task
+from lit_rl.utils.curves import is_log_step, log_curves
+from lit_rl.utils.logs import get_logger
+
+log = get_logger(__name__)
+
+
+class ReplayData(CollectorDataModule):
+    """Replay transitions at a set number of samples for each one collected.
+
+    Args:
+        task: The problem. `fit` fills it in.
+        workers: Collector processes of each rank; 0 collects in the training process.
+        asynchronous: Let the workers collect while the learner trains. Otherwise the two take
+            turns, and the weights at each step repeat exactly.
+        devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
+        batch_size: Transitions in each rank's batch.
+        samples_per_frame: Transitions trained on for each one collected.
+        steps_per_job: Steps of a worker's environments between its writes to the buffer. If the
+            task rewards only whole episodes, the last one is played to its end.
+        warmup_frames: Frames collected before the first batch. A new run plays them at random.
+        max_frames: Training ends after this many frames of all ranks; null sets no limit.
+        capacity: Rows in each rank's buffer. Each frame takes one, and so does each reset.
+        storage: Where it lives. `auto` is the learner's GPU if it fits there, else main memory.
+        storage_dir: The folder for `disk`; null is the cache folder.
+        sampler: How batches are drawn; null is uniformly. Self-play takes a `WindowSampler`.
+        batches_per_epoch: What `trainer.max_epochs` counts.
+        learner_threads: Threads for the learner's arithmetic on a CPU; null leaves torch's own.
+        job_timeout_s: A worker whose job takes longer is replaced; null waits for ever.
+        backend: Where workers and validation run: `local`, or on a `ray` cluster.
+        save_buffer: Save the buffer with each `last.ckpt`, and resume with it.
+        transforms: TorchRL's, applied to each batch. The policy acts without them.
+    """
+
+    task: StreamTask
+
+    def __init__(
+        self,
+        task: Task,
+        workers: int = 0,
+        *,
+        asynchronous: bool = False,
+        devices: list[str] | None = None,
+        batch_size: int = 256,
+        samples_per_frame: float = 8.0,
+        steps_per_job: int = 4,
+        warmup_frames: int = 1000,
+        max_frames: int | None = None,
+        capacity: int = 100_000,
+        storage: Storage = "auto",
+        storage_dir: str | None = None,
+        sampler: UniformSampler | None = None,
+        batches_per_epoch: int = 1000,
+        learner_threads: int | None = None,
+        job_timeout_s: float | None = 600.0,
+        backend: Backend = "local",
+        save_buffer: bool = False,
+        transforms: list[Transform] | None = None,
+    ) -> None:
+        super().__init__(task, workers, devices, batches_per_epoch, backend, job_timeout_s)
+        require(isinstance(task, StreamTask), f"ReplayData cannot play a {type(task).__name__}")
+        require(warmup_frames >= 0, f"data.warmup_frames must be 0 or more, not {warmup_frames}")
+        require_positive(
+            "data",
+            batch_size=batch_size,
+            samples_per_frame=samples_per_frame,
+            steps_per_job=steps_per_job,
+            max_frames=max_frames,
+            capacity=capacity,
+            learner_threads=learner_threads,
+        )
+        for name, limit in (("capacity", capacity), ("max_frames", max_frames)):
+            require(
+                limit is None or warmup_frames <= limit,
+                f"data.warmup_frames ({warmup_frames}) is larger than data.{name} ({limit})",
+            )
+        self.asynchronous, self.steps_per_job = asynchronous and workers > 0, steps_per_job
+        self.batch_size, self.samples_per_frame = batch_size, samples_per_frame
+        self.warmup_frames, self.max_frames = warmup_frames, max_frames
+        self.capacity, self.storage, self.storage_dir = capacity, storage, storage_dir
+        self.sampler, self.learner_threads = sampler or UniformSampler(), learner_threads
+        self.save_buffer, self.transforms = save_buffer, transforms or []
+        # Callbacks take these over. The first maps frames and a count of environments to epsilons.
+        self.epsilons: Callable[[int, int], np.ndarray] = lambda frames, envs: np.full(envs, 0.1)
+        self.publishes_by_itself = True
+        self.agreed_frames = 0  # all ranks' at the latest batch, so their schedules are equal
+        self._own_frames = self._other_frames = self._episodes = 0
+        self._actors: Actors | None = None
+        self._batch: TensorDict | None = None
+        self._scorings: list[bool] = []  # those under way, and whether each needs quiet
+        self._statistics = EpisodeStatistics()
+
+    @property
+    def frames(self) -> int:
+        """All ranks' frames, as far as this one knows of them."""
+        return self._own_frames + self._other_frames
+
+    def check(self, module: LightningModule, learner: torch.device) -> None:
+        self._fit_to(self.task.stream(), module, learner)
+
+    def _fit_to(self, stream: Stream, module: LightningModule, learner: torch.device) -> None:
+        self._stream, self._needs = stream, needs_of(module, Transitions, self)
+        require(
+            self._needs.by_generation == isinstance(self.sampler, WindowSampler),
+            "data.sampler: self-play needs a WindowSampler, and nothing else takes one",
+        )
+        columns = stream.envs * max(self.workers, 1)
+        if isinstance(self.sampler, WindowSampler):
+            generation = least_capacity(stream, columns, self.steps_per_job)
+            self.capacity = self.sampler.generations * generation
+            self.samples_per_frame = self.sampler.passes
+        where = self.storage, self.storage_dir, learner
+        self._size = BufferSize(stream, columns, self.capacity, *where)
+        self._size.check(self.steps_per_job)
+
+    def publish(self) -> None:
+        """Give the learner's present weights to each job that starts from now on."""
+        trainer = self.fitting
+        self._weights = Weights(trainer.global_step, SavedPolicy.of(self._policy).arrays)
+
+    @contextmanager
+    def sparing_cores(self, cores: int) -> Iterator[None]:
+        """Rest the learner, and so the actors, if a score is a time and cores are short."""
+        is_crowded = 1 + self.workers + cores > usable_cores()
+        self._scorings.append(self.task.objective().timed and is_crowded)
+        try:
+            yield
+        finally:
+            self._scorings.pop()
+
+    def share_done(self) -> float:
+        return max(self.frames / (self.max_frames or math.inf), super().share_done())
+
+    def headline(self) -> dict[str, Any]:
+        figures = self._statistics.figures()
+        shown: dict[str, float] = {
+            name: figures[name] for name in ("train/return", "data/epsilon") if name in figures
+        }
+        return {"frames": str(self.frames), **shown}
+
+    def summary(self) -> dict[str, Any]:
+        figures = {name.split("/")[1]: value for name, value in self._statistics.figures().items()}
+        return {"frames": self.frames, "episodes": self._episodes, **figures}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self.run_seed, "frames": self.frames, "episodes": self._episodes}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.run_seed, self._episodes = state_dict["seed"], state_dict["episodes"]
+        self.agreed_frames = frames = state_dict["frames"]
+        self._own_frames = frames * self.fitting.is_global_zero
+        self._other_frames = frames - self._own_frames
+
+    def save_beside(self, folder: Path) -> None:
+        if not self.save_buffer:
+            return
+        if self._actors is None:
+            self._start()
+        self._report_errors()
+        path = snapshot.path_in(folder, self.fitting.global_rank)
+        self._state.save(path, self.fitting.global_step, self._weights)
+
+    def close(self) -> None:
+        if self._actors is not None:
+            self._actors.close()
+            torch.set_num_threads(self._threads_before)
+            del self._state
+        self._actors = None
+
+    def batches(self) -> Iterator[TensorDict]:
+        trainer = self.fitting
+        actors, device = self._actors or self._start(), trainer.strategy.root_device
+        while True:
+            self._report_errors()
+            while any(self._scorings) and not self._told_to_stop():
+                time.sleep(0.05)
+            if not actors.earn_batch(self._freshen, self._told_to_stop):
+                return
+            self._batch = self._state.buffer.sample(self.batch_size)
+            if device != self._state.buffer.storage.device:
+                self._batch = self._batch.apply(lambda tensor: sent(tensor, device), device=device)
+            self._statistics.latest |= {
+                "data/samples_per_frame": actors.limiter.achieved(),
+                "data/learner_waiting_s": actors.learner_waiting_s,
+                "data/actor_waiting_s": actors.actor_waiting_s,
+                "data/workers_replaced": self._watchdog.replaced,
+            }
+            yield self._batch
+
+    def transfer_batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        return batch  # it is there already, and a copy would not bring its errors back
+
+    def _shared_setup(self) -> Stream:
+        return self._stream
+
+    def _take_setup(self, shared: Stream) -> None:
+        self._fit_to(shared, self.fitting.lightning_module, self.fitting.strategy.root_device)
+
+    def _local_count(self) -> float:
+        return self._own_frames
+
+    def _take_total(self, total: float, own: float) -> None:
+        self.agreed_frames, self._other_frames = int(total), int(total - own)
+        if is_log_step(self.fitting):
+            log_curves(self.fitting, self._statistics.figures())
+
+    def _report_errors(self) -> None:
+        """The algorithm leaves its errors in the batch, as TorchRL's losses do."""
+        if self._batch is not None and "td_error" in self._batch:
+            self._state.buffer.update_tensordict_priority(self._batch)
+        self._batch = None
+
+    def _start(self) -> Actors:
+        trainer, stream = self.fitting, self._stream
+        # With the frames in the seed, a resumed run does not replay the first episodes.
+        root = np.random.default_rng([self.run_seed, trainer.global_rank, self.frames])
+        sampling, *seeding = root.spawn(1 + max(self.workers, 1))
+        storage = self._size.new_storage(self._needs.n_step, announces=trainer.is_global_zero)
+        context = Context(sampling, lambda: self.frames, self._needs.describe)
+        limiter = RateLimiter(self.samples_per_frame, self.warmup_frames, self.batch_size)
+        self._batch, self._state = (
+            None,
+            ReplayState(
+                ReplayBuffer(storage, self.sampler, context, self.transforms),
+                JobFactory(
+                    stream, self.steps_per_job, seeding, self.save_buffer and not self.workers
+                ),
+                limiter,
+            ),
+        )
+        self._threads_before = torch.get_num_threads()
+        torch.set_num_threads(self.learner_threads or self._threads_before)
+        self.publish()
+        self._actors = Actors(
+            self._worker_maker(),
+            self._make_job,
+            self._store,
+            limiter,
+            stream.frames_per_job(self.steps_per_job),
+            self.workers,
+            self.asynchronous,
+        )
+        if trainer.ckpt_path is not None:
+            self._resume(Path(trainer.ckpt_path).parent)
+        return self._actors
+
+    def _resume(self, folder: Path) -> None:
+        trainer = self.fitting
+        if self.save_buffer:
+            path = snapshot.path_in(folder, trainer.global_rank)
+            self._weights = self._state.restore(path, trainer.global_step) or self._weights
+        elif trainer.is_global_zero:
+            log.info("The buffer starts empty, as data.save_buffer is off.")
+        needed = max(self.warmup_frames - self._state.limiter.collected, 0)
+        is_spent = self.frames and self.frames + needed >= (self.max_frames or math.inf)
+        if is_spent and trainer.is_global_zero:
+            log.info("No frames are left to train on: raise data.max_frames to go on.")
+
+    def _freshen(self) -> None:
+        if self.publishes_by_itself and self._weights.version != self.fitting.global_step:
+            self.publish()
+
+    def _make_job(self, actor: int) -> SegmentJob:
+        epsilons = np.ones(self._size.columns)
+        if self.frames >= self.warmup_frames:
+            epsilons = self.epsilons(self.frames, self._size.columns)
+        self._statistics.latest["data/epsilon"] = float(epsilons.mean())
+        own = epsilons.reshape(-1, self._stream.envs)[actor]
+        return self._state.jobs.job(actor, own, self.frames)
+
+    def _store(self, actor: int, played: Played) -> int:
+        segment, frames = played.result, 0
+        if (rows := segment.get("rows", None)) is not None:
+            frames = int(rows["step_count"].count_nonzero())
+            if self._needs.add_targets is not None:
+                rows = self._needs.add_targets(rows)
+            self._state.buffer.write(actor * self._stream.envs, rows)
+        self._state.jobs.done(actor, segment)
+        self._own_frames += frames
+        self._episodes += len(segment["returns"])
+        self._statistics.add(segment)
+        self._statistics.latest["data/policy_lag_steps"] = self.fitting.global_step - played.version
+        return frames
+
+
+def replay_of(trainer: Trainer, section: str) -> ReplayData:
+    """Return the DataModule for a callback that works with replay alone."""
+    data = datamodule_of(trainer)
+    require(isinstance(data, ReplayData), f"{section}: does not apply to {type(data).__name__}")
+    return cast(ReplayData, data)

@@ -1,0 +1,92 @@
+"""Spending a run's seconds on many episodes, where an episode's cost is its time."""
+
+import math
+import threading
+from dataclasses import replace
+
+import numpy as np
+
+from lit_rl.collectors.jobs import EpisodeJob
+from lit_rl.collectors.workers import Played
+from lit_rl.parallel.pool import Worker
+from lit_rl.task import Case
+
+_LEAST_S = 0.03  # added to every cap, as so short a time is mostly noise
+_OTHER_SEED = 2  # a cap from the same case's other seeds is this much looser
+_UNKNOWN_CASE = 3  # and one from the upper quartile of its group's cases
+_LEAST_KNOWN = 4  # cases of a group, before anything is concluded from them
+_HARD = 2  # times its group's median, above which a case is drawn less often
+
+
+class AdaptiveCapping:
+    """Caps episodes by the quickest so far, and thins out the hard cases.
+
+    Args:
+        cap: An episode is cut short at this many times the quickest on its case and seed.
+    """
+
+    def __init__(self, cap: float) -> None:
+        self.cap = cap
+        # By group and case: the quickest episode of the latest seed, finished or not.
+        self.seconds: dict[str, dict[str, float]] = {}
+        self._finished: dict[str, tuple[int, float]] = {}  # by case: that seed, and its quickest
+        self._seeds: dict[str, int] = {}
+        self._lock = threading.Lock()
+
+    def limited(self, job: EpisodeJob) -> EpisodeJob:
+        """Return the job with the tightest limit that is known."""
+        case = job.case
+        with self._lock:
+            known = self.seconds.get(case.group, {})
+            seed, quickest_s = self._finished.get(case.name, (None, math.inf))
+            if seed != job.env_seed and case.name in known:
+                quickest_s = _OTHER_SEED * known[case.name]
+            elif seed != job.env_seed and len(known) >= _LEAST_KNOWN:
+                quickest_s = _UNKNOWN_CASE * float(np.quantile(list(known.values()), 0.75))
+        limit_s = self.cap * quickest_s + _LEAST_S
+        if limit_s >= (case.time_limit_s or math.inf):
+            return job
+        return replace(job, case=replace(case, time_limit_s=limit_s))
+
+    def record(self, job: EpisodeJob, seconds: float, finished: bool) -> None:
+        """Take note of an episode."""
+        name, seed = job.case.name, job.env_seed
+        with self._lock:
+            known = self.seconds.setdefault(job.case.group, {})
+            if self._seeds.get(name) != seed:
+                self._seeds[name], known[name] = seed, seconds
+            known[name] = min(known[name], seconds)
+            if finished:
+                self._finished[name] = seed, known[name]
+
+    def chance(self, case: Case) -> float:
+        """Return how likely a case is to be played in its turn: in inverse ratio to its cost."""
+        with self._lock:
+            known = self.seconds.get(case.group, {})
+            if case.name not in known or len(known) < _LEAST_KNOWN:
+                return 1.0
+            return min(1.0, _HARD * float(np.median(list(known.values()))) / known[case.name])
+
+
+class CappedWorker:
+    """Sets each job's limit as it starts, so that it profits from those that ended meanwhile."""
+
+    def __init__(self, worker: Worker, capping: AdaptiveCapping, time_measure: str) -> None:
+        self._worker, self._capping, self._time_measure = worker, capping, time_measure
+
+    def run(self, job: EpisodeJob) -> Played | None:
+        """Play one job."""
+        played = self._worker.run(self._capping.limited(job))
+        if played is not None:
+            outcome = played.result["outcome"]
+            if (seconds := outcome.measures.get(self._time_measure, math.nan)) > 0:
+                self._capping.record(job, seconds, not outcome.truncated)
+        return played
+
+    def kill(self) -> None:
+        """End the process now."""
+        self._worker.kill()
+
+    def close(self) -> None:
+        """Release the worker."""
+        self._worker.close()

@@ -1,0 +1,1 @@
+"""Which transitions make a batch."""

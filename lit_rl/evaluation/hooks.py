@@ -1,0 +1,47 @@
+"""What a task may add to evaluation. It opts in by inheriting from these, beside `Task`."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+from lit_rl.task import Case, Contender
+
+
+class Cacheable(ABC):
+    """A task whose scores may be kept on disk."""
+
+    @abstractmethod
+    def score_key(self, contender: Contender, case: Case) -> str | None:
+        """Hash all that a score depends on but the time limit, or None to never reuse one."""
+
+
+class Tunable(ABC):
+    """A task that fits something to the trained policy, such as a guard, before the test."""
+
+    @abstractmethod
+    def tune(self, policy: Contender) -> None:
+        """Do so. The result belongs in `state_dict`, which is then saved again."""
+
+
+class Exporting(ABC):
+    """A task that writes what users deploy."""
+
+    @abstractmethod
+    def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
+        """Write it beside the results of a test."""
+
+
+class Recording(ABC):
+    """A task that can be drawn."""
+
+    @abstractmethod
+    def record(self, contender: Contender, case: Case, path: Path) -> None:
+        """Save a GIF of one case."""
+
+
+class Solvable(ABC):
+    """A task that may count as solved."""
+
+    @abstractmethod
+    def goal(self) -> float | None:
+        """Return the value of the objective at which it does, if there is one."""

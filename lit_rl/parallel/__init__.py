@@ -1,0 +1,1 @@
+"""Process pools, the fork server, Ray, and DDP's collectives."""

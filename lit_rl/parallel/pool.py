@@ -1,0 +1,124 @@
+"""Long-lived worker processes, each driven by a thread, so a slow job holds up no other."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from lit_rl.parallel.fork_server import start_server
+
+
+class Worker(Protocol):
+    """The parent's handle on one process."""
+
+    def run(self, job: Any) -> Any:
+        """Do one job, and wait for its result."""
+
+    def kill(self) -> None:
+        """End the process now. Called from another thread, to make `run` raise."""
+
+    def close(self) -> None:
+        """Release what the handle holds."""
+
+
+class Pool:
+    """Hands queued jobs to whichever worker is free. A worker starts with its first job."""
+
+    def __init__(self, make_worker: Callable[[int], Worker], size: int) -> None:
+        self.size = size
+        self._make_worker = make_worker
+        self._workers: dict[int, Worker] = {}
+        self._jobs: deque[tuple[Any, Future[Any]]] = deque()
+        self._changed = threading.Condition()
+        self._active = size
+        self._closed = False
+        start_server()
+        self._threads = [
+            threading.Thread(target=self._drive, args=(index,), daemon=True)
+            for index in range(size)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def submit(self, job: Any) -> Future[Any]:
+        """Queue a job. Jobs start in the order of submission."""
+        future: Future[Any] = Future()
+        with self._changed:
+            if self._closed:
+                future.set_exception(RuntimeError("the pool is closed"))
+            else:
+                self._jobs.append((job, future))
+                self._changed.notify_all()
+        return future
+
+    def limit(self, active: int) -> None:
+        """Let only this many workers take new jobs, and at least one."""
+        with self._changed:
+            self._active = max(1, active)
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        """Abandon all jobs and end every process. Safe to repeat."""
+        with self._changed:
+            self._closed = True
+            while self._jobs:
+                self._jobs.popleft()[1].set_exception(RuntimeError("the pool is closed"))
+            self._changed.notify_all()
+        for thread in self._threads:
+            while thread.is_alive():  # again and again, since its process may yet be starting
+                with self._changed:
+                    for worker in self._workers.values():
+                        worker.kill()
+                thread.join(0.1)
+
+    def _drive(self, index: int) -> None:
+        while (taken := self._take(index)) is not None:
+            job, future = taken
+            try:
+                future.set_result(self._worker(index).run(job))
+            except Exception as error:
+                # The process may be dead. The next job, if the caller goes on, gets a new one.
+                self._discard(index)
+                future.set_exception(error)
+        self._discard(index)
+
+    def _take(self, index: int) -> tuple[Any, Future[Any]] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or (self._jobs and index < self._active))
+            return None if self._closed else self._jobs.popleft()
+
+    def _worker(self, index: int) -> Worker:
+        if index not in self._workers:
+            worker = self._make_worker(index)
+            with self._changed:
+                self._workers[index] = worker
+                if self._closed:
+                    raise RuntimeError("the pool is closed")
+        return self._workers[index]
+
+    def _discard(self, index: int) -> None:
+        with self._changed:
+            worker = self._workers.pop(index, None)
+        if worker is not None:
+            worker.kill()
+            worker.close()
+
+
+def usable_cores() -> int:
+    """Count the cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def limited(pool: Pool, active: int) -> Iterator[None]:
+    """Hold a pool to `active` workers for the length of a block."""
+    pool.limit(active)
+    try:
+        yield
+    finally:
+        pool.limit(pool.size)

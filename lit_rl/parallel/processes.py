@@ -1,0 +1,101 @@
+"""A pool of plain processes that call functions, and whose crashes are survived."""
+
+import math
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from lit_rl.errors import WorkerHung, WorkerLost, as_result
+from lit_rl.parallel import cluster, heartbeat
+from lit_rl.parallel.fork_server import worker_setup
+from lit_rl.parallel.pool import Pool, usable_cores
+from lit_rl.task import Backend
+
+
+class Processes(Pool):
+    """Unlike a `ProcessPoolExecutor`, it loses only the job that crashed, and can end at once."""
+
+    def __init__(self, workers: int | None = None, backend: Backend = "local") -> None:
+        kind = _Actor if backend == "ray" else _Process
+        super().__init__(lambda index: kind(), workers or usable_cores())
+
+    def call(
+        self, function: Callable[..., Any], *args: Any, limit_s: float = math.inf
+    ) -> Future[Any]:
+        """Run a picklable function in a worker, which is lost after so long with no heartbeat."""
+        return self.submit((limit_s, function, *args))
+
+
+class _Process:
+    def __init__(self) -> None:
+        context = multiprocessing.get_context("forkserver")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, worker_setup()), daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def run(self, job: Any) -> Any:
+        deadline = time.monotonic() + job[0]
+        try:
+            self._pipe.send(job)
+            # A process that the job has forked may keep the pipe open after the worker's end.
+            if self._pipe not in wait([self._pipe, self._process.sentinel]):
+                raise EOFError
+            result = self._pipe.recv()
+        except (EOFError, OSError):
+            self._process.join()
+            code = self._process.exitcode
+            is_hung = code == heartbeat.EXIT_CODE and time.monotonic() >= deadline
+            kind = WorkerHung if is_hung else WorkerLost
+            raise kind(f"a process ended with exit code {code}") from None
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self._process.join()
+        self._pipe.close()
+
+
+class _Actor:
+    def __init__(self) -> None:
+        self._remote, self._is_killed = cluster.Remote(_caller), False
+
+    def run(self, job: Any) -> Any:
+        deadline = time.monotonic() + job[0]
+        try:
+            return self._remote(*job)
+        except WorkerLost as error:
+            if self._is_killed:
+                raise
+            if time.monotonic() >= deadline:
+                raise WorkerHung(str(error)) from None
+        self._remote.kill()
+        # A node that goes is not the case's fault, so it gets a second try.
+        self._remote = cluster.Remote(_caller)
+        return self._remote(*job)
+
+    def kill(self) -> None:
+        self._is_killed = True
+        self._remote.kill()
+
+    close = kill
+
+
+def _caller() -> Callable[..., Any]:
+    return heartbeat.watched
+
+
+def _serve(pipe: Connection, set_up: Callable[[], None]) -> None:
+    set_up()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            pipe.send(as_result(partial(heartbeat.watched, *pipe.recv()), "an evaluation"))

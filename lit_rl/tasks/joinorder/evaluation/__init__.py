@@ -1,0 +1,1 @@
+"""Baselines, the measuring of one query, and the verdict."""

@@ -1,0 +1,118 @@
+"""What is measured before training: PostgreSQL's own plans, and its best settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Any
+
+import psycopg2
+from tqdm import tqdm
+
+from lit_rl.errors import require
+from lit_rl.task import Row
+from lit_rl.tasks.joinorder.db.explain import explain
+from lit_rl.tasks.joinorder.db.session import Session, cause
+from lit_rl.tasks.joinorder.evaluation import scoring, tuning
+from lit_rl.tasks.joinorder.evaluation.scoring import Timing
+from lit_rl.tasks.joinorder.sql.forcing import KEEP_SELF_JOINS, Forced
+from lit_rl.tasks.joinorder.training.workload import Entry
+from lit_rl.utils.logs import get_logger
+
+log = get_logger(__name__)
+# Where each phase must end, as shares of the budget of database seconds. The test has the rest.
+SURVEY_ENDS, TUNING_ENDS, TRAINING_ENDS, GUARD_ENDS = 0.3, 0.4, 0.7, 0.8
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Plain values, kept in each checkpoint. Queries are named by their content's hash."""
+
+    own: dict[str, Row]  # of the training queries, with `merges`, and the validation ones
+    best_settings: dict[str, str]
+
+    @classmethod
+    def of(cls, state: dict[str, Any]) -> "Survey":
+        """Read one from a checkpoint. Those of release 0.1 hold more."""
+        return cls(state["own"], state["best_settings"])
+
+    def typical(self, column: str) -> float:
+        """Return PostgreSQL's median, or 1 if it was never measured."""
+        values = [row[column] for row in self.own.values() if column in row]
+        return max(median(values), 0.01) if values else 1.0
+
+    def mean_ms(self) -> float:
+        """Return PostgreSQL's mean time from end to end."""
+        return fmean([row["time_ms"] for row in self.own.values() if "time_ms" in row] or [0])
+
+
+def share_spent(session: Session) -> float:
+    """Return how much of the budget of database seconds is used."""
+    gate = session.access.gate
+    return gate.spent_s() / gate.budget_s if gate.budget_s else 0.0
+
+
+def survey(
+    session: Session, training: Sequence[Entry], validation: Sequence[Entry], timing: Timing
+) -> Survey:
+    """Run each query under PostgreSQL's own plan, and tune its settings on the validation ones."""
+    own, stock = dict[str, Row](), scoring.with_settings({})
+    entries = [(entry, True) for entry in training] + [(entry, False) for entry in validation]
+    for entry, trains in tqdm(entries, "PostgreSQL's own plans", leave=False, disable=None):
+        require(
+            share_spent(session) < SURVEY_ENDS,
+            f"task.budget_s is too small: {SURVEY_ENDS:.0%} of it went on PostgreSQL's own plans "
+            f"for {len(own)} of {len(entries)} queries. Raise it, or give fewer queries",
+        )
+        if trains:
+            own[entry.key] = _demonstration(session, entry, timing)
+        else:
+            own[entry.key] = scoring.score(session, stock, entry.sql, replace(timing, repeats=1))
+    column = "time_ms" if timing.executes else "cost"
+    usable = [entry for entry in validation if column in own[entry.key]]
+    return Survey(own, _tuned(session, usable, [own[e.key][column] for e in usable], timing))
+
+
+def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
+    assert entry.query is not None
+    try:
+        row, _, answer = scoring.run(session, scoring.with_settings({}), entry.sql, timing)
+        if answer is None and "time_ms" not in row:
+            return row
+        if answer is None or entry.query.may_lose_self_join:
+            # A plan that lacks a relation shows no order for all of them.
+            whole = Forced(entry.sql, KEEP_SELF_JOINS if entry.query.may_lose_self_join else {})
+            answer = session.with_retry(lambda cursor: explain(cursor, whole, "estimate"))
+        if not row["finished"]:
+            row |= {"cost": answer.cost, "execution_ms": row["time_ms"]}
+    except psycopg2.Error as error:
+        return {"status": f"failed: {cause(error)}", "finished": False}
+    return row | {"merges": [list(map(list, answer.merges(block))) for block in entry.query.blocks]}
+
+
+def _tuned(
+    session: Session, entries: list[Entry], costs: list[float], timing: Timing
+) -> dict[str, str]:
+    log.info(f"Tuning PostgreSQL's settings on {len(entries)} validation queries.")
+
+    def present(cursor: Any) -> dict[str, str]:
+        wanted = [tuning.tried_names()]
+        cursor.execute("SELECT name, setting FROM pg_settings WHERE name = ANY (%s)", wanted)
+        return dict(cursor.fetchall())
+
+    def measure(number: int, settings: dict[str, str], most: float) -> float | None:
+        entry, limit_s = entries[number], timing.limit_s
+        if timing.executes:
+            limit_s = min(limit_s, most / entry.weight / 1000 + 0.001)
+        decide, once = scoring.with_settings(settings), Timing(timing.executes, 0, limit_s)
+        cost = scoring.score(session, decide, entry.sql, once).get(
+            "time_ms" if timing.executes else "cost"
+        )
+        return cost and entry.weight * cost
+
+    settings = session.with_retry(present)
+    if not timing.executes:
+        del settings["random_page_cost"]  # it would lower the estimates without changing a plan
+    weighted = [entry.weight * cost for entry, cost in zip(entries, costs, strict=True)]
+    return tuning.best_settings(
+        weighted, measure, settings, lambda: share_spent(session) < TUNING_ENDS
+    )

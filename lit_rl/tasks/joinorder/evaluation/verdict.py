@@ -1,0 +1,63 @@
+"""What the verdict adds for join ordering: where the time went, and what was forced."""
+
+import csv
+from collections import Counter
+from pathlib import Path
+
+from lit_rl.task import LEARNED
+from lit_rl.tasks.joinorder.evaluation.scoring import TIMES
+
+POSTGRES, BEST_SETTINGS, RANDOM = "postgres", "best_settings", "random"
+OVER_BUDGET = (
+    "There is no verdict: task.budget_s ran out during the test. `evaluate` starts a new budget, "
+    "and takes a larger one as --task.budget_s."
+)
+
+
+def notes(results: Path, best_settings: dict[str, str], is_guarded: bool) -> list[str]:
+    """Read results.csv, and say what its sums and its `plan` column show."""
+    rows, lines = _read(results), []
+    for policy in dict.fromkeys([LEARNED, POSTGRES, *sorted(row["policy"] for row in rows)]):
+        own = [row for row in rows if row["policy"] == policy]
+        if own and all(row["execution_ms"] for row in own):
+            sums = {n: sum(float(r[n]) * float(r["weight"]) for r in own) for n in TIMES}
+            parts = (f"{n.removesuffix('_ms')} {ms:,.0f}" for n, ms in list(sums.items())[1:])
+            lines.append(f"Summed, {policy} takes {sums['time_ms']:,.0f} ms: {', '.join(parts)}.")
+    plans = Counter(row["plan"] for row in rows if row["policy"] == LEARNED and row["plan"])
+    forced = plans.pop("forced", 0)
+    lines.append(
+        f"The learned plan was forced, and ran as asked, on {forced} of {forced + plans.total()} "
+        f"queries{''.join(f'; {count}: {why}' for why, count in plans.most_common(5))}."
+    )
+    if not is_guarded:
+        lines.append("These weights have no guard, so every plan that could be forced was.")
+    changes = ", ".join(f"{name} = {value}" for name, value in best_settings.items())
+    lines.append(f"PostgreSQL's best settings on validation: {changes or 'its present ones'}.")
+    return lines
+
+
+def advice(results: Path) -> list[str]:
+    """Say what to change after a test that the policy lost, by where its time went."""
+    timed = [row for row in _read(results) if row["time_ms"]]
+    cases = {row["case"] for row in timed if row["policy"] == LEARNED}
+    cases &= {row["case"] for row in timed if row["policy"] == POSTGRES}
+
+    def total(policy: str, *columns: str) -> float:
+        rows = [row for row in timed if row["policy"] == policy and row["case"] in cases]
+        return sum(float(row[name]) * float(row["weight"]) for row in rows for name in columns)
+
+    deciding_ms = total(LEARNED, "parsing_ms", "inference_ms")
+    lost_ms = total(LEARNED, "time_ms") - total(POSTGRES, "time_ms")
+    if 0 < lost_ms < 2 * deciding_ms:
+        return [
+            f"Deciding took {deciding_ms:,.0f} ms, against a loss of {lost_ms:,.0f}: these queries "
+            "are too quick to gain. Train on your slower ones, and plan only those."
+        ]
+    return [
+        "Its plans were the worse ones: raise trainer.max_time and task.budget_s, or add queries."
+    ]
+
+
+def _read(results: Path) -> list[dict[str, str]]:
+    with results.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,1 @@
+"""Building a plan, one join at a time."""

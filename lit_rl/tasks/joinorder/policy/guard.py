@@ -1,0 +1,73 @@
+"""Predicting whether a learned plan will beat PostgreSQL's, without asking for PostgreSQL's.
+
+Planning is often most of what there is to save, so the guard cannot compare the two plans. It is a
+ridge regression of the measured gain on the query's size and the network's own forecast.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_rl.tasks.joinorder.planning.search import Found
+from lit_rl.tasks.joinorder.training.rewards import Scale
+
+_RIDGE = 1.0
+_LOSS_WEIGHT = 2.0  # time lost on a query counts this many times as much as time won
+
+
+class Trial(NamedTuple):
+    """One query under both plans: in milliseconds of planning and execution, or in estimates."""
+
+    signs: list[float]
+    own: float  # PostgreSQL's
+    learned: float
+    weight: int
+
+
+def signs_of(found: Sequence[Found], scale: Scale) -> list[float]:
+    """Describe a query and its learned plan."""
+    problems = [one.forest.problem for one in found]
+    predicted = sum(scale.shares(one.rewards).sum() for one in found)
+    return [
+        float(np.log(predicted + 0.01)),
+        float(np.log(sum(problem.scan_cost.sum() for problem in problems) / scale.cost + 0.01)),
+        float(np.log(max(len(problem.rows) for problem in problems))),
+        float(np.log(sum(problem.linked.sum() for problem in problems) + 1)),
+    ]
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Lets a plan through if the logarithm of its predicted speed-up reaches the threshold."""
+
+    weights: list[float]
+    bias: float
+    threshold: float
+
+    def gain(self, signs: Sequence[float]) -> float:
+        return float(np.dot(self.weights, signs)) + self.bias
+
+    def allows(self, signs: Sequence[float]) -> bool:
+        return self.gain(signs) >= self.threshold
+
+    @classmethod
+    def tuned(cls, training: Sequence[Trial], validation: Sequence[Trial]) -> "Guard":
+        """Fit the forecast on all trials, and choose the threshold on the validation ones."""
+        trials = [*training, *validation]
+        signs = np.array([trial.signs for trial in trials])
+        gains = np.log([trial.own / trial.learned for trial in trials])
+        centred = signs - signs.mean(0)
+        gram = centred.T @ centred + _RIDGE * np.eye(signs.shape[1])
+        weights = np.linalg.solve(gram, centred.T @ gains)
+        # Plans do better on the queries they were trained on, so the level is the validation's.
+        held_out = slice(len(training), None) if validation else slice(None)
+        forecasts = signs[held_out] @ weights
+        bias = float((gains[held_out] - forecasts).mean())
+        saved = np.array([t.weight * (t.own - t.learned) for t in trials[held_out]])
+        worth = np.where(saved < 0, _LOSS_WEIGHT * saved, saved)
+        # Never below 0, where no gain is predicted. On a tie the lowest wins.
+        thresholds = np.append(np.linspace(0, 2, 21), 1e9)
+        totals = [worth[forecasts + bias >= threshold].sum() for threshold in thresholds]
+        return cls(weights.tolist(), bias, float(thresholds[np.argmax(totals)]))

@@ -1,0 +1,1 @@
+"""The workload, the environment and its rewards."""

@@ -1,0 +1,214 @@
+"""What a command finds out about a database and its workload, before anything is trained."""
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import psycopg2
+
+from lit_rl.errors import InputError, require
+from lit_rl.task import Purpose, Split, require_resumable
+from lit_rl.tasks.joinorder.db import catalogue
+from lit_rl.tasks.joinorder.db.database import Database
+from lit_rl.tasks.joinorder.db.explain import Merge
+from lit_rl.tasks.joinorder.db.loading import require_rows
+from lit_rl.tasks.joinorder.db.session import cause
+from lit_rl.tasks.joinorder.evaluation.scoring import Timing
+from lit_rl.tasks.joinorder.evaluation.survey import Survey, survey
+from lit_rl.tasks.joinorder.films.queries import generate
+from lit_rl.tasks.joinorder.options import Options
+from lit_rl.tasks.joinorder.planning.forest import state_fields
+from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, shape_of
+from lit_rl.tasks.joinorder.serving.planner import Setup
+from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS
+from lit_rl.tasks.joinorder.training.measuring import Course, Exercise
+from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.training.stream import PlanStream
+from lit_rl.tasks.joinorder.training.workload import Entry, Workload, read_statements
+from lit_rl.utils.logs import get_logger
+from lit_rl.utils.specs import Field
+
+log = get_logger(__name__)
+_VALIDATION_PATIENCE = 5  # times PostgreSQL's own time
+
+
+class Study:
+    """Opens the database, vets the workload and splits it. `measure` then runs the baselines."""
+
+    survey: Survey
+
+    def __init__(self, options: Options, earlier: dict[str, Any], purpose: Purpose | None) -> None:
+        self._options, self._earlier, self._purpose = options, earlier, purpose
+        # What earlier training or validation has used: no test query may be among them.
+        self._seen = {*earlier.get("seen_before", ())}
+        self.templates = {*earlier.get("templates", ())}
+        if purpose in ("evaluate", "warm_start"):
+            used = earlier["split"]["train"] + earlier["split"]["validation"]
+            self._seen |= {case["content"] for case in used}
+        self.workload = self._read()
+        self.database = Database(
+            options.dsn, options.load, options.scale, options.limits(), options.csv
+        )
+        try:
+            self.server_version = self.database.session.with_retry(
+                lambda cursor: cursor.connection.get_parameter_status("server_version")
+            )
+            self._require_hints()
+            self.workload.vet(self.database.session)
+            if options.load is not None and options.dsn is None:
+                read = [table.full_name for e in self.workload.entries for table in e.tables]
+                self.database.session.with_retry(lambda cursor: require_rows(cursor, read))
+            self.splits = self._split()
+        except BaseException:
+            self.database.close()
+            raise
+
+    def stream(self) -> PlanStream:
+        """Describe the rows of a replay buffer."""
+        queries = [entry.query for entry in self.splits["train"] if entry.query]
+        return PlanStream(
+            1, self._fields(), longest_episode=max(query.relations for query in queries)
+        )
+
+    def measure(self) -> Setup:
+        """Survey PostgreSQL's own plans, unless a checkpoint brings them."""
+        options, earlier = self._options, self._earlier
+        if self._purpose in ("resume", "evaluate"):
+            self.survey = Survey.of(earlier["survey"])
+            setup = replace(Setup.of(earlier), beam=options.beam)
+            if self._purpose == "resume":
+                now = self.state() | {"forcing": options.forcing}
+                require_resumable(now, earlier, "split", "forcing", "executes")
+            if self._purpose == "evaluate":
+                return replace(setup, forcing=options.forcing)
+            scale = replace(setup.scale, shape=options.reward, cutoff=options.cutoff)
+            return replace(setup, scale=scale, guard=None)
+        training = [entry for entry in self.splits["train"] if entry.query]
+        timing = Timing(options.executes, 0, options.timeout_s)
+        self.survey = survey(self.database.session, training, self.splits["validation"], timing)
+        units = self.survey.typical("execution_ms"), self.survey.typical("cost")
+        scale = Scale(options.reward, *units, options.cutoff)
+        return Setup(self._schema(), options.forcing, scale, options.beam, None)
+
+    def course(self, setup: Setup) -> Course:
+        """Gather what the workers train on."""
+        exercises, options = [], self._options
+        for entry in self.splits["train"]:
+            if entry.query is None:
+                continue
+            if "merges" not in (own := self.survey.own[entry.key]):
+                log.info(f"  skipped {entry.name}: it {own['status']}")
+                self.workload.skipped[entry.name] = own["status"]
+                continue
+            blocks = zip(entry.query.blocks, entry.sizes, strict=True)
+            problems = [Problem(block, sizes, setup.schema) for block, sizes in blocks]
+            plan = [[Merge(*merge) for merge in merges] for merges in own["merges"]]
+            measured = own["cost"], own.get("execution_ms"), plan
+            exercises.append(Exercise(entry.name, entry.weight, entry.query, problems, *measured))
+        require(exercises, "task.queries: every training query failed")
+        estimate_frames = options.estimate_frames if options.executes else None
+        how = options.forcing, setup.scale, estimate_frames, options.demonstrations
+        return Course(exercises, self._fields(), *how)
+
+    def limit_s(self, entry: Entry) -> float:
+        """Return the limit on a learned plan outside the test. It is surely lost by then."""
+        own_ms = self.survey.own.get(entry.key, {}).get("time_ms", float("inf"))
+        return min(self._options.timeout_s, _VALIDATION_PATIENCE * own_ms / 1000 + 0.1)
+
+    def state(self) -> dict[str, Any]:
+        """Return what a checkpoint keeps of all this. It holds no query's text."""
+        return {
+            "sources": self._sources(),
+            "executes": self._options.executes,
+            "split": {
+                split: [{"case": e.name, "content": e.key, "weight": e.weight} for e in entries]
+                for split, entries in self.splits.items()
+            },
+            "seen_before": sorted(self._seen),
+            "templates": sorted(self.templates),
+            "survey": asdict(self.survey),
+        }
+
+    def _read(self) -> Workload:
+        options, source = self._options, self._options.portable_options()["queries"]
+        if options.dsn is not None and self._purpose != "evaluate":
+            require(
+                options.load is None,
+                "task.load fills the private server, so it cannot go with task.dsn",
+            )
+            require(source, "task.dsn needs task.queries: a file or folder of SQL")
+        if options.load is not None:
+            require(
+                Path(options.load).expanduser().is_dir(),
+                f"task.load: {options.load} is not a folder",
+            )
+        statements = read_statements(Path(source)) if source else generate(options.split_seed)
+        workload = Workload.of(statements)
+        require(
+            workload.entries,
+            "\n".join([f"task.queries: {source} holds no usable SELECT", *workload.report()[1:]]),
+        )
+        return workload
+
+    def _require_hints(self) -> None:
+        if self._options.forcing == "hints":
+            try:
+                self.database.session.with_retry(lambda cursor: cursor.execute(LOAD_HINTS))
+            except psycopg2.Error as error:
+                raise InputError(
+                    f"task.forcing is hints, but pg_hint_plan cannot be loaded: {cause(error)}"
+                ) from None
+
+    def _split(self) -> dict[Split, list[Entry]]:
+        options, entries = self._options, self.workload.entries
+        log.info("\n".join(self.workload.report()))
+        if self._purpose == "evaluate":
+            return {"test": self._tested_after_training()}
+        require(any(entry.query for entry in entries), "task.queries: none can be reordered")
+        splits = self.workload.split(options.split_by, options.split_seed)
+        splits["test"] = self._unseen(splits["test"])
+        self.templates |= {entry.template for entry in splits["train"] + splits["validation"]}
+        log.info(", ".join(f"{len(splits[split])} for {split}" for split in splits) + ".")
+        return splits
+
+    def _tested_after_training(self) -> list[Entry]:
+        now, before = self._sources(), self._earlier["sources"]
+        if any(now[key] != before[key] for key in ("queries", "split_seed")):
+            return self._unseen(self.workload.entries)
+        found = {entry.key: entry for entry in self.workload.entries}
+        for case in (saved := self._earlier["split"]["test"]):
+            require(case["content"] in found, f"task.queries: {case['case']} changed or is gone")
+        return [found[case["content"]] for case in saved]
+
+    def _unseen(self, entries: list[Entry]) -> list[Entry]:
+        fresh = [entry for entry in entries if entry.key not in self._seen]
+        require(fresh, "task.queries: these weights were trained or validated on every test query")
+        if len(fresh) < len(entries):
+            log.info(f"{len(entries) - len(fresh)} queries are left out: the weights saw them.")
+        return fresh
+
+    def _sources(self) -> dict[str, Any]:
+        options = self._options
+        return options.portable_options() | {
+            "csv": asdict(options.csv),
+            "scale": options.scale,
+            "split_seed": options.split_seed,
+        }
+
+    def _fields(self) -> dict[str, Field]:
+        queries = [entry.query for entry in self.splits["train"] if entry.query]
+        most = max(len(block.relations) for query in queries for block in query.blocks)
+        return state_fields(most, self._options.forcing)
+
+    def _schema(self) -> dict[str, KnownTable]:
+        """Take in every table of the workload. Those of a warm start keep their numbers."""
+        tables = {t.full_name: t for entry in self.workload.entries for t in entry.tables}
+        session = self.database.session
+        distinct = session.with_retry(
+            lambda cursor: catalogue.distinct_values(cursor, tables.values())
+        )
+        schema = {name: KnownTable(**t) for name, t in self._earlier.get("schema", {}).items()}
+        for name, table in sorted(tables.items()):
+            number = schema[name].number if name in schema else len(schema) + 1
+            schema[name] = KnownTable(number, shape_of(table), distinct[name])
+        return schema

@@ -1,0 +1,181 @@
+"""A workload: reading its statements, merging duplicates, vetting them, and the split."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import psycopg2
+from pglast.parser import ParseError, fingerprint
+from psycopg2.extensions import TransactionRollbackError
+
+from lit_rl.errors import InputError, require
+from lit_rl.task import Split
+from lit_rl.tasks.joinorder.db import catalogue
+from lit_rl.tasks.joinorder.db.explain import explain
+from lit_rl.tasks.joinorder.db.session import Interrupted, Session, cause
+from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.sql.limits import MOST_CHARACTERS
+from lit_rl.tasks.joinorder.sql.parameters import Numbered
+from lit_rl.tasks.joinorder.sql.query import Query, Refused, Table, Unchanged
+from lit_rl.tasks.joinorder.sql.statement import parse
+from lit_rl.tasks.joinorder.sql.text import content_key, split_statements
+from lit_rl.utils.files import digest, read_text
+
+SplitBy = Literal["query", "template"]
+_HELD_OUT = 0.2  # for validation, and as much again for the test
+_QUICK_PLANNING = {"geqo": "on", "geqo_threshold": "4", "geqo_pool_size": "2", "jit": "off"}
+_MOST_LISTED = 20
+_MOST_MEGABYTES = 250  # of one file, which is read whole
+
+
+@dataclass
+class Entry:
+    """One distinct statement."""
+
+    name: str
+    sql: str
+    key: str
+    template: str
+    weight: int = 1
+    tables: list[Table] = field(default_factory=list)
+    query: Query | None = None  # if it can be reordered
+    sizes: list[list[catalogue.Size]] = field(default_factory=list)
+    reason: str = ""  # if not
+
+
+@dataclass
+class Workload:
+    """The statements that can be run, and what was left out."""
+
+    entries: list[Entry] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # the cause, by name
+
+    @classmethod
+    def of(cls, statements: Iterable[tuple[str, str | InputError]]) -> "Workload":
+        """Keep the statements that parse and only read, and merge those that are the same."""
+        workload, distinct = cls(), dict[str, Entry]()
+        for name, sql in statements:
+            try:
+                if isinstance(sql, InputError):
+                    raise sql
+                if (key := _key(sql)) in distinct:
+                    distinct[key].weight += 1
+                    continue
+                parse(sql)
+                distinct[key] = Entry(name, sql, key, fingerprint(sql))
+            except InputError as error:
+                workload.skipped[name] = str(error)
+        workload.entries = list(distinct.values())
+        return workload
+
+    def vet(self, session: Session) -> None:
+        """Ask the database about each statement, and drop those that it rejects. None is run."""
+        for entry in list(self.entries):
+            try:
+                session.with_retry(lambda cursor, entry=entry: vet(cursor, entry))  # type: ignore[misc]
+            except Refused as error:
+                self.skip(entry, str(error))
+            except Interrupted as error:
+                self.skip(entry, f"was interrupted three times: {cause(error)}")
+
+    def skip(self, entry: Entry, why: str) -> None:
+        """Leave a statement out."""
+        self.entries.remove(entry)
+        self.skipped[entry.name] = why
+
+    def report(self) -> list[str]:
+        """Say how many can be reordered, and why the others cannot."""
+        reasons = Counter(entry.reason for entry in self.entries if entry.query is None)
+        lines = [
+            f"{len(self.entries) - reasons.total()} of {len(self.entries)} distinct queries can be "
+            f"reordered ({sum(entry.weight for entry in self.entries)} with their duplicates)."
+        ]
+        for reason, count in reasons.most_common(_MOST_LISTED):
+            first = next(entry.name for entry in self.entries if entry.reason == reason)
+            lines.append(f"  {count} unchanged, such as {first}: {reason}")
+        lines += [f"  skipped {name}: {why}" for name, why in self.skipped.items()]
+        return lines
+
+    def split(self, by: SplitBy, seed: int) -> dict[Split, list[Entry]]:
+        """Deal out whole queries or templates, the reorderable ones apart from the others."""
+        groups: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            groups.setdefault(entry.key if by == "query" else entry.template, []).append(entry)
+        shuffled = [groups[key] for key in sorted(groups, key=lambda key: digest(seed, key))]
+        reorderable = [group for group in shuffled if any(entry.query for entry in group)]
+        others = [group for group in shuffled if not any(entry.query for entry in group)]
+        require(
+            len(reorderable) >= 3,
+            f"task.queries: training, validation and the test each need a {by} that can be "
+            f"reordered, but there are {len(reorderable)}",
+        )
+        splits: dict[Split, list[Entry]] = {"train": [], "validation": [], "test": []}
+        for some, least in ((reorderable, 1), (others, 0)):
+            size = max(round(_HELD_OUT * len(some)), least)
+            for place, group in enumerate(some):
+                split: Split = (
+                    "test" if place < size else "validation" if place < 2 * size else "train"
+                )
+                splits[split] += group
+        return splits
+
+
+def vet(cursor: Any, entry: Entry) -> None:
+    """Fill in what the database knows of a statement, or raise `Refused`."""
+    try:
+        names = catalogue.look_up(cursor, statement := parse(entry.sql))
+        if names.may_write:
+            raise Refused(
+                f"calls the volatile function {names.may_write}, which may write to the "
+                "database; declare it STABLE if it does not"
+            )
+        explain(cursor, Forced(entry.sql, _QUICK_PLANNING), "estimate")
+        entry.tables = list(names.tables.values())
+        query = names.analyse(statement, entry.sql)
+        entry.sizes, entry.query = catalogue.sizes(cursor, query, Numbered.of("", None)), query
+    except Unchanged as reason:
+        entry.reason = str(reason)
+    except psycopg2.Error as error:
+        if cursor.connection.closed or isinstance(error, TransactionRollbackError):
+            raise
+        raise Refused(f"PostgreSQL rejects it: {cause(error)}") from None
+
+
+def read_statements(source: Path) -> Iterator[tuple[str, str | InputError]]:
+    """Yield the name and text of each statement in a file, or in a folder's `.sql` files."""
+    require(source.exists(), f"task.queries: {source}: no such file or folder")
+    for path in _files(source):
+        name = str(path.relative_to(source)) if source.is_dir() else path.name
+        try:
+            is_large = path.is_file() and path.stat().st_size > _MOST_MEGABYTES * 10**6
+            require(not is_large, f"is larger than {_MOST_MEGABYTES} MB: split it into several")
+            statements = split_statements(read_text(path))
+        except InputError as error:
+            yield name, InputError(str(error).removeprefix(f"{path}: "))
+            continue
+        lines = Counter(line for line, _ in statements)
+        for number, (line, text) in enumerate(statements, 1):
+            place = f":{line}" + f"#{number}" * (lines[line] > 1)
+            yield name + place * (len(statements) > 1), text
+
+
+def _files(source: Path) -> Sequence[Path]:
+    if not source.is_dir():
+        return [source]
+    found = [
+        path
+        for path in sorted(source.rglob("*"))
+        if path.suffix.lower() == ".sql" and not path.is_dir()
+        if not any(part.startswith(".") for part in path.relative_to(source).parts)
+    ]
+    require(found, f"task.queries: {source} holds no .sql file")
+    return found
+
+
+def _key(sql: str) -> str:
+    try:
+        return content_key(sql) if len(sql) <= MOST_CHARACTERS else sql
+    except ParseError:
+        return sql

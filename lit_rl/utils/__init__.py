@@ -1,0 +1,1 @@
+"""Files, imports, trust, logging and timing."""

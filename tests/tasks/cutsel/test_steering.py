@@ -1,0 +1,219 @@
+"""Settings and escalations, inside real solves."""
+
+import gc
+import weakref
+from threading import Event
+from time import process_time
+
+import pytest
+from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Branchrule, Heur, Sepa
+
+from lit_rl.errors import InputError
+from lit_rl.task import Case
+from lit_rl.tasks.cutsel.instances.sources import generate
+from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Plan
+from lit_rl.tasks.cutsel.solver.features import problem_features
+from lit_rl.tasks.cutsel.solver.parameters import defaults
+from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.solver.solving import score_case, solve
+from lit_rl.tasks.cutsel.solver.statistics import savings
+from lit_rl.tasks.cutsel.solver.table import build_table
+from tests.tasks.cutsel.problems import TABLE, Steered, generated, logical, run, tour
+from tests.tasks.cutsel.test_plugin import work
+
+LIGHT = {"rounds": "off", "heuristics": "off", "presolving": "off", "branching": "pscost"}
+
+
+def changes(model):
+    ours = {n: v for n, v in model.getParams().items() if not n.endswith("timingmask")}  # SCIP's
+    return {name: value for name, value in ours.items() if value != defaults().get(name, value)}
+
+
+def test_stock_choices_are_stock_scip():
+    (stock := generated("multidimensional_knapsack", 0.8)).optimize()
+    plugged = generated("multidimensional_knapsack", 0.8)
+    run(plugged, Steered(TABLE, {}, moves=["restart"]))
+    assert work(plugged) == work(stock) and not changes(plugged)
+
+
+@pytest.mark.parametrize("choices", [LIGHT, {"rounds": "3", "gomory": "off", "pricing": "devex"}])
+def test_choices_solve_as_their_parameters_do(choices):
+    attachment = run(plugged := generated(), Steered(TABLE, choices))
+    (plain := generated()).setParams(TABLE.parameters(attachment.steering.choices))
+    plain.optimize()
+    assert work(plugged) == work(plain) and changes(plugged) == changes(plain) != {}
+
+
+def test_a_parameter_that_the_caller_set_wins_before_or_after_and_in_every_solve():
+    model, choices = generated(), {"rounds": "3", "pricing": "devex", "conflicts": "off"}
+    model.setParam("separating/maxroundsroot", 2)
+    Attachment(model, Steered(TABLE, choices, moves=["branching", "restart"]))
+    assert model.getParam("lp/pricing") == "d"
+    model.setParam("lp/pricing", "l")  # the default
+    for _ in range(3):
+        model.optimize()
+        assert (model.getParam("separating/maxroundsroot"), model.getParam("lp/pricing")) == (
+            2,
+            "l",
+        )
+        model.freeTransform()
+
+
+def test_a_second_solve_and_a_model_built_after_attaching_decide_anew():
+    model, decider = generated(), Steered(TABLE, {"conflicts": "off"})
+    Attachment(model, decider)
+    model.addVar(vtype="I", ub=3)
+    model.optimize()
+    assert [one[PROBLEM_FEATURES.index("integer_share")] > 0 for one in decider.problems] == [0, 1]
+    model.freeTransform()
+    decider.choices = {"pricing": "devex"}
+    model.optimize()
+    assert changes(model) == {"lp/pricing": "d"}
+
+
+def test_looks_come_geometrically_and_each_move_gives_its_part_back_to_scip():
+    run(staying := generated(), decider := Steered(TABLE, LIGHT))
+    looks = [tree[TREE_FEATURES.index("look")] for tree in decider.trees]
+    assert looks == [k for k in range(6) if 30 * 4**k < staying.getNTotalNodes()] and len(looks) > 1
+
+    for move, prefix in [("branching",) * 2, ("heuristics",) * 2, ("restart", "separating")]:
+        attachment = run(model := generated(), decider := Steered(TABLE, LIGHT, [move]))
+        kept = {name.partition("/")[0] for name in changes(model)}
+        assert attachment.steering.moves == [move] and prefix not in kept and kept
+        assert (model.getNRuns() > 1) == (work(model)[2] > 0) == (move == "restart")
+        assert model.getObjVal() == pytest.approx(staying.getObjVal())
+
+
+@pytest.mark.parametrize(
+    ("parameters", "frozen"),
+    [
+        ({"presolving/maxrestarts": 0}, []),
+        ({"limits/restarts": 0}, []),
+        ({"estimation/restarts/restartpolicy": "n"}, []),
+        ({}, ["restarts"]),
+    ],
+)
+def test_no_restart_is_made_where_they_are_not_the_policys_to_decide(parameters, frozen):
+    table, outcomes = build_table({}, frozen, {}), []
+    for moves in ([], ["restart"]):
+        (model := generated()).setParams(parameters | {"limits/totalnodes": 60})
+        assert run(model, Steered(table, LIGHT, moves)).steering.moves == moves
+        outcomes.append((model.getStatus(), model.getNRuns()))
+    assert outcomes[0] == outcomes[1]
+
+
+def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_choose():
+    model, keep = generated(), ["lp/pricing", "heuristics/rounding/freq"]
+    Attachment(model, Steered(TABLE, LIGHT | {"pricing": "devex"}, ["heuristics"]), keep=keep)
+    model.setParam("heuristics/rounding/freq", -1)
+    model.optimize()
+    assert [model.getParam(name) for name in keep] == ["l", -1]
+    assert "heuristics/rins/freq" not in changes(model)
+
+
+@pytest.mark.parametrize(
+    ("choices", "plans"), [(LIGHT, []), ({"tree_cuts": "off"}, []), ({}, [Plan(stop=True)])]
+)
+def test_the_callers_plugins_keep_running(choices, plans):
+    calls = {"separator": set(), "heuristic": set(), "branching": set()}
+
+    def counted(kind):
+        def call(self, *args):
+            calls[kind].add(self.model.getDepth() > 0)
+            return {"result": SCIP_RESULT.DIDNOTRUN}
+
+        return call
+
+    model = generated("multidimensional_knapsack", 0.7)
+    model.includeSepa(type("S", (Sepa,), {"sepaexeclp": counted("separator")})(), "s", "", freq=1)
+    model.includeHeur(type("H", (Heur,), {"heurexec": counted("heuristic")})(), "h", "", "H")
+    rule = type("B", (Branchrule,), {"branchexeclp": counted("branching")})()
+    model.includeBranchrule(rule, "b", "", 10001, -1, 1)
+    run(model, Steered(TABLE, choices, plans=plans))
+    run(salesman := tour(1, 16), Steered(TABLE, choices, plans=plans))
+    assert all(depths == {False, True} for depths in calls.values()), calls
+    assert salesman.data.separations > 1
+
+
+def test_a_finished_model_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        attachment = run(model := generated(), Steered(TABLE, {}))
+        reference = weakref.ref(model)
+        del model
+        assert reference() is None and attachment.root.bounds
+    finally:
+        gc.enable()
+
+
+def test_what_cannot_be_attached_to_is_explained():
+    with pytest.raises(InputError, match=r"not a builtins\.list.*selector\.pulp"):
+        Attachment([], None)
+    (model := generated()).presolve()
+    with pytest.raises(InputError, match="before presolve"):
+        Attachment(model, Steered(TABLE, {}))
+
+
+def test_problem_features_equal_their_definitions():
+    cover = dict(zip(PROBLEM_FEATURES, problem_features(generated("set_cover", 1)), strict=True))
+    assert 100 ** cover["size"] == pytest.approx(300, 1e-4)
+    assert 10 ** cover["rows_per_variable"] == pytest.approx(0.6)
+    assert 10 ** cover["row_length"] == pytest.approx(0.05 * 300, 0.15)
+    assert [cover[f"{kind}_share"] for kind in ("binary", "covering", "unit_row")] == [1, 1, 1]
+    assert cover["equality_share"] == cover["maximises"] == cover["coefficient_range"] == 0
+    assert 0.2 < problem_features(logical(0))[PROBLEM_FEATURES.index("nonlinear_share")] < 0.8
+
+
+def test_an_idle_plugin_is_worth_switching_off_and_a_useful_one_is_not():
+    separators = {
+        "zerohalf": {"exec_time": 3.0, "cuts_applied": 0},
+        "gomory": {"exec_time": 1.0, "cuts_applied": 8},
+    }
+    heuristics = {"rins": {"time": 2.0, "best_solutions_found": 0}}
+    statistics = {"timing": {"solving_time": 10.0}, "separator": {"plugins": separators}}
+    saved = savings(statistics | {"heuristics": {"plugins": heuristics}}, TABLE)
+    first = {group: row[1] for group, row in zip(TABLE.groups, saved, strict=True)}
+    expected = {"zerohalf": 0.3, "gomory": -0.3, "rounds": 0, "sub_mips": 0.2, "diving": 0}
+    assert {group: first[group] for group in expected} == pytest.approx(expected)
+    assert not saved[:, 0].any()
+
+
+def test_a_limit_counts_cpu_time_and_a_solve_starved_of_it_is_marked():
+    class Waiting(Steered):
+        def escalate(self, problem, tree):
+            Event().wait(self.wait_s)  # as on a busy machine, only the wall clock runs
+            self.wait_s = 0
+            return [0, 0, 0]
+
+    def status(scale, limit_s, wait_s):
+        case = Case("", 0, "", generate(["lot_sizing"], scale, 0, "train", 1)[0], limit_s)
+        (decider := Waiting(TABLE, LIGHT)).wait_s = wait_s
+        row = score_case(case, {}, lambda model: Attachment(model, decider))
+        assert row["finished"] or row["time"] >= limit_s
+        return row["status"]
+
+    assert status(0.3, 1.0, 1.2) == "optimal"
+    assert status(1.5, 0.2, 0) in ("timelimit", "wall_timelimit")
+    assert status(0.5, 0.1, 1.4) == "wall_timelimit"
+
+
+def test_a_limit_that_passes_between_presolving_and_the_search_still_ends_the_solve(capfd):
+    class Slow(Heur):
+        def heurinitsol(self):
+            until = process_time() + 0.4
+            while process_time() < until:
+                pass
+
+        def heurexec(self, *args):
+            return {"result": SCIP_RESULT.DIDNOTRUN}
+
+    (model := generated("paper_set_cover", 1)).includeHeur(Slow(), "slow", "", "S")
+    model.setPresolve(SCIP_PARAMSETTING.OFF)
+    assert solve(model, lambda model: Attachment(model, None), 0.3).row["status"] == "timelimit"
+    assert model.getStatus() == "userinterrupt" and "ERROR" not in capfd.readouterr().err
+
+
+def test_with_no_rounds_the_cuts_are_left_to_scip():
+    (stock := generated()).optimize()
+    run(plugged := generated(), decider := Steered(TABLE, {}, plans=[Plan(stop=True)]), rounds=0)
+    assert work(plugged) == work(stock) and not decider.contexts

@@ -1,0 +1,56 @@
+from contextlib import closing
+
+import psycopg2
+import pytest
+
+from lit_rl.tasks.joinorder.db.database import Database, Limits
+from tests.tasks.joinorder.pooler import PGBOUNCER, pgbouncer
+from tests.tasks.joinorder.shop import MORE, untrained_planners, write_shop
+
+
+@pytest.fixture(scope="session")
+def shop_folder(tmp_path_factory, private_cache):
+    return write_shop(tmp_path_factory.mktemp("a shop"))
+
+
+@pytest.fixture(scope="session")
+def shop(shop_folder):
+    with closing(Database(None, str(shop_folder), 1, Limits())) as database:
+        with closing(psycopg2.connect(database.access.dsn)) as owner, owner:
+            owner.cursor().execute(MORE)
+        yield database
+
+
+@pytest.fixture(scope="session")
+def films(private_cache):
+    with closing(Database(None, None, 0.02, Limits())) as database:
+        yield database
+
+
+@pytest.fixture(scope="session")
+def planners(shop):
+    return untrained_planners(shop, "rewrite")
+
+
+@pytest.fixture(scope="session")
+def pooled(shop):
+    """The shop's DSN through PgBouncer in transaction mode, with two backends."""
+    if PGBOUNCER is None:
+        pytest.skip("PgBouncer is not installed: make pgbouncer")
+    with pgbouncer(shop.access.dsn) as dsn:
+        yield dsn
+
+
+@pytest.fixture
+def connection(shop):
+    with closing(psycopg2.connect(shop.access.dsn)) as connection:
+        yield connection
+
+
+@pytest.fixture(scope="session")
+def needs_hints(shop):
+    try:
+        with shop.session.transaction() as cursor:
+            cursor.execute("LOAD 'pg_hint_plan'")
+    except psycopg2.Error:
+        pytest.skip("this PostgreSQL has no pg_hint_plan")
