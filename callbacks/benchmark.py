@@ -266,9 +266,10 @@ class CheckpointBenchmark(Callback):
     def _inherit(self, earlier: Path, folder: Path) -> None:
         """Carry a resumed run's best checkpoints over, as far as they still lie beside it."""
         self._kept = [kept for kept in self._kept if (earlier / f"step={kept[1]}.ckpt").is_file()]
-        for rank, (_, step) in enumerate(self._kept):
-            for name in [f"step={step}.ckpt"] + ["best.ckpt"] * (rank == 0):
-                _copy(earlier / f"step={step}.ckpt", folder / name)
+        for _, step in self._kept:
+            _copy(earlier / f"step={step}.ckpt", folder / f"step={step}.ckpt")
+        if self._kept:
+            _copy(earlier / f"step={self._kept[0][1]}.ckpt", folder / "best.ckpt")
 
     def _close(self) -> None:
         if self._runner is not None:

@@ -28,7 +28,7 @@ from lit_rl.parallel.pool import usable_cores
 from lit_rl.parallel.processes import Processes
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel import CutSelection
-from lit_rl.tasks.cutsel.policy.terms import Table
+from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
 
 OUT, PEER = Path("runs/benchmarks/families"), "smac"
@@ -87,7 +87,7 @@ def main(minutes: int, named: list[str], limit_s: float) -> None:
         for one in families:
             cases = one.trained.cases("train") + one.trained.cases("validation")
             cases = [replace(case, time_limit_s=one.trained.test_time_limit_s) for case in cases]
-            table = Table(**one.trained.spaces())
+            table = SettingsTable(**one.trained.spaces())
             searches.append(pool.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s))
         peers = [search.result() for search in searches]
     rows = []

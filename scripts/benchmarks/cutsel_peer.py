@@ -17,7 +17,7 @@ from smac.runhistory import TrialValue
 from smac.runhistory.encoder import RunHistoryLogEncoder
 
 from lit_rl.task import Case
-from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, Table
+from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
 from lit_rl.tasks.cutsel.solver.fixed import Fixed
 from lit_rl.tasks.cutsel.solver.parameters import Parameters
 from lit_rl.tasks.cutsel.solver.solving import score_case
@@ -32,13 +32,13 @@ class Tuned(NamedTuple):
     solves_s: list[float]
 
 
-def as_fixed(table: Table, configuration: Configuration) -> Fixed:
+def as_fixed(table: SettingsTable, configuration: Configuration) -> Fixed:
     choices = [list(options).index(configuration[name]) for name, options in table.groups.items()]
     changes = (f"{g} {c}" for g, c in table.names(choices).items() if c != STOCK_CHOICE)
     return Fixed(", ".join(changes), table.parameters(choices))
 
 
-def tune(table: Table, given: Parameters, cases: list[Case], cpu_s: float) -> Tuned:
+def tune(table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: float) -> Tuned:
     """Search for so much of this process's CPU time."""
     deadline, by_name = time.process_time() + cpu_s, {case.name: case for case in cases}
     logging.disable(logging.WARNING)

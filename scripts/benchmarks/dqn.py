@@ -111,9 +111,9 @@ def train_ours(flags: list[str], watch: Callable[[], Watcher]) -> tuple[Any, flo
 
     def weigh(*args: Any) -> None:
         ring = cli.datamodule._state.buffer.storage
-        arrays = [*ring._stored.values(), *ring._books.values()]
+        arrays = [*ring._stored.values(), ring._step_count, ring._terminated]
         used = len(ring) / ring.max_size
-        held = ring.holds(ring.ticket_of(np.arange(ring.size)).clip(0)).sum()
+        held = ring.contains(ring.index_of(np.arange(ring.max_size)).clip(0)).sum()
         sizes.append(sum(array.nbytes for array in arrays) * used / held)
 
     torch.set_num_threads(1)  # as the command does
@@ -141,7 +141,7 @@ def train_peer(model: Any, frames: int, threads: int, watch: Callable[[], Watche
 
 
 def report(name: str, runs: list[TimeToSolve]) -> float:
-    each = (f"{run.seconds:.1f} s, {run.frames}" + " (unsolved)" * (not run.solved) for run in runs)
+    each = (f"{r.seconds:.1f} s, {r.frames}{'' if r.solved else ' (unsolved)'}" for r in runs)
     seconds, frames = median(r.seconds for r in runs), median(r.frames for r in runs)
     print(f"== {name}: median {seconds:.1f} s, {frames} frames. Each: {'; '.join(each)}")
     return seconds
@@ -186,8 +186,10 @@ def pong(flags: list[str]) -> None:
         size = sum(getattr(part, "nbytes", 0) for part in vars(model.replay_buffer).values())
         name = f"peer, {envs} environments, batch {batch}, {threads} threads"
         print(f"== {name}: {speed:.0f} steps/s, {size / 50_000:,.0f} bytes")
-    has_bf16 = torch.cpu._is_avx512_bf16_supported()
-    for batch, precision in [(32, "32"), (256, "32"), *[(256, "bf16-mixed")] * has_bf16]:
+    trials = [(32, "32"), (256, "32")]
+    if torch.cpu._is_avx512_bf16_supported():
+        trials.append((256, "bf16-mixed"))
+    for batch, precision in trials:
         options = [f"--data.batch_size={batch}", f"--trainer.precision={precision}", *flags]
         watcher, each = train_ours(["--config=atari", *LIKE_THE_PEER, *options], Speed)
         name = f"lit_rl, batch {batch}, precision {precision}"

@@ -19,10 +19,10 @@ from lit_rl.tasks.cutsel.policy.terms import (
     MOVES,
     PROBLEM_FEATURES,
     TREE_FEATURES,
-    Plan,
     Question,
     Ranker,
-    Table,
+    Schedule,
+    SettingsTable,
 )
 from lit_rl.tasks.cutsel.solver.measures import (
     COLUMNS,
@@ -34,7 +34,7 @@ from lit_rl.tasks.cutsel.solver.measures import (
 )
 from lit_rl.tasks.cutsel.solver.solving import open_case
 from lit_rl.tasks.cutsel.solver.statistics import savings
-from lit_rl.tasks.cutsel.solver.threaded import Asked, ThreadedSolve
+from lit_rl.tasks.cutsel.solver.threaded import Request, ThreadedSolve
 
 
 class CutSelectionEnv(EnvBase):
@@ -54,7 +54,7 @@ class CutSelectionEnv(EnvBase):
         parameters: dict[str, Any],
         rounds: int | None,
         measure: Measure,
-        table: Table | None = None,
+        table: SettingsTable | None = None,
         blind_share: float = 0.0,
     ) -> None:
         super().__init__(device="cpu")
@@ -62,16 +62,16 @@ class CutSelectionEnv(EnvBase):
         self._table, self._blind_share, self._is_blind = table, blind_share, False
         self._case: Case | None = None
         self._solve: ThreadedSolve | None = None
-        self._asked, self._round, self._forfeits = Asked(), 0, False
+        self._asked, self._round, self._forfeits = Request(), 0, False
         self._started = self._system_s = 0.0
         observations = Composite(
             question=Categorical(len(Question)),
             context=Unbounded((len(CONTEXT_FEATURES),)),
             cuts=Unbounded((-1, len(CUT_FEATURES))),
             share=Unbounded(()),
-            room=Unbounded((), dtype=torch.long),
+            room=Unbounded((), dtype=torch.long),  # `max_selected`, by the name in checkpoints
         )
-        # `plan` holds the fields of a `Plan`, in order.
+        # `plan` holds the fields of a `Schedule`, in order.
         actions = Composite(plan=Unbounded((4,)), order=Unbounded((-1,), dtype=torch.long))
         if table is not None:
             observations["problem"] = Unbounded((len(PROBLEM_FEATURES),))
@@ -120,7 +120,7 @@ class CutSelectionEnv(EnvBase):
 
     def _reset(self, tensordict: TensorDict | None = None, **kwargs: Any) -> TensorDict:
         self._free()
-        self._asked, self._round = Asked(), 0
+        self._asked, self._round = Request(), 0
         # A collector resets once as it is built, before any case is assigned.
         if (case := self._case) is not None:
             self._started = time.perf_counter()
@@ -184,7 +184,7 @@ class CutSelectionEnv(EnvBase):
             context=torch.from_numpy(asked.context),
             cuts=torch.from_numpy(asked.cuts),
             share=torch.tensor(asked.share),
-            room=torch.tensor(asked.room),
+            room=torch.tensor(asked.max_selected),
             done=torch.tensor([done]),
             terminated=torch.tensor([done]),
             device="cpu",
@@ -200,9 +200,9 @@ class CutSelectionEnv(EnvBase):
             self._solve = None
 
 
-def _answer_in(step: TensorDict, question: Question) -> Plan | list[int]:
+def _answer_in(step: TensorDict, question: Question) -> Schedule | list[int]:
     if question in (Question.START, Question.PLAN):
         rounds, stop, ranker, share = step["plan"].tolist()
-        return Plan(int(rounds), bool(stop), Ranker(int(ranker)), share)
+        return Schedule(int(rounds), bool(stop), Ranker(int(ranker)), share)
     keys = {Question.PICK: "order", Question.SETTINGS: "choices", Question.ESCALATE: "moves"}
     return step[keys[question]].tolist()

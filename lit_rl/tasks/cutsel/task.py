@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.hooks import Forecasting, PolicyAware
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Cacheable, Exporting, Tunable
@@ -23,12 +24,12 @@ from lit_rl.task import (
     require_resumable,
 )
 from lit_rl.tasks.cutsel.instances import sources
-from lit_rl.tasks.cutsel.instances.functions import Built, is_function
+from lit_rl.tasks.cutsel.instances.functions import FunctionInstance, is_function
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters, format_settings, read_settings
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME
 from lit_rl.tasks.cutsel.policy.in_torch import decider_of, export_of, runs_in_numpy
-from lit_rl.tasks.cutsel.policy.terms import Table
+from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 from lit_rl.tasks.cutsel.solver import kinds
 from lit_rl.tasks.cutsel.solver.fixed import (
     BEST_FIXED,
@@ -47,6 +48,7 @@ from lit_rl.tasks.cutsel.verdict import advice, candidates
 from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
+from lit_rl.tasks.cutsel.verdict.prior import harmful_groups
 from lit_rl.tasks.cutsel.verdict.selection import Selection, select
 from lit_rl.utils.files import digest, write_text
 from lit_rl.utils.outcome import outcome_of
@@ -133,7 +135,8 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
         self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._splits: Splits = {}
         self._earlier: dict[str, Any] = {}
-        self._policy_table: Table | None = None
+        self._policy_table: SettingsTable | None = None
+        self._untrained: Any = None  # a `CutPolicy` that starts from the shipped one
         self._rivals: dict[str, dict[str, Any]] = {}
         self._selection = Selection()
         self._calibration: Calibration | None = None
@@ -150,6 +153,7 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
 
     def adapt_to(self, policy: "Policy") -> None:
         self._policy_table = getattr(policy, "table", None)
+        self._untrained = policy if policy.is_pretrained and self._purpose is None else None
 
     def actions_can_crash(self) -> bool:
         return self._policy_table is not None
@@ -178,6 +182,8 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
         cases = [replace(case, time_limit_s=limit_s) for case in self._splits["validation"]]
         with Runner(self) as runner:
             self._calibration = calibrate(runner, self._stock(), cases, self.measure)
+            if self._untrained is not None and self.objective().column == "time":
+                self._check_prior(runner, self._untrained)
 
     def cases(self, split: Split) -> list[Case]:
         calibration, cases = self._calibrated, self._splits[split]
@@ -227,7 +233,7 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
         return score_case(case, parameters, attach)
 
     def score_key(self, contender: Contender, case: Case) -> str | None:
-        if isinstance(case.source, Built):
+        if isinstance(case.source, FunctionInstance):
             return None  # the function's code may change
         is_fixed = isinstance(contender.recipe, Fixed)
         behaviour = contender.key if is_fixed else [contender.key, self.rounds]
@@ -318,6 +324,7 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
             "_splits": {},
             "_earlier": {},
             "_seen": set(),
+            "_untrained": None,
         }
 
     @property
@@ -339,6 +346,11 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
         if self._purpose in ("resume", "evaluate") and file == self._earlier["settings_file"]:
             return self._earlier["settings"]  # the file may have changed or gone
         return {} if file is None else read_settings(Path(file))
+
+    def _check_prior(self, runner: Runner, policy: Any) -> None:
+        saved, cases = SavedPolicy.of(policy), self.cases("validation")
+        groups = harmful_groups(runner, saved, policy.table, cases, self._calibrated.baseline_s)
+        policy.tuner.start_from_stock(groups)
 
     def _named(self, name: str) -> Fixed:
         """Return a named setting. A preset leaves the user's own parameters as they are."""

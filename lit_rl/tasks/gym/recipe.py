@@ -34,7 +34,7 @@ class Recipe:
     def imports(self) -> list[str]:
         """Name what building it would import from outside Gymnasium."""
         paths = [path for path, _ in self._wrappers() if not path.startswith("gymnasium.wrappers.")]
-        return paths + [self.env_id] * (":" in self.env_id)
+        return [*paths, self.env_id] if ":" in self.env_id else paths
 
     def spec(self) -> EnvSpec:
         """Look the id up. Without a version it is the newest."""

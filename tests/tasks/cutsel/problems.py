@@ -9,10 +9,10 @@ from lit_rl.tasks.cutsel.instances.generators import FAMILIES
 from lit_rl.tasks.cutsel.policy.terms import (
     ALL_ROUNDS,
     MOVES,
-    CutsAlone,
-    Plan,
+    CutsOnly,
+    Schedule,
     cuts_to_keep,
-    plan_of,
+    schedule_of,
 )
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.table import build_table
@@ -40,20 +40,20 @@ def write_instances(folder, count, family="lot_sizing", scale=0.4, first=0):
     return folder
 
 
-class Script(CutsAlone):
+class Script(CutsOnly):
     """Gives its plans in turn, repeating the last, and keeps what it was asked."""
 
-    def __init__(self, *plans, pick=lambda cuts, room: [0]):
-        self.plans, self.choose = list(plans) or [Plan(ALL_ROUNDS)], pick
+    def __init__(self, *plans, pick=lambda cuts, max_selected: [0]):
+        self.plans, self.choose = list(plans) or [Schedule(ALL_ROUNDS)], pick
         self.contexts, self.offers = [], []
 
     def plan(self, context, at_start):
         self.contexts.append(context)
         return self.plans[min(len(self.contexts), len(self.plans)) - 1]
 
-    def pick(self, context, cuts, share, room):
+    def pick(self, context, cuts, share, max_selected):
         self.offers.append(cuts)
-        return self.choose(cuts, room)
+        return self.choose(cuts, max_selected)
 
 
 class Steered(Script):
@@ -87,11 +87,13 @@ class AtRandom:
         return (self.rng.random(len(MOVES)) < 0.4).tolist()
 
     def plan(self, context, at_start):
-        plan = plan_of(self.rng.integers([2, 3, 5, 8, 2]).tolist(), at_start)
-        return Plan() if at_start and self.rng.random() < 0.6 else plan
+        plan = schedule_of(self.rng.integers([2, 3, 5, 8, 2]).tolist(), at_start)
+        return Schedule() if at_start and self.rng.random() < 0.6 else plan
 
-    def pick(self, context, cuts, share, room):
-        return self.rng.permutation(len(cuts))[: cuts_to_keep(share, len(cuts), room)].tolist()
+    def pick(self, context, cuts, share, max_selected):
+        return self.rng.permutation(len(cuts))[
+            : cuts_to_keep(share, len(cuts), max_selected)
+        ].tolist()
 
 
 class Subtours(Conshdlr):

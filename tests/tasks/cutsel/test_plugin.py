@@ -4,7 +4,7 @@ from pyscipopt import SCIP_RESULT, Presol
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.instances.generators import MIX
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CONTEXT_FEATURES, Plan, Ranker
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CONTEXT_FEATURES, Ranker, Schedule
 from lit_rl.tasks.cutsel.solver import features, rounds
 from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
 from lit_rl.tasks.cutsel.solver.measures import measure_solve
@@ -12,7 +12,7 @@ from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.statistics import read_statistics
 from tests.tasks.cutsel.problems import Script, generated, run
 
-POINTER = Plan(ALL_ROUNDS, ranker=Ranker.POINTER)
+POINTER = Schedule(ALL_ROUNDS, ranker=Ranker.POINTER)
 
 
 def work(model):
@@ -24,7 +24,7 @@ def work(model):
 def test_leaving_every_round_to_scip_is_stock_scip(family):
     stock, plugged = generated(family, 1.0, 0), generated(family, 1.0, 0)
     stock.optimize()
-    run(plugged, Script(Plan(), Plan(1)))
+    run(plugged, Script(Schedule(), Schedule(1)))
     assert work(plugged) == work(stock) and work(stock)[2] > 0
 
 
@@ -34,7 +34,7 @@ def test_the_off_switch_equals_scips_parameters_and_changes_none(family):
     by_parameters.setParams(fixed_setting("no_cuts").parameters)
     by_parameters.optimize()
 
-    run(switched, Script(Plan(stop=True)))
+    run(switched, Script(Schedule(stop=True)))
 
     assert work(switched) == work(by_parameters) and work(switched)[3] == 0
     before = {name: v for name, v in generated().getParams().items() if "sepa" in name}
@@ -42,14 +42,14 @@ def test_the_off_switch_equals_scips_parameters_and_changes_none(family):
 
 
 def test_a_stop_comes_after_the_planned_rounds_and_holds_in_the_tree():
-    model, script = generated(scale=1.0), Script(Plan(), Plan(3, True, Ranker.POINTER))
+    model, script = generated(scale=1.0), Script(Schedule(), Schedule(3, True, Ranker.POINTER))
     attachment = run(model, script)
     assert len(script.offers) == 3 and len(script.contexts) == 2 and attachment.root.stopped
     assert model.getNTotalNodes() > 10 and work(model)[2] == 3
 
 
 def test_a_plan_covers_its_rounds_and_the_next_sees_the_progress():
-    script = Script(Plan(), Plan(2))
+    script = Script(Schedule(), Schedule(2))
     run(generated(scale=1.0), script, rounds=6)
     contexts = dict(zip(CONTEXT_FEATURES, np.array(script.contexts).T, strict=True))
     assert (10 ** contexts["round"]).round().tolist() == [1, 1, 3, 5]
@@ -69,19 +69,19 @@ def test_the_chosen_cuts_enter_the_lp_in_the_chosen_order(ranker, column, monkey
     seen = {}
     select = rounds.RootRounds.select
 
-    def spy(self, model, cuts, room):
+    def spy(self, model, cuts, max_selected):
         if seen:
             seen.setdefault("rows", [row.name for row in model.getLPRowsData()])
-            return select(self, model, cuts, room)
+            return select(self, model, cuts, max_selected)
         merit = features.cut_features(model, cuts, np.zeros(4))[:, column]
-        answer = select(self, model, cuts, room)
+        answer = select(self, model, cuts, max_selected)
         kept = answer["cuts"][: answer["nselectedcuts"]]
         seen.update(names=[cut.name for cut in kept], all=merit)
         seen["kept"] = merit[[cuts.index(cut) for cut in kept]]
         return answer
 
     monkeypatch.setattr(rounds.RootRounds, "select", spy)
-    run(generated(scale=1.0), Script(Plan(2, True, ranker, 0.25)))
+    run(generated(scale=1.0), Script(Schedule(2, True, ranker, 0.25)))
 
     count = round(len(seen["all"]) / 4)
     assert seen["kept"].tolist() == sorted(seen["all"], reverse=True)[:count]
@@ -127,9 +127,9 @@ def test_past_the_limit_the_pointer_sees_the_most_efficacious(monkeypatch):
 @pytest.mark.parametrize(
     ("pick", "error"),
     [
-        (lambda cuts, room: 1 / 0, ZeroDivisionError),
-        (lambda cuts, room: [0, 0], ValueError),
-        (lambda cuts, room: [len(cuts)], ValueError),
+        (lambda cuts, max_selected: 1 / 0, ZeroDivisionError),
+        (lambda cuts, max_selected: [0, 0], ValueError),
+        (lambda cuts, max_selected: [len(cuts)], ValueError),
     ],
 )
 def test_an_error_in_the_callback_is_raised_as_itself(pick, error):
@@ -140,7 +140,7 @@ def test_an_error_in_the_callback_is_raised_as_itself(pick, error):
 def test_outside_a_block_an_error_still_fails_the_solve_and_is_shown(monkeypatch):
     shown = []
     monkeypatch.setattr("sys.unraisablehook", lambda event: shown.append(event.exc_type))
-    Attachment(model := generated(), Script(POINTER, pick=lambda cuts, room: 1 / 0))
+    Attachment(model := generated(), Script(POINTER, pick=lambda cuts, max_selected: 1 / 0))
     with pytest.raises(Exception, match="SCIP"):
         model.optimize()
     assert shown == [ZeroDivisionError]
@@ -155,13 +155,16 @@ def test_a_solve_that_stops_in_a_restart_is_measured_quietly(capfd):
 
     model = generated(scale=1.0)
     model.includePresol(StopInRestart(), "stop", "", 10**8, -1)
-    run(model, Script(Plan(2, True, Ranker.POINTER), pick=lambda *_: model.restartSolve() or [0]))
+    run(
+        model,
+        Script(Schedule(2, True, Ranker.POINTER), pick=lambda *_: model.restartSolve() or [0]),
+    )
     assert model.getStageName() == "PRESOLVING" and work(model)[0] > 0
     assert capfd.readouterr().err == ""
 
 
 def test_a_model_can_be_solved_again_but_not_attached_twice():
-    model, script = generated(), Script(Plan(2, True, Ranker.POINTER))
+    model, script = generated(), Script(Schedule(2, True, Ranker.POINTER))
     run(model, script)
     model.freeTransform()
     model.optimize()

@@ -36,10 +36,11 @@ def played(policy, steps):
 
 
 @pytest.mark.parametrize(
-    ("share", "candidates", "room", "kept"), [(0.2, 50, 99, 10), (0.01, 5, 99, 1), (1, 50, 7, 7)]
+    ("share", "candidates", "max_selected", "kept"),
+    [(0.2, 50, 99, 10), (0.01, 5, 99, 1), (1, 50, 7, 7)],
 )
-def test_a_share_becomes_a_number_of_cuts(share, candidates, room, kept):
-    assert cuts_to_keep(share, candidates, room) == kept
+def test_a_share_becomes_a_number_of_cuts(share, candidates, max_selected, kept):
+    assert cuts_to_keep(share, candidates, max_selected) == kept
 
 
 def test_only_the_heads_that_had_an_effect_are_scored():

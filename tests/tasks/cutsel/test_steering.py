@@ -11,7 +11,7 @@ from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Branchrule, Heur, Sepa
 from lit_rl.errors import InputError
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel.instances.sources import generate
-from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Plan
+from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Schedule
 from lit_rl.tasks.cutsel.solver.features import problem_features
 from lit_rl.tasks.cutsel.solver.parameters import defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
@@ -112,7 +112,7 @@ def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_
 
 
 @pytest.mark.parametrize(
-    ("choices", "plans"), [(LIGHT, []), ({"tree_cuts": "off"}, []), ({}, [Plan(stop=True)])]
+    ("choices", "plans"), [(LIGHT, []), ({"tree_cuts": "off"}, []), ({}, [Schedule(stop=True)])]
 )
 def test_the_callers_plugins_keep_running(choices, plans):
     calls = {"separator": set(), "heuristic": set(), "branching": set()}
@@ -215,5 +215,7 @@ def test_a_limit_that_passes_between_presolving_and_the_search_still_ends_the_so
 
 def test_with_no_rounds_the_cuts_are_left_to_scip():
     (stock := generated()).optimize()
-    run(plugged := generated(), decider := Steered(TABLE, {}, plans=[Plan(stop=True)]), rounds=0)
+    run(
+        plugged := generated(), decider := Steered(TABLE, {}, plans=[Schedule(stop=True)]), rounds=0
+    )
     assert work(plugged) == work(stock) and not decider.contexts

@@ -18,7 +18,7 @@ def is_function(source: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Built:
+class FunctionInstance:
     """What `module:function` returns for one seed."""
 
     function: str

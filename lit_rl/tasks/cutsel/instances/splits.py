@@ -8,7 +8,7 @@ from typing import Any
 from lit_rl.errors import InputError, require
 from lit_rl.task import Case, Split
 from lit_rl.tasks.cutsel.instances import sources
-from lit_rl.tasks.cutsel.instances.functions import Built, is_function
+from lit_rl.tasks.cutsel.instances.functions import FunctionInstance, is_function
 from lit_rl.tasks.cutsel.instances.sources import SPLITS, Instance
 from lit_rl.utils.logs import get_logger
 
@@ -17,7 +17,7 @@ _GENERATED: dict[Split, int] = {"train": 400, "validation": 32, "test": 100}
 _SEEDS_OF_ONE_FILE: dict[Split, int] = {"train": 100, "validation": 10, "test": 20}
 _SEEDS_APART = 100_000
 Splits = dict[Split, list[Case]]
-Source = Instance | Built
+Source = Instance | FunctionInstance
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Sources:
             return sources.generate(names, self.scale, self.split_seed, split, count)
         if is_function(source):
             first = self._first_seed(split)
-            return [Built(source, first + n) for n in range(count or _GENERATED[split])]
+            return [FunctionInstance(source, first + n) for n in range(count or _GENERATED[split])]
         option = f"task.{split}_instances" if self.held_out.get(split) else "task.instances"
         return sources.shuffled(sources.find(source, option), self.split_seed)[:count]
 

@@ -44,8 +44,8 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def kinds(known: np.ndarray, features: np.ndarray) -> np.ndarray:  # [kinds, P], [F] -> [F]
-    """Apply `Kinds`."""
+def known_models(known: np.ndarray, features: np.ndarray) -> np.ndarray:  # [kinds, P], [F] -> [F]
+    """Apply `KnownModels`."""
     problem, rest = features[: len(KIND_TOLERANCE)], features[len(KIND_TOLERANCE) :]
     if known.any(1).all() or (np.abs(problem - known) <= KIND_TOLERANCE).all(1).any():
         return features
@@ -56,7 +56,7 @@ def heads(weights: Arrays, features: np.ndarray) -> np.ndarray:  # [F] -> [G, W]
     """Apply `Heads`."""
 
     def apply(network: str, prefix: str) -> np.ndarray:
-        shown = kinds(weights[f"{prefix}kinds.known"], features)
+        shown = known_models(weights[f"{prefix}models.known"], features)
         inputs = normalise(weights, f"{prefix}normaliser", shown, LEAST_CONTEXT_DEVIATION)
         return mlp(weights, network, inputs)
 

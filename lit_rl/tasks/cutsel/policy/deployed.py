@@ -13,11 +13,11 @@ from lit_rl.tasks.cutsel.policy.terms import (
     LEAST_CUT_DEVIATION,
     SCHEDULE_LOGITS,
     URGE_PER_LOOK,
-    Plan,
     Ranker,
-    Table,
+    Schedule,
+    SettingsTable,
     cuts_to_keep,
-    plan_of,
+    schedule_of,
     table_of,
 )
 
@@ -33,7 +33,7 @@ class DeployedPolicy:
     """
 
     def __init__(self, init_args: Mapping[str, Any], weights: Arrays) -> None:
-        self.table: Table | None = table_of(init_args)
+        self.table: SettingsTable | None = table_of(init_args)
         self._options, self._weights = init_args, weights
         self._settings = beneath(weights, "tuner.settings")
         self._escalation = beneath(weights, "tuner.escalation")
@@ -50,22 +50,24 @@ class DeployedPolicy:
         stay, move = arrays.heads(self._escalation, np.concatenate([problem, tree])).T
         return (move + URGE_PER_LOOK * tree[0] > stay).astype(int).tolist()
 
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
+    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
         if self._options["high_level"] in ("share", "none"):
-            return Plan(ALL_ROUNDS, False, Ranker.POINTER, self._options["share"] or 1.0)
+            return Schedule(ALL_ROUNDS, False, Ranker.POINTER, self._options["share"] or 1.0)
         weights = self._weights
         context = arrays.normalise(weights, "context_normaliser", context, LEAST_CONTEXT_DEVIATION)
         parts = [arrays.mlp(weights, f"planner.{name}", context) for name in ("switch", "schedule")]
         logits = np.concatenate(parts).reshape(SCHEDULE_LOGITS.shape) + SCHEDULE_LOGITS
-        return plan_of(logits.argmax(-1).tolist(), at_start)
+        return schedule_of(logits.argmax(-1).tolist(), at_start)
 
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
+    def pick(
+        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
+    ) -> list[int]:
         weights, compressed = self._weights, np.sign(cuts) * np.log1p(np.abs(cuts))
         cuts = arrays.normalise(weights, "cut_normaliser", compressed, LEAST_CUT_DEVIATION)
         if self._options["high_level"] == "share":
             summary = arrays.lstm(weights, "planner.encoder", cuts)[-1]
             share = float(0.5 + 0.5 * np.tanh(arrays.mlp(weights, "planner.head", summary)[0]))
-        return self._point(cuts, cuts_to_keep(share, len(cuts), room))
+        return self._point(cuts, cuts_to_keep(share, len(cuts), max_selected))
 
     def _point(self, cuts: np.ndarray, limit: int) -> list[int]:
         """Search with the `PointerNetwork`. N cuts, the end token after them, and W beams."""

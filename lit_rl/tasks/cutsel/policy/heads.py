@@ -18,7 +18,7 @@ PRIOR_WIDTH = 32  # that of the shipped policy. Checkpoints hold the prior, so i
 _MOST_KINDS = 256
 
 
-class Kinds(nn.Module):
+class KnownModels(nn.Module):
     """The kinds of model that a network was trained on, by the P problem features that lead a row.
 
     One that was also trained on blanks (`task.blind_share`) gets a blank for any other kind. It
@@ -66,7 +66,7 @@ class Heads(nn.Module):
         padded = torch.tensor([[*head, *[0] * (widest - len(head))] for head in odds])
         padded = padded.reshape(len(odds), widest).float()  # [G, W]
         self.register_buffer("closed", torch.where(padded > 0, 0.0, -1e9))
-        self.kinds, self.prior_kinds = Kinds(), Kinds()
+        self.models, self.prior_models = KnownModels(), KnownModels()
         self.normaliser = Normaliser(features, LEAST_CONTEXT_DEVIATION)
         self.network = mlp(features, hidden, padded.numel())
         self.offset = nn.Parameter(torch.zeros_like(padded))
@@ -77,14 +77,14 @@ class Heads(nn.Module):
     def forward(self, features: Tensor) -> Tensor:  # [..., F] -> [..., G, W]
         """Return the logits."""
         shape = features.shape[:-1] + self.closed.shape
-        prior = self.prior(self.prior_normaliser(self.prior_kinds(features))).reshape(shape)
-        learned = self.network(self.normaliser(self.kinds(features))).reshape(shape)
+        prior = self.prior(self.prior_normaliser(self.prior_models(features))).reshape(shape)
+        learned = self.network(self.normaliser(self.models(features))).reshape(shape)
         floored = (prior + self.closed).log_softmax(-1).clamp(min=LEAST_PRIOR_LOG_PROB)
         return floored + OFFSET_GAIN * self.offset + learned + self.closed
 
     def observe(self, rows: Tensor) -> None:  # [B, F]
         """Take note of features that were trained on."""
-        self.kinds.update(rows)
+        self.models.update(rows)
         self.normaliser.update(rows)
 
     @torch.no_grad()
@@ -95,7 +95,7 @@ class Heads(nn.Module):
             trained: Those heads.
             places: For each of our choices that they have too, its group and place in both.
         """
-        self.prior_kinds.load_state_dict(trained.kinds.state_dict())
+        self.prior_models.load_state_dict(trained.models.state_dict())
         self.prior_normaliser.load_state_dict(trained.normaliser.state_dict())
         self.prior[0].load_state_dict(trained.network[0].state_dict())
         odds = trained._output(trained.prior)[1] + trained.closed
@@ -111,13 +111,20 @@ class Heads(nn.Module):
     @torch.no_grad()
     def take_over(self, trained: "Heads", places: dict[tuple[int, int], tuple[int, int]]) -> None:
         """Become other heads in the choices that both have. `places` is as for `adopt`."""
-        inputs = "kinds", "normaliser", "network.0", "prior_kinds", "prior_normaliser", "prior.0"
+        inputs = "models", "normaliser", "network.0", "prior_models", "prior_normaliser", "prior.0"
         for name in inputs:
             self.get_submodule(name).load_state_dict(trained.get_submodule(name).state_dict())
         self._output(self.prior)[0].zero_()  # they were for the hidden layer just replaced
         for own, theirs in zip(self._by_choice(), trained._by_choice(), strict=True):
             for place, source in places.items():
                 own[place] = theirs[source]
+
+    @torch.no_grad()
+    def set_prior(self, group: int, odds: Sequence[float]) -> None:
+        """Replace one group's prior by odds that are the same for every input."""
+        weights, biases = self._output(self.prior)
+        weights[group] = 0
+        biases[group, : len(odds)] = biases.new_tensor(odds).log()
 
     def _by_choice(self) -> list[Tensor]:  # each [G, W, ...]
         return [self.offset, *self._output(self.network), *self._output(self.prior)]

@@ -11,7 +11,7 @@ from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import Export
-from lit_rl.tasks.cutsel.policy.terms import Decider, Plan, Table
+from lit_rl.tasks.cutsel.policy.terms import Decider, Schedule, SettingsTable
 from lit_rl.tasks.cutsel.verdict.selection import Selection
 from lit_rl.utils.trust import Trust
 
@@ -25,7 +25,7 @@ class TorchDecider:
 
     def __init__(self, saved: SavedPolicy) -> None:
         self._policy: Any = saved.build()
-        self.table: Table | None = getattr(self._policy, "table", None)
+        self.table: SettingsTable | None = getattr(self._policy, "table", None)
 
     @torch.inference_mode()
     def settings(self, problem: np.ndarray) -> list[int]:
@@ -37,12 +37,16 @@ class TorchDecider:
         return logits.argmax(-1).tolist()
 
     @torch.inference_mode()
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
+    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
         return self._policy.plan(torch.from_numpy(context), at_start, explore=False)[0]
 
     @torch.inference_mode()
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
-        return self._policy.pick(torch.from_numpy(cuts), share, room, explore=False)[0].tolist()
+    def pick(
+        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
+    ) -> list[int]:
+        return self._policy.pick(torch.from_numpy(cuts), share, max_selected, explore=False)[
+            0
+        ].tolist()
 
 
 def runs_in_numpy(saved: SavedPolicy) -> bool:

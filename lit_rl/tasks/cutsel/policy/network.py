@@ -26,9 +26,9 @@ from lit_rl.tasks.cutsel.policy.terms import (
     LEAST_CUT_DEVIATION,
     PROBLEM_FEATURES,
     TREE_FEATURES,
-    Plan,
     Question,
     Ranker,
+    Schedule,
     cuts_to_keep,
     table_of,
 )
@@ -138,7 +138,7 @@ class CutPolicy(StochasticPolicy):
         """Answer the solver's question."""
         explore = interaction_type() == InteractionType.RANDOM
         question, context = int(step["question"]), step["context"]
-        plan, choice, limit = Plan(), context.new_zeros(CHOICES), 0
+        plan, choice, limit = Schedule(), context.new_zeros(CHOICES), 0
         order = context.new_zeros(0, dtype=torch.long)
         if question == Question.PICK:
             order, limit, choice = self.pick(
@@ -152,20 +152,20 @@ class CutPolicy(StochasticPolicy):
         step["order"], step["choice"] = order, choice
         return step
 
-    def plan(self, context: Tensor, at_start: bool, explore: bool) -> tuple[Plan, Tensor]:
+    def plan(self, context: Tensor, at_start: bool, explore: bool) -> tuple[Schedule, Tensor]:
         """Return the plan for a context [F], and the high level's choice [CHOICES]."""
         if isinstance(self.planner, SchedulePlanner):
             return self.planner.choose(self.context_normaliser(context), at_start, explore)
-        return Plan(ALL_ROUNDS, False, Ranker.POINTER, self.share), context.new_zeros(CHOICES)
+        return Schedule(ALL_ROUNDS, False, Ranker.POINTER, self.share), context.new_zeros(CHOICES)
 
     def pick(
-        self, cuts: Tensor, share: float, room: int, explore: bool
+        self, cuts: Tensor, share: float, max_selected: int, explore: bool
     ) -> tuple[Tensor, int, Tensor]:
         """Return the picks [K] among cuts [N, F], their limit, and the high level's choice."""
         cuts, choice = self.cut_normaliser(_compress(cuts)), cuts.new_zeros(CHOICES)
         if isinstance(self.planner, SharePlanner):
             share, choice = self.planner.choose(cuts, explore)
-        limit = cuts_to_keep(share, len(cuts), room)
+        limit = cuts_to_keep(share, len(cuts), max_selected)
         counts, limits = torch.tensor([[len(cuts)], [limit]], device=cuts.device)
         order, lengths = self.pointer.decode(
             cuts[None],

@@ -7,13 +7,13 @@ from torch.nn import functional as F
 
 from lit_rl.networks.mlp import mlp
 from lit_rl.tasks.cutsel.policy.heads import choose, rate
-from lit_rl.tasks.cutsel.policy.terms import SCHEDULE_LOGITS, Plan, Ranker, plan_of
+from lit_rl.tasks.cutsel.policy.terms import SCHEDULE_LOGITS, Ranker, Schedule, schedule_of
 
 CHOICES, _WIDEST = SCHEDULE_LOGITS.shape
 
 
 class SchedulePlanner(nn.Module):
-    """Chooses a `Plan` from cheap figures. Each part has its own head, so each is learned from
+    """Chooses a `Schedule` from cheap figures. Each part has its own head, so each is learned from
     every episode, where one head over all combinations would see each of them rarely."""
 
     starting_logits: Tensor
@@ -34,10 +34,10 @@ class SchedulePlanner(nn.Module):
         rounds[-1] += 3  # all of them
         stop[0] += 2.5
 
-    def choose(self, context: Tensor, at_start: bool, explore: bool) -> tuple[Plan, Tensor]:
+    def choose(self, context: Tensor, at_start: bool, explore: bool) -> tuple[Schedule, Tensor]:
         """Return a plan for one context [F], and the heads' choices [CHOICES] behind it."""
         choice = choose(self._logits(context), explore)
-        return plan_of(choice.tolist(), at_start), choice.float()
+        return schedule_of(choice.tolist(), at_start), choice.float()
 
     def score(
         self,

@@ -119,7 +119,7 @@ class Ranker(IntEnum):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     """One decision that covers several root rounds.
 
     With no rounds, `stop` switches separation off at once; without it, the next round asks again.
@@ -131,21 +131,21 @@ class Plan:
     share: float = 1.0  # of the candidates to keep; SCIP's own selector ignores it
 
 
-def cuts_to_keep(share: float, candidates: int, room: int) -> int:
+def cuts_to_keep(share: float, candidates: int, max_selected: int) -> int:
     """Turn a share into a number of cuts: at least one, and no more than SCIP has room for."""
-    return min(max(1, round(share * candidates)), candidates, room)
+    return min(max(1, round(share * candidates)), candidates, max_selected)
 
 
-def plan_of(choice: Sequence[int], at_start: bool) -> Plan:
+def schedule_of(choice: Sequence[int], at_start: bool) -> Schedule:
     """Return the plan that the heads of a schedule stand for."""
     off, ranker, share, rounds, stop = choice
     if at_start:
-        return Plan(stop=bool(off))
-    return Plan(_ROUNDS[rounds], bool(stop), Ranker(ranker), _SHARES[share])
+        return Schedule(stop=bool(off))
+    return Schedule(_ROUNDS[rounds], bool(stop), Ranker(ranker), _SHARES[share])
 
 
 @dataclass(frozen=True)
-class Table:
+class SettingsTable:
     """The settings that a policy chooses among, as plain values."""
 
     groups: dict[str, dict[str, dict[str, Any]]]  # parameters by group and choice; `stock` is first
@@ -169,16 +169,16 @@ class Table:
         return parameters
 
 
-def table_of(init_args: Mapping[str, Any]) -> Table | None:
+def table_of(init_args: Mapping[str, Any]) -> SettingsTable | None:
     """Return the table among a policy's arguments, if it has one."""
-    return Table(**init_args["spaces"]) if init_args.get("high_level") == "solver" else None
+    return SettingsTable(**init_args["spaces"]) if init_args.get("high_level") == "solver" else None
 
 
 class Decider(Protocol):
     """Answers the solver's questions. The first two are only put to one that has a table."""
 
     @property
-    def table(self) -> Table | None:
+    def table(self) -> SettingsTable | None:
         """The settings that it chooses among, or None if it decides cuts alone."""
 
     def settings(self, problem: np.ndarray) -> list[int]:
@@ -187,17 +187,19 @@ class Decider(Protocol):
     def escalate(self, problem: np.ndarray, tree: np.ndarray) -> list[int]:
         """Return 1 for each of the `MOVES` to make and 0 for the others, given `TREE_FEATURES`."""
 
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
+    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
         """Decide the next rounds, given `CONTEXT_FEATURES`."""
 
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
-        """Return at most `room` distinct indices into the cuts [N, 13], in the order to add."""
+    def pick(
+        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
+    ) -> list[int]:
+        """Return at most so many distinct indices into the cuts [N, 13], in the order to add."""
 
 
-class CutsAlone:
+class CutsOnly:
     """The base of a decider that has no table."""
 
-    table: Table | None = None
+    table: SettingsTable | None = None
 
     def settings(self, problem: np.ndarray) -> list[int]:
         raise AssertionError("it has no table")

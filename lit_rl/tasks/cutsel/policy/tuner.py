@@ -1,5 +1,7 @@
 """The levels above the cuts: SCIP's settings before presolving, and escalation in the tree."""
 
+from collections.abc import Collection
+
 import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
@@ -12,17 +14,18 @@ from lit_rl.tasks.cutsel.policy.terms import (
     TREE_FEATURES,
     URGE_PER_LOOK,
     Question,
-    Table,
+    SettingsTable,
 )
 
 _STOCK_ODDS = 1.5  # against each other choice of its group
+_RESET_ODDS = 4  # the same, where stock has been seen to beat the shipped prior
 _STAY_ODDS = {"branching": 10, "heuristics": 10, "restart": 20}  # against the move, at first
 
 
 class Tuner(nn.Module):
     """Chooses from a table, and decides the moves of an escalation."""
 
-    def __init__(self, table: Table, hidden: int) -> None:
+    def __init__(self, table: SettingsTable, hidden: int) -> None:
         super().__init__()
         self.table = table
         odds = [[_STOCK_ODDS, *[1] * (size - 1)] for size in table.sizes]
@@ -40,6 +43,12 @@ class Tuner(nn.Module):
         """Go on from another's weights, wherever its table has our choices by name."""
         self.settings.take_over(trained.settings, _shared(self.table, trained.table))
         self.escalation.load_state_dict(trained.escalation.state_dict())
+
+    def start_from_stock(self, groups: Collection[str]) -> None:
+        """Drop the prior of these groups, for one that favours SCIP's defaults."""
+        for row, (name, choices) in enumerate(self.table.groups.items()):
+            if name in groups:
+                self.settings.set_prior(row, [_RESET_ODDS, *[1] * (len(choices) - 1)])
 
     def act(self, step: TensorDict, explore: bool) -> tuple[Tensor, Tensor]:  # [G], [moves]
         """Return the choices and the moves. What was not asked for is 0."""
@@ -78,12 +87,12 @@ class Tuner(nn.Module):
         return self.escalation(torch.cat([problem, tree], -1)) + urge
 
 
-def _shared(own: Table, theirs: Table) -> dict[tuple[int, int], tuple[int, int]]:
+def _shared(own: SettingsTable, theirs: SettingsTable) -> dict[tuple[int, int], tuple[int, int]]:
     sources = _places(theirs)
     return {place: sources[name] for name, place in _places(own).items() if name in sources}
 
 
-def _places(table: Table) -> dict[tuple[str, str], tuple[int, int]]:
+def _places(table: SettingsTable) -> dict[tuple[str, str], tuple[int, int]]:
     return {
         (group, choice): (row, column)
         for row, (group, choices) in enumerate(table.groups.items())

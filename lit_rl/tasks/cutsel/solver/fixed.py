@@ -9,7 +9,7 @@ from pyscipopt import Model
 
 from lit_rl.errors import InputError
 from lit_rl.task import Contender
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CutsAlone, Plan, Ranker
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CutsOnly, Ranker, Schedule
 from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, preset
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.utils.files import digest
@@ -33,18 +33,20 @@ USUAL = (
 
 
 @dataclass(frozen=True)
-class Fixed(CutsAlone):
+class Fixed(CutsOnly):
     """Parameters to set, or a plan that is the same for every instance."""
 
     label: str
     parameters: dict[str, Any] = field(default_factory=dict)
-    schedule: Plan | None = None
+    schedule: Schedule | None = None
 
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
+    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
         assert self.schedule is not None
         return self.schedule
 
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
+    def pick(
+        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
+    ) -> list[int]:
         raise AssertionError("no fixed plan uses the pointer")
 
     def attach(self, model: Model) -> Attachment:
@@ -67,13 +69,13 @@ def fixed_setting(name: str) -> Fixed:
         rounds = int(match[2])
         count = f"{rounds} round{'s' * (rounds > 1)}"
         if match[1] == "stop_after":
-            return Fixed(f"stopping after {count}", schedule=Plan(rounds, stop=True))
+            return Fixed(f"stopping after {count}", schedule=Schedule(rounds, stop=True))
         # Unlike a stop, this limit starts anew after each restart.
         limits = {"separating/maxroundsroot": rounds, "separating/maxrounds": 0}
         return Fixed(f"{count} at the root only", limits)
     if match := re.fullmatch(r"(efficacy|violation|random)_(0?\.\d*[1-9]\d*|1(?:\.0*)?)", name):
         share, how = float(match[2]), "at random" if match[1] == "random" else f"by {match[1]}"
-        plan = Plan(ALL_ROUNDS, ranker=Ranker[match[1].upper()], share=share)
+        plan = Schedule(ALL_ROUNDS, ranker=Ranker[match[1].upper()], share=share)
         return Fixed(f"{100 * share:g}% of the cuts {how}", schedule=plan)
     raise InputError(
         f"no baseline is called {name!r}: use {STOCK}, {BEST_FIXED}, {', '.join(EMPHASES)}, "

@@ -82,7 +82,7 @@ class Attachment:
             raise kept
 
     def _plug_in(self, model: Model, decider: Decider) -> None:
-        selector, gate, watch = _Selector(self), _Gate(self), _Watch(self)
+        selector, gate, watch = _Selector(self), _StopSeparator(self), _NodeCounter(self)
         model.includeCutsel(selector, _NAME, "learned cut selection", _FIRST)
         model.includeSepa(gate, _NAME, "ends separation", _FIRST, freq=1, maxbounddist=1.0)
         model.setParam(f"separating/{_NAME}/expbackoff", 1)  # at every depth, not at 1, 4, 16...
@@ -127,9 +127,9 @@ class Attachment:
             model.setParam(_GATE_FREQUENCY, 0)  # nothing more to decide, until a restart
         return SCIP_RESULT.DIDNOTRUN
 
-    def _select(self, model: Model, cuts: list[Row], root: bool, room: int) -> Any:
+    def _select(self, model: Model, cuts: list[Row], root: bool, max_selected: int) -> Any:
         if not self.root.is_over(root):
-            return self.root.select(model, cuts, room) if root else None
+            return self.root.select(model, cuts, max_selected) if root else None
         if self.steering is None:  # the pool still offers cuts
             return {"nselectedcuts": 0, "result": SCIP_RESULT.SUCCESS}
         return None
@@ -162,12 +162,14 @@ class _Selector(Cutsel):
     def cutselinit(self) -> None:
         self._attachment._guarded(self._attachment._begin_solve)
 
-    def cutselselect(self, cuts: list[Row], forced: list[Row], root: bool, room: int) -> Any:
-        answer = self._attachment._guarded(self._attachment._select, cuts, root, room)
+    def cutselselect(
+        self, cuts: list[Row], forced: list[Row], root: bool, max_selected: int
+    ) -> Any:
+        answer = self._attachment._guarded(self._attachment._select, cuts, root, max_selected)
         return answer or {"result": SCIP_RESULT.DIDNOTFIND}
 
 
-class _Gate(Sepa):
+class _StopSeparator(Sepa):
     def __init__(self, attachment: Attachment) -> None:
         self._attachment = attachment
 
@@ -179,7 +181,7 @@ class _Gate(Sepa):
         return {"result": SCIP_RESULT.DIDNOTRUN}
 
 
-class _Watch(Eventhdlr):
+class _NodeCounter(Eventhdlr):
     def __init__(self, attachment: Attachment) -> None:
         super().__init__()
         self._attachment = attachment

@@ -6,7 +6,7 @@ import numpy as np
 from pyscipopt import SCIP_RESULT, Model
 from pyscipopt.scip import Row
 
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider, Plan, Ranker, cuts_to_keep
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider, Ranker, Schedule, cuts_to_keep
 from lit_rl.tasks.cutsel.solver import features
 
 MOST_CANDIDATES = 2000  # the pointer sees the most efficacious ones: its memory is quadratic
@@ -27,7 +27,7 @@ class RootRounds:
         self.stopped = False
         self.has_intervened = False  # whether any plan has differed from what SCIP does
         self._decider, self._rounds = decider, ALL_ROUNDS if rounds is None else rounds
-        self._plan, self._rounds_left, self._rounds_decided = Plan(), 0, 0
+        self._plan, self._rounds_left, self._rounds_decided = Schedule(), 0, 0
         self._shape: list[float] | None = None
         self._objective: tuple[int, np.ndarray] | None = None
 
@@ -48,12 +48,12 @@ class RootRounds:
         """Whether no more cuts are wanted at this node."""
         return self.stopped or (self._plan.stop and not root)
 
-    def select(self, model: Model, cuts: list[Row], room: int) -> dict[str, Any] | None:
+    def select(self, model: Model, cuts: list[Row], max_selected: int) -> dict[str, Any] | None:
         """Answer as a cut selector at the root, or return None to leave the round to SCIP."""
         if self._shape is None or self._rounds_decided >= self._rounds:
             return None
         self.most_candidates = max(self.most_candidates, len(cuts))
-        has_choice = len(cuts) > 1 and room > 0
+        has_choice = len(cuts) > 1 and max_selected > 0
         if not self._rounds_left:
             if not has_choice or self._plan.stop:
                 return None
@@ -63,7 +63,7 @@ class RootRounds:
         self.last_decided_round = len(self.bounds) - 1
         if not has_choice or self._plan.ranker == Ranker.SCIP:
             return None
-        order = self._order(model, cuts, room)
+        order = self._order(model, cuts, max_selected)
         kept = set(order)
         ordered = [cuts[i] for i in order] + [cut for i, cut in enumerate(cuts) if i not in kept]
         return {"cuts": ordered, "nselectedcuts": len(order), "result": SCIP_RESULT.SUCCESS}
@@ -74,10 +74,10 @@ class RootRounds:
         self.has_intervened |= self._plan.stop or self._plan.ranker != Ranker.SCIP
         self._rounds_left = min(self._plan.rounds, self._rounds - self._rounds_decided)
 
-    def _order(self, model: Model, cuts: list[Row], room: int) -> list[int]:
+    def _order(self, model: Model, cuts: list[Row], max_selected: int) -> list[int]:
         plan = self._plan
         if plan.ranker == Ranker.POINTER:
-            return self._ask_pointer(model, cuts, room)
+            return self._ask_pointer(model, cuts, max_selected)
         if plan.ranker == Ranker.EFFICACY:
             merit = np.fromiter(map(model.getCutEfficacy, cuts), float, len(cuts))
         elif plan.ranker == Ranker.VIOLATION:
@@ -85,9 +85,13 @@ class RootRounds:
         else:
             seed = model.getParam("randomization/randomseedshift")
             merit = np.random.default_rng([seed, self._rounds_decided]).random(len(cuts))
-        return (-merit).argsort(kind="stable")[: cuts_to_keep(plan.share, len(cuts), room)].tolist()
+        return (
+            (-merit)
+            .argsort(kind="stable")[: cuts_to_keep(plan.share, len(cuts), max_selected)]
+            .tolist()
+        )
 
-    def _ask_pointer(self, model: Model, cuts: list[Row], room: int) -> list[int]:
+    def _ask_pointer(self, model: Model, cuts: list[Row], max_selected: int) -> list[int]:
         assert self._decider is not None
         shown = list(range(len(cuts)))
         if len(cuts) > MOST_CANDIDATES:
@@ -97,11 +101,11 @@ class RootRounds:
             self._objective = model.getNRuns(), features.objective_statistics(model)
         described = features.cut_features(model, [cuts[i] for i in shown], self._objective[1])
         context = self._context(model, len(cuts))
-        order = self._decider.pick(context, described, self._plan.share, room)
+        order = self._decider.pick(context, described, self._plan.share, max_selected)
         # A repeated row would corrupt SCIP's memory.
-        if len(order) > room or len(set(order) & set(range(len(shown)))) != len(order):
+        if len(order) > max_selected or len(set(order) & set(range(len(shown)))) != len(order):
             raise ValueError(
-                f"expected at most {room} distinct indices below {len(shown)}: {order}"
+                f"expected at most {max_selected} distinct indices below {len(shown)}: {order}"
             )
         return [shown[i] for i in order]
 

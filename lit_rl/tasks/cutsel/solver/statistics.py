@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pyscipopt import Model
 
-from lit_rl.tasks.cutsel.policy.terms import Table
+from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 
 Statistics = dict[str, Any]
 
@@ -48,7 +48,7 @@ def read_statistics(model: Model) -> Statistics:
     return tables
 
 
-def savings(statistics: Statistics, table: Table) -> np.ndarray:  # [groups, most choices]
+def savings(statistics: Statistics, table: SettingsTable) -> np.ndarray:  # [groups, most choices]
     """Estimate the share of the solve that each choice would save, by the plugins it switches off.
 
     A plugin is charged its time. It is credited with the time of all plugins of its kind, in

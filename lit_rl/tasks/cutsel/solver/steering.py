@@ -2,7 +2,7 @@
 
 from pyscipopt import Model
 
-from lit_rl.tasks.cutsel.policy.terms import MOVES, Decider, Table
+from lit_rl.tasks.cutsel.policy.terms import MOVES, Decider, SettingsTable
 from lit_rl.tasks.cutsel.solver import features
 from lit_rl.tasks.cutsel.solver.parameters import Overrides
 
@@ -14,7 +14,9 @@ _RESTARTS = ("presolving/maxrestarts", "estimation/restarts/restartpolicy", "lim
 class Steering:
     """The settings of one solve. Making one chooses and applies them."""
 
-    def __init__(self, model: Model, decider: Decider, table: Table, overrides: Overrides) -> None:
+    def __init__(
+        self, model: Model, decider: Decider, table: SettingsTable, overrides: Overrides
+    ) -> None:
         self._decider, self._table, self._overrides = decider, table, overrides
         self._problem = features.problem_features(model)
         self._looks = 0

@@ -11,7 +11,7 @@ import yaml
 
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters
-from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, Table
+from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
 from lit_rl.tasks.cutsel.solver.parameters import PRESETS, Parameters, changed, defaults, preset
 
 Groups = Mapping[str, Mapping[str, Mapping[str, Any]]]
@@ -31,7 +31,7 @@ _UNSAFE = re.compile(r".*(tol|tolfac|tolfactor|streps|hugebound|tolerance|/force
 _SWITCHES = {False: "off", True: "on"}  # as YAML reads these two words
 
 
-def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> Table:
+def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> SettingsTable:
     """Return the packaged groups and the user's, less the frozen and the `given` parameters."""
     groups = _packaged() | {name: _checked(name, choices) for name, choices in own.items()}
     taken, table = set(named_by_user(given)), {}
@@ -45,7 +45,7 @@ def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> Table:
                 distinct[choice] = free
         if len(distinct) > 1:
             table[name] = distinct
-    return Table(table, without(_packaged()["rounds"]["off"], taken))
+    return SettingsTable(table, without(_packaged()["rounds"]["off"], taken))
 
 
 def named_by_user(given: Parameters) -> Collection[str]:

@@ -18,23 +18,23 @@ from lit_rl.tasks.cutsel.policy.terms import (
     CUT_FEATURES,
     PROBLEM_FEATURES,
     TREE_FEATURES,
-    Plan,
     Question,
-    Table,
+    Schedule,
+    SettingsTable,
 )
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import Solved, attempt, failed
 
 
 @dataclass
-class Asked:
+class Request:
     """A question, with zeros for the figures that it does not come with."""
 
     question: Question = Question.NOTHING
     context: np.ndarray = field(default_factory=lambda: np.zeros(len(CONTEXT_FEATURES), "f4"))
     cuts: np.ndarray = field(default_factory=lambda: np.zeros((0, len(CUT_FEATURES)), "f4"))
     share: float = 0.0
-    room: int = 0
+    max_selected: int = 0
     problem: np.ndarray = field(default_factory=lambda: np.zeros(len(PROBLEM_FEATURES), "f4"))
     tree: np.ndarray = field(default_factory=lambda: np.zeros(len(TREE_FEATURES), "f4"))
 
@@ -59,7 +59,7 @@ class ThreadedSolve:
     def __init__(
         self,
         model: Model,
-        table: Table | None,
+        table: SettingsTable | None,
         rounds: int | None,
         limit_s: float | None,
         forfeits: bool,
@@ -68,31 +68,33 @@ class ThreadedSolve:
         self.solved: Solved | None = None
         self._rounds, self._limit_s, self._forfeits = rounds, limit_s, forfeits
         self._stepping_s = 0.0
-        self._questions: SimpleQueue[Asked | BaseException] = SimpleQueue()
+        self._questions: SimpleQueue[Request | BaseException] = SimpleQueue()
         self._answers: SimpleQueue[Any] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def settings(self, problem: np.ndarray) -> list[int]:
-        return self._ask(Asked(Question.SETTINGS, problem=problem))
+        return self._ask(Request(Question.SETTINGS, problem=problem))
 
     def escalate(self, problem: np.ndarray, tree: np.ndarray) -> list[int]:
-        return self._ask(Asked(Question.ESCALATE, problem=problem, tree=tree))
+        return self._ask(Request(Question.ESCALATE, problem=problem, tree=tree))
 
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
-        return self._ask(Asked(Question.START if at_start else Question.PLAN, context))
+    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
+        return self._ask(Request(Question.START if at_start else Question.PLAN, context))
 
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
-        return self._ask(Asked(Question.PICK, context, cuts, share, room))
+    def pick(
+        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
+    ) -> list[int]:
+        return self._ask(Request(Question.PICK, context, cuts, share, max_selected))
 
-    def next_question(self) -> Asked:
+    def next_question(self) -> Request:
         """Wait for the solver, or raise its error."""
         asked = self._questions.get()
         if isinstance(asked, BaseException):
             raise asked
         return asked
 
-    def answer(self, answer: Plan | list[int]) -> None:
+    def answer(self, answer: Schedule | list[int]) -> None:
         """Let the solver go on."""
         self._answers.put(answer)
 
@@ -104,7 +106,7 @@ class ThreadedSolve:
             self._thread.join(0.01)
         self.model.free()
 
-    def _ask(self, asked: Asked) -> Any:
+    def _ask(self, asked: Request) -> Any:
         started = time.process_time()
         self._questions.put(asked)
         if (answer := self._answers.get()) is None:
@@ -128,6 +130,6 @@ class ThreadedSolve:
             if solved.row["finished"]:
                 solved.row["time"] -= self._stepping_s
             self.solved = solved
-            self._questions.put(Asked())
+            self._questions.put(Request())
         except BaseException as error:
             self._questions.put(error)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.task import Contender
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider, Plan, Ranker
+from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider, Ranker, Schedule
 
 # No group can have these names, which are no identifiers.
 ESCALATION, CUT_DECISIONS, RANKING = "the escalation", "the cut decisions", "the ranking of cuts"
@@ -40,9 +40,9 @@ class Ablated:
         moves = self._decider.escalate(problem, tree)
         return [0] * len(moves) if ESCALATION in self._parts else moves
 
-    def plan(self, context: np.ndarray, at_start: bool) -> Plan:
+    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
         if CUT_DECISIONS in self._parts:
-            return Plan(ALL_ROUNDS)
+            return Schedule(ALL_ROUNDS)
         plan = self._decider.plan(context, at_start)
         if RANKING in self._parts:
             return replace(plan, ranker=Ranker.SCIP)
@@ -50,5 +50,7 @@ class Ablated:
             return replace(plan, ranker=Ranker.EFFICACY)
         return plan
 
-    def pick(self, context: np.ndarray, cuts: np.ndarray, share: float, room: int) -> list[int]:
-        return self._decider.pick(context, cuts, share, room)
+    def pick(
+        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
+    ) -> list[int]:
+        return self._decider.pick(context, cuts, share, max_selected)

@@ -11,7 +11,7 @@ from lit_rl.task import Case, Contender
 from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.policy.arrays import log_softmax
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
-from lit_rl.tasks.cutsel.policy.terms import MOVES, STOCK_CHOICE, Table, table_of
+from lit_rl.tasks.cutsel.policy.terms import MOVES, STOCK_CHOICE, SettingsTable, table_of
 from lit_rl.tasks.cutsel.solver.features import problem_features
 from lit_rl.tasks.cutsel.solver.fixed import Fixed
 from lit_rl.tasks.cutsel.solver.parameters import Parameters, changed
@@ -70,12 +70,12 @@ def _near(policy: DeployedPolicy, problems: Sequence[np.ndarray]) -> list[Fixed]
     return [_as_fixed(table, choices.tolist()) for choices in settings]
 
 
-def _touches(table: Table, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
+def _touches(table: SettingsTable, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
     chosen = (table.groups[group][choice] for group, choice in table.names(choices).items())
     return [any(name.startswith(prefixes) for name in parameters) for parameters in chosen]
 
 
-def _as_fixed(table: Table, choices: list[int]) -> Fixed:
+def _as_fixed(table: SettingsTable, choices: list[int]) -> Fixed:
     names = table.names(choices).items()
     changes = [f"{group} {choice}" for group, choice in names if choice != STOCK_CHOICE]
     return Fixed(", ".join(changes), table.parameters(choices))
