@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from lit_rl.task import Case, Contender
+from lit_rl.task import Case, Contender, Row
 
 
 class Cacheable(ABC):
@@ -13,6 +13,18 @@ class Cacheable(ABC):
     @abstractmethod
     def score_key(self, contender: Contender, case: Case) -> str | None:
         """Hash all that a score depends on but the time limit, or None to never reuse one."""
+
+
+class Batched(ABC):
+    """A task that scores several cases sooner together, when its measure is not a time."""
+
+    @abstractmethod
+    def batch_size(self, contender: Contender) -> int:
+        """Return the most cases that `score_batch` may be given."""
+
+    @abstractmethod
+    def score_batch(self, contender: Contender, cases: list[Case]) -> list[Row]:
+        """Return what `score` would for each."""
 
 
 class Tunable(ABC):

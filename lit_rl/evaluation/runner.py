@@ -9,7 +9,7 @@ from types import TracebackType
 
 from lit_rl.errors import WorkerHung, WorkerLost, require
 from lit_rl.evaluation.cache import recall, remember
-from lit_rl.evaluation.hooks import Cacheable
+from lit_rl.evaluation.hooks import Batched, Cacheable
 from lit_rl.evaluation.paired import has_value
 from lit_rl.parallel import cluster
 from lit_rl.parallel.fork_server import require_importable
@@ -74,7 +74,31 @@ class Runner:
         """
         if isinstance(self.task, Contest):
             return self._against(self.task, contenders, list(cases))
-        return self._beside(contenders, cases, measure or self.task.objective())
+        measure = measure or self.task.objective()
+        if isinstance(self.task, Batched) and not measure.timed:
+            return self._in_batches(self.task, contenders, list(cases), measure)
+        return self._beside(contenders, cases, measure)
+
+    def _in_batches(
+        self, task: Batched, contenders: Sequence[Contender], cases: list[Case], measure: Measure
+    ) -> Iterator[Row]:
+        jobs, singly = [], []
+        for one in contenders:
+            rounds = math.ceil(len(cases) / (task.batch_size(one) * self.pool.active))
+            if (count := rounds * self.pool.active) >= len(cases):
+                singly.append(one)
+                continue
+            for some in (cases[first::count] for first in range(count)):
+                future = self.pool.call(task.score_batch, one, some, limit_s=self._limit_s(some))
+                jobs.append((one, some, future))
+        if singly:
+            yield from self._beside(singly, cases, measure)
+        for one, some, future in jobs:
+            if isinstance(future.exception(), WorkerLost):  # singly, to find the case at fault
+                yield from self._beside([one], some, measure)
+                continue
+            for case, score in zip(some, future.result(), strict=True):
+                yield from _Trial(case, {"": [one]}, False, scores={"": score}).rows()
 
     def _against(
         self, task: Contest, contenders: Sequence[Contender], cases: list[Case]

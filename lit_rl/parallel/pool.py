@@ -33,7 +33,7 @@ class Pool:
         self._workers: dict[int, Worker] = {}
         self._jobs: deque[tuple[Any, Future[Any]]] = deque()
         self._changed = threading.Condition()
-        self._active = size
+        self.active = size
         self._closed = False
         start_server()
         self._threads = [
@@ -57,7 +57,7 @@ class Pool:
     def limit(self, active: int) -> None:
         """Let only this many workers take new jobs, and at least one."""
         with self._changed:
-            self._active = max(1, active)
+            self.active = max(1, active)
             self._changed.notify_all()
 
     def close(self) -> None:
@@ -87,7 +87,7 @@ class Pool:
 
     def _take(self, index: int) -> tuple[Any, Future[Any]] | None:
         with self._changed:
-            self._changed.wait_for(lambda: self._closed or (self._jobs and index < self._active))
+            self._changed.wait_for(lambda: self._closed or (self._jobs and index < self.active))
             return None if self._closed else self._jobs.popleft()
 
     def _worker(self, index: int) -> Worker:

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lit_rl.search.game import Game, play_forced_moves, sign_of
-from lit_rl.search.trees import Trees, add, descend
 
 # From states to logits [B, A], and the points still to come for the team to move [B].
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -33,6 +32,8 @@ class Searched(NamedTuple):
 
 def search(game: Game, evaluate: Evaluate, roots: np.ndarray, effort: Effort) -> Searched:
     """Value each legal action. Forced moves below a root cost nothing, and no node is made."""
+    from lit_rl.search.trees import Trees, add, descend  # brings in Numba, which DQN does without
+
     legal, signs, count = game.legal(roots), sign_of(game, roots), len(roots)
     moves = np.count_nonzero(legal, axis=1)
     budgets = effort.base + effort.per_move * moves

@@ -18,6 +18,7 @@ from lit_rl.utils.specs import MASK
 from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.gym.task.Gym"
+State = dict[str, np.ndarray]  # one observation, from `Codec.encode_one`
 
 
 class Agent:
@@ -46,17 +47,20 @@ class Agent:
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
         """Return the best legal action. `info` is needed only if the action mask comes from it."""
-        arrays = self._codec.encode_one(observation, info or {})
-        state = TensorDict({key: torch.from_numpy(array) for key, array in arrays.items()}, [1])
-        with torch.inference_mode():
-            index = best_legal(self._policy.values(state), state.get(MASK, None))
-        return one_action(self._codec, index.numpy())
+        return self._choose([self._codec.encode_one(observation, info or {})])[0]
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """Build the environment that it was trained on, with its wrappers or preprocessing."""
         for name in self._recipe.imports():
             self._trust.require(name, "the checkpoint")
         return self._recipe.single(render_mode)
+
+    def _choose(self, states: Sequence[State]) -> list[Any]:
+        batch = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
+        inputs = TensorDict({key: torch.from_numpy(a) for key, a in batch.items()}, [len(states)])
+        with torch.inference_mode():
+            indices = best_legal(self._policy.values(inputs), inputs.get(MASK, None))
+        return as_actions(self._codec, indices.numpy())
 
 
 class RandomAgent:
@@ -66,14 +70,13 @@ class RandomAgent:
         # A stream of its own: the environment's is seeded with the bare seed.
         self._codec, self._rng = codec, np.random.default_rng([1, seed])
 
-    def act(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        """Return an action."""
-        mask = self._codec.encode_one(observation, info).get(MASK)
-        choices = self._codec.actions if mask is None else np.flatnonzero(mask)
-        return one_action(self._codec, self._rng.choice(choices, 1))
+    def _choose(self, states: Sequence[State]) -> list[Any]:
+        choices = [np.flatnonzero(s[MASK]) if MASK in s else self._codec.actions for s in states]
+        indices = np.concatenate([self._rng.choice(one, 1) for one in choices])
+        return as_actions(self._codec, indices)
 
 
-def one_action(codec: Codec, index: np.ndarray) -> Any:
-    """Turn a choice [1] into what `env.step` takes: an int, or an array for a MultiDiscrete."""
-    action = codec.decode(index)[0]
-    return action if action.ndim else int(action)
+def as_actions(codec: Codec, indices: np.ndarray) -> list[Any]:
+    """Turn choices [N] into what `env.step` takes: ints, or arrays for a MultiDiscrete."""
+    actions = codec.decode(indices)
+    return list(actions) if actions.ndim > 1 else actions.tolist()

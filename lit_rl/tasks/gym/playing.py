@@ -1,6 +1,6 @@
-"""One evaluation episode, and its GIF."""
+"""Evaluation episodes, and a GIF of one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,27 +17,37 @@ _MOST_GIF_STEPS = 3000  # all frames are held in memory until the file is writte
 
 
 def play(
-    env: Checked,
+    envs: Sequence[Checked],
+    seeds: Sequence[int],
     agent: Agent | RandomAgent,
-    seed: int,
     most_steps: int,
     watch: Callable[[], None] = beat,
-) -> Row:
-    """Play from a reset seed to the end, or to the cap."""
-    observation, info = env.reset(seed=seed)
-    total, status, length = 0.0, "capped", 0
+) -> list[Row]:
+    """Play each from its reset seed to the end or the cap, in step, so that they share a batch."""
+    rows: list[Row] = [{"status": "capped", "return": 0.0, "length": 0} for _ in envs]
+    running = {
+        n: env.reset(seed=seed) for n, (env, seed) in enumerate(zip(envs, seeds, strict=True))
+    }
     watch()
-    while length < most_steps and status == "capped":
-        try:
-            action = agent.act(observation, info)
-        except InputError as error:
-            raise InputError(f"{env.name}, with reset seed {seed}: {error}") from None
-        observation, reward, terminated, truncated, info = env.step(action)
-        total, length = total + reward, length + 1
-        if terminated or truncated:
-            status = "terminated" if terminated else "truncated"
-        watch()
-    return {"status": status, "finished": status != "capped", "return": total, "length": length}
+    for _ in range(most_steps):
+        states = []
+        for n, (observation, info) in running.items():
+            try:
+                states.append(agent._codec.encode_one(observation, info))
+            except InputError as error:
+                raise InputError(f"{envs[n].name}, with reset seed {seeds[n]}: {error}") from None
+        for n, action in zip(list(running), agent._choose(states), strict=True):
+            observation, reward, terminated, truncated, info = envs[n].step(action)
+            running[n] = observation, info
+            rows[n]["return"] += reward
+            rows[n]["length"] += 1
+            if terminated or truncated:
+                rows[n]["status"] = "terminated" if terminated else "truncated"
+                del running[n]
+            watch()
+        if not running:
+            break
+    return [row | {"finished": row["status"] != "capped"} for row in rows]
 
 
 def record(
@@ -61,7 +71,7 @@ def record(
         except Exception as error:  # a user's `render` may raise or return anything
             raise InputError(f"--gif: the environment renders no rgb_array: {error!r}") from None
 
-    play(env, agent, seed, min(most_steps, _MOST_GIF_STEPS), watch)
+    play([env], [seed], agent, min(most_steps, _MOST_GIF_STEPS), watch)
     # Browsers slow down shorter delays.
     delay_ms = max(20, 1000 // (env.metadata.get("render_fps") or 30))
     with replacing(path) as scratch:

@@ -1,8 +1,8 @@
 """The Gymnasium task."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import KW_ONLY, asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.streams import StreamTask, VectorStream
 from lit_rl.errors import InputError, WorkerError, require, require_positive
-from lit_rl.evaluation.hooks import Recording, Solvable
+from lit_rl.evaluation.hooks import Batched, Recording, Solvable
 from lit_rl.task import Case, Contender, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gym import playing
 from lit_rl.tasks.gym.agent import TASK_CLASS, Agent, RandomAgent
@@ -30,7 +30,7 @@ _MOST_SPLIT_SEED = 5000
 
 
 @dataclass(eq=False)
-class Gym(StreamTask, Recording, Solvable):
+class Gym(StreamTask, Batched, Recording, Solvable):
     """Learn to play a Gymnasium environment with discrete actions.
 
     Args:
@@ -41,7 +41,7 @@ class Gym(StreamTask, Recording, Solvable):
         action_mask: Where legal actions are marked. `auto` is the observation if it has the key,
             and never `info`; null ignores masks.
         action_mask_key: The mask's name there.
-        envs_per_worker: Environments that a worker steps together.
+        envs_per_worker: Environments that a worker steps together, in evaluation at most.
         clip_rewards: Clip to -1 and 1 in training; null does so for Atari alone.
         end_on_life_loss: In Atari training, a lost life ends the return.
         baseline: `random`, or another run to compare with.
@@ -138,9 +138,20 @@ class Gym(StreamTask, Recording, Solvable):
         return [self._contender(source, source) for source in dict.fromkeys(sources)]
 
     def score(self, contender: Contender, case: Case) -> Row:
-        with closing(self._recipe.checked(self._codec.info_key)) as env:
-            agent = self._agent(contender, case)
-            return playing.play(env, agent, case.seed, self.max_evaluation_steps)
+        return self.score_batch(contender, [case])[0]
+
+    def batch_size(self, contender: Contender) -> int:
+        # A random policy gains nothing by it, and a subclass's own `score` must be called.
+        if contender.recipe is None or type(self).score is not Gym.score:
+            return 1
+        return self.envs_per_worker
+
+    def score_batch(self, contender: Contender, cases: list[Case]) -> list[Row]:
+        with ExitStack() as stack:
+            make = partial(self._recipe.checked, self._codec.info_key)
+            envs = [stack.enter_context(closing(make())) for _ in cases]
+            agent, seeds = self._agent(contender, cases[0]), [case.seed for case in cases]
+            return playing.play(envs, seeds, agent, self.max_evaluation_steps)
 
     def record(self, contender: Contender, case: Case, path: Path) -> None:
         with closing(self._recipe.checked(self._codec.info_key, "rgb_array")) as env:
