@@ -21,7 +21,7 @@ from lit_rl.tasks.joinorder.db.database import Database, Limits
 from tests.processes import ROOT, output_of
 from tests.toy import ToyPolicy, ToyTask, trainer
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 STORED = ROOT / "tests/compatibility/0.1"
 
 
@@ -39,7 +39,7 @@ def test_the_tutorials_task_is_short_and_beats_both_rules(tmp_path):
 
 
 def test_a_plain_trainer_trains_and_tests_in_a_script(tmp_path):
-    (tmp_path / "mine.py").write_text(blocks("docs/api.md", "python")[0])
+    (tmp_path / "mine.py").write_text(blocks("docs/api.md", "python")[1])
     words = [sys.executable, "-W", "ignore", "mine.py"]
     assert "is better than a random policy" in output_of(words, tmp_path, is_quiet=False)
     assert (tmp_path / "lightning_logs/version_0/report.html").exists()
@@ -66,7 +66,7 @@ def test_the_readmes_python_runs(tmp_path, monkeypatch):
     given |= {"params": [1990], "observation": np.zeros(4, "f")}
     films = Database(None, None, 0.02, Limits())
     with closing(films), closing(psycopg2.connect(films.access.dsn)) as given["connection"]:
-        for block in blocks("README.md", "python"):
+        for block in [*blocks("README.md", "python"), blocks("docs/api.md", "python")[0]]:
             exec(block, given)
         (cursor := given["connection"].cursor()).execute(given["sql"], given["params"])
         (count,) = cursor.fetchone()
