@@ -3,6 +3,7 @@
 from lit_rl.algorithms.alphazero import AlphaZero
 from lit_rl.algorithms.dqn import DQN
 from lit_rl.algorithms.hierarchical import HierarchicalReinforce
+from lit_rl.algorithms.ppo import PPO
 from lit_rl.algorithms.reinforce import Reinforce
 
-__all__ = ["DQN", "AlphaZero", "HierarchicalReinforce", "Reinforce"]
+__all__ = ["DQN", "PPO", "AlphaZero", "HierarchicalReinforce", "Reinforce"]

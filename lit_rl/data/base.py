@@ -29,6 +29,8 @@ class CollectorDataModule(LightningDataModule, ABC):
 
     _weights: Weights  # what the next job gets
     run_seed = -1  # taken from torch's at set-up, unless a checkpoint brings one
+    # All ranks' frames at the latest batch, so that their schedules are equal. None if not counted.
+    agreed_frames: int | None = None
     # Set this in place of `trainer.should_stop`, which on one rank alone would leave the others
     # waiting. All stop before their next batch.
     stop_wanted = False
@@ -48,7 +50,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         require_positive("data", batches_per_epoch=batches_per_epoch, job_timeout_s=job_timeout_s)
         self.task, self.workers, self.batches_per_epoch = task, workers, batches_per_epoch
         self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
-        task.runs_on, self._watchdog = backend, Watchdog(job_timeout_s)
+        task.runs_on, self.watchdog = backend, Watchdog(job_timeout_s)
         task.hung_after_s = job_timeout_s
 
     @abstractmethod
@@ -135,7 +137,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         """Yield as many batches as every other rank does."""
         trainer, batches = self.fitting, self.batches()
         for _ in range(self.batches_per_epoch):
-            batch = None if self._told_to_stop() else next(batches, None)
+            batch = None if self.told_to_stop() else next(batches, None)
             own = self._local_count()
             missing, stopping, total = ranks.totals(batch is None, trainer.should_stop, own)
             trainer.should_stop = bool(missing or stopping)
@@ -157,7 +159,7 @@ class CollectorDataModule(LightningDataModule, ABC):
     def _policy(self) -> Policy:
         return cast(Policy, self.fitting.lightning_module.policy)
 
-    def _told_to_stop(self) -> bool:
+    def told_to_stop(self) -> bool:
         """Look at the clock and for SIGTERM. Lightning does so only between batches."""
         trainer = self.fitting
         left_s = time_left_s(trainer)
@@ -166,7 +168,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         trainer.should_stop |= left_s is not None and left_s <= 0
         return trainer.should_stop
 
-    def _worker_maker(self) -> Callable[[int], Worker]:
+    def worker_maker(self) -> Callable[[int], Worker]:
         """Copy the policy now, since workers are built later and in other threads."""
         template = copy.deepcopy(self._policy).cpu()
         first, devices = self.fitting.local_rank * self.workers, self.devices
@@ -184,7 +186,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         if not self.workers:
             return start
         blames_policy = isinstance(self.task, PolicyAware) and self.task.actions_can_crash()
-        return lambda index: WatchedWorker(lambda: start(index), self._watchdog, blames_policy)
+        return lambda index: WatchedWorker(lambda: start(index), self.watchdog, blames_policy)
 
 
 class _Batches(IterableDataset[TensorDict]):

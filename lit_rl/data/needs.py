@@ -26,6 +26,17 @@ class Episodes:
 
 
 @dataclass(frozen=True)
+class Segments:
+    """Batches [T, N] of consecutive steps from `RolloutData`: see `lit_rl.data.rollout.segments`.
+
+    Args:
+        least_frames: How many steps of all environments a batch must hold.
+    """
+
+    least_frames: int = 1
+
+
+@dataclass(frozen=True)
 class Transitions:
     """Batches from `ReplayData`, as `lit_rl.data.buffers.storage` lays them out.
 
@@ -50,11 +61,11 @@ class Algorithm(Protocol):
     def policy(self) -> Policy:
         """What workers play with, and what a checkpoint rebuilds."""
 
-    def needs(self) -> Episodes | Transitions:
+    def needs(self) -> Episodes | Segments | Transitions:
         """Declare its batches."""
 
 
-Needs = TypeVar("Needs", Episodes, Transitions)
+Needs = TypeVar("Needs", Episodes, Segments, Transitions)
 
 
 def needs_of(module: LightningModule, kind: type[Needs], datamodule: object) -> Needs:

@@ -29,6 +29,7 @@ class Encoder(nn.Module):
         convolutions: Sequence[Sequence[int]],
         layer_norm: bool,
         motion_gain: float,
+        tanh: bool = False,
     ) -> None:
         super().__init__()
         self.keys, self.parts, self.layers = list(parts), nn.ModuleList(), nn.Sequential()
@@ -47,7 +48,7 @@ class Encoder(nn.Module):
             self.layers.append(nn.Linear(self.width, width))
             if layer_norm:
                 self.layers.append(nn.LayerNorm(width))
-            self.layers.append(nn.ReLU(inplace=True))
+            self.layers.append(nn.Tanh() if tanh else nn.ReLU(inplace=True))
             self.width = width
 
     def forward(self, observation: Mapping[str, Tensor]) -> Tensor:  # [B, width]

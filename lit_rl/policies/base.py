@@ -99,8 +99,12 @@ class ValuePolicy(Policy, ABC):
         """Value one action [B] of each state. Override this if the others can be skipped."""
         return Valuation(self.values(state).gather(1, action[:, None])[:, 0], None)
 
+    def greedy(self, state: TensorDict) -> Tensor:  # [B]
+        """Return the best legal actions."""
+        return best_legal(self.values(state), state.get(MASK, None))
+
     def forward(self, step: TensorDict) -> TensorDict:
-        legal = step.get(MASK, None)
         if interaction_type() != InteractionType.RANDOM:
-            return step.set("action", best_legal(self.values(step), legal))
+            return step.set("action", self.greedy(step))
+        legal = step.get(MASK, None)
         return step.set("action", epsilon_greedy(self.values(step), legal, step.get("epsilon")))

@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import torch
 from tensordict import TensorDict
 from torch import Tensor, nn
 
-from lit_rl.errors import InputError, require
+from lit_rl.errors import require
 from lit_rl.networks.encoders import NATURE_CONVOLUTIONS, Encoder
+from lit_rl.networks.own_encoder import as_given, build_own
 from lit_rl.policies.base import ValuePolicy
-from lit_rl.utils.imports import import_class
-from lit_rl.utils.specs import MASK
+from lit_rl.utils.specs import MASK, MOST_ACTIONS
 
 __all__ = ["QNetwork"]
 
@@ -56,6 +55,14 @@ class QNetwork(ValuePolicy):
             encoder_kwargs=encoder_kwargs,
         )
         require("observations" in spaces, "QNetwork needs a task with observation spaces")
+        require(
+            "box" not in spaces,
+            "this environment's actions are continuous, which DQN cannot take: use --config ppo",
+        )
+        require(
+            spaces["actions"] <= MOST_ACTIONS,
+            f"this environment has over {MOST_ACTIONS:,} actions, too many for DQN: use --config ppo",
+        )
         require(min(widths, default=1) > 0, "model.policy.widths needs widths above 0")
         require(min(map(min, layers)) > 0, "model.policy.convolutions needs numbers above 0")
         parts = spaces["observations"]
@@ -65,7 +72,7 @@ class QNetwork(ValuePolicy):
             self.encoder: nn.Module = Encoder(parts, widths, layers, layer_norm, motion_gain)
             width = self.encoder.width
         else:
-            width = self._build_own(encoder, encoder_kwargs or {}, parts)
+            self.encoder, width = build_own(encoder, encoder_kwargs or {}, parts)
         self.head = nn.Linear(width, spaces["actions"] + dueling)
 
     @staticmethod
@@ -74,33 +81,13 @@ class QNetwork(ValuePolicy):
 
     def features(self, state: TensorDict) -> Tensor:
         parts = {key: state.get(key) for key in self.in_keys}
-        return self.encoder(_as_given(parts) if self._is_own else parts)
+        return self.encoder(as_given(parts) if self._is_own else parts)
 
     def values(self, state: TensorDict) -> Tensor:
         outputs = self.head(self.features(state))
         if not self.dueling:
             return outputs
         return dueling_values(outputs[:, :1], outputs[:, 1:], state.get(MASK, None))
-
-    def _build_own(self, path: str, kwargs: dict[str, Any], parts: dict[str, Any]) -> int:
-        kind = import_class(path, nn.Module, "model.policy.encoder")
-        shapes = {key: tuple(part["shape"]) for key, part in parts.items()}
-        zeros = {
-            key: torch.zeros(2, *shapes[key], dtype=getattr(torch, part["dtype"]))
-            for key, part in parts.items()
-        }
-        try:
-            self.encoder = kind(_as_given(shapes), **kwargs)
-            with torch.no_grad():
-                shape = list(self.encoder.eval()(_as_given(zeros)).shape)
-        except Exception as error:
-            raise InputError(f"model.policy.encoder: {path} failed: {error!r}") from None
-        require(
-            len(shape) == 2 and shape[0] == 2,
-            f"model.policy.encoder: {path} must return [B, F], not {shape} for a batch of 2",
-        )
-        self.encoder.train()
-        return shape[1]
 
 
 def dueling_values(
@@ -113,10 +100,3 @@ def dueling_values(
         return value + advantage - advantage.mean(-1, keepdim=True)
     count = legal.sum(-1, keepdim=True).clamp(min=1)
     return value + advantage - (advantage * legal).sum(-1, keepdim=True) / count
-
-
-def _as_given(parts: dict[str, Any]) -> Any:
-    """A user's encoder gets a plain observation bare, and the parts of another by their paths."""
-    if "observation" in parts:
-        return parts["observation"]
-    return {key.removeprefix("observation/"): part for key, part in parts.items()}

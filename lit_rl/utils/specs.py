@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from torchrl.data import Composite
 
 MASK = "action_mask"
+MOST_ACTIONS = 65_536  # outputs of a network, each of which is a column of a dense layer
 
 
 class Field(NamedTuple):

@@ -20,15 +20,15 @@ from lit_rl.data.base import CollectorDataModule, datamodule_of
 from lit_rl.data.buffers import snapshot
 from lit_rl.data.buffers.placement import Storage, sent
 from lit_rl.data.buffers.replay_buffer import ReplayBuffer
+from lit_rl.data.job_factory import JobFactory
 from lit_rl.data.needs import Transitions, needs_of
 from lit_rl.data.replay.actors import Actors
-from lit_rl.data.replay.job_factory import JobFactory
 from lit_rl.data.replay.rate_limiter import RateLimiter
 from lit_rl.data.replay.resuming import ReplayState
 from lit_rl.data.replay.sizing import BufferSize, least_capacity
-from lit_rl.data.replay.statistics import EpisodeStatistics
 from lit_rl.data.samplers.uniform import Context, UniformSampler
 from lit_rl.data.samplers.window import WindowSampler
+from lit_rl.data.statistics import EpisodeStatistics
 from lit_rl.errors import require, require_positive
 from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import Backend, Task
@@ -116,7 +116,7 @@ class ReplayData(CollectorDataModule):
         # Callbacks take these over. The first maps frames and a count of environments to epsilons.
         self.epsilons: Callable[[int, int], np.ndarray] = lambda frames, envs: np.full(envs, 0.1)
         self.publishes_by_itself = True
-        self.agreed_frames = 0  # all ranks' at the latest batch, so their schedules are equal
+        self.agreed_frames = 0
         self._own_frames = self._other_frames = self._episodes = 0
         self._actors: Actors | None = None
         self._batch: TensorDict | None = None
@@ -205,9 +205,9 @@ class ReplayData(CollectorDataModule):
         actors, device = self._actors or self._start(), trainer.strategy.root_device
         while True:
             self._report_errors()
-            while any(self._scorings) and not self._told_to_stop():
+            while any(self._scorings) and not self.told_to_stop():
                 time.sleep(0.05)
-            if not actors.earn_batch(self._freshen, self._told_to_stop):
+            if not actors.earn_batch(self._freshen, self.told_to_stop):
                 return
             self._batch = self._state.buffer.sample(self.batch_size)
             if device != self._state.buffer.storage.device:
@@ -216,7 +216,7 @@ class ReplayData(CollectorDataModule):
                 "data/samples_per_frame": actors.limiter.achieved(),
                 "data/learner_waiting_s": actors.learner_waiting_s,
                 "data/actor_waiting_s": actors.actor_waiting_s,
-                "data/workers_replaced": self._watchdog.replaced,
+                "data/workers_replaced": self.watchdog.replaced,
             }
             yield self._batch
 
@@ -265,7 +265,7 @@ class ReplayData(CollectorDataModule):
         torch.set_num_threads(self.learner_threads or self._threads_before)
         self.publish()
         self._actors = Actors(
-            self._worker_maker(),
+            self.worker_maker(),
             self._make_job,
             self._store,
             limiter,

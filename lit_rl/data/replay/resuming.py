@@ -7,7 +7,7 @@ import torch
 
 from lit_rl.collectors.workers import Weights
 from lit_rl.data.buffers.replay_buffer import ReplayBuffer
-from lit_rl.data.replay.job_factory import JobFactory
+from lit_rl.data.job_factory import JobFactory
 from lit_rl.data.replay.rate_limiter import RateLimiter
 from lit_rl.utils.logs import get_logger
 

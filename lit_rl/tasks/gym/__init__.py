@@ -1,4 +1,4 @@
-"""Gymnasium environments with discrete actions, and Atari."""
+"""Gymnasium environments, and Atari."""
 
 from lit_rl.tasks.gym.agent import Agent
 from lit_rl.tasks.gym.task import Gym

@@ -10,11 +10,10 @@ import torch
 from tensordict import TensorDict
 
 from lit_rl import checkpoint
-from lit_rl.policies.greedy import best_legal
+from lit_rl.errors import require
 from lit_rl.tasks.gym.codec import Codec
 from lit_rl.tasks.gym.recipe import Recipe
 from lit_rl.utils.outcome import warn_if_worse
-from lit_rl.utils.specs import MASK
 from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.gym.task.Gym"
@@ -46,8 +45,29 @@ class Agent:
         return agent
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-        """Return the best legal action. `info` is needed only if the action mask comes from it."""
-        return self._choose([self._codec.encode_one(observation, info or {})])[0]
+        """Return the best legal action, or the mean one. `info` is needed only if the action mask comes from it."""
+        return self._choose([self._observe(observation, info or {})])[0]
+
+    def act_batch(
+        self,
+        observations: Any,
+        infos: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None = None,
+    ) -> np.ndarray:
+        """Return the actions [N, ...] for several observations, in one pass of the network.
+
+        Args:
+            observations: A list of them, or a batch as a Gymnasium vector environment gives it.
+            infos: Likewise. They are needed only if the action mask comes from them.
+        """
+        if isinstance(observations, list):
+            each = infos if isinstance(infos, Sequence) else [{}] * len(observations)
+            require(len(each) == len(observations) > 0, "give observations, and an info for each")
+            state = _joined([self._observe(*pair) for pair in zip(observations, each, strict=True)])
+        else:
+            state = self._codec.encode_many(
+                observations, infos if isinstance(infos, Mapping) else {}
+            )
+        return self._codec.decode(self._greedy(state))
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
         """Build the environment that it was trained on, with its wrappers or preprocessing."""
@@ -55,28 +75,24 @@ class Agent:
             self._trust.require(name, "the checkpoint")
         return self._recipe.single(render_mode)
 
+    def _observe(self, observation: Any, info: Mapping[str, Any]) -> State:
+        return self._codec.encode_one(observation, info)
+
     def _choose(self, states: Sequence[State]) -> list[Any]:
-        batch = {key: np.concatenate([state[key] for state in states]) for key in states[0]}
-        inputs = TensorDict({key: torch.from_numpy(a) for key, a in batch.items()}, [len(states)])
+        return as_list(self._codec.decode(self._greedy(_joined(states))))
+
+    def _greedy(self, state: State) -> np.ndarray:
+        tensors = {key: torch.from_numpy(array) for key, array in state.items()}
         with torch.inference_mode():
-            indices = best_legal(self._policy.values(inputs), inputs.get(MASK, None))
-        return as_actions(self._codec, indices.numpy())
+            inputs = TensorDict(tensors, [len(next(iter(state.values())))])
+            return self._policy.greedy(inputs).numpy()
 
 
-class RandomAgent:
-    """The baseline: a uniform choice among the legal actions."""
-
-    def __init__(self, codec: Codec, seed: int) -> None:
-        # A stream of its own: the environment's is seeded with the bare seed.
-        self._codec, self._rng = codec, np.random.default_rng([1, seed])
-
-    def _choose(self, states: Sequence[State]) -> list[Any]:
-        choices = [np.flatnonzero(s[MASK]) if MASK in s else self._codec.actions for s in states]
-        indices = np.concatenate([self._rng.choice(one, 1) for one in choices])
-        return as_actions(self._codec, indices)
+def as_list(actions: np.ndarray) -> list[Any]:
+    """Split actions [N, ...] into what `env.step` takes: ints, or arrays."""
+    is_discrete = actions.ndim == 1 and actions.dtype.kind != "f"
+    return actions.tolist() if is_discrete else list(actions)
 
 
-def as_actions(codec: Codec, indices: np.ndarray) -> list[Any]:
-    """Turn choices [N] into what `env.step` takes: ints, or arrays for a MultiDiscrete."""
-    actions = codec.decode(indices)
-    return list(actions) if actions.ndim > 1 else actions.tolist()
+def _joined(states: Sequence[State]) -> State:
+    return {key: np.concatenate([state[key] for state in states]) for key in states[0]}

@@ -4,16 +4,20 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import Space, spaces
 
 from lit_rl.errors import InputError, require
-from lit_rl.utils.specs import MASK, Field
+from lit_rl.tasks.gym.box import BoxScaling
+from lit_rl.utils.logs import get_logger
+from lit_rl.utils.specs import MASK, MOST_ACTIONS, Field
 
+log = get_logger(__name__)
 MaskSource = Literal["auto", "observation", "info"]
-MOST_ACTIONS = MOST_CATEGORIES = 65_536  # each is a column of a dense layer
+MOST_CATEGORIES = 65_536  # each is a column of a dense layer
 _LEAST_IMAGE_SIDE = 36  # what the Nature CNN needs
 _WIDEST_SCALED = 256  # wider bounds are usually placeholders, and would shrink values to nothing
 
@@ -29,13 +33,19 @@ class Codec:
     mask_key: str
     mask_is_stacked: bool  # by a wrapper that stacks the whole observation; the newest counts
     action_dtype: str = "int64"
+    action_bounds: list[Any] | None = None  # a Box's lows and highs; it has no sizes or starts
 
     @classmethod
     def of(
         cls, observations: Space[Any], actions: Space[Any], mask: MaskSource | None, key: str
     ) -> "Codec":
-        """Describe an environment's spaces, or say why DQN cannot take them."""
+        """Describe an environment's spaces, or say why they cannot be taken."""
         leaves = dict(_leaves(observations, ()))
+        for path in [path for path in leaves if path and _is_text(leaves[path])]:
+            log.info(
+                f"The observation's entry {'/'.join(map(str, path))} is text, and is left out."
+            )
+            del leaves[path]
         has_key = (key,) in leaves
         require(has_key or mask != "observation", f"its observation has no entry {key!r}")
         source = ("observation" if has_key else None) if mask == "auto" else mask
@@ -49,10 +59,32 @@ class Codec:
                 name += "_"
             parts[name] = {"path": list(path), **_part(space)}
         require(parts, "its observation is empty")
+        if isinstance(actions, spaces.Box):
+            require(source is None, "continuous actions take no mask: set task.action_mask=null")
+            require(0 < actions.low.size <= MOST_ACTIONS, f"its actions have shape {actions.shape}")
+            bounds = [actions.low.tolist(), actions.high.tolist()]
+            return cls(parts, 1, 0, None, key, False, str(actions.dtype), bounds)
         sizes, starts = _choices(actions)
         codec = cls(parts, sizes, starts, source, key, is_stacked, str(actions.dtype))
-        require(codec.actions <= MOST_ACTIONS, f"it has over {MOST_ACTIONS:,} actions")
+        outputs = codec.actions if source else int(np.sum(sizes))  # a mask is over combinations
+        require(outputs <= MOST_ACTIONS, f"it has over {MOST_ACTIONS:,} actions")
         return codec
+
+    def action_spaces(self) -> dict[str, Any]:
+        """Describe the actions to a policy: a count, and its `factors` or the size of a `box`."""
+        if self.action_bounds is not None:
+            return {"box": int(np.size(self.action_bounds[0]))}
+        if isinstance(self.action_sizes, int) or self.mask_source:
+            return {"actions": self.actions}
+        return {
+            "actions": min(self.actions, 2**62),
+            "factors": np.ravel(self.action_sizes).tolist(),
+        }
+
+    @cached_property
+    def box(self) -> "BoxScaling":
+        """How a policy's continuous actions become the environment's."""
+        return BoxScaling.of(*np.array(self.action_bounds, float))
 
     @property
     def actions(self) -> int:
@@ -85,21 +117,31 @@ class Codec:
 
     def encode_one(self, observation: Any, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Flatten one observation into a batch of one, and check it."""
+        state = self._checked(observation, info, is_batch=False)
+        return {key: value[None].copy() for key, value in state.items()}
+
+    def encode_many(self, observations: Any, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Flatten a vector environment's batch, and check it."""
+        state = self._checked(observations, info, is_batch=True)
+        return {key: value.copy() for key, value in state.items()}
+
+    def _checked(
+        self, observation: Any, info: Mapping[str, Any], is_batch: bool
+    ) -> dict[str, np.ndarray]:
         try:
             state = self.encode(observation, info)
         except InputError:
             raise
         except (KeyError, IndexError, TypeError, ValueError) as error:
             raise InputError(f"the observation does not fit the trained space: {error!r}") from None
+        batch = (next(iter(state.values())).shape[:1] or (1,)) if is_batch else ()
         for key, field in self.fields().items():
-            if state[key].shape != field.shape:
+            if state[key].shape != (shape := batch + field.shape):
                 hint = "; to go without, set task.action_mask=null" if key == MASK else ""
-                raise InputError(
-                    f"expected {key} of shape {field.shape}, not {state[key].shape}{hint}"
-                )
+                raise InputError(f"expected {key} of shape {shape}, not {state[key].shape}{hint}")
         self.check_values(state)
-        require(MASK not in state or state[MASK].any(), "the action mask allows no action")
-        return {key: value[None].copy() for key, value in state.items()}
+        require(MASK not in state or state[MASK].any(-1).all(), "the action mask allows no action")
+        return state
 
     def check_values(self, state: dict[str, np.ndarray]) -> None:
         """Refuse what `encode` returned, if no network could take it."""
@@ -110,11 +152,15 @@ class Codec:
             if value.dtype.kind == "f" and not np.isfinite(value).all():
                 raise InputError(f"{key} holds NaN or infinity")
 
-    def decode(self, indices: np.ndarray) -> np.ndarray:
-        """Turn the policy's choices [N] into the environment's actions [N, ...]."""
+    def decode(self, chosen: np.ndarray) -> np.ndarray:
+        """Turn a policy's indices [N], factors [N, K] or floats [N, D] into actions [N, ...]."""
+        if self.action_bounds is not None:
+            return self.box.apply(chosen, self.action_dtype)
         if isinstance(self.action_sizes, int):
-            return indices + self.action_starts
-        choices = np.stack(np.unravel_index(indices, np.ravel(self.action_sizes).tolist()), -1)
+            return chosen + self.action_starts
+        choices = chosen
+        if chosen.ndim == 1:
+            choices = np.stack(np.unravel_index(chosen, np.ravel(self.action_sizes).tolist()), -1)
         choices = choices.reshape(-1, *np.shape(self.action_sizes)) + self.action_starts
         return choices.astype(self.action_dtype)
 
@@ -132,6 +178,10 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Spa
             yield from _leaves(inner, (*path, _plain(name)))
     elif 0 not in (space.shape or ()):
         yield path, space
+
+
+def _is_text(space: Space[Any]) -> bool:
+    return space.dtype is not None and space.dtype.kind == "U"
 
 
 def _plain(key: Any) -> Any:
@@ -179,7 +229,7 @@ def _choices(space: Space[Any]) -> tuple[Any, Any]:
         return space.nvec.tolist(), space.start.tolist()
     if isinstance(space, spaces.MultiBinary):
         return np.full(space.shape, 2).tolist(), 0
-    kind = "continuous" if isinstance(space, spaces.Box) else "of an unsupported kind"
     raise InputError(
-        f"its actions are {kind} ({space}), and DQN needs Discrete, MultiDiscrete or MultiBinary"
+        f"its actions are of an unsupported kind ({space}): "
+        "use Discrete, MultiDiscrete, MultiBinary or Box"
     )

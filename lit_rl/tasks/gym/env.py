@@ -34,12 +34,14 @@ class GymStreams(EnvBase):
         self._seed: int | None = FIRST_TRAINING_SEED
         self._counts, self._returns = np.zeros(envs, np.int64), np.zeros(envs)
         self._ended, self._lives = np.zeros(envs, bool), np.zeros(envs, np.int64)
-        self._no_limits = np.ones(codec.actions, bool)
         fields = {"step_count": Field((), "int64"), "episode_return": Field((), "float64")}
         if end_on_life_loss:
             fields["end_of_life"] = Field((), "bool")
         self.observation_spec = composite(fields | codec.fields(), envs)
-        self.action_spec = Categorical(codec.actions, (envs,))
+        if codec.action_bounds is None:
+            self.action_spec = Categorical(codec.action_spaces()["actions"], (envs,))
+        else:
+            self.action_spec = Unbounded((envs, codec.box.low.size))
         self.reward_spec = Unbounded((envs, 1))
         flag = Categorical(2, (envs, 1), dtype=torch.bool)
         self.done_spec = Composite(done=flag, terminated=flag, truncated=flag, shape=(envs,))
@@ -122,7 +124,8 @@ class GymStreams(EnvBase):
         given = info.get(f"_{key}", np.zeros_like(excused))
         if not (given | excused).all():
             raise InputError(f"{self._name}: the action mask is missing: info[{key!r}]")
-        masks = [info[key][env] if has else self._no_limits for env, has in enumerate(given)]
+        no_limits = np.ones(self._codec.actions, bool)
+        masks = [info[key][env] if has else no_limits for env, has in enumerate(given)]
         require(
             all(isinstance(mask, Sized) and len(mask) == self._codec.actions for mask in masks),
             f"{self._name}: info[{key!r}] needs an entry for each action",

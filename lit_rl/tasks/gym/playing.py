@@ -9,17 +9,19 @@ import gymnasium
 from lit_rl.errors import InputError, missing_extra, require
 from lit_rl.parallel.heartbeat import beat
 from lit_rl.task import Row
-from lit_rl.tasks.gym.agent import Agent, RandomAgent
+from lit_rl.tasks.gym.agent import Agent
+from lit_rl.tasks.gym.baselines import Controller, RandomAgent
 from lit_rl.tasks.gym.wrappers import Checked
 from lit_rl.utils.files import replacing, require_writable
 
+Player = Agent | RandomAgent | Controller
 _MOST_GIF_STEPS = 3000  # all frames are held in memory until the file is written
 
 
 def play(
     envs: Sequence[Checked],
     seeds: Sequence[int],
-    agent: Agent | RandomAgent,
+    agent: Player,
     most_steps: int,
     watch: Callable[[], None] = beat,
 ) -> list[Row]:
@@ -33,7 +35,7 @@ def play(
         states = []
         for n, (observation, info) in running.items():
             try:
-                states.append(agent._codec.encode_one(observation, info))
+                states.append(agent._observe(observation, info))
             except InputError as error:
                 raise InputError(f"{envs[n].name}, with reset seed {seeds[n]}: {error}") from None
         for n, action in zip(list(running), agent._choose(states), strict=True):
@@ -50,9 +52,7 @@ def play(
     return [row | {"finished": row["status"] != "capped"} for row in rows]
 
 
-def record(
-    env: Checked, agent: Agent | RandomAgent, seed: int, most_steps: int, path: Path
-) -> None:
+def record(env: Checked, agent: Player, seed: int, most_steps: int, path: Path) -> None:
     """Save an episode of an environment that renders as `rgb_array`."""
     from PIL import Image
 

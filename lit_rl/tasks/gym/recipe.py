@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import importlib
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -42,12 +43,16 @@ class Recipe:
         if colon:
             import_module(module, "task.env_id")
         if _newest(name) is None:
-            with suppress(ImportError):
-                import ale_py  # noqa: F401 (registers the games)
+            with suppress(ImportError):  # each registers its environments
+                importlib.import_module("minigrid" if name.startswith("MiniGrid-") else "ale_py")
         if (spec := _newest(name)) is not None:
             return spec
         known = {one.lower(): one for one in gymnasium.registry}
         require(not name.startswith("ALE/") or "ale/pong-v5" in known, atari.MISSING)
+        if name.startswith("MiniGrid-") and not any(one.startswith("minigrid-") for one in known):
+            raise InputError(
+                f"task.env_id: {name} needs the minigrid package: pip install minigrid"
+            )
         near = difflib.get_close_matches(name.lower(), known, n=3)
         hint = f"did you mean {' or '.join(known[one] for one in near)}? " if near else ""
         raise InputError(

@@ -15,7 +15,8 @@ from lit_rl.errors import InputError, WorkerError, require, require_positive
 from lit_rl.evaluation.hooks import Batched, Recording, Solvable
 from lit_rl.task import Case, Contender, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gym import playing
-from lit_rl.tasks.gym.agent import TASK_CLASS, Agent, RandomAgent
+from lit_rl.tasks.gym.agent import TASK_CLASS, Agent
+from lit_rl.tasks.gym.baselines import Controller, RandomAgent, is_function
 from lit_rl.tasks.gym.codec import Codec, MaskSource
 from lit_rl.tasks.gym.recipe import Recipe, Wrapper
 from lit_rl.tasks.gym.wrappers import Checked
@@ -31,7 +32,7 @@ _MOST_SPLIT_SEED = 5000
 
 @dataclass(eq=False)
 class Gym(StreamTask, Batched, Recording, Solvable):
-    """Learn to play a Gymnasium environment with discrete actions.
+    """Learn to play a Gymnasium environment.
 
     Args:
         env_id: A registered id, or `module:Id` for one that your module registers.
@@ -44,7 +45,8 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         envs_per_worker: Environments that a worker steps together, in evaluation at most.
         clip_rewards: Clip to -1 and 1 in training; null does so for Atari alone.
         end_on_life_loss: In Atari training, a lost life ends the return.
-        baseline: `random`, or another run to compare with.
+        baseline: `random`, another run, or `module:function`: your own controller, which takes an
+            observation and returns an action.
         split_seed: Picks the reset seeds of validation and test. `seed_everything` does not.
         validation_cases: Episodes that score a checkpoint.
         test_cases: Episodes of the test.
@@ -83,7 +85,9 @@ class Gym(StreamTask, Batched, Recording, Solvable):
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:
-        return Recipe(options.get("env_id", ""), {}, options.get("wrappers", []), None).imports()
+        names = Recipe(options.get("env_id", ""), {}, options.get("wrappers", []), None).imports()
+        baseline = options.get("baseline", RANDOM)
+        return [*names, baseline] if is_function(baseline) else names
 
     def prepare(self) -> None:
         now = self.state_dict()
@@ -101,7 +105,7 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return [Case(f"seed-{seed}", seed) for seed in range(first, first + count)]
 
     def spaces(self) -> dict[str, Any]:
-        return {"observations": self._codec.parts, "actions": self._codec.actions}
+        return {"observations": self._codec.parts, **self._codec.action_spaces()}
 
     def stream(self) -> VectorStream:
         fields = self._codec.fields()
@@ -141,8 +145,8 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return self.score_batch(contender, [case])[0]
 
     def batch_size(self, contender: Contender) -> int:
-        # A random policy gains nothing by it, and a subclass's own `score` must be called.
-        if contender.recipe is None or type(self).score is not Gym.score:
+        # Only a network gains by it, and a subclass's own `score` must be called.
+        if not isinstance(contender.recipe, SavedPolicy) or type(self).score is not Gym.score:
             return 1
         return self.envs_per_worker
 
@@ -167,7 +171,7 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return [*summary["verdict"], note]
 
     def portable_options(self) -> dict[str, Any]:
-        if self.baseline == RANDOM:
+        if self.baseline == RANDOM or is_function(self.baseline):
             return {}
         return {"baseline": str(Path(self.baseline).expanduser().absolute())}
 
@@ -200,18 +204,25 @@ class Gym(StreamTask, Batched, Recording, Solvable):
                 raise InputError(f"task.env_id {self.env_id}: {cause}") from None
         return codec
 
-    def _agent(self, contender: Contender, case: Case) -> Agent | RandomAgent:
+    def _agent(self, contender: Contender, case: Case) -> playing.Player:
         if contender.recipe is None:
             return RandomAgent(self._codec, case.seed)
+        if isinstance(contender.recipe, str):
+            return Controller(contender.recipe)
         return Agent(contender.recipe, self._codec, self._recipe)
 
     def _contender(self, source: str, name: str) -> Contender:
         if source == RANDOM:
             return Contender(RANDOM, "a random policy", None, RANDOM)
+        if is_function(source):
+            Controller(source)  # so that a wrong name is refused now
+            return Contender(source, f"the controller {source}", source, source)
         try:
             content = checkpoint.read(source, TASK_CLASS)
         except InputError as error:
-            raise InputError(f"a baseline is `{RANDOM}` or another run: {error}") from None
+            raise InputError(
+                f"a baseline is `{RANDOM}`, module:function or another run: {error}"
+            ) from None
         self._require_same_spaces(content["lit_rl"]["task"]["state"], source)
         saved = SavedPolicy.from_checkpoint(content, source, self.trust)
         return Contender(name, f"the run {source}", saved, saved.contender().key)
@@ -219,7 +230,7 @@ class Gym(StreamTask, Batched, Recording, Solvable):
     def _require_same_spaces(self, state: dict[str, Any], origin: str) -> None:
         def outline(codec: Codec) -> Any:
             kinds = [(part["kind"], part.get("sizes")) for part in codec.parts.values()]
-            return codec.fields(), kinds, codec.action_sizes
+            return codec.fields(), kinds, codec.action_sizes, codec.action_bounds
 
         require(
             outline(Codec(**state["codec"])) == outline(self._codec),

@@ -34,7 +34,7 @@ def protect_history(env: Env) -> None:
 
 
 class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Takes actions of any integer type, and gives a float, two bools, and no `info` but a mask.
+    """Takes actions of any numeric type, and gives a float, two bools, and no `info` but a mask.
 
     A vector environment stacks every entry of `info`, and fails on one that changes type or shape.
     """

@@ -1,4 +1,4 @@
-"""The figures of a replay run's latest episodes."""
+"""The figures of a stream's latest episodes."""
 
 from collections import defaultdict, deque
 from statistics import fmean

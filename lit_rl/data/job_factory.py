@@ -1,4 +1,4 @@
-"""What each actor of a replay run is asked to play next."""
+"""What each actor of a stream is asked to play next."""
 
 from typing import Any
 
