@@ -34,5 +34,5 @@ def socket_folder(data: Path) -> str | None:
 if __name__ == "__main__":
     users, *arguments = json.loads(sys.argv[1])
     with Path(users).open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_EX)  # waits on the users' shared locks, which are `flock`s
         stop(*arguments)

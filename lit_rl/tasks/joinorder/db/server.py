@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import psycopg2
+from filelock import FileLock
 from psycopg2.extensions import make_dsn
 
 from lit_rl.errors import InputError, WorkerError, require
@@ -50,9 +51,8 @@ class PrivateServer:
         self._keeper: subprocess.Popen[bytes] | None = None
         self._use = (self.folder / "users.lock").open("a")
         try:
-            fcntl.flock(self._use, fcntl.LOCK_SH)
-            with (self.folder / "start.lock").open("a") as turn:
-                fcntl.flock(turn, fcntl.LOCK_EX)
+            fcntl.flock(self._use, fcntl.LOCK_SH)  # `FileLock` has no shared mode
+            with FileLock(self.folder / "start.lock"):
                 self._open(load)
         except BaseException:
             self.close()

@@ -119,6 +119,7 @@ class Gate:
         """Return the seconds used so far."""
         file = os.open(self.folder / "spent", os.O_RDWR | os.O_CREAT)
         try:
+            # `FileLock` would make the run's folder again, after a killed run's has been removed.
             fcntl.flock(file, fcntl.LOCK_EX)
             (spent,) = _SECONDS.unpack(os.pread(file, 8, 0).ljust(8, b"\0"))
             if adding:
@@ -135,6 +136,7 @@ class Gate:
                 stack.enter_context((self.folder / f"slot{n}").open("a")) for n in range(self.slots)
             ]
             if not any(map(_took, slots)):
+                # This wakes on a release. `FileLock` polls, and would miss short gaps.
                 fcntl.flock(slots[os.getpid() % self.slots], fcntl.LOCK_EX)
             left_s = (self.budget_s or float("inf")) - self.spent_s()
             if left_s <= 0:
