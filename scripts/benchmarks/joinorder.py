@@ -95,9 +95,8 @@ def as_deployed(run: Path) -> None:
                 if sorted(map(repr, decision.plan.execute(connection))) != sorted(map(repr, rows)):
                     sys.exit(f"{entry.name}: the learned plan gave other rows")
                 times.append([between - started, time.perf_counter() - between])
-                largest += [decision.inference_ms] * bool(
-                    entry.query and entry.query.relations == 14
-                )
+                if entry.query and entry.query.relations == 14:
+                    largest.append(decision.inference_ms)
             totals += np.median(times[1:], 0)
     print(f"== by the client's clock: {totals[1] / totals[0]:.3f} of PostgreSQL's time")
     if largest:
@@ -135,10 +134,13 @@ def job(folder: Path, scratch: Path) -> None:
         for entry in workload.entries * PLANS_PER_QUERY:
             if (query := entry.query) is None:
                 continue
-            problem, way = Problem(query.blocks[0], entry.sizes[0], {}), query.way("rewrite")
-            plan = [at_random(Forest(problem, way), rng).moves]
+            problem, mode = (
+                Problem(query.blocks[0], entry.sizes[0], {}),
+                query.forcing_mode("rewrite"),
+            )
+            plan = [at_random(Forest(problem, mode), rng).moves]
             with database.session.transaction() as cursor:
-                answer = explain(cursor, force(query, plan, way), "total")
+                answer = explain(cursor, force(query, plan, mode), "total")
             asked, ran = asked + 1, ran + (answer.added_costs(query, plan) is not None)
     print(f"== {ran} of {asked} random plans ran with the order and operators asked for")
 

@@ -17,13 +17,13 @@ from lit_rl.evaluation.hooks import Tunable
 from lit_rl.task import Case, Contender, Exhibit, Measure, Row, Split
 from lit_rl.tasks.joinorder.db.session import Access, Session
 from lit_rl.tasks.joinorder.evaluation import plan_trees, scoring, verdict
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import TRAINING_ENDS, share_spent
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
-from lit_rl.tasks.joinorder.evaluation.survey import TRAINING_ENDS, share_spent
 from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, POSTGRES, RANDOM
 from lit_rl.tasks.joinorder.options import Options
-from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, Setup
+from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, PlannerSetup
 from lit_rl.tasks.joinorder.training.guard_tuning import tune_guard
-from lit_rl.tasks.joinorder.training.study import Study
+from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 log = get_logger(__name__)
 _TIME = Measure("time_ms", "summed end-to-end time", "ratio", timed=True, summed=True)
 _COST = Measure("cost", "summed estimated cost", "ratio", shift=1e-9, summed=True)
-_RANDOM_PATIENCE = 3  # times PostgreSQL's mean: a random order may take for ever
+_RANDOM_TIMEOUT_FACTOR = 3  # times PostgreSQL's mean: a random order may take for ever
 _ELSEWHERE = (
     "join ordering on several machines needs task.dsn, and TMPDIR set to a folder that all share"
 )
@@ -49,9 +49,9 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         super().__post_init__()
         self.most_scorers = self.concurrency
         self._earlier = {}
-        self._study: Study | None = None  # stays in this process
+        self._prepared: PreparedWorkload | None = None  # stays in this process
         self._access: Access | None = None
-        self._setup: Setup | None = None
+        self._setup: PlannerSetup | None = None
         self._guarded = ""  # the weights that the guard was tuned for
 
     def stream(self) -> Stream:
@@ -60,40 +60,42 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
     def prepare(self) -> None:
         if self._setup is not None:
             return
-        study = self._opened
-        self._access, self._setup = study.database.access, study.measure()
+        prepared = self._opened
+        self._access, self._setup = prepared.database.access, prepared.measure()
         if self._purpose == "evaluate":
             self._guarded = self._earlier["guarded"]
         else:  # a file, since the task itself is sent with every job
-            self._course.write_bytes(pickle.dumps(study.course(self._setup)))
+            self._training_set_file.write_bytes(pickle.dumps(prepared.training_set(self._setup)))
 
     def cases(self, split: Split) -> list[Case]:
-        study, cases = self._opened, []
-        for entry in study.splits[split]:
+        prepared, cases = self._opened, []
+        for entry in prepared.splits[split]:
             source: dict[str, Any] = {"sql": entry.sql, "weight": entry.weight}
             limit_s, group = self.timeout_s, ""
             if split == "test":
                 source["repeats"] = self.repeats
                 source["random_s"] = min(
-                    limit_s, _RANDOM_PATIENCE * study.survey.mean_ms() / 1000 + 0.1
+                    limit_s, _RANDOM_TIMEOUT_FACTOR * prepared.profile.mean_ms() / 1000 + 0.1
                 )
-                group = "seen template" if entry.template in study.templates else "new template"
+                group = "seen template" if entry.template in prepared.templates else "new template"
             elif split == "validation":
-                limit_s = study.limit_s(entry)
+                limit_s = prepared.limit_s(entry)
             cases.append(Case(entry.name, 0, group, source, limit_s))
         return cases
 
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.joinorder.training.env import JoinEnv  # brings in TorchRL
 
-        require(self._course.is_file(), _ELSEWHERE)
-        return JoinEnv(pickle.loads(self._course.read_bytes()), cast(Access, self._access))
+        require(self._training_set_file.is_file(), _ELSEWHERE)
+        return JoinEnv(
+            pickle.loads(self._training_set_file.read_bytes()), cast(Access, self._access)
+        )
 
     def objective(self) -> Measure:
         return _TIME if self.executes else _COST
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        best = self._opened.survey.best_settings
+        best = self._opened.profile.best_settings
         known = {
             POSTGRES: Contender(POSTGRES, "PostgreSQL", {}, POSTGRES),
             BEST_SETTINGS: Contender(
@@ -129,21 +131,22 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
 
     def tune(self, policy: Contender) -> None:
         log.info("Tuning the guard.")
-        setup = replace(cast(Setup, self._setup), guard=None)
+        setup = replace(cast(PlannerSetup, self._setup), guard=None)
         guard = tune_guard(self._opened, JoinPlanner(policy.recipe, setup), self.executes)
         self._setup, self._guarded = replace(setup, guard=guard), _weights_key(policy)
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        study = self._opened
-        summary["skipped"] = study.workload.skipped
-        summary["database_s"] = round(study.database.access.gate.spent_s(), 1)
+        prepared = self._opened
+        summary["skipped"] = prepared.workload.skipped
+        summary["database_s"] = round(prepared.database.access.gate.spent_s(), 1)
         if any(scoring.OVER_BUDGET in one["statuses"] for one in summary["policies"].values()):
             summary["comparisons"] = []
             return [verdict.OVER_BUDGET]
         is_guarded = (
-            cast(Setup, self._setup).guard is not None and len(summary.get("checkpoints", ())) < 2
+            cast(PlannerSetup, self._setup).guard is not None
+            and len(summary.get("checkpoints", ())) < 2
         )
-        notes = verdict.notes(folder / "results.csv", study.survey.best_settings, is_guarded)
+        notes = verdict.notes(folder / "results.csv", prepared.profile.best_settings, is_guarded)
         if summary["comparisons"] and summary["comparisons"][0]["outcome"] == "worse":
             notes += verdict.advice(folder / "results.csv")
         return summary["verdict"] + notes
@@ -155,27 +158,31 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         return {"PostgreSQL": self._opened.server_version, "pglast": pglast.__version__}
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(cast(Setup, self._setup)) | {"guarded": self._guarded} | self._opened.state()
+        return (
+            asdict(cast(PlannerSetup, self._setup))
+            | {"guarded": self._guarded}
+            | self._opened.state()
+        )
 
     def close(self) -> None:
-        if self._study is not None:
-            self._study.database.close()
+        if self._prepared is not None:
+            self._prepared.database.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_study": None, "_earlier": {}}
+        return vars(self) | {"_prepared": None, "_earlier": {}}
 
     @property
-    def _opened(self) -> Study:
-        if self._study is None:
-            self._study = Study(self, self._earlier, self._purpose)
-        return self._study
+    def _opened(self) -> PreparedWorkload:
+        if self._prepared is None:
+            self._prepared = PreparedWorkload(self, self._earlier, self._purpose)
+        return self._prepared
 
     @property
-    def _course(self) -> Path:
-        return cast(Access, self._access).gate.folder / "course.pickle"
+    def _training_set_file(self) -> Path:
+        return cast(Access, self._access).gate.folder / "training_set.pickle"
 
-    def _setup_for(self, policy: Contender) -> Setup:
-        setup = cast(Setup, self._setup)
+    def _setup_for(self, policy: Contender) -> PlannerSetup:
+        setup = cast(PlannerSetup, self._setup)
         return setup if self._guarded == _weights_key(policy) else replace(setup, guard=None)
 
 
@@ -183,7 +190,7 @@ def _weights_key(policy: Contender) -> str:
     return replace(policy.recipe, gained=None).contender().key
 
 
-def _planner(policy: Contender, setup: Setup) -> JoinPlanner:
+def _planner(policy: Contender, setup: PlannerSetup) -> JoinPlanner:
     if (key := (policy.key, repr(setup))) not in _latest_planner:
         _latest_planner.clear()
         _latest_planner[key] = JoinPlanner(policy.recipe, setup)

@@ -54,7 +54,9 @@ def queries(draw, more_conditions=(), more_shapes=()):
         how = "JOIN" if how in ("LEFT", "RIGHT", "FULL") and n < 3 else how
         if how == ",":
             text, first = f"{text}, {table} t{n}", n
-            where += [f"{column(0, n - 1)} = {column(n, n)}"] * (draw(st.integers(0, 9)) > 0)
+            equality = f"{column(0, n - 1)} = {column(n, n)}"
+            if draw(st.integers(0, 9)) > 0:
+                where.append(equality)
         elif how == "USING":
             text += f" JOIN {table} t{n} USING (k)"
         else:

@@ -14,10 +14,10 @@ from lit_rl.tasks.joinorder.db.explain import explain
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, shape_of
 from lit_rl.tasks.joinorder.planning.search import at_random
-from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, Setup
+from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, PlannerSetup
 from lit_rl.tasks.joinorder.sql.forcing import force
 from lit_rl.tasks.joinorder.sql.statement import parse
-from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.tasks.joinorder.training.workload import Entry, vet
 
 SCHEMA = """
@@ -97,7 +97,7 @@ def untrained_planners(database, forcing):
         )
         tables = look_up(cursor, parse(f"SELECT FROM {cursor.fetchone()[0]}")).tables.values()
     schema = {t.full_name: KnownTable(n, shape_of(t), {}) for n, t in enumerate(tables, 1)}
-    setup, planners = Setup(schema, forcing, Scale("sqrt", 1, 1, 2), 1, None), []
+    setup, planners = PlannerSetup(schema, forcing, RewardScale("sqrt", 1, 1, 2), 1, None), []
     torch.manual_seed(0)
     for _ in range(8):
         policy = JoinPolicy(width=8)
@@ -107,14 +107,16 @@ def untrained_planners(database, forcing):
     return planners
 
 
-def start_of(entry, way="rewrite", block=0):
-    return Forest(Problem(entry.query.blocks[block], entry.sizes[block], {}), entry.query.way(way))
+def start_of(entry, mode="rewrite", block=0):
+    return Forest(
+        Problem(entry.query.blocks[block], entry.sizes[block], {}), entry.query.forcing_mode(mode)
+    )
 
 
-def random_plan(entry, way, seed):
+def random_plan(entry, mode, seed):
     rng, blocks = np.random.default_rng(seed), range(len(entry.query.blocks))
-    moves = [at_random(start_of(entry, way, block), rng).moves for block in blocks]
-    return moves, force(entry.query, moves, entry.query.way(way))
+    moves = [at_random(start_of(entry, mode, block), rng).moves for block in blocks]
+    return moves, force(entry.query, moves, entry.query.forcing_mode(mode))
 
 
 def result(database, sql, ordered=False):

@@ -70,7 +70,7 @@ def test_the_server_stops_and_the_queries_are_removed_even_if_its_user_is_killed
     program = (
         "import sys, time; from lit_rl.tasks.joinorder.db.database import *;"
         "d = Database(None, sys.argv[1], 1, Limits());"
-        "(d.folder / 'course.pickle').touch();"
+        "(d.folder / 'training_set.pickle').touch();"
         "print(d.folder, d.server.data, flush=True); time.sleep(99)"
     )
     words, variables = [sys.executable, "-c", program, tiny], os.environ | {"TMPDIR": str(long)}

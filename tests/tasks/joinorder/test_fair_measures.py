@@ -16,11 +16,11 @@ from lit_rl.tasks.joinorder.evaluation import scoring, verdict
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
 from lit_rl.tasks.joinorder.planning.search import at_random
 from lit_rl.tasks.joinorder.training.guard_tuning import try_both
-from lit_rl.tasks.joinorder.training.measuring import Measurer
+from lit_rl.tasks.joinorder.training.measuring import PlanMeasurer
 from tests.processes import PATIENCE_S, command, started, wait_until
 from tests.tasks.joinorder.shop import start_of, vetted
 from tests.tasks.joinorder.test_forms import AGES
-from tests.tasks.joinorder.test_policy import SCALE, exercise_of
+from tests.tasks.joinorder.test_policy import SCALE, training_query_of
 
 ENDLESS = "SELECT count(*) + {} FROM val, val AS y, val AS z"
 RUNNING = (
@@ -44,11 +44,11 @@ def running(shop):
 
 
 def test_a_plan_that_raises_is_punished_in_training(shop):
-    exercise, entry, _ = exercise_of(shop, AGES[0], own_ms=10_000)
-    measurer, returns = Measurer(shop.session, SCALE), {True: [], False: []}
+    training_query, entry, _ = training_query_of(shop, AGES[0], postgres_ms=10_000)
+    measurer, returns = PlanMeasurer(shop.session, SCALE), {True: [], False: []}
     for seed in range(12):
         forest = at_random(start_of(entry), np.random.default_rng(seed))
-        rewards, figures = measurer.measure_plan(exercise, [forest], timed=True)
+        rewards, figures = measurer.measure_plan(training_query, [forest], timed=True)
         returns[bool(figures["cut_off"])].append(sum(rewards))
     assert max(returns[True]) < min(returns[False])
 
@@ -56,7 +56,9 @@ def test_a_plan_that_raises_is_punished_in_training(shop):
 def test_and_counts_against_the_guard(shop, planners):
     entry, timing = vetted(shop, AGES[0]), Timing(True, 0, 20)
     trials = [try_both(shop.session, scoring.by_planner(one), entry, timing) for one in planners]
-    assert 20_000 in [trial.learned for trial in trials] and max(t.own for t in trials) < 20_000
+    assert (
+        20_000 in [trial.learned for trial in trials] and max(t.postgres for t in trials) < 20_000
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ from tests.processes import ROOT, output_of
 PROGRAM = """
 import logging, multiprocessing, os, random, signal, sys, threading, warnings
 import numpy, psycopg2, threadpoolctl, torch
-from lit_rl.tasks.joinorder import JoinPlanner, planner as module
+from lit_rl.tasks.joinorder import JoinPlanner
+from lit_rl.tasks.joinorder.serving import planner as module
 
 def state():
     return (

@@ -15,14 +15,14 @@ from lit_rl.tasks.joinorder.planning.search import at_random, search
 from lit_rl.tasks.joinorder.policy.guard import Guard, Trial
 from lit_rl.tasks.joinorder.policy.incremental import Scorer
 from lit_rl.tasks.joinorder.sql.forcing import Forced, force
-from lit_rl.tasks.joinorder.training.env import JoinEnv, following
-from lit_rl.tasks.joinorder.training.measuring import Course, Exercise, Measurer
-from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.training.env import JoinEnv, demonstrated_action
+from lit_rl.tasks.joinorder.training.measuring import PlanMeasurer, TrainingQuery, TrainingSet
+from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.tasks.joinorder.training.stream import PlanStream
 from tests.tasks.joinorder.shop import start_of, vetted
 
 QUERIES = dict(generate(0))
-SCALE = Scale("sqrt", ms=10, cost=100, cutoff=2)
+SCALE = RewardScale("sqrt", ms=10, cost=100, cutoff=2)
 
 
 @pytest.fixture
@@ -45,13 +45,17 @@ def batch_of(forests):
     return TensorDict(batch, [len(forests)])
 
 
-def exercise_of(database, sql, own_ms=1000):
+def training_query_of(database, sql, postgres_ms=1000):
     entry = vetted(database, sql)
     with database.session.transaction() as cursor:
-        own = explain(cursor, Forced(sql), "estimate")
+        explained = explain(cursor, Forced(sql), "estimate")
     problems = [start_of(entry, block=n).problem for n in range(len(entry.query.blocks))]
-    merges = list(map(own.merges, entry.query.blocks))
-    return Exercise(sql, 1, entry.query, problems, own.cost, own_ms, merges), entry, own
+    join_steps = list(map(explained.join_steps, entry.query.blocks))
+    return (
+        TrainingQuery(sql, 1, entry.query, problems, explained.cost, postgres_ms, join_steps),
+        entry,
+        explained,
+    )
 
 
 @torch.no_grad()
@@ -60,7 +64,7 @@ def test_a_state_scores_the_same_alone_in_a_batch_and_in_the_search(films, polic
     for name in ("01a", "11a"):
         forest = start_of(vetted(films, QUERIES[name]))
         found = search(Scorer(policy), forest, beam=1)
-        while not forest.is_whole:
+        while not forest.is_complete:
             forests.append(forest)
             action = policy(batch_of([forest]))["action"]
             rewards.append(policy.value_of(batch_of([forest]), action).reward.item())
@@ -75,7 +79,7 @@ def test_a_wide_beam_finds_the_plan_with_the_best_predicted_rewards(films, polic
     start = start_of(vetted(films, QUERIES["01a"]))
 
     def best(forest):
-        if forest.is_whole:
+        if forest.is_complete:
             return 0
         actions = torch.arange(len(forest.candidates.moves))
         rewards = policy.value_of(batch_of([forest] * len(actions)), actions).reward.tolist()
@@ -103,7 +107,7 @@ def test_the_loss_fits_both_the_value_and_the_immediate_reward(films, policy):
 
 def test_rewards_match_hand_computed_values():
     assert SCALE.rewards([4, 0.25]).tolist() == [-2, -0.5]
-    assert Scale("log", 1, 1, 2).rewards([np.e - 1]) == pytest.approx([-1])
+    assert RewardScale("log", 1, 1, 2).rewards([np.e - 1]) == pytest.approx([-1])
     assert SCALE.shares([-2, -0.5]).tolist() == [4, 0.25] and SCALE.limit_ms(25) == 80
     # The worst plan within 80 ms has two joins of 40, each worth -sqrt(40 / 10).
     assert SCALE.penalty(80, [1, 3]) == pytest.approx([-1.05, -3.15])
@@ -111,13 +115,13 @@ def test_rewards_match_hand_computed_values():
 
 def test_a_runaway_plan_is_cut_off_scores_below_any_other_and_is_not_sent_again(films):
     sql = "SELECT count(*) FROM credit a, credit b, credit c"
-    exercise, entry, _ = exercise_of(films, sql, own_ms=25)
+    training_query, entry, _ = training_query_of(films, sql, postgres_ms=25)
     forest = at_random(start_of(entry), np.random.default_rng(0))
-    measurer = Measurer(films.session, SCALE)
-    rewards, figures = measurer.measure_plan(exercise, [forest], timed=True)
+    measurer = PlanMeasurer(films.session, SCALE)
+    rewards, figures = measurer.measure_plan(training_query, [forest], timed=True)
     assert sum(rewards) == pytest.approx(-4.2) and figures["cut_off"] and not figures["cached"]
     spent_s = films.access.gate.spent_s()
-    assert measurer.measure_plan(exercise, [forest], timed=True).figures["cached"]
+    assert measurer.measure_plan(training_query, [forest], timed=True).figures["cached"]
     assert films.access.gate.spent_s() == spent_s
     with films.session.transaction() as cursor:
         cursor.execute(
@@ -129,21 +133,23 @@ def test_a_runaway_plan_is_cut_off_scores_below_any_other_and_is_not_sent_again(
 
 def test_a_demonstration_repeats_postgresqls_order(films):
     for name in ("03a", "06a"):
-        exercise, entry, own = exercise_of(films, QUERIES[name])
+        training_query, entry, explained = training_query_of(films, QUERIES[name])
         forest = start_of(entry, "order")
-        while not forest.is_whole:
-            action = following(forest, exercise.own_plan[0])
+        while not forest.is_complete:
+            action = demonstrated_action(forest, training_query.postgres_plan[0])
             assert action >= 0
             forest = forest.after(action)
-        assert own.added_costs(entry.query, [forest.moves]) is not None
+        assert explained.added_costs(entry.query, [forest.moves]) is not None
         assert force(entry.query, [forest.moves], "order").text != entry.sql
 
 
 def test_episodes_are_legal_rewarded_late_and_end_a_return_with_each_block(shop, policy):
     joins = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
-    exercise, _, _ = exercise_of(shop, f"SELECT v FROM {joins} UNION ALL SELECT w FROM {joins}")
+    training_query, _, _ = training_query_of(
+        shop, f"SELECT v FROM {joins} UNION ALL SELECT w FROM {joins}"
+    )
     fields = state_fields(3, "rewrite")
-    env = JoinEnv(Course([exercise], fields, "rewrite", SCALE, 100, 0.1), shop.access)
+    env = JoinEnv(TrainingSet([training_query], fields, "rewrite", SCALE, 100, 0.1), shop.access)
     for frames in (99, 100):
         job = SegmentJob("job", PlanStream(1, fields, 5), 40, np.ones(1), 0, frames)
         with torch.no_grad(), set_exploration_type(ExplorationType.RANDOM):
@@ -162,7 +168,7 @@ def test_episodes_are_legal_rewarded_late_and_end_a_return_with_each_block(shop,
 
 def test_the_guard_lets_through_the_kind_of_query_that_gained():
     trials = [
-        Trial([size, 0], own=10 * np.exp(size - 3), learned=10, weight=1) for size in range(7)
+        Trial([size, 0], postgres=10 * np.exp(size - 3), learned=10, weight=1) for size in range(7)
     ]
     guard = Guard.tuned(trials * 9, trials)
     assert [guard.allows([size, 0]) for size in (0, 2, 4, 6)] == [False, False, True, True]

@@ -5,8 +5,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from lit_rl.tasks.joinorder.db.explain import explain
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import profile_baseline
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
-from lit_rl.tasks.joinorder.evaluation.survey import survey
 from lit_rl.tasks.joinorder.films.queries import generate
 from lit_rl.tasks.joinorder.sql.forcing import members
 from lit_rl.tasks.joinorder.sql.query import Operator, Refused
@@ -14,13 +14,13 @@ from tests.tasks.joinorder.random_sql import queries
 from tests.tasks.joinorder.shop import ran_as_asked, random_plan, result, vetted
 
 
-def check_random_query(shop, sql, way, seed):
+def check_random_query(shop, sql, mode, seed):
     try:
         entry = vetted(shop, sql)
     except Refused:  # such as USING on a name that two relations have
         entry = None
     assume(entry and entry.query)
-    forced = random_plan(entry, way, seed)[1]
+    forced = random_plan(entry, mode, seed)[1]
     ordered = "ORDER BY" in sql
     assert result(shop, forced.for_transaction(), ordered) == result(shop, sql, ordered), (
         forced.text
@@ -28,9 +28,9 @@ def check_random_query(shop, sql, way, seed):
 
 
 @settings(max_examples=300)
-@given(sql=queries(), way=st.sampled_from(["rewrite", "order"]), seed=st.integers(0, 999))
-def test_random_plans_of_random_queries_give_the_same_columns_and_rows(shop, sql, way, seed):
-    check_random_query(shop, sql, way, seed)
+@given(sql=queries(), mode=st.sampled_from(["rewrite", "order"]), seed=st.integers(0, 999))
+def test_random_plans_of_random_queries_give_the_same_columns_and_rows(shop, sql, mode, seed):
+    check_random_query(shop, sql, mode, seed)
 
 
 @given(sql=queries(), seed=st.integers(0, 999))
@@ -162,14 +162,14 @@ def test_so_are_the_collectors_of_newer_servers(planners, connection, value):
     assert "no ORDER BY" in planners[0].plan(connection, f"SELECT {value} FROM {ABC}").reason
 
 
-@pytest.mark.parametrize("way", ["order", "rewrite", "hints"])
-def test_random_trees_of_4_to_14_relations_run_as_asked(films, way, request):
-    if way == "hints":
+@pytest.mark.parametrize("mode", ["order", "rewrite", "hints"])
+def test_random_trees_of_4_to_14_relations_run_as_asked(films, mode, request):
+    if mode == "hints":
         request.getfixturevalue("needs_hints")
     sizes, operators, bushy = set(), set(), 0
     for seed, (_, sql) in enumerate(list(generate(0))[::4]):
         entry = vetted(films, sql)
-        (moves,), forced = random_plan(entry, way, seed)
+        (moves,), forced = random_plan(entry, mode, seed)
         assert ran_as_asked(films, entry, [moves], forced), forced.hint + forced.text
         assert "CROSS JOIN " not in forced.text.replace("CROSS JOIN LATERAL", "")
         under = members(entry.query.blocks[0], moves)
@@ -177,7 +177,7 @@ def test_random_trees_of_4_to_14_relations_run_as_asked(films, way, request):
         sizes.add(entry.query.relations)
         operators |= {move.operator for move in moves}
     assert sizes == set(range(4, 15)) and bushy > 10
-    expected = {"order": "ANY", "rewrite": "HASH LOOP", "hints": "HASH LOOP MERGE"}[way]
+    expected = {"order": "ANY", "rewrite": "HASH LOOP", "hints": "HASH LOOP MERGE"}[mode]
     assert operators == {Operator[name] for name in expected.split()}
 
 
@@ -206,8 +206,8 @@ def test_a_forced_loop_neither_sets_off_jit_nor_shows_the_penalty_in_its_cost(sh
 def test_a_join_of_a_table_to_itself_runs_as_asked_and_has_a_demonstration(shop):
     entry = vetted(shop, "SELECT a.v, z.s FROM a, a AS z, b WHERE a.id = z.id AND b.k = z.k")
     assert all(ran_as_asked(shop, entry, *random_plan(entry, "rewrite", n)) for n in range(9))
-    found = survey(shop.session, [entry], [], Timing(True, 0, 9))
-    assert len(found.own[entry.key]["merges"][0]) == 2
+    found = profile_baseline(shop.session, [entry], [], Timing(True, 0, 9))
+    assert len(found.postgres_rows[entry.key]["merges"][0]) == 2
 
 
 def test_a_view_is_planned_for_a_role_that_cannot_use_its_tables_schema(planners, connection):

@@ -137,7 +137,7 @@ def test_the_plan_is_forced_and_the_settings_come_back(planner, connection, how,
     expected, outside = rows_of(connection, sql), rows_of(connection, SETTINGS)
     connection.autocommit = how in ("autocommit", "begun by hand")
     if is_open := how in ("transaction", "begun by hand"):
-        begin = "BEGIN;" * connection.autocommit
+        begin = "BEGIN;" if connection.autocommit else ""
         connection.cursor().execute(
             f"{begin} SET LOCAL from_collapse_limit = 3; CREATE TEMP TABLE mine ()"
         )

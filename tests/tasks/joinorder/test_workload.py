@@ -30,9 +30,11 @@ SCRAPS = [*"';\"\n\r eEé$-/*1a(", "''", "--", "/*", "*/", "$$", "$é$", "$è$",
 
 @given(st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from(GAPS))), st.booleans())
 def test_statements_are_split_where_postgresql_would_split_them(parts, ends_bare):
-    text = "".join(piece + gap for piece, gap in parts) + "select 2" * ends_bare
+    if ends_bare:
+        parts = [*parts, ("select 2", "")]
+    text = "".join(piece + gap for piece, gap in parts)
     found = split_statements(text)
-    assert [sql for _, sql in found] == [piece for piece, _ in parts] + ["select 2"] * ends_bare
+    assert [sql for _, sql in found] == [piece for piece, _ in parts]
     assert all(sql in text.split("\n")[line - 1] for line, sql in found)
 
 

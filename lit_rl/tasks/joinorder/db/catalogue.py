@@ -167,7 +167,7 @@ def _shape(columns: _Words, indexes: _Words) -> tuple[_Words, _Words, tuple[_Wor
     names, types = {}, []
     for number, kind, _, is_collated, column in (one.split("\t", 4) for one in columns):
         names[number] = column
-        types.append(kind + " collated" * (is_collated == "t"))
+        types.append(f"{kind} collated" if is_collated == "t" else kind)
     keys: set[_Words] = set()
     primary_key: _Words = ()
     for is_b_tree, is_primary, count, *numbers in map(str.split, indexes):
@@ -186,7 +186,7 @@ def _joins_itself(block: Block) -> bool:
 
 
 def _has_an_order(view: Any) -> bool:
-    """Whether a view has a written join among three or more relations, or a semi-join."""
+    """Whether a view has an explicit JOIN among three or more relations, or a semi-join."""
     for node in walk(view):
         if isinstance(node, ast.SelectStmt):
             joins = sum(_joins(entry) for entry in node.fromClause or ())

@@ -39,7 +39,7 @@ class Copied(NamedTuple):
     notes: list[str]  # what was assumed of it
 
 
-class _Layout(NamedTuple):
+class _FileStructure(NamedTuple):
     fields: dict[str, Column]  # those to be stored, by their names in DuckDB's view
     skip: int  # lines above the rows
     has_header: bool
@@ -52,13 +52,13 @@ def copy(
     """Fill a table, whose name is quoted as SQL needs. PostgreSQL converts the values."""
     try:
         with closing(CsvReader(path, stated, scratch)) as reader:
-            if not reader.start.line or not (layout := _open(reader, path, columns, stated)):
+            if not reader.start.line or not (structure := _open(reader, path, columns, stated)):
                 return Copied(0, [])
-            fields = layout.fields
+            fields = structure.fields
             _require_clear_dates(reader.duck, path, fields, stated)
             if stated.header is None:
                 _require_no_stray_header(reader.duck, path, fields)
-            notes = layout.notes + _notes(reader, fields, columns, layout.has_header, stated)
+            notes = structure.notes + _notes(reader, fields, columns, structure.has_header, stated)
             _export(reader.duck, fields, scratch / "rows.csv")
     except duckdb.Error as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
@@ -66,13 +66,15 @@ def copy(
         with (scratch / "rows.csv").open("rb") as file:
             cursor.copy_expert(_command(table, list(fields.values())), file, 2**16)
     except psycopg2.Error as error:
-        raise InputError(f"{path}: {_explained(error, layout.skip, layout.has_header)}") from None
+        raise InputError(
+            f"{path}: {_explained(error, structure.skip, structure.has_header)}"
+        ) from None
     return Copied(cursor.rowcount, notes)
 
 
 def _open(
     reader: CsvReader, path: Path, columns: list[Column], stated: CsvFormat
-) -> _Layout | None:
+) -> _FileStructure | None:
     """Match the file's fields to the columns. Return None if it has nothing to store."""
     delimiter, first = reader.first_fields()
     skip = 0 if reader.start.delimiter is None else 1
@@ -88,7 +90,7 @@ def _open(
     found = named or positional_columns(len(first), columns)
     fields = {f"c{n}": c for n, c in enumerate(found) if c is not None and not c.is_generated}
     has_rows = reader.open_rows(len(found), delimiter if named else None, skip, is_spaced)
-    return _Layout(fields, skip, has_header, notes) if has_rows and fields else None
+    return _FileStructure(fields, skip, has_header, notes) if has_rows and fields else None
 
 
 def _require_clear_dates(

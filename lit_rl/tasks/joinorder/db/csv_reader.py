@@ -135,7 +135,7 @@ class CsvReader:
         with self._copy.open("ab") as file:
             file.write(f"\n\0{options['delim'] * (len(options['columns']) - 1)}\n".encode())
         totals = f"max({_BREAKS}), sum({_BREAKS} + 1), bool_or(c0 = chr(0))"
-        [(breaks, lines, is_whole)] = self.duck.sql(f"SELECT {totals} FROM {source}").fetchall()
+        [(breaks, lines, is_complete)] = self.duck.sql(f"SELECT {totals} FROM {source}").fetchall()
         os.truncate(self._copy, size)
         for line, kind, text in self.duck.sql(_FIRST_REJECT).fetchall():
             wanted = f"{len(options['columns'])} fields split by {options['delim']!r}"
@@ -145,7 +145,7 @@ class CsvReader:
                 "LINE SIZE OVER MAXIMUM": f"a row is longer than {csv_text.MAX_ROW_BYTES:,} bytes",
             }.get(kind, _QUOTES)
             raise InputError(f"{self._path}: line {line + skip}: {cause}: {text.strip()[:80]!r}")
-        require(is_whole, f"{self._path}: line {(lines or 0) + skip + 1}: {_QUOTES}")
+        require(is_complete, f"{self._path}: line {(lines or 0) + skip + 1}: {_QUOTES}")
         return bool(breaks)
 
     def _with_own_breaks(self, options: dict[str, Any], skip: int) -> Iterator[bytes]:

@@ -59,7 +59,7 @@ class Database:
             data = Films(scale) if load is None else Folder(Path(load).expanduser(), csv)
             self.server = PrivateServer(data.key(), data.load)
             dsn = self.server.dsn
-        connection = connect(dsn)  # no patience yet: a wrong address or password is told at once
+        connection = connect(dsn)  # with no retry: a wrong address or password is told at once
         self.folder = Path(tempfile.mkdtemp(prefix="lit_rl-run-"))
         self._remove_folder = _remover(self, self.folder)
         gate = Gate(self.folder, limits.concurrency, limits.budget_s)

@@ -15,7 +15,7 @@ _JOINS = {"Hash Join": Operator.HASH, "Nested Loop": Operator.LOOP, "Merge Join"
 _PENALTY = 1e10  # before version 18, on each node of a kind that is switched off
 
 
-class Merge(NamedTuple):
+class JoinStep(NamedTuple):
     """A join in PostgreSQL's own plan. Each side is a bit for each relation."""
 
     outer: int
@@ -61,19 +61,19 @@ class Explained:
             )
         return added
 
-    def merges(self, block: Block) -> list[Merge]:
+    def join_steps(self, block: Block) -> list[JoinStep]:
         """Return the order of a block's joins, or nothing if its relations cannot be told apart."""
         bits = {relation.alias: 1 << number for number, relation in enumerate(block.relations)}
-        found: list[Merge] = []
+        found: list[JoinStep] = []
 
         def under(node: Node) -> int:
             sides = [under(child) for child in node.get("Plans", ())]
             sides = [s for s, c in zip(sides, node.get("Plans", ()), strict=True) if _is_input(c)]
             if _is_join(node) and all(sides) and not sides[0] & sides[1]:
-                found.append(Merge(sides[0], sides[1], int(_JOINS[node["Node Type"]])))
+                found.append(JoinStep(sides[0], sides[1], int(_JOINS[node["Node Type"]])))
             alias = node.get("Alias", "")
-            own = bits.get(alias) or bits.get(re.sub(r"(_\d+)+$", "", alias))
-            return own or sum({1 << n for side in sides for n in range(len(bits)) if side >> n & 1})
+            bit = bits.get(alias) or bits.get(re.sub(r"(_\d+)+$", "", alias))
+            return bit or sum({1 << n for side in sides for n in range(len(bits)) if side >> n & 1})
 
         under(self.root)
         return found if len(found) == len(bits) - 1 else []

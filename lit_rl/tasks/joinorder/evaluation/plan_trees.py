@@ -11,19 +11,21 @@ _LONGEST_SQL = 5000
 
 def exhibits(rows: Sequence[Row], cases: Sequence[Case], column: str) -> list[Exhibit]:
     """Show both plans of the queries where the learned one made the most difference."""
-    own, theirs = (
+    learned, postgres = (
         {row["case"]: row for row in rows if row["policy"] == policy and column in row}
         for policy in (LEARNED, POSTGRES)
     )
     sql = {case.name: case.source["sql"] for case in cases}
-    names = [name for name in sql if name in own and name in theirs]
-    names = [name for name in names if own[name]["plan"].startswith("forced")] or names
-    names.sort(key=lambda name: own[name][column] - theirs[name][column])
+    names = [name for name in sql if name in learned and name in postgres]
+    names = [name for name in names if learned[name]["plan"].startswith("forced")] or names
+    names.sort(key=lambda name: learned[name][column] - postgres[name][column])
     shown = []
     for name in dict.fromkeys(names[:_EACH_END] + names[-_EACH_END:]):
-        sides = {"PostgreSQL": theirs[name], f"Learned ({own[name]['plan']})": own[name]}
+        sides = {"PostgreSQL": postgres[name], f"Learned ({learned[name]['plan']})": learned[name]}
         header = [f"{title}: {column} {row[column]:,.1f}" for title, row in sides.items()]
         trees = ["\n".join(row.get("tree", [row["status"]])) for row in sides.values()]
-        text = sql[name][:_LONGEST_SQL] + " …" * (len(sql[name]) > _LONGEST_SQL)
+        text = sql[name]
+        if len(text) > _LONGEST_SQL:
+            text = f"{text[:_LONGEST_SQL]} …"
         shown.append(Exhibit(f"The plans of {name}", [[*header, "SQL"], [*trees, text + "\n"]]))
     return shown

@@ -24,7 +24,7 @@ from lit_rl.tasks.joinorder.sql.query import Unchanged
 from lit_rl.tasks.joinorder.sql.statement import parse
 
 TIMES = ("time_ms", "parsing_ms", "inference_ms", "planning_ms", "execution_ms")
-COLUMNS = (*TIMES, "cost", "weight", "plan")
+COLUMNS: tuple[str, ...] = (*TIMES, "cost", "weight", "plan")
 OVER_BUDGET = "over budget"
 Decide = Callable[[Any, str], Decision]  # given a cursor and a statement
 

@@ -18,9 +18,9 @@ def notes(results: Path, best_settings: dict[str, str], is_guarded: bool) -> lis
     """Read results.csv, and say what its sums and its `plan` column show."""
     rows, lines = _read(results), []
     for policy in dict.fromkeys([LEARNED, POSTGRES, *sorted(row["policy"] for row in rows)]):
-        own = [row for row in rows if row["policy"] == policy]
-        if own and all(row["execution_ms"] for row in own):
-            sums = {n: sum(float(r[n]) * float(r["weight"]) for r in own) for n in TIMES}
+        policy_rows = [row for row in rows if row["policy"] == policy]
+        if policy_rows and all(row["execution_ms"] for row in policy_rows):
+            sums = {n: sum(float(r[n]) * float(r["weight"]) for r in policy_rows) for n in TIMES}
             parts = (f"{n.removesuffix('_ms')} {ms:,.0f}" for n, ms in list(sums.items())[1:])
             lines.append(f"Summed, {policy} takes {sums['time_ms']:,.0f} ms: {', '.join(parts)}.")
     plans = Counter(row["plan"] for row in rows if row["policy"] == LEARNED and row["plan"])

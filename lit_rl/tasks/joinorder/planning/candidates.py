@@ -19,14 +19,14 @@ _ANY, _HASH, _LOOP, _MERGE = map(int, Operator)
 _, _SEQUENTIAL, _INDEX = map(int, Scan)
 _SCANS = len(Scan)
 ORDER, REWRITE, HINTS = range(3)
-CHOICES_PER_PAIR = 1, 3, 10  # at most, in each of those ways
+CHOICES_PER_PAIR = 1, 3, 10  # at most, in each forcing mode
 
 
 class Nodes(NamedTuple):
     """What is known of each relation and each join so far."""
 
     rows: np.ndarray  # [M]
-    independent_rows: np.ndarray  # [M] as PostgreSQL would measure_plan, with independent keys
+    independent_rows: np.ndarray  # [M] as PostgreSQL would estimate, with independent keys
     domain: np.ndarray  # [M] bounds how many values several keys can take together
     scan: np.ndarray  # [M] the work of reading a relation
     has_key: np.ndarray  # [M, K] bool
@@ -38,10 +38,10 @@ class Nodes(NamedTuple):
 
 
 @compiled
-def offer(
+def enumerate_joins(
     nodes: Nodes,
     roots: np.ndarray,
-    way: int,
+    mode: int,
     can_search: np.ndarray,  # [N]
     can_sort: np.ndarray,  # [N, K]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -49,7 +49,7 @@ def offer(
 
     A cross product is offered only where no two trees are linked.
     """
-    most = CHOICES_PER_PAIR[way] * len(roots) * (len(roots) - 1) // 2
+    most = CHOICES_PER_PAIR[mode] * len(roots) * (len(roots) - 1) // 2
     moves, estimates = np.empty((most, 4), np.int64), np.empty((most, 3))
     features, count = np.empty((most, JOIN_FEATURES), np.float32), 0
     for needs_link in (True, False):
@@ -59,7 +59,7 @@ def offer(
                     needs_link and not _meet(nodes.linked[left], nodes.holds[right])
                 ):
                     continue
-                choices = _choices(nodes, left, right, way, can_search, can_sort)
+                choices = _choices(nodes, left, right, mode, can_search, can_sort)
                 for kind in range(JOIN_KINDS):
                     if choices >> kind & 1:
                         move = moves[count]
@@ -102,16 +102,16 @@ def scaled(logarithm: float) -> float:
 
 @compiled
 def _choices(
-    nodes: Nodes, left: int, right: int, way: int, can_search: np.ndarray, can_sort: np.ndarray
+    nodes: Nodes, left: int, right: int, mode: int, can_search: np.ndarray, can_sort: np.ndarray
 ) -> int:
     """Return a bit for each operator and scan that can be forced on an ordered pair."""
     # Where PostgreSQL picks the sides, a pair is listed once, with the larger on the left.
     larger = nodes.rows[left] - nodes.rows[right]
     once, relations = larger > 0 or (larger == 0 and left < right), nodes.holds.shape[1]
-    if way == ORDER or not _meet(nodes.has_key[left], nodes.has_key[right]):
-        return _bit(_ANY if way == ORDER else _LOOP, _ANY) * once
+    if mode == ORDER or not _meet(nodes.has_key[left], nodes.has_key[right]):
+        return _bit(_ANY if mode == ORDER else _LOOP, _ANY) * once
     choices = _bit(_LOOP, _INDEX) * (_fetched(nodes, left, right) < np.inf)
-    if way == REWRITE:
+    if mode == REWRITE:
         choices += _bit(_HASH, _ANY) * once
     elif right < relations:
         choices += _bit(_HASH, _SEQUENTIAL) + _bit(_MERGE, _SEQUENTIAL)

@@ -1,4 +1,4 @@
-"""A plan in the making: its trees, and the joins that may come next."""
+"""A partial plan: its join trees, and the joins that may come next."""
 
 import copy
 from functools import cached_property
@@ -10,16 +10,16 @@ from lit_rl.tasks.joinorder.planning import candidates as kernels
 from lit_rl.tasks.joinorder.planning.candidates import Nodes
 from lit_rl.tasks.joinorder.planning.problem import Problem
 from lit_rl.tasks.joinorder.policy.network import JOIN_FEATURES, JOIN_KINDS, NODE_FEATURES
-from lit_rl.tasks.joinorder.sql.query import Move, Moves, Operator, Scan, Way
+from lit_rl.tasks.joinorder.sql.query import ForcingMode, Move, Moves, Operator, Scan
 from lit_rl.utils.specs import MASK, Field
 
-_WAYS = {"order": kernels.ORDER, "rewrite": kernels.REWRITE, "hints": kernels.HINTS}
+_MODES = {"order": kernels.ORDER, "rewrite": kernels.REWRITE, "hints": kernels.HINTS}
 
 
-def state_fields(relations: int, way: Way) -> dict[str, Field]:
+def state_fields(relations: int, mode: ForcingMode) -> dict[str, Field]:
     """Return the shapes that hold any state of up to so many relations."""
     nodes = 2 * relations - 1
-    moves = kernels.CHOICES_PER_PAIR[_WAYS[way]] * relations * (relations - 1) // 2
+    moves = kernels.CHOICES_PER_PAIR[_MODES[mode]] * relations * (relations - 1) // 2
     return {
         "nodes": Field((nodes, NODE_FEATURES), "float16"),
         "links": Field((nodes, 5), "int16"),
@@ -46,8 +46,8 @@ class Candidates(NamedTuple):
 class Forest:
     """Never changed once made: `after` returns the next one."""
 
-    def __init__(self, problem: Problem, way: Way) -> None:
-        self.problem, self.way, self.size = problem, way, len(problem.rows)
+    def __init__(self, problem: Problem, mode: ForcingMode) -> None:
+        self.problem, self.mode, self.size = problem, mode, len(problem.rows)
         self.moves: Moves = ()
         self.work: tuple[float, ...] = ()  # estimated, for each of the moves
         self.roots = np.arange(self.size)
@@ -69,14 +69,16 @@ class Forest:
         self._relation_features = _describe(problem, relations)
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return len(self.roots) == 1
 
     @cached_property
     def candidates(self) -> Candidates:
         problem = self.problem
         abilities = problem.can_search, problem.can_sort
-        return Candidates(*kernels.offer(self._nodes, self.roots, _WAYS[self.way], *abilities))
+        return Candidates(
+            *kernels.enumerate_joins(self._nodes, self.roots, _MODES[self.mode], *abilities)
+        )
 
     def trees(self) -> frozenset[object]:
         """Name this forest so that the order in which its trees grew does not count."""
@@ -84,23 +86,23 @@ class Forest:
 
     def after(self, action: int) -> "Forest":
         """Return the forest with one candidate joined."""
-        offer, new, node = self.candidates, copy.copy(self), self.size + len(self.moves)
-        left, right, operator, scan = offer.moves[action].tolist()
+        candidates, new, node = self.candidates, copy.copy(self), self.size + len(self.moves)
+        left, right, operator, scan = candidates.moves[action].tolist()
         del new.candidates
         new._nodes = nodes = Nodes(*(array.copy() for array in self._nodes))
         kernels.join(nodes, left, right, node)
-        nodes.rows[node], nodes.independent_rows[node], work = offer.estimates[action].tolist()
+        nodes.rows[node], nodes.independent_rows[node], work = candidates.estimates[action].tolist()
         nodes.fetched[node] = self.problem.fetched(nodes.has_key[node])
         new.moves = (*self.moves, Move(left, right, Operator(operator), Scan(scan)))
         new.work = (*self.work, work)
         new.roots = np.array([r for r in self.roots.tolist() if r not in (left, right)] + [node])
         new._trees = (*self._trees, (self._trees[left], self._trees[right], operator, scan))
-        new._join_features = (*self._join_features, offer.features[action])
+        new._join_features = (*self._join_features, candidates.features[action])
         return new
 
     def state(self, timed: bool) -> dict[str, np.ndarray]:
         """Return what `JoinPolicy` reads, without padding."""
-        problem, size, offer = self.problem, self.size, self.candidates
+        problem, size, candidates = self.problem, self.size, self.candidates
         nodes = np.zeros((size + len(self.moves), NODE_FEATURES), np.float32)
         nodes[:size, JOIN_FEATURES:] = self._relation_features
         links = np.full((len(nodes), 5), -1)
@@ -116,9 +118,9 @@ class Forest:
             "nodes": nodes,
             "links": links,
             "graph": graph,
-            "moves": np.column_stack([offer.moves[:, :2], offer.kinds]),
-            "move_features": offer.features,
-            MASK: np.ones(len(offer.moves), bool),
+            "moves": np.column_stack([candidates.moves[:, :2], candidates.kinds]),
+            "move_features": candidates.features,
+            MASK: np.ones(len(candidates.moves), bool),
             "timed": np.array(timed, np.float32),
         }
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.tasks.joinorder.planning.search import Found
-from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.planning.search import BeamEntry
+from lit_rl.tasks.joinorder.training.rewards import RewardScale
 
 _RIDGE = 1.0
 _LOSS_WEIGHT = 2.0  # time lost on a query counts this many times as much as time won
@@ -20,14 +20,14 @@ _LOSS_WEIGHT = 2.0  # time lost on a query counts this many times as much as tim
 class Trial(NamedTuple):
     """One query under both plans: in milliseconds of planning and execution, or in estimates."""
 
-    signs: list[float]
-    own: float  # PostgreSQL's
+    features: list[float]
+    postgres: float
     learned: float
     weight: int
 
 
-def signs_of(found: Sequence[Found], scale: Scale) -> list[float]:
-    """Describe a query and its learned plan."""
+def guard_features(found: Sequence[BeamEntry], scale: RewardScale) -> list[float]:
+    """Return the regression's inputs for a query and its learned plan."""
     problems = [one.forest.problem for one in found]
     predicted = sum(scale.shares(one.rewards).sum() for one in found)
     return [
@@ -46,26 +46,26 @@ class Guard:
     bias: float
     threshold: float
 
-    def gain(self, signs: Sequence[float]) -> float:
-        return float(np.dot(self.weights, signs)) + self.bias
+    def gain(self, features: Sequence[float]) -> float:
+        return float(np.dot(self.weights, features)) + self.bias
 
-    def allows(self, signs: Sequence[float]) -> bool:
-        return self.gain(signs) >= self.threshold
+    def allows(self, features: Sequence[float]) -> bool:
+        return self.gain(features) >= self.threshold
 
     @classmethod
     def tuned(cls, training: Sequence[Trial], validation: Sequence[Trial]) -> "Guard":
         """Fit the forecast on all trials, and choose the threshold on the validation ones."""
         trials = [*training, *validation]
-        signs = np.array([trial.signs for trial in trials])
-        gains = np.log([trial.own / trial.learned for trial in trials])
-        centred = signs - signs.mean(0)
-        gram = centred.T @ centred + _RIDGE * np.eye(signs.shape[1])
+        features = np.array([trial.features for trial in trials])
+        gains = np.log([trial.postgres / trial.learned for trial in trials])
+        centred = features - features.mean(0)
+        gram = centred.T @ centred + _RIDGE * np.eye(features.shape[1])
         weights = np.linalg.solve(gram, centred.T @ gains)
         # Plans do better on the queries they were trained on, so the level is the validation's.
         held_out = slice(len(training), None) if validation else slice(None)
-        forecasts = signs[held_out] @ weights
+        forecasts = features[held_out] @ weights
         bias = float((gains[held_out] - forecasts).mean())
-        saved = np.array([t.weight * (t.own - t.learned) for t in trials[held_out]])
+        saved = np.array([t.weight * (t.postgres - t.learned) for t in trials[held_out]])
         worth = np.where(saved < 0, _LOSS_WEIGHT * saved, saved)
         # Never below 0, where no gain is predicted. On a tie the lowest wins.
         thresholds = np.append(np.linspace(0, 2, 21), 1e9)

@@ -17,8 +17,8 @@ from lit_rl.tasks.joinorder.policy.network import JOIN_FEATURES, TYPICAL_COUNT, 
 _ONE_THREAD_PRODUCTS = 2**18  # OpenBLAS starts threads for a matrix product of more terms
 
 
-class Rated(NamedTuple):
-    """C candidates."""
+class CandidateScores(NamedTuple):
+    """The network's outputs for C candidate joins."""
 
     value: np.ndarray  # [C]
     reward: np.ndarray  # [C]
@@ -54,16 +54,16 @@ class Scorer:
 
 
 class TreeStore:
-    """The trees of one search. Relations are its first rows, and `keep` adds up to `room` more."""
+    """The trees of one search. Relations are its first rows, and `keep` adds `capacity` more."""
 
-    def __init__(self, scorer: Scorer, start: Mapping[str, np.ndarray], room: int) -> None:
+    def __init__(self, scorer: Scorer, start: Mapping[str, np.ndarray], capacity: int) -> None:
         self._scorer = scorer
         with torch.inference_mode():
             state = {key: torch.from_numpy(array)[None] for key, array in start.items()}
             leaves, query, _ = scorer.policy.encode(state)
         self._query, self.size = query.numpy(), len(leaves.summary)
         self._pooled, self._summed, self._summary, self._offers = (
-            np.concatenate([part.numpy(), np.empty((room, *part.shape[1:]), np.float32)])
+            np.concatenate([part.numpy(), np.empty((capacity, *part.shape[1:]), np.float32)])
             for part in leaves
         )
 
@@ -74,7 +74,7 @@ class TreeStore:
         sides: np.ndarray,  # [C, 2]
         numbers: np.ndarray,  # [C, JOIN_FEATURES]
         kind: np.ndarray,  # [C]
-    ) -> Rated:
+    ) -> CandidateScores:
         """Value the candidates of several forests, which have equally many trees."""
         linear, weights = self._scorer.linear, self._scorer.weights
         nodes = _product(numbers, weights["embed.weight"][:JOIN_FEATURES])
@@ -96,9 +96,9 @@ class TreeStore:
             both = np.concatenate([summaries, self._query.repeat(len(roots), 0)], 1)
             ahead = _relu(linear("ahead", join) + later + linear("context", both)[which])
             value = reward - np.logaddexp(0, linear("cost_later", ahead)[:, 0])
-        return Rated(value, reward, sides, layers)
+        return CandidateScores(value, reward, sides, layers)
 
-    def keep(self, rated: Rated, places: list[int]) -> None:
+    def keep(self, rated: CandidateScores, places: list[int]) -> None:
         """Make trees of some candidates. They take the next rows."""
         linear, rows = self._scorer.linear, slice(self.size, self.size + len(places))
         sides, (*below, top) = rated.sides[places], [layer[places] for layer in rated.layers]

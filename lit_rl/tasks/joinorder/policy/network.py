@@ -42,7 +42,7 @@ TYPICAL_COUNT = 4  # sums over relations or trees are divided by it
 _OF_MOVES = "moves", "move_features"
 
 
-class Trees(NamedTuple):
+class TreeEncodings(NamedTuple):
     """All that later joins need of R trees."""
 
     pooled: Tensor  # [R, H] the maximum over its nodes
@@ -93,7 +93,7 @@ class JoinPolicy(ValuePolicy):
             return super().forward(step)
         return step.set("action", epsilon_ranked(self.values(step), step[MASK], step["epsilon"]))
 
-    def encode(self, state: State) -> tuple[Trees, Tensor, Tensor]:
+    def encode(self, state: State) -> tuple[TreeEncodings, Tensor, Tensor]:
         """Return all states' trees, each state's query [B, H], and which nodes are roots [B, M]."""
         links = state["links"].long()
         present = links[..., 3] >= 0
@@ -145,10 +145,10 @@ class JoinPolicy(ValuePolicy):
         known = torch.addr(self.kinds(kind), timed, self.timed)
         return torch.addmm(known, numbers.float(), weight.T)
 
-    def _trees(self, top: Tensor, pooled: Tensor, summed: Tensor, *offers: Tensor) -> Trees:
+    def _trees(self, top: Tensor, pooled: Tensor, summed: Tensor, *offers: Tensor) -> TreeEncodings:
         summary = self.summary(torch.cat([top, pooled, summed / TYPICAL_COUNT], 1)).relu_()
         to_heads = self.as_input(summary).unflatten(1, (2, -1))
-        return Trees(pooled, summed, summary, torch.cat([*offers, to_heads], 2))
+        return TreeEncodings(pooled, summed, summary, torch.cat([*offers, to_heads], 2))
 
     def _query(self, nodes: Tensor, row: Tensor, graph: Tensor) -> Tensor:  # [B, H]
         """One round of messages over the join graph, summed over the relations."""

@@ -20,7 +20,7 @@ from lit_rl.tasks.joinorder.db.session import cause
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, Schema, shape_of
 from lit_rl.tasks.joinorder.planning.search import search
-from lit_rl.tasks.joinorder.policy.guard import Guard, signs_of
+from lit_rl.tasks.joinorder.policy.guard import Guard, guard_features
 from lit_rl.tasks.joinorder.policy.incremental import Scorer
 from lit_rl.tasks.joinorder.policy.network import JoinPolicy
 from lit_rl.tasks.joinorder.serving.plan import Plan, is_idle
@@ -28,16 +28,16 @@ from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, force
 from lit_rl.tasks.joinorder.sql.parameters import Numbered, Parameters
 from lit_rl.tasks.joinorder.sql.query import (
     Block,
+    ForcingMode,
     Moves,
     Query,
     Refused,
     Relation,
     Unchanged,
     UnknownTable,
-    Way,
 )
 from lit_rl.tasks.joinorder.sql.statement import Statement, parse
-from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.utils.outcome import warn_if_worse
 from lit_rl.utils.trust import Trust
 
@@ -46,21 +46,21 @@ NO_GAIN = "no gain is predicted"
 
 
 @dataclass(frozen=True)
-class Setup:
-    """What goes with the weights."""
+class PlannerSetup:
+    """What a planner needs beside the network's weights."""
 
     schema: Schema
-    forcing: Way
-    scale: Scale
+    forcing: ForcingMode
+    scale: RewardScale
     beam: int
     guard: Guard | None
 
     @classmethod
-    def of(cls, state: dict[str, Any]) -> "Setup":
+    def of(cls, state: dict[str, Any]) -> "PlannerSetup":
         """Read a task's saved state."""
         schema = {name: KnownTable(**table) for name, table in state["schema"].items()}
         guard = state["guard"] and Guard(**state["guard"])
-        return cls(schema, state["forcing"], Scale(**state["scale"]), state["beam"], guard)
+        return cls(schema, state["forcing"], RewardScale(**state["scale"]), state["beam"], guard)
 
 
 @dataclass
@@ -68,10 +68,10 @@ class Decision:
     """A plan, with how it came about."""
 
     plan: Plan
-    inference_ms: float = 0.0  # from asking for the relations' sizes to the guard's word
+    inference_ms: float = 0.0  # from asking for the relations' sizes to the guard's decision
     query: Query | None = None
     moves: list[Moves] = field(default_factory=list)
-    signs: list[float] = field(default_factory=list)
+    features: list[float] = field(default_factory=list)  # the guard's
 
 
 class JoinPlanner:
@@ -81,7 +81,7 @@ class JoinPlanner:
         guarded: Whether PostgreSQL's own plan is kept unless a gain is predicted.
     """
 
-    def __init__(self, saved: SavedPolicy, setup: Setup) -> None:
+    def __init__(self, saved: SavedPolicy, setup: PlannerSetup) -> None:
         self._scorer, self._setup = Scorer(cast(JoinPolicy, saved.build())), setup
         self.guarded = setup.guard is not None
         # Compiled code is loaded with its first call, which should not be a user's first query.
@@ -107,7 +107,7 @@ class JoinPlanner:
         """
         require(beam is None or beam > 0, f"beam must be above 0, not {beam}")
         content = checkpoint.read(run, TASK_CLASS)
-        setup = Setup.of(content["lit_rl"]["task"]["state"])
+        setup = PlannerSetup.of(content["lit_rl"]["task"]["state"])
         setup = replace(setup, beam=beam or setup.beam, guard=setup.guard if guard else None)
         saved = SavedPolicy.from_checkpoint(content, run, Trust.of(trust))
         warn_if_worse(content["lit_rl"]["test"], run)
@@ -154,7 +154,7 @@ class JoinPlanner:
                     f"{table.full_name} has other columns or indexes than in training"
                 )
         query = names.analyse(statement, numbered.text, numbered.is_positional)
-        if query.way(self._setup.forcing) == "hints":
+        if query.forcing_mode(self._setup.forcing) == "hints":
             try:
                 cursor.execute(LOAD_HINTS)
             except psycopg2.Error as error:
@@ -169,18 +169,20 @@ class JoinPlanner:
         original: Plan,
         started: float,
     ) -> Decision:
-        setup, way = self._setup, query.way(self._setup.forcing)
+        setup, mode = self._setup, query.forcing_mode(self._setup.forcing)
         problems = [Problem(b, s, setup.schema) for b, s in zip(query.blocks, sizes, strict=True)]
         with self._scorer.on_one_thread():
-            found = [search(self._scorer, Forest(problem, way), setup.beam) for problem in problems]
-        signs, moves = signs_of(found, setup.scale), [one.forest.moves for one in found]
+            found = [
+                search(self._scorer, Forest(problem, mode), setup.beam) for problem in problems
+            ]
+        features, moves = guard_features(found, setup.scale), [one.forest.moves for one in found]
         inference_ms = 1000 * (time.perf_counter() - started)
-        if setup.guard is not None and not setup.guard.allows(signs):
+        if setup.guard is not None and not setup.guard.allows(features):
             return Decision(replace(original, reason=NO_GAIN), inference_ms)
-        forced = force(query, moves, way)
+        forced = force(query, moves, mode)
         forced = replace(forced, text=numbered.restore(forced.text))
         plan = replace(original, _forced=forced, _may_raise=query.may_raise)
-        return Decision(plan, inference_ms, query, moves, signs)
+        return Decision(plan, inference_ms, query, moves, features)
 
 
 def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> Statement:

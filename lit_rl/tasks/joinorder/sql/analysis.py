@@ -90,7 +90,8 @@ def _probe(item: Item, filters: list[str]) -> str | None:
 def _source(item: Item) -> str:
     if item.table is None:
         return printed(item.node)
-    return f"{'ONLY ' * (not item.node.inh)}{written_name(item.node)} AS {quote(item.alias)}"
+    only = "" if item.node.inh else "ONLY "
+    return f"{only}{written_name(item.node)} AS {quote(item.alias)}"
 
 
 def _cut_out(select: Select, marker: str, where: list[Any]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lit_rl.tasks.joinorder.sql.query import Block, Move, Moves, Operator, Query, Scan, Way
+from lit_rl.tasks.joinorder.sql.query import Block, ForcingMode, Move, Moves, Operator, Query, Scan
 from lit_rl.tasks.joinorder.sql.statement import quote
 
 # JIT is off because a switched-off operator that is used anyway costs 1e10, above any threshold.
@@ -48,17 +48,17 @@ def set_locally(settings: Mapping[str, str]) -> str:
     return "".join(f"SET LOCAL {name} = '{value}'; " for name, value in settings.items())
 
 
-def force(query: Query, plan: Sequence[Moves], way: Way) -> Forced:
+def force(query: Query, plan: Sequence[Moves], mode: ForcingMode) -> Forced:
     """Write a query with a plan for each of its blocks."""
     text = query.skeleton
     for block, moves in reversed(list(zip(query.blocks, plan, strict=True))):
         text = text.replace(block.marker, _join_tree(block, moves))
     settings = _ORDER | (KEEP_SELF_JOINS if query.may_lose_self_join else {})
-    if way == "hints":
-        # Leading alone would have PostgreSQL cost every other order first, so the joins are also
-        # written out. It then no longer fixes a join's sides, and loops still need LATERAL.
+    if mode == "hints":
+        # Leading alone would have PostgreSQL cost every other order first, so explicit JOIN syntax
+        # is used too. Leading then no longer fixes a join's sides, and loops still need LATERAL.
         return Forced(text, settings, _hint(query.blocks[0], plan[0]))
-    return Forced(text, settings | (_OPERATORS if way == "rewrite" else {}))
+    return Forced(text, settings | (_OPERATORS if mode == "rewrite" else {}))
 
 
 def members(block: Block, moves: Moves) -> list[list[int]]:

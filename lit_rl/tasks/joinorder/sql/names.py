@@ -29,7 +29,7 @@ class Item:
     ctes: tuple[Any, ...] | None = ()  # what it needs to stand alone; None if it cannot
     used: set[str] = field(default_factory=set)
     shown: set[str] = field(default_factory=set)  # used outside FROM and WHERE
-    is_whole: bool = False  # used as a row, or for a system column
+    is_complete: bool = False  # used as a row, or for a system column
 
 
 class Column(NamedTuple):
@@ -58,7 +58,7 @@ class Scope:
         """Return the nearest relation of a name."""
         return next((i for scope in self.chain() for i in scope.items if i.alias == alias), None)
 
-    def own_column(self, name: str) -> Column | None:
+    def local_column(self, name: str) -> Column | None:
         """Return what a bare name means at this level, if anything."""
         found = [column for column in self.columns if column.name == name]
         if len(found) > 1:
@@ -67,7 +67,7 @@ class Scope:
 
     def column(self, name: str) -> Column | None:
         """Return what a bare name means, if anything."""
-        return next(filter(None, (scope.own_column(name) for scope in self.chain())), None)
+        return next(filter(None, (scope.local_column(name) for scope in self.chain())), None)
 
 
 def reference(alias: str, column: str | None) -> Any:

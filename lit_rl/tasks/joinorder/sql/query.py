@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from lit_rl.errors import InputError
 
 # What is forced: the order alone; hash or loop too, by rewriting; or operators and scans, by hints.
-Way = Literal["order", "rewrite", "hints"]
+ForcingMode = Literal["order", "rewrite", "hints"]
 MOST_RELATIONS = 32  # in one block
 
 
@@ -125,6 +125,6 @@ class Query:
     def relations(self) -> int:
         return sum(len(block.relations) for block in self.blocks)
 
-    def way(self, forcing: Way) -> Way:
+    def forcing_mode(self, forcing: ForcingMode) -> ForcingMode:
         """Return how much of what is wanted can be forced on this query."""
         return "order" if self.order_only else forcing

@@ -135,10 +135,10 @@ class Resolver:
         if join.isNatural:
             if any(column.name is None for column in joined.columns):
                 raise Unchanged("it has a NATURAL join on columns with no plain name")
-            names = [c.name for c in left.columns if right.own_column(c.name or "")]
+            names = [c.name for c in left.columns if right.local_column(c.name or "")]
         merged, equalities = [], []
         for name in names:
-            first, second = left.own_column(name), right.own_column(name)
+            first, second = left.local_column(name), right.local_column(name)
             if first is None or second is None:
                 raise Unchanged(f"its USING column {name} was not found")
             sides = [self._refer(reference(c.item.alias, name), c) for c in (first, second)]
@@ -211,7 +211,7 @@ class Resolver:
         while keys:
             if isinstance(key := keys.pop(), ast.GroupingSet | ast.RowExpr):
                 keys += getattr(key, "content", None) or getattr(key, "args", None) or ()
-            elif (name := bare_name(key) or "") not in outputs or scope.own_column(name):
+            elif (name := bare_name(key) or "") not in outputs or scope.local_column(name):
                 rest.append(key)
         self._resolve((*rest, node.havingClause, node.windowClause), scope, ctes, shown=True)
 
@@ -260,7 +260,7 @@ class Resolver:
         if node is not None:
             self._columns[id(node)] = node, column
         if column.name is None:
-            column.item.is_whole = True
+            column.item.is_complete = True
         else:
             column.item.used.add(column.name)
             column.item.shown |= {column.name} if shown else set()

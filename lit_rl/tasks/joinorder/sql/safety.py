@@ -42,7 +42,7 @@ def can_wrap(select: Select, resolver: Resolver) -> bool:
     """Whether each relation is a table that means the same inside a subquery, and in a hint."""
     grouped = {(c.item, c.name) for c in map(resolver.column, select.node.groupClause or ()) if c}
     for item in select.inner:
-        if item.is_whole or not (item.table and item.table.is_plain) or {*"*/%"} & {*item.alias}:
+        if item.is_complete or not (item.table and item.table.is_plain) or {*"*/%"} & {*item.alias}:
             return False
         # Grouping by a table's key lets its other columns be shown. A subquery has no key.
         key = set(item.table.primary_key)

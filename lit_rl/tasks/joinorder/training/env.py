@@ -7,15 +7,15 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.errors import require
-from lit_rl.tasks.joinorder.db.explain import Merge
+from lit_rl.tasks.joinorder.db.explain import JoinStep
 from lit_rl.tasks.joinorder.db.session import Access, Session
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.sql.forcing import members
-from lit_rl.tasks.joinorder.sql.query import Way
-from lit_rl.tasks.joinorder.training.measuring import Course, EpisodeResult, Measurer
+from lit_rl.tasks.joinorder.sql.query import ForcingMode
+from lit_rl.tasks.joinorder.training.measuring import EpisodeResult, PlanMeasurer, TrainingSet
 from lit_rl.utils.specs import MASK, Field, composite
 
-# Some queries allow no more than their order to be forced, so the policy must know that way too.
+# Some queries allow no more than their order to be forced, so the policy must know that mode too.
 _ORDER_ONLY_SHARE = 0.1
 _MOST_FAILURES = 200  # in a row
 
@@ -23,15 +23,15 @@ _MOST_FAILURES = 200  # in a row
 class JoinEnv(EnvBase):
     """Played by a `PlanStream`. Each block ends a return, and the last the episode."""
 
-    def __init__(self, course: Course, access: Access) -> None:
+    def __init__(self, training_set: TrainingSet, access: Access) -> None:
         super().__init__(batch_size=[1])
-        self._course, self._session = course, Session(access)
-        self._measurer, self._failures = Measurer(self._session, course.scale), 0
-        chances = np.sqrt([exercise.weight for exercise in course.exercises])
+        self._training_set, self._session = training_set, Session(access)
+        self._measurer, self._failures = PlanMeasurer(self._session, training_set.scale), 0
+        chances = np.sqrt([training_query.weight for training_query in training_set.queries])
         self._chances = chances / chances.sum()
-        self._shown: set[tuple[str, bool]] = set()
+        self._played: set[tuple[str, bool]] = set()
         whole, flag = Field((), "int64"), Field((), "bool")
-        fields = course.fields | {"step_count": whole, "guide": whole, "end_of_life": flag}
+        fields = training_set.fields | {"step_count": whole, "guide": whole, "end_of_life": flag}
         self.observation_spec = composite(fields, 1)
         self.action_spec = Categorical(fields[MASK].shape[0], (1,))
         self.reward_spec = Unbounded((1, 1))
@@ -41,20 +41,22 @@ class JoinEnv(EnvBase):
 
     def begin(self, seed: int, frames: int) -> None:
         """Choose the episode of the next `reset`, given the frames that the run has collected."""
-        course, rng = self._course, np.random.default_rng(seed)
-        self._exercise = course.exercises[rng.choice(len(self._chances), p=self._chances)]
-        self._timed = course.estimate_frames is not None and frames >= course.estimate_frames
-        is_first = (self._exercise.name, self._timed) not in self._shown
-        self._is_guided = course.demonstrations > 0 and (
-            is_first or rng.random() < course.demonstrations
+        training_set, rng = self._training_set, np.random.default_rng(seed)
+        self._training_query = training_set.queries[rng.choice(len(self._chances), p=self._chances)]
+        self._timed = (
+            training_set.estimate_frames is not None and frames >= training_set.estimate_frames
         )
-        wanted: Way = "order" if rng.random() < _ORDER_ONLY_SHARE else course.forcing
-        self._way = self._exercise.query.way(wanted)
+        is_first = (self._training_query.name, self._timed) not in self._played
+        self._is_demonstration = training_set.demonstrations > 0 and (
+            is_first or rng.random() < training_set.demonstrations
+        )
+        wanted: ForcingMode = "order" if rng.random() < _ORDER_ONLY_SHARE else training_set.forcing
+        self._mode = self._training_query.query.forcing_mode(wanted)
 
     def finish(self) -> EpisodeResult:
         """Reward the episode just played."""
-        self._shown.add((self._exercise.name, self._timed))
-        result = self._measurer.measure_plan(self._exercise, self._forests, self._timed)
+        self._played.add((self._training_query.name, self._timed))
+        result = self._measurer.measure_plan(self._training_query, self._forests, self._timed)
         self._failures = self._failures + 1 if result.rewards is None else 0
         require(
             self._failures < _MOST_FAILURES,
@@ -70,40 +72,42 @@ class JoinEnv(EnvBase):
         self.begin(seed or 0, 0)
 
     def _reset(self, tensordict: TensorDict | None = None) -> TensorDict:
-        self._forests, self._count = [Forest(self._exercise.problems[0], self._way)], 0
+        self._forests, self._count = [Forest(self._training_query.problems[0], self._mode)], 0
         return self._observe(ends_block=False)
 
     def _step(self, tensordict: TensorDict) -> TensorDict:
         self._forests[-1] = self._forests[-1].after(int(tensordict.get("action")))
         self._count += 1
         ends_block, remaining = (
-            self._forests[-1].is_whole,
-            self._exercise.problems[len(self._forests) :],
+            self._forests[-1].is_complete,
+            self._training_query.problems[len(self._forests) :],
         )
         if ends_block and remaining:
-            self._forests.append(Forest(remaining[0], self._way))
+            self._forests.append(Forest(remaining[0], self._mode))
         return self._observe(ends_block).set("reward", torch.zeros(1, 1))
 
     def _observe(self, ends_block: bool) -> TensorDict:
         forest, step = self._forests[-1], {}
         for key, array in forest.state(self._timed).items():
-            shape, dtype = self._course.fields[key]
+            shape, dtype = self._training_set.fields[key]
             step[key] = np.full((1, *shape), -1 if key == "links" else 0, dtype)
             step[key][(slice(1), *map(slice, array.shape))] = array
         guide = -1
-        if self._is_guided:
-            guide = following(forest, self._exercise.own_plan[len(self._forests) - 1])
+        if self._is_demonstration:
+            guide = demonstrated_action(
+                forest, self._training_query.postgres_plan[len(self._forests) - 1]
+            )
         step |= {"step_count": np.array([self._count]), "guide": np.array([guide])}
         step["end_of_life"] = np.array([ends_block])
-        step |= {key: np.array([[forest.is_whole]]) for key in ("done", "terminated")}
+        step |= {key: np.array([[forest.is_complete]]) for key in ("done", "terminated")}
         return TensorDict({key: torch.from_numpy(array) for key, array in step.items()}, [1])
 
 
-def following(forest: Forest, merges: list[Merge]) -> int:
+def demonstrated_action(forest: Forest, join_steps: list[JoinStep]) -> int:
     """Return the candidate most like PostgreSQL's next join, or -1 if none joins those two."""
-    if len(forest.moves) >= len(merges):
+    if len(forest.moves) >= len(join_steps):
         return -1
-    outer, inner, operator = merges[len(forest.moves)]
+    outer, inner, operator = join_steps[len(forest.moves)]
     bits = [sum(1 << n for n in under) for under in members(forest.problem.block, forest.moves)]
     likeness = [
         (2 * (how == operator) + (bits[right] == inner), -action)

@@ -8,7 +8,7 @@ import numpy as np
 import psycopg2
 from psycopg2.errors import LockNotAvailable
 
-from lit_rl.tasks.joinorder.db.explain import Explained, Merge, explain
+from lit_rl.tasks.joinorder.db.explain import Explained, JoinStep, explain
 from lit_rl.tasks.joinorder.db.session import (
     BudgetSpent,
     ConnectionLost,
@@ -19,49 +19,49 @@ from lit_rl.tasks.joinorder.db.session import (
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import Problem
 from lit_rl.tasks.joinorder.sql.forcing import Forced, force, members
-from lit_rl.tasks.joinorder.sql.query import Query, Way
-from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.sql.query import ForcingMode, Query
+from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.utils.specs import Field
 
 _WORST_ESTIMATE = 30.0  # times PostgreSQL's own: a bound, as the time limit is for executed plans
-_OF_QUICKEST = 3.0
+_QUICKEST_FACTOR = 3.0  # a time limit starts from at most so many times the best plan's time
 _MOST_CACHED = 200_000
 
 
 @dataclass
-class Exercise:
-    """A training query."""
+class TrainingQuery:
+    """A query to train on, with the estimate, time and joins of PostgreSQL's plan for it."""
 
     name: str
     weight: int
     query: Query
     problems: list[Problem]
-    own_cost: float  # PostgreSQL's, as is all that follows
-    own_ms: float | None
-    own_plan: list[list[Merge]]
+    postgres_cost: float
+    postgres_ms: float | None
+    postgres_plan: list[list[JoinStep]]
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainingSet:
     """What a worker trains on."""
 
-    exercises: list[Exercise]
+    queries: list[TrainingQuery]
     fields: dict[str, Field]
-    forcing: Way
-    scale: Scale
+    forcing: ForcingMode
+    scale: RewardScale
     estimate_frames: int | None  # rewards are timed after so many; None is never
     demonstrations: float
 
 
 class EpisodeResult(NamedTuple):
-    """What an episode came to."""
+    """An episode's rewards and statistics."""
 
     rewards: list[float] | None  # of each step; None if the episode must be thrown away
     figures: dict[str, float]  # their recent means are logged
 
 
 class _Result(NamedTuple):
-    """What a plan came to: its costs, or the limit that cut it off, or why it does not count."""
+    """A plan's measurement: its costs, or the limit that cut it off, or why it does not count."""
 
     # By block and the relations under each join, since one tree can grow in many orders.
     added: dict[tuple[int, frozenset[int]], float] | None = None
@@ -69,26 +69,26 @@ class _Result(NamedTuple):
     failure: str | None = None
 
 
-class Measurer:
-    """Keeps what each plan came to, so that none is sent twice by one worker."""
+class PlanMeasurer:
+    """Caches each plan's measurement, so that none is sent twice by one worker."""
 
-    def __init__(self, session: Session, scale: Scale) -> None:
+    def __init__(self, session: Session, scale: RewardScale) -> None:
         self._session, self._scale = session, scale
         self._known: dict[int, _Result] = {}
         self._quickest_ms: dict[str, float] = {}  # by query
         self.failure = ""  # why the latest episode was thrown away
 
     def measure_plan(
-        self, exercise: Exercise, forests: Sequence[Forest], timed: bool
+        self, training_query: TrainingQuery, forests: Sequence[Forest], timed: bool
     ) -> EpisodeResult:
         """Return a reward for each move, unless the plan that ran was another one."""
-        key = hash((exercise.name, timed, *(forest.trees() for forest in forests)))
+        key = hash((training_query.name, timed, *(forest.trees() for forest in forests)))
         figures = {"timed": float(timed), "cached": float(key in self._known), "lost": 0.0}
         if (result := self._known.get(key)) is None:
             try:
-                result = self._measure(exercise, forests, timed)
+                result = self._measure(training_query, forests, timed)
             except (ConnectionLost, Interrupted, BudgetSpent, LockNotAvailable) as error:
-                self.failure = f"{exercise.name}: {' '.join(str(error).split())}"
+                self.failure = f"{training_query.name}: {' '.join(str(error).split())}"
                 return EpisodeResult(None, figures | {"lost": 1.0})
             except psycopg2.Error as error:
                 result = _Result(failure=f"a plan failed: {cause(error)}")
@@ -102,29 +102,35 @@ class Measurer:
             work = [one for forest in forests for one in forest.work]
             return EpisodeResult(self._scale.penalty(result.cut_off_ms, work).tolist(), figures)
         if result.added is None:
-            self.failure = f"{exercise.name}: {result.failure}"
+            self.failure = f"{training_query.name}: {result.failure}"
             return EpisodeResult(None, figures)
         added = np.array([result.added[join] for join in _joins(forests)])
         if timed:
             shares = added / self._scale.ms
         else:
-            shares = np.minimum(added, _WORST_ESTIMATE * exercise.own_cost) / self._scale.cost
+            shares = (
+                np.minimum(added, _WORST_ESTIMATE * training_query.postgres_cost) / self._scale.cost
+            )
         return EpisodeResult(self._scale.rewards(shares).tolist(), figures)
 
-    def _measure(self, exercise: Exercise, forests: Sequence[Forest], timed: bool) -> _Result:
+    def _measure(
+        self, training_query: TrainingQuery, forests: Sequence[Forest], timed: bool
+    ) -> _Result:
         plan = [forest.moves for forest in forests]
-        forced = force(exercise.query, plan, forests[0].way)
+        forced = force(training_query.query, plan, forests[0].mode)
         # Where PostgreSQL's plan is far from the best, its time would allow too much.
-        quickest_ms = self._quickest_ms.get(exercise.name, np.inf)
-        limit_ms = self._scale.limit_ms(min(exercise.own_ms or 0, _OF_QUICKEST * quickest_ms))
+        quickest_ms = self._quickest_ms.get(training_query.name, np.inf)
+        limit_ms = self._scale.limit_ms(
+            min(training_query.postgres_ms or 0, _QUICKEST_FACTOR * quickest_ms)
+        )
         answer = self._executed(forced, limit_ms) if timed else None
         if answer is None:  # of a plan that was cut off, this shows that it was the one asked for
             with self._session.transaction() as cursor:
                 answer = explain(cursor, forced, "estimate")
-        if (added := answer.added_costs(exercise.query, plan)) is None:
+        if (added := answer.added_costs(training_query.query, plan)) is None:
             return _Result(failure="PostgreSQL ran another plan than the one asked for")
         if answer.execution_ms is not None:
-            self._quickest_ms[exercise.name] = min(quickest_ms, answer.execution_ms)
+            self._quickest_ms[training_query.name] = min(quickest_ms, answer.execution_ms)
         elif timed:
             return _Result(cut_off_ms=limit_ms)
         costs = [cost for block in added for cost in block]

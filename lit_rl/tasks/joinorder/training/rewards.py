@@ -8,11 +8,11 @@ import numpy as np
 
 Shape = Literal["sqrt", "log"]
 _SLACK_MS = 30.0  # so that noise and planning do not cut off a quick query
-_BEYOND_ANY = 1.05
+_PENALTY_MARGIN = 1.05
 
 
 @dataclass(frozen=True)
-class Scale:
+class RewardScale:
     """How costs become rewards.
 
     Attributes:
@@ -25,9 +25,9 @@ class Scale:
     cost: float
     cutoff: float
 
-    def limit_ms(self, own_ms: float) -> float:
-        """Return the time limit for a query that PostgreSQL executes in `own_ms`."""
-        return self.cutoff * own_ms + _SLACK_MS
+    def limit_ms(self, postgres_ms: float) -> float:
+        """Return the time limit for a query that PostgreSQL executes in `postgres_ms`."""
+        return self.cutoff * postgres_ms + _SLACK_MS
 
     def rewards(self, shares: Sequence[float] | np.ndarray) -> np.ndarray:
         """Return the rewards of added costs that are already divided by their unit."""
@@ -37,12 +37,12 @@ class Scale:
         """Undo `rewards`."""
         return np.square(rewards) if self.shape == "sqrt" else np.expm1(np.negative(rewards))
 
-    def penalty(self, limit_ms: float, suspicion: Sequence[float]) -> np.ndarray:
+    def penalty(self, limit_ms: float, estimated_work: Sequence[float]) -> np.ndarray:
         """Return rewards for a plan that was cut off, and so showed no time for any join.
 
         Their sum is a little below the least that a plan within the limit can get, which is with
         its time spread evenly. It falls on the joins in proportion to their estimated work.
         """
-        joins = len(suspicion)
+        joins = len(estimated_work)
         least = self.rewards(np.full(joins, limit_ms / self.ms / joins)).sum()
-        return _BEYOND_ANY * least * np.array(suspicion) / sum(suspicion)
+        return _PENALTY_MARGIN * least * np.array(estimated_work) / sum(estimated_work)

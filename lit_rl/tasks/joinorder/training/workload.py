@@ -157,8 +157,12 @@ def read_statements(source: Path) -> Iterator[tuple[str, str | InputError]]:
             continue
         lines = Counter(line for line, _ in statements)
         for number, (line, text) in enumerate(statements, 1):
-            place = f":{line}" + f"#{number}" * (lines[line] > 1)
-            yield name + place * (len(statements) > 1), text
+            if len(statements) == 1:
+                yield name, text
+            elif lines[line] == 1:
+                yield f"{name}:{line}", text
+            else:
+                yield f"{name}:{line}#{number}", text
 
 
 def _files(source: Path) -> Sequence[Path]:

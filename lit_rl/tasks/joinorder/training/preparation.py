@@ -10,32 +10,32 @@ from lit_rl.errors import InputError, require
 from lit_rl.task import Purpose, Split, require_resumable
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.database import Database
-from lit_rl.tasks.joinorder.db.explain import Merge
+from lit_rl.tasks.joinorder.db.explain import JoinStep
 from lit_rl.tasks.joinorder.db.loading import require_rows
 from lit_rl.tasks.joinorder.db.session import cause
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import BaselineProfile, profile_baseline
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
-from lit_rl.tasks.joinorder.evaluation.survey import Survey, survey
 from lit_rl.tasks.joinorder.films.queries import generate
 from lit_rl.tasks.joinorder.options import Options
 from lit_rl.tasks.joinorder.planning.forest import state_fields
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, shape_of
-from lit_rl.tasks.joinorder.serving.planner import Setup
+from lit_rl.tasks.joinorder.serving.planner import PlannerSetup
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS
-from lit_rl.tasks.joinorder.training.measuring import Course, Exercise
-from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.training.measuring import TrainingQuery, TrainingSet
+from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.tasks.joinorder.training.stream import PlanStream
 from lit_rl.tasks.joinorder.training.workload import Entry, Workload, read_statements
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.specs import Field
 
 log = get_logger(__name__)
-_VALIDATION_PATIENCE = 5  # times PostgreSQL's own time
+_VALIDATION_TIMEOUT_FACTOR = 5  # times PostgreSQL's own time
 
 
-class Study:
-    """Opens the database, vets the workload and splits it. `measure` then runs the baselines."""
+class PreparedWorkload:
+    """Opens the database, checks the workload and splits it. `measure` then runs the baselines."""
 
-    survey: Survey
+    profile: BaselineProfile
 
     def __init__(self, options: Options, earlier: dict[str, Any], purpose: Purpose | None) -> None:
         self._options, self._earlier, self._purpose = options, earlier, purpose
@@ -70,12 +70,12 @@ class Study:
             1, self._fields(), longest_episode=max(query.relations for query in queries)
         )
 
-    def measure(self) -> Setup:
-        """Survey PostgreSQL's own plans, unless a checkpoint brings them."""
+    def measure(self) -> PlannerSetup:
+        """Profile PostgreSQL's own plans, unless a checkpoint brings them."""
         options, earlier = self._options, self._earlier
         if self._purpose in ("resume", "evaluate"):
-            self.survey = Survey.of(earlier["survey"])
-            setup = replace(Setup.of(earlier), beam=options.beam)
+            self.profile = BaselineProfile.of(earlier["survey"])
+            setup = replace(PlannerSetup.of(earlier), beam=options.beam)
             if self._purpose == "resume":
                 now = self.state() | {"forcing": options.forcing}
                 require_resumable(now, earlier, "split", "forcing", "executes")
@@ -85,35 +85,39 @@ class Study:
             return replace(setup, scale=scale, guard=None)
         training = [entry for entry in self.splits["train"] if entry.query]
         timing = Timing(options.executes, 0, options.timeout_s)
-        self.survey = survey(self.database.session, training, self.splits["validation"], timing)
-        units = self.survey.typical("execution_ms"), self.survey.typical("cost")
-        scale = Scale(options.reward, *units, options.cutoff)
-        return Setup(self._schema(), options.forcing, scale, options.beam, None)
+        self.profile = profile_baseline(
+            self.database.session, training, self.splits["validation"], timing
+        )
+        units = self.profile.typical("execution_ms"), self.profile.typical("cost")
+        scale = RewardScale(options.reward, *units, options.cutoff)
+        return PlannerSetup(self._schema(), options.forcing, scale, options.beam, None)
 
-    def course(self, setup: Setup) -> Course:
+    def training_set(self, setup: PlannerSetup) -> TrainingSet:
         """Gather what the workers train on."""
-        exercises, options = [], self._options
+        queries, options = [], self._options
         for entry in self.splits["train"]:
             if entry.query is None:
                 continue
-            if "merges" not in (own := self.survey.own[entry.key]):
-                log.info(f"  skipped {entry.name}: it {own['status']}")
-                self.workload.skipped[entry.name] = own["status"]
+            if "merges" not in (row := self.profile.postgres_rows[entry.key]):
+                log.info(f"  skipped {entry.name}: it {row['status']}")
+                self.workload.skipped[entry.name] = row["status"]
                 continue
             blocks = zip(entry.query.blocks, entry.sizes, strict=True)
             problems = [Problem(block, sizes, setup.schema) for block, sizes in blocks]
-            plan = [[Merge(*merge) for merge in merges] for merges in own["merges"]]
-            measured = own["cost"], own.get("execution_ms"), plan
-            exercises.append(Exercise(entry.name, entry.weight, entry.query, problems, *measured))
-        require(exercises, "task.queries: every training query failed")
+            plan = [[JoinStep(*step) for step in join_steps] for join_steps in row["merges"]]
+            measured = row["cost"], row.get("execution_ms"), plan
+            queries.append(
+                TrainingQuery(entry.name, entry.weight, entry.query, problems, *measured)
+            )
+        require(queries, "task.queries: every training query failed")
         estimate_frames = options.estimate_frames if options.executes else None
         how = options.forcing, setup.scale, estimate_frames, options.demonstrations
-        return Course(exercises, self._fields(), *how)
+        return TrainingSet(queries, self._fields(), *how)
 
     def limit_s(self, entry: Entry) -> float:
         """Return the limit on a learned plan outside the test. It is surely lost by then."""
-        own_ms = self.survey.own.get(entry.key, {}).get("time_ms", float("inf"))
-        return min(self._options.timeout_s, _VALIDATION_PATIENCE * own_ms / 1000 + 0.1)
+        postgres_ms = self.profile.postgres_rows.get(entry.key, {}).get("time_ms", float("inf"))
+        return min(self._options.timeout_s, _VALIDATION_TIMEOUT_FACTOR * postgres_ms / 1000 + 0.1)
 
     def state(self) -> dict[str, Any]:
         """Return what a checkpoint keeps of all this. It holds no query's text."""
@@ -126,7 +130,7 @@ class Study:
             },
             "seen_before": sorted(self._seen),
             "templates": sorted(self.templates),
-            "survey": asdict(self.survey),
+            "survey": self.profile.state(),
         }
 
     def _read(self) -> Workload:

@@ -1,6 +1,7 @@
-"""What is measured before training: PostgreSQL's own plans, and its best settings."""
+"""The baseline, measured before training: PostgreSQL's own plans, and its best settings."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any
@@ -20,29 +21,35 @@ from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
 # Where each phase must end, as shares of the budget of database seconds. The test has the rest.
-SURVEY_ENDS, TUNING_ENDS, TRAINING_ENDS, GUARD_ENDS = 0.3, 0.4, 0.7, 0.8
+PROFILING_ENDS, TUNING_ENDS, TRAINING_ENDS, GUARD_ENDS = 0.3, 0.4, 0.7, 0.8
 
 
 @dataclass(frozen=True)
-class Survey:
+class BaselineProfile:
     """Plain values, kept in each checkpoint. Queries are named by their content's hash."""
 
-    own: dict[str, Row]  # of the training queries, with `merges`, and the validation ones
+    postgres_rows: dict[str, Row]  # a training query's has its join steps, under `merges`
     best_settings: dict[str, str]
 
     @classmethod
-    def of(cls, state: dict[str, Any]) -> "Survey":
+    def of(cls, state: dict[str, Any]) -> "BaselineProfile":
         """Read one from a checkpoint. Those of release 0.1 hold more."""
         return cls(state["own"], state["best_settings"])
 
+    def state(self) -> dict[str, Any]:
+        """Return it under the keys that checkpoints use."""
+        return {"own": deepcopy(self.postgres_rows), "best_settings": dict(self.best_settings)}
+
     def typical(self, column: str) -> float:
         """Return PostgreSQL's median, or 1 if it was never measured."""
-        values = [row[column] for row in self.own.values() if column in row]
+        values = [row[column] for row in self.postgres_rows.values() if column in row]
         return max(median(values), 0.01) if values else 1.0
 
     def mean_ms(self) -> float:
         """Return PostgreSQL's mean time from end to end."""
-        return fmean([row["time_ms"] for row in self.own.values() if "time_ms" in row] or [0])
+        return fmean(
+            [row["time_ms"] for row in self.postgres_rows.values() if "time_ms" in row] or [0]
+        )
 
 
 def share_spent(session: Session) -> float:
@@ -51,25 +58,29 @@ def share_spent(session: Session) -> float:
     return gate.spent_s() / gate.budget_s if gate.budget_s else 0.0
 
 
-def survey(
+def profile_baseline(
     session: Session, training: Sequence[Entry], validation: Sequence[Entry], timing: Timing
-) -> Survey:
+) -> BaselineProfile:
     """Run each query under PostgreSQL's own plan, and tune its settings on the validation ones."""
-    own, stock = dict[str, Row](), scoring.with_settings({})
+    rows, unforced = dict[str, Row](), scoring.with_settings({})
     entries = [(entry, True) for entry in training] + [(entry, False) for entry in validation]
     for entry, trains in tqdm(entries, "PostgreSQL's own plans", leave=False, disable=None):
         require(
-            share_spent(session) < SURVEY_ENDS,
-            f"task.budget_s is too small: {SURVEY_ENDS:.0%} of it went on PostgreSQL's own plans "
-            f"for {len(own)} of {len(entries)} queries. Raise it, or give fewer queries",
+            share_spent(session) < PROFILING_ENDS,
+            f"task.budget_s is too small: {PROFILING_ENDS:.0%} of it went on PostgreSQL's own "
+            f"plans for {len(rows)} of {len(entries)} queries. Raise it, or give fewer queries",
         )
         if trains:
-            own[entry.key] = _demonstration(session, entry, timing)
+            rows[entry.key] = _demonstration(session, entry, timing)
         else:
-            own[entry.key] = scoring.score(session, stock, entry.sql, replace(timing, repeats=1))
+            rows[entry.key] = scoring.score(
+                session, unforced, entry.sql, replace(timing, repeats=1)
+            )
     column = "time_ms" if timing.executes else "cost"
-    usable = [entry for entry in validation if column in own[entry.key]]
-    return Survey(own, _tuned(session, usable, [own[e.key][column] for e in usable], timing))
+    usable = [entry for entry in validation if column in rows[entry.key]]
+    return BaselineProfile(
+        rows, _tuned(session, usable, [rows[e.key][column] for e in usable], timing)
+    )
 
 
 def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
@@ -86,7 +97,9 @@ def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
             row |= {"cost": answer.cost, "execution_ms": row["time_ms"]}
     except psycopg2.Error as error:
         return {"status": f"failed: {cause(error)}", "finished": False}
-    return row | {"merges": [list(map(list, answer.merges(block))) for block in entry.query.blocks]}
+    return row | {
+        "merges": [list(map(list, answer.join_steps(block))) for block in entry.query.blocks]
+    }
 
 
 def _tuned(
