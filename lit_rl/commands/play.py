@@ -14,7 +14,7 @@ from lit_rl.tasks.gongzhu.game import GongzhuGame
 from lit_rl.tasks.gongzhu.matches import OPPONENTS, opponent
 from lit_rl.tasks.gongzhu.player import Player
 from lit_rl.tasks.gongzhu.screen import Screen
-from lit_rl.tasks.gongzhu.table import RULES, Left, Table
+from lit_rl.tasks.gongzhu.terminal import RULES, Quit, TerminalGame
 from lit_rl.tasks.gongzhu.views import Views
 
 
@@ -40,8 +40,8 @@ def run(argv: list[str]) -> None:
     state = GongzhuGame().start(1, np.random.default_rng(seed))[0]
     seats = [learned if options.watch else None, rival, learned, rival]
     try:
-        Table(state, seats, player, _screen("South" if options.watch else "You")).play()
-    except Left:
+        TerminalGame(state, seats, player, _screen("South" if options.watch else "You")).play()
+    except Quit:
         print("\nYou left the game.")
 
 
@@ -63,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         "--task.layouts",
         dest="layouts",
         type=int,
-        help="layouts of the hidden cards searched for each move (the run's)",
+        help="determinizations (deals of the hidden cards) searched for each move (the run's)",
     )
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

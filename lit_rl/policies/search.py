@@ -18,7 +18,7 @@ from lit_rl.networks.policy_value import PolicyValue
 from lit_rl.policies.base import Policy
 from lit_rl.policies.greedy import best_legal, epsilon_greedy
 from lit_rl.search.game import Game
-from lit_rl.search.mcts import Effort, Searched, search
+from lit_rl.search.mcts import SearchResult, SimulationBudget, search
 from lit_rl.utils.imports import import_class
 
 __all__ = ["SearchPolicy"]
@@ -82,7 +82,10 @@ class SearchPolicy(Policy):
         self.out_keys = ["action", "search_policy", "best_value", "action_value", "simulations"]
         game = import_class(spaces["game"], Game, "the policy's game")()
         self.game: Game = game
-        self.effort, self.temperature = Effort(base_simulations, simulations_per_move), temperature
+        self.budget, self.temperature = (
+            SimulationBudget(base_simulations, simulations_per_move),
+            temperature,
+        )
         self.network = PolicyValue(game.features, game.actions, widths, blocks)
         self.blind: PolicyValue | None = None
         if game.public_features < game.features:
@@ -100,16 +103,16 @@ class SearchPolicy(Policy):
         blind_logits = None if self.blind is None else self.blind(public)[0]
         return Prediction(logits, self.game.scale * value, blind_logits)
 
-    def search(self, states: np.ndarray, effort: Effort) -> Searched:
+    def search(self, states: np.ndarray, budget: SimulationBudget) -> SearchResult:
         """Value the actions of states in which nothing is hidden."""
-        return search(self.game, self._evaluate, states, effort)
+        return search(self.game, self._evaluate, states, budget)
 
     def blind_logits(self, states: np.ndarray) -> np.ndarray:  # [B, A]
         """Rate the actions as their mover would, seeing no more than the rules allow."""
         return self._run(self.blind or self.network, self.game.observe_public(states))[0]
 
     def forward(self, step: TensorDict) -> TensorDict:
-        found = self.search(step.get("state").cpu().numpy(), self.effort)
+        found = self.search(step.get("state").cpu().numpy(), self.budget)
         legal, values = torch.from_numpy(found.legal), torch.from_numpy(found.values).float()
         sharpened = (values / (self.temperature * self.game.scale)).masked_fill(~legal, -1e30)
         action = best = best_legal(values, legal)

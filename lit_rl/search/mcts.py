@@ -9,21 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from lit_rl.search.game import Game, play_forced_moves, sign_of
-from lit_rl.search.trees import Trees, add, descend
+from lit_rl.search.trees import Trees, expand, select
 
 # From states to logits [B, A], and the points still to come for the team to move [B].
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _EXPLORATION = 0.6  # times the game's scale
 
 
-class Effort(NamedTuple):
+class SimulationBudget(NamedTuple):
     """A root gets `base + per_move × its legal moves` simulations, unless it is solved sooner."""
 
     base: int
     per_move: int  # at least 1, since each move is tried once before any is tried again
 
 
-class Searched(NamedTuple):
+class SearchResult(NamedTuple):
     """What a search found."""
 
     legal: np.ndarray  # [B, A]
@@ -31,32 +31,34 @@ class Searched(NamedTuple):
     visits: np.ndarray  # [B, A]
 
 
-def search(game: Game, evaluate: Evaluate, roots: np.ndarray, effort: Effort) -> Searched:
+def search(
+    game: Game, evaluate: Evaluate, roots: np.ndarray, budget: SimulationBudget
+) -> SearchResult:
     """Value each legal action. Forced moves below a root cost nothing, and no node is made."""
     legal, signs, count = game.legal(roots), sign_of(game, roots), len(roots)
     moves = np.count_nonzero(legal, axis=1)
-    budgets = effort.base + effort.per_move * moves
-    trees = Trees.empty(count + budgets.sum(), game.actions)
+    limits = budget.base + budget.per_move * moves
+    trees = Trees.empty(count + limits.sum(), game.actions)
     states = np.empty((len(trees.parent), roots.shape[1]), roots.dtype)
     states[:count], nowhere = roots, np.full(count, -1)
-    add(trees, 0, nowhere, nowhere, legal, np.zeros(legal.shape, np.float32), signs, signs * 0)
+    expand(trees, 0, nowhere, nowhere, legal, np.zeros(legal.shape, np.float32), signs, signs * 0)
 
-    size, going = count, np.arange(count)
+    size, active = count, np.arange(count)
     parents, actions = (np.ascontiguousarray(index) for index in np.nonzero(legal))
     while len(parents):
         leaves = game.step(states[parents], actions)
-        add(trees, size, parents, actions, *_appraise(game, evaluate, leaves))
+        expand(trees, size, parents, actions, *_evaluate_leaves(game, evaluate, leaves))
         states[size : size + len(leaves)] = leaves
         size += len(leaves)
-        going = going[(trees.visits[going] < budgets[going]) & (trees.unsolved[going] > 0)]
-        parents, actions = descend(trees, going, _EXPLORATION * game.scale)
+        active = active[(trees.visits[active] < limits[active]) & (trees.unsolved[active] > 0)]
+        parents, actions = select(trees, active, _EXPLORATION * game.scale)
 
     children = np.where(legal, trees.child[:count], 0)
     values = signs[:, None] * (trees.value[children] - game.lead(roots)[:, None])
-    return Searched(legal, values * legal, trees.visits[children] * legal)
+    return SearchResult(legal, values * legal, trees.visits[children] * legal)
 
 
-def _appraise(game: Game, evaluate: Evaluate, leaves: np.ndarray) -> tuple[np.ndarray, ...]:
+def _evaluate_leaves(game: Game, evaluate: Evaluate, leaves: np.ndarray) -> tuple[np.ndarray, ...]:
     legal = play_forced_moves(game, leaves)
     signs, values = sign_of(game, leaves), game.lead(leaves).astype(np.float64)
     logits = np.zeros(legal.shape, np.float32)

@@ -1,4 +1,4 @@
-"""Many search trees in flat arrays, with compiled descent and backup.
+"""Many search trees in flat arrays, with compiled selection, expansion and backup.
 
 Shapes: M nodes of all trees, A actions, B leaves. All values are team 0's final lead.
 """
@@ -26,7 +26,7 @@ class Trees(NamedTuple):
 
     @classmethod
     def empty(cls, nodes: int, actions: int) -> "Trees":
-        """Make room. `add` fills it in."""
+        """Allocate the arrays. `expand` fills them in."""
         child, prior = (np.empty((nodes, actions), kind) for kind in (np.int32, np.float32))
         parent, visits, unsolved = np.empty((3, nodes), np.int32)
         sign, value, assured = np.empty((3, nodes))
@@ -34,7 +34,7 @@ class Trees(NamedTuple):
 
 
 @compiled
-def add(
+def expand(
     trees: Trees,
     first: int,
     parents: np.ndarray,  # [B]
@@ -59,7 +59,7 @@ def add(
 
 
 @compiled
-def descend(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndarray, np.ndarray]:
+def select(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndarray, np.ndarray]:
     """Follow PUCT from each unsolved root to an untried action. Return those nodes and actions.
 
     An untried action is taken to be as good as its node, so the likeliest one goes first.

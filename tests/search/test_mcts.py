@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torchrl.envs.utils import check_env_specs
 
 from lit_rl.search.env import GameEnv
-from lit_rl.search.mcts import Effort, search
+from lit_rl.search.mcts import SimulationBudget, search
 from tests.search.nim import Nim, heaps
 
 
@@ -26,7 +26,7 @@ def test_enough_simulations_solve_a_game_whatever_the_network_says(team, seed):
     def misleading(states):
         return rng.normal(size=(len(states), 3)).astype("f"), rng.normal(size=len(states))
 
-    found = search(Nim(), misleading, heaps(stones, team), Effort(500, 1))
+    found = search(Nim(), misleading, heaps(stones, team), SimulationBudget(500, 1))
     assert found.values.tolist() == truth(stones).tolist()
     assert found.visits.sum(1).max() < 500  # it stops once it knows
 
@@ -36,7 +36,9 @@ def test_one_look_ahead_is_the_networks_value_for_the_other_team():
         return ignorant(states)[0], np.where(states[:, 0] % 4 == 0, -1.0, 1.0)
 
     stones = np.arange(5, 15)
-    assert (search(Nim(), knowing, heaps(stones, 1), Effort(0, 1)).values == truth(stones)).all()
+    assert (
+        search(Nim(), knowing, heaps(stones, 1), SimulationBudget(0, 1)).values == truth(stones)
+    ).all()
 
 
 def test_each_root_gets_its_simulations_and_the_network_sees_all_roots_at_once():
@@ -46,7 +48,7 @@ def test_each_root_gets_its_simulations_and_the_network_sees_all_roots_at_once()
         batches.append(len(states))
         return ignorant(states)
 
-    found = search(Nim(), counting, heaps(np.full(50, 100)), Effort(4, 2))
+    found = search(Nim(), counting, heaps(np.full(50, 100)), SimulationBudget(4, 2))
     assert (found.visits.sum(1) == 4 + 2 * 3).all() and found.visits.min() >= 1
     assert batches == [150] + [50] * 7
 
@@ -58,7 +60,7 @@ def test_below_the_root_the_likeliest_move_is_tried_first():
         seen.append(states[:, 0].tolist())
         return np.tile(np.float32([0, 0, 5]), (len(states), 1)), -1.0 * (states[:, 0] == 48)
 
-    search(Nim(), fond_of_three, heaps([50]), Effort(1, 1))
+    search(Nim(), fond_of_three, heaps([50]), SimulationBudget(1, 1))
     assert seen == [[49, 48, 47], [45]]
 
 

@@ -1,4 +1,4 @@
-"""ScrofaZero's MrGreed: it plays each card to the end of the trick, in sampled layouts."""
+"""ScrofaZero's MrGreed: it plays each card to the end of the trick, in sampled determinizations."""
 
 import numpy as np
 
@@ -13,12 +13,12 @@ from lit_rl.tasks.gongzhu.cards import (
     raw_points,
     size,
 )
+from lit_rl.tasks.gongzhu.determinization import sample
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, PILES, TABLE, WINNER, beats, playable
-from lit_rl.tasks.gongzhu.layouts import sample
 from lit_rl.tasks.gongzhu.views import Views, reseed
 from lit_rl.utils.compiling import compiled
 
-_LAYOUTS = 20
+_DETERMINIZATIONS = 20
 _PLAIN, _HEARTS = [0, 0, 1, 1, 2, 3, 4, 5, 6, 7, 8, 9, 11], [0, 0, 1, 1, 2, 3, 4, 5, 6, 0, 0, 0, 0]
 _RELIEF = np.array(_PLAIN + _HEARTS + _PLAIN + _PLAIN)  # of being rid of a card
 _NOTHING = -(10**9)
@@ -26,11 +26,11 @@ _NOTHING = -(10**9)
 
 @compiled
 def greedily(views: Views, seed: int) -> np.ndarray:
-    """Choose the card with the best sum, over layouts, of the trick's value and its relief."""
+    """Choose the card with the best sum, over determinizations, of trick value and relief."""
     cards = np.empty(len(views.hands), np.int64)
-    for row, layouts in enumerate(sample(views, _LAYOUTS, seed)):
+    for row, determinizations in enumerate(sample(views, _DETERMINIZATIONS, seed)):
         reseed(views, row, seed + 1)
-        state, hand = layouts[0], views.hands[row]
+        state, hand = determinizations[0], views.hands[row]
         unseen, is_last = (
             (state[0] | state[1] | state[2] | state[3]) & ~hand,
             size(state[TABLE]) == 3,
@@ -39,11 +39,11 @@ def greedily(views: Views, seed: int) -> np.ndarray:
         while rest:
             card, rest = lowest(rest), rest & (rest - 1)
             total = 0
-            for layout in layouts:
-                total += _worth(layout, card, unseen)
+            for determinization in determinizations:
+                total += _worth(determinization, card, unseen)
             if state[BEST] < 0 and size(hand) > 10:  # an early lead should shorten a suit
                 spare = size(in_suit(unseen, card // 13)) - 3 * size(in_suit(hand, card // 13))
-                total += 10 * _LAYOUTS * spare
+                total += 10 * _DETERMINIZATIONS * spare
             if total > most:
                 most, best = total, 0
             best |= (total == most) << card

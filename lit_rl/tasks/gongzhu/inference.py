@@ -1,4 +1,4 @@
-"""How well each layout of the hidden cards explains what the other three have played."""
+"""How well each determinization explains what the other three have played."""
 
 import numpy as np
 
@@ -9,16 +9,16 @@ from lit_rl.tasks.gongzhu.views import Views, replay
 from lit_rl.utils.compiling import compiled
 
 _WHIM = 0.1  # the share of plays put down to chance, since others need not play as we would
-_LAYOUTS_AT_ONCE = 512  # each can take 39 rows of features
+_DETERMINIZATIONS_AT_ONCE = 512  # each can take 39 rows of features
 
 
-def log_likelihoods(policy: SearchPolicy, views: Views, layouts: np.ndarray) -> np.ndarray:
+def log_likelihoods(policy: SearchPolicy, views: Views, determinizations: np.ndarray) -> np.ndarray:
     """Return a sum [B, L] over those plays, each rated from its player's own hand at the time."""
-    result = np.zeros(layouts.shape[:2])
-    games = max(_LAYOUTS_AT_ONCE // layouts.shape[1], 1)
-    for first in range(0, len(layouts), games):
-        some = np.arange(first, min(first + games, len(layouts)))
-        states, cards, owners = _earlier_choices(views.rows(some), layouts[some])
+    result = np.zeros(determinizations.shape[:2])
+    games = max(_DETERMINIZATIONS_AT_ONCE // determinizations.shape[1], 1)
+    for first in range(0, len(determinizations), games):
+        some = np.arange(first, min(first + games, len(determinizations)))
+        states, cards, owners = _earlier_choices(views.rows(some), determinizations[some])
         if len(states):
             logs = _log_chances(policy.blind_logits(states), states, cards)
             result[some] = np.bincount(owners, logs, result[some].size).reshape(len(some), -1)
@@ -26,22 +26,22 @@ def log_likelihoods(policy: SearchPolicy, views: Views, layouts: np.ndarray) -> 
 
 
 def resample(log_weights: np.ndarray, count: int) -> np.ndarray:  # [B, L] -> [B, L]
-    """Share `count` searches among layouts by their weights, systematically, as shares of 1."""
+    """Share `count` searches among determinizations by systematic resampling, as shares of 1."""
     reach = np.exp(log_weights - log_weights.max(1, keepdims=True)).cumsum(1)
     return np.diff(np.round(count * reach / reach[:, -1:]), axis=1, prepend=0) / count
 
 
 @compiled
-def _earlier_choices(views: Views, layouts: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return the states in which another seat had a choice, its cards, and each one's layout."""
-    games, count = layouts.shape[:2]
-    room, found = games * count * views.played.shape[1], 0
-    states = np.empty((room, WIDTH), np.int64)
-    cards, owners = np.empty(room, np.int64), np.empty(room, np.int64)
+def _earlier_choices(views: Views, determinizations: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the states where another seat had a choice, its cards, and their determinizations."""
+    games, count = determinizations.shape[:2]
+    capacity, found = games * count * views.played.shape[1], 0
+    states = np.empty((capacity, WIDTH), np.int64)
+    cards, owners = np.empty(capacity, np.int64), np.empty(capacity, np.int64)
     for row in range(games):
         past = replay(views.leaders[row], views.played[row])
         for number in range(count):
-            hands = layouts[row, number, :4].copy()
+            hands = determinizations[row, number, :4].copy()
             for turn in range(len(past) - 2, -1, -1):
                 seat, card = past[turn, MOVER], views.played[row, turn]
                 hands[seat] |= 1 << card

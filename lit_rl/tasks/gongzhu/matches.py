@@ -9,7 +9,7 @@ from lit_rl.tasks.gongzhu import engine
 from lit_rl.tasks.gongzhu.by_rules import at_random, by_rules
 from lit_rl.tasks.gongzhu.engine import MOVER
 from lit_rl.tasks.gongzhu.greedy import greedily
-from lit_rl.tasks.gongzhu.views import Chooser, Views
+from lit_rl.tasks.gongzhu.views import Strategy, Views
 
 OPPONENTS: dict[str, Callable[[Views, int], np.ndarray]] = {
     "greedy": greedily,
@@ -18,12 +18,12 @@ OPPONENTS: dict[str, Callable[[Views, int], np.ndarray]] = {
 }
 
 
-def opponent(name: str, seed: int = 0) -> Chooser:
+def opponent(name: str, seed: int = 0) -> Strategy:
     """Return one of the fixed programs."""
     return lambda views: OPPONENTS[name](views, seed % 2**31)
 
 
-def play_out(states: np.ndarray, sides: Sequence[Chooser], first_team: np.ndarray) -> np.ndarray:
+def play_out(states: np.ndarray, sides: Sequence[Strategy], first_team: np.ndarray) -> np.ndarray:
     """Play new games to the end, with the first of two sides as the given team [B] of each."""
     leaders, played = states[:, MOVER].copy(), np.empty((len(states), 0), np.int64)
     rows = np.arange(len(states))
@@ -39,7 +39,7 @@ def play_out(states: np.ndarray, sides: Sequence[Chooser], first_team: np.ndarra
     return states
 
 
-def duplicate(deals: np.ndarray, first: Chooser, second: Chooser) -> np.ndarray:  # [B, 2]
+def duplicate(deals: np.ndarray, first: Strategy, second: Strategy) -> np.ndarray:  # [B, 2]
     """Play each deal twice, with the teams swapped. Return each side's mean team total."""
     teams = np.repeat([0, 1], len(deals))
     scores = engine.scores(play_out(np.tile(deals, (2, 1)), (first, second), teams))

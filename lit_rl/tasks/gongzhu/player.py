@@ -1,4 +1,4 @@
-"""A trained policy at a table where the other hands are hidden."""
+"""A trained policy that plays with the other hands hidden, by determinized search."""
 
 import math
 import os
@@ -12,10 +12,10 @@ import numpy as np
 from lit_rl import checkpoint
 from lit_rl.errors import require
 from lit_rl.policies.search import SearchPolicy
-from lit_rl.search.mcts import Effort
+from lit_rl.search.mcts import SimulationBudget
 from lit_rl.tasks.gongzhu import engine
+from lit_rl.tasks.gongzhu.determinization import sample
 from lit_rl.tasks.gongzhu.inference import log_likelihoods, resample
-from lit_rl.tasks.gongzhu.layouts import sample
 from lit_rl.tasks.gongzhu.names import NAMES
 from lit_rl.tasks.gongzhu.position import checked_view
 from lit_rl.tasks.gongzhu.views import Views, present
@@ -24,15 +24,15 @@ from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.gongzhu.task.Gongzhu"
 SHIPPED = Path(__file__).with_name("player.ckpt")
-_DRAWN_PER_SEARCH = 3  # weighing a layout costs a fraction of searching it
+_DRAWN_PER_SEARCH = 3  # weighing a determinization costs a fraction of searching it
 _MOST_SIMULATIONS = 1_000_000  # for one card: each takes half a kilobyte
 
 
 @dataclass(frozen=True)
-class Thinking:
-    """How hard a player thinks. These are the task's options of the same names."""
+class SearchSettings:
+    """How much a player searches. These are the task's options of the same names."""
 
-    layouts: int
+    layouts: int  # determinizations
     base_simulations: int
     simulations_per_move: int
     inference: float
@@ -54,10 +54,10 @@ class Thinking:
 
 
 class Player:
-    """Searches layouts of the hidden cards, and plays what is best on average. See `load`."""
+    """Searches several determinizations, and plays the card that is best on average. See `load`."""
 
-    def __init__(self, saved: checkpoint.SavedPolicy, thinking: Thinking, seed: int) -> None:
-        self._policy, self._thinking = cast(SearchPolicy, saved.build()), thinking
+    def __init__(self, saved: checkpoint.SavedPolicy, settings: SearchSettings, seed: int) -> None:
+        self._policy, self._settings = cast(SearchPolicy, saved.build()), settings
         self._seed = seed % 2**31
 
     @classmethod
@@ -73,17 +73,17 @@ class Player:
 
         Args:
             run: The folder or file. The default is the player that comes with lit_rl.
-            layouts: How many are searched for each card. The default is the run's.
-            seed: With the position, it settles which layouts those are.
+            layouts: How many determinizations are searched for each card. The default is the run's.
+            seed: With the position, it settles which determinizations those are.
             trust: Modules of your own that it may import.
         """
         source = SHIPPED if run is None else run
         content = checkpoint.read(source, TASK_CLASS)
-        thinking = Thinking(**content["lit_rl"]["task"]["state"]["thinking"])
-        thinking = thinking if layouts is None else replace(thinking, layouts=layouts)
+        settings = SearchSettings(**content["lit_rl"]["task"]["state"]["thinking"])
+        settings = settings if layouts is None else replace(settings, layouts=layouts)
         saved = checkpoint.SavedPolicy.from_checkpoint(content, source, Trust.of(trust))
         warn_if_worse(content["lit_rl"]["test"], source)
-        return cls(saved, thinking, seed)
+        return cls(saved, settings, seed)
 
     def choose(self, seat: int, hand: Sequence[str], leader: int, played: Sequence[str]) -> str:
         """Return the card to play. An impossible position raises `ValueError`, with the cause.
@@ -105,17 +105,17 @@ class Player:
 
     def _values(self, views: Views) -> np.ndarray:  # [B, 52]
         """Return each card's points to come for the mover's team, or -inf if it is not legal."""
-        thinking, count = self._thinking, self._thinking.layouts
-        layouts = sample(
-            views, count * (_DRAWN_PER_SEARCH if thinking.inference else 1), self._seed
+        settings, count = self._settings, self._settings.layouts
+        determinizations = sample(
+            views, count * (_DRAWN_PER_SEARCH if settings.inference else 1), self._seed
         )
-        shares = np.full(layouts.shape[:2], 1 / count)
-        if thinking.inference:
-            logs = log_likelihoods(self._policy, views, layouts)
-            shares = resample(thinking.inference * logs, count)
+        shares = np.full(determinizations.shape[:2], 1 / count)
+        if settings.inference:
+            logs = log_likelihoods(self._policy, views, determinizations)
+            shares = resample(settings.inference * logs, count)
         kept = shares > 0
-        effort = Effort(thinking.base_simulations, thinking.simulations_per_move)
-        found = self._policy.search(layouts[kept], effort)
+        budget = SimulationBudget(settings.base_simulations, settings.simulations_per_move)
+        found = self._policy.search(determinizations[kept], budget)
         firsts = kept.sum(1).cumsum() - kept.sum(1)
         means = np.add.reduceat(shares[kept, None] * found.values, firsts)
         return np.where(found.legal[firsts], means, -np.inf)

@@ -6,8 +6,8 @@ from numbers import Integral
 import numpy as np
 
 from lit_rl.errors import require
+from lit_rl.tasks.gongzhu.determinization import sample
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER
-from lit_rl.tasks.gongzhu.layouts import sample
 from lit_rl.tasks.gongzhu.names import NAMES, SUIT_WORDS, as_set, cards_of
 from lit_rl.tasks.gongzhu.views import Views, replay
 

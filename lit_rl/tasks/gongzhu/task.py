@@ -14,8 +14,8 @@ from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import Case, Contender, Contest, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
 from lit_rl.tasks.gongzhu.matches import OPPONENTS, duplicate, opponent
-from lit_rl.tasks.gongzhu.player import SHIPPED, TASK_CLASS, Player, Thinking
-from lit_rl.tasks.gongzhu.views import Chooser
+from lit_rl.tasks.gongzhu.player import SHIPPED, TASK_CLASS, Player, SearchSettings
+from lit_rl.tasks.gongzhu.views import Strategy
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -39,12 +39,12 @@ class Gongzhu(Contest, StreamTask):
         envs_per_worker: Games that a worker plays together: its share of a generation.
         opponents: Each is `greedy`, `rules`, `random`, `untrained`, `shipped` or another run. The
             first decides which checkpoint is best.
-        layouts: Layouts of the hidden cards that a player searches for each card.
+        layouts: Determinizations (deals of the hidden cards) that a player searches for each card.
         base_simulations: Each of those searches gets so many,
         simulations_per_move: and so many for each legal card.
-        inference: A layout's weight is the likelihood of the others' plays, to this power. At 0
-            all count alike.
-        validation_layouts: Validation searches this many, one card ahead and with no weights.
+        inference: A determinization's weight is the likelihood of the others' plays, to this power.
+            At 0 all count alike.
+        validation_layouts: Validation searches this many, one card ahead and unweighted.
         split_seed: Picks the deals of validation and test. `seed_everything` does not.
         validation_cases: Duplicate deals against each opponent that score a checkpoint.
         test_cases: Those of the test.
@@ -69,14 +69,16 @@ class Gongzhu(Contest, StreamTask):
         require(self.split_seed >= 0, f"task.split_seed must be 0 or more, not {self.split_seed}")
         require(self.opponents, "task.opponents must name at least one")
         try:
-            test = Thinking(**{name: vars(self)[name] for name in Thinking.__dataclass_fields__})
-            self._thinking = {
+            test = SearchSettings(
+                **{name: vars(self)[name] for name in SearchSettings.__dataclass_fields__}
+            )
+            self._settings = {
                 "test": test,
-                "validation": Thinking(self.validation_layouts, 0, 1, 0),
+                "validation": SearchSettings(self.validation_layouts, 0, 1, 0),
             }
         except InputError as error:
             raise InputError(f"task.{error}") from None
-        most = max(thinking.most_simulations for thinking in self._thinking.values())
+        most = max(settings.most_simulations for settings in self._settings.values())
         self.columns, self.cases_per_job = (
             ("lead", "points"),
             min(max(_NODES_PER_JOB // most, 1), 100),
@@ -120,7 +122,7 @@ class Gongzhu(Contest, StreamTask):
         split = cases[0].source
         streams = [[split == "test", self.split_seed, case.seed, 1] for case in cases]
         deals = np.concatenate([GongzhuGame().start(1, np.random.default_rng(s)) for s in streams])
-        sides = [self._chooser(side, policy, self._thinking[split]) for side in (policy, other)]
+        sides = [self._strategy(side, policy, self._settings[split]) for side in (policy, other)]
         totals = duplicate(deals, *sides).tolist()
         return [(_row(own, theirs), _row(theirs, own)) for own, theirs in totals]
 
@@ -134,7 +136,7 @@ class Gongzhu(Contest, StreamTask):
             "layouts": self.validation_layouts,
             "opponent": _portable(self.opponents[0]),
         }
-        return {"split": split, "thinking": asdict(self._thinking["test"])}
+        return {"split": split, "thinking": asdict(self._settings["test"])}
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_read": {}}
@@ -149,10 +151,10 @@ class Gongzhu(Contest, StreamTask):
         other = SavedPolicy.from_checkpoint(content, name, self.trust).contender(_portable(name))
         return replace(other, label=_LABELS.get(name, f"the run {name}"))
 
-    def _chooser(self, side: Contender, policy: Contender, thinking: Thinking) -> Chooser:
+    def _strategy(self, side: Contender, policy: Contender, settings: SearchSettings) -> Strategy:
         if side.name in OPPONENTS:
             return opponent(side.name)
-        return Player(side.recipe or policy.recipe.untrained(), thinking, 0)._cards
+        return Player(side.recipe or policy.recipe.untrained(), settings, 0)._cards
 
 
 def _row(own: float, theirs: float) -> Row:

@@ -1,4 +1,4 @@
-"""What a player can see. Every player in a match gets this and no more."""
+"""A player's view, or information set. Every player in a match gets this and no more."""
 
 from typing import NamedTuple, Protocol
 
@@ -20,7 +20,7 @@ class Views(NamedTuple):
         return Views(*(array[which] for array in self))
 
 
-class Chooser(Protocol):
+class Strategy(Protocol):
     """A program that plays. Its card follows from the view and its own seed alone."""
 
     def __call__(self, views: Views) -> np.ndarray:  # [B]

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lit_rl.search.env import GameEnv
-from lit_rl.search.mcts import Effort, search
+from lit_rl.search.mcts import SimulationBudget, search
 from lit_rl.tasks.gongzhu import engine, score
 from lit_rl.tasks.gongzhu.engine import BEST, MOVER, PILES, TABLE, WINNER
 from lit_rl.tasks.gongzhu.names import NAMES, card_of, listed
@@ -117,7 +117,7 @@ def minimax(states):
 def test_the_search_agrees_with_minimax_on_endgames():
     for moves in (40, 41, 42, 43):
         states = np.stack([random_game(seed, moves)[0] for seed in range(12)])
-        found = search(GAME, ignorant, states, Effort(10_000, 1))
+        found = search(GAME, ignorant, states, SimulationBudget(10_000, 1))
         assert found.visits.sum(1).max() < 10_000  # so all are solved
         rows, cards = np.nonzero(found.legal)
         exact = minimax(GAME.step(states[rows], cards)) - GAME.lead(states)[rows]
@@ -131,5 +131,5 @@ def test_a_seat_that_plays_twice_running_takes_the_sheep_for_its_own_team(seat):
     state = np.zeros(engine.WIDTH, np.int64)
     state[:PILES] = np.roll([bits("DJ DA"), bits("DK"), bits("S2"), bits("S3")], seat)
     state[[TABLE, BEST, WINNER, MOVER]] = bits("D3 D4 D5"), card_of("D5"), (seat + 1) % 4, seat
-    values = search(GAME, ignorant, state[None], Effort(0, 2)).values[0]
+    values = search(GAME, ignorant, state[None], SimulationBudget(0, 2)).values[0]
     assert (values[card_of("DJ")], values[card_of("DA")]) == (100, -100)

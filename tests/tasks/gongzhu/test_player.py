@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lit_rl.tasks.gongzhu import Player
+from lit_rl.tasks.gongzhu.determinization import sample
 from lit_rl.tasks.gongzhu.engine import MOVER, PILES
 from lit_rl.tasks.gongzhu.inference import log_likelihoods, resample
-from lit_rl.tasks.gongzhu.layouts import sample
 from lit_rl.tasks.gongzhu.matches import duplicate, opponent, play_out
 from lit_rl.tasks.gongzhu.names import NAMES, as_set, card_of, listed
 from tests.tasks.gongzhu.positions import GAME, arguments, bits, random_game, shown_voids, view_of
@@ -26,11 +26,17 @@ def player():
 @given(SEEDS, st.integers(0, 51))
 def test_layouts_fit_all_that_has_been_seen(seed, moves):
     state, view, seats = random_game(seed, moves)
-    for layout in sample(view, 5, 0)[0]:
-        assert (layout[PILES:] == state[PILES:]).all() and layout[state[MOVER]] == view.hands[0]
-        assert layout[:PILES].sum() == np.bitwise_or.reduce(layout[:PILES]) == state[:PILES].sum()
-        assert (np.bitwise_count(layout[:PILES]) == np.bitwise_count(state[:PILES])).all()
-        held = {(seat, card // 13) for seat in range(4) for card in listed(layout[seat])}
+    for determinization in sample(view, 5, 0)[0]:
+        assert (determinization[PILES:] == state[PILES:]).all() and determinization[
+            state[MOVER]
+        ] == view.hands[0]
+        assert (
+            determinization[:PILES].sum()
+            == np.bitwise_or.reduce(determinization[:PILES])
+            == state[:PILES].sum()
+        )
+        assert (np.bitwise_count(determinization[:PILES]) == np.bitwise_count(state[:PILES])).all()
+        held = {(seat, card // 13) for seat in range(4) for card in listed(determinization[seat])}
         assert not held & shown_voids(view, seats)
 
 
@@ -59,14 +65,17 @@ def test_a_choice_cannot_depend_on_the_hidden_cards(player):
 
     play_out(deals, (watched, opponent("random")), np.zeros(3, int))
     np.testing.assert_allclose(seen[0], seen[0][[0, 0, 0]], atol=0.01)
-    open_handed = player._policy.search(deals, player._policy.effort).values
+    open_handed = player._policy.search(deals, player._policy.budget).values
     assert np.abs(open_handed[0] - open_handed[1]).max() > 1  # though they do matter
 
 
 def test_a_seat_that_kept_the_pig_from_an_opponents_ace_is_unlikely_to_hold_it(player):
     view = view_of(" ".join(HAND), "SA S7", leader=0)
-    layouts = sample(view, 300, 0)
-    logs, holds = log_likelihoods(player._policy, view, layouts)[0], layouts[0, :, 1] & bits("SQ")
+    determinizations = sample(view, 300, 0)
+    logs, holds = (
+        log_likelihoods(player._policy, view, determinizations)[0],
+        determinizations[0, :, 1] & bits("SQ"),
+    )
     assert logs[holds > 0].mean() < logs[holds == 0].mean() - 1
 
 

@@ -12,7 +12,7 @@ from lit_rl.tasks.gongzhu.engine import BEST, MOVER, PILES
 from lit_rl.tasks.gongzhu.names import SUIT_WORDS, card_of, listed
 from lit_rl.tasks.gongzhu.player import Player
 from lit_rl.tasks.gongzhu.screen import Screen
-from lit_rl.tasks.gongzhu.views import Chooser, Views
+from lit_rl.tasks.gongzhu.views import Strategy, Views
 
 RULES = """\
 You and North are a team. Follow the suit that was led if you can; its highest card takes the trick.
@@ -21,11 +21,11 @@ hearts in one pile are +200. C10 doubles its pile, or is +50 with no other scori
 Type a card (sq, SQ or QS), ? for advice, help for this text, or quit."""
 
 
-class Left(Exception):
+class Quit(Exception):
     """The person has quit."""
 
 
-class Table:
+class TerminalGame:
     """Holds the hands, asks each seat in turn, and tells what happens.
 
     Args:
@@ -35,7 +35,7 @@ class Table:
     """
 
     def __init__(
-        self, state: np.ndarray, seats: Sequence[Chooser | None], adviser: Player, screen: Screen
+        self, state: np.ndarray, seats: Sequence[Strategy | None], adviser: Player, screen: Screen
     ) -> None:
         self._state, self._seats, self._adviser, self._screen = state, seats, adviser, screen
         self._leader, self._is_watched = int(state[MOVER]), None not in seats
@@ -111,7 +111,7 @@ def _read(prompt: str) -> str:
     try:
         answer = input(prompt).strip()
     except EOFError:
-        raise Left from None
+        raise Quit from None
     if answer.lower() in ("q", "quit", "exit"):
-        raise Left
+        raise Quit
     return answer

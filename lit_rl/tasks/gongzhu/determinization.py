@@ -1,4 +1,4 @@
-"""Dealing the unseen cards, uniformly over all ways that fit the hands' sizes and shown voids."""
+"""Determinizations: uniform deals of the unseen cards that fit the hand sizes and shown voids."""
 
 import math
 
@@ -14,7 +14,7 @@ _FACTORIAL = np.array([math.factorial(n) for n in range(14)], np.float64)
 
 @compiled
 def sample(views: Views, count: int, seed: int) -> np.ndarray:  # [B, count, 12]
-    """Return whole states for each view. Where no layout fits, the other hands stay empty."""
+    """Return whole states for each view. Where no deal fits, the other hands stay empty."""
     result = np.empty((len(views.hands), count, WIDTH), np.int64)
     for row in range(len(result)):
         reseed(views, row, seed)
