@@ -2,7 +2,9 @@ from contextlib import closing
 
 import psycopg2
 import pytest
+import torch
 
+from lit_rl.policies.joins import JoinPolicy
 from lit_rl.tasks.joinorder.db.database import Database, Limits
 from tests.tasks.joinorder.pooler import PGBOUNCER, pgbouncer
 from tests.tasks.joinorder.shop import MORE, untrained_planners, write_shop
@@ -54,3 +56,12 @@ def needs_hints(shop):
             cursor.execute("LOAD 'pg_hint_plan'")
     except psycopg2.Error:
         pytest.skip("this PostgreSQL has no pg_hint_plan")
+
+
+@pytest.fixture
+def policy():
+    policy = JoinPolicy(width=16)
+    for parameter in policy.parameters():  # some start at zero, and would hide a mistake
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    policy.picks.weight.data[0] = 0
+    return policy

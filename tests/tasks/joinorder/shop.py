@@ -15,8 +15,9 @@ from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, shape_of
 from lit_rl.tasks.joinorder.planning.search import at_random
 from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, PlannerSetup
-from lit_rl.tasks.joinorder.sql.forcing import force
+from lit_rl.tasks.joinorder.sql.forcing import Forced, force
 from lit_rl.tasks.joinorder.sql.statement import parse
+from lit_rl.tasks.joinorder.training.measuring import TrainingQuery
 from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.tasks.joinorder.training.workload import Entry, vet
 
@@ -56,6 +57,18 @@ CREATE VIEW shown AS TABLE hidden.v;
 CREATE ROLE viewer; GRANT SELECT ON a, b, shown TO viewer;
 ANALYZE attr, val, price, offer, hidden.t;
 """
+# Each raises in some join orders, since `val.v` is a number only where `attr.name` is 'age'.
+AGES = [
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "AND attr.name = 'age' AND val.v::int > 30",
+    "SELECT count(*) FROM attr, ages, a WHERE attr.k = ages.k AND a.id = ages.id "
+    "AND attr.name = 'age' AND age > 30",
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "GROUP BY name, val.v HAVING name = 'age' AND val.v::int > 2990 ORDER BY 1",
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "AND name = 'age' AND substr(val.v, 1, 1 - 2 * strpos(val.v, 'w')) = '3'",
+]
+SCALE = RewardScale("sqrt", ms=10, cost=100, cutoff=2)
 
 
 def write_shop(folder):
@@ -110,6 +123,19 @@ def untrained_planners(database, forcing):
 def start_of(entry, mode="rewrite", block=0):
     return Forest(
         Problem(entry.query.blocks[block], entry.sizes[block], {}), entry.query.forcing_mode(mode)
+    )
+
+
+def training_query_of(database, sql, postgres_ms=1000):
+    entry = vetted(database, sql)
+    with database.session.transaction() as cursor:
+        explained = explain(cursor, Forced(sql), "estimate")
+    problems = [start_of(entry, block=n).problem for n in range(len(entry.query.blocks))]
+    join_steps = list(map(explained.join_steps, entry.query.blocks))
+    return (
+        TrainingQuery(sql, 1, entry.query, problems, explained.cost, postgres_ms, join_steps),
+        entry,
+        explained,
     )
 
 

@@ -18,9 +18,7 @@ from lit_rl.tasks.joinorder.planning.search import at_random
 from lit_rl.tasks.joinorder.training.guard_tuning import try_both
 from lit_rl.tasks.joinorder.training.measuring import PlanMeasurer
 from tests.processes import PATIENCE_S, command, started, wait_until
-from tests.tasks.joinorder.shop import start_of, vetted
-from tests.tasks.joinorder.test_forms import AGES
-from tests.tasks.joinorder.test_policy import SCALE, training_query_of
+from tests.tasks.joinorder.shop import AGES, SCALE, start_of, training_query_of, vetted
 
 ENDLESS = "SELECT count(*) + {} FROM val, val AS y, val AS z"
 RUNNING = (

@@ -15,19 +15,9 @@ from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.sql.forcing import SETTING_NAMES
 from lit_rl.tasks.joinorder.sql.text import split_statements
 from tests.tasks.joinorder.random_sql import calls
-from tests.tasks.joinorder.shop import untrained_planners
+from tests.tasks.joinorder.shop import AGES, untrained_planners
 
 ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
-AGES = [
-    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
-    "AND attr.name = 'age' AND val.v::int > 30",
-    "SELECT count(*) FROM attr, ages, a WHERE attr.k = ages.k AND a.id = ages.id "
-    "AND attr.name = 'age' AND age > 30",
-    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
-    "GROUP BY name, val.v HAVING name = 'age' AND val.v::int > 2990 ORDER BY 1",
-    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
-    "AND name = 'age' AND substr(val.v, 1, 1 - 2 * strpos(val.v, 'w')) = '3'",
-]
 SETTINGS = "SELECT " + ", ".join(f"current_setting('{n}', true)" for n in sorted(SETTING_NAMES))
 EXPLAINING = (
     "LOAD 'auto_explain'; SET auto_explain.log_level = notice; SET auto_explain.log_settings = on;"
