@@ -158,11 +158,8 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         return {"PostgreSQL": self._opened.server_version, "pglast": pglast.__version__}
 
     def state_dict(self) -> dict[str, Any]:
-        return (
-            asdict(cast(PlannerSetup, self._setup))
-            | {"guarded": self._guarded}
-            | self._opened.state()
-        )
+        setup = asdict(cast(PlannerSetup, self._setup))
+        return setup | {"guarded": self._guarded} | self._opened.state()
 
     def close(self) -> None:
         if self._prepared is not None:
