@@ -14,10 +14,11 @@ from lit_rl.tasks.joinorder.db.explain import explain
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, shape_of
 from lit_rl.tasks.joinorder.planning.search import at_random
-from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, Setup
-from lit_rl.tasks.joinorder.sql.forcing import force
+from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, PlannerSetup
+from lit_rl.tasks.joinorder.sql.forcing import Forced, force
 from lit_rl.tasks.joinorder.sql.statement import parse
-from lit_rl.tasks.joinorder.training.rewards import Scale
+from lit_rl.tasks.joinorder.training.measuring import TrainingQuery
+from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.tasks.joinorder.training.workload import Entry, vet
 
 SCHEMA = """
@@ -56,6 +57,18 @@ CREATE VIEW shown AS TABLE hidden.v;
 CREATE ROLE viewer; GRANT SELECT ON a, b, shown TO viewer;
 ANALYZE attr, val, price, offer, hidden.t;
 """
+# Each raises in some join orders, since `val.v` is a number only where `attr.name` is 'age'.
+AGES = [
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "AND attr.name = 'age' AND val.v::int > 30",
+    "SELECT count(*) FROM attr, ages, a WHERE attr.k = ages.k AND a.id = ages.id "
+    "AND attr.name = 'age' AND age > 30",
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "GROUP BY name, val.v HAVING name = 'age' AND val.v::int > 2990 ORDER BY 1",
+    "SELECT count(*) FROM attr, val, a WHERE attr.k = val.k AND a.id = val.id "
+    "AND name = 'age' AND substr(val.v, 1, 1 - 2 * strpos(val.v, 'w')) = '3'",
+]
+SCALE = RewardScale("sqrt", ms=10, cost=100, cutoff=2)
 
 
 def write_shop(folder):
@@ -97,7 +110,7 @@ def untrained_planners(database, forcing):
         )
         tables = look_up(cursor, parse(f"SELECT FROM {cursor.fetchone()[0]}")).tables.values()
     schema = {t.full_name: KnownTable(n, shape_of(t), {}) for n, t in enumerate(tables, 1)}
-    setup, planners = Setup(schema, forcing, Scale("sqrt", 1, 1, 2), 1, None), []
+    setup, planners = PlannerSetup(schema, forcing, RewardScale("sqrt", 1, 1, 2), 1, None), []
     torch.manual_seed(0)
     for _ in range(8):
         policy = JoinPolicy(width=8)
@@ -107,14 +120,29 @@ def untrained_planners(database, forcing):
     return planners
 
 
-def start_of(entry, way="rewrite", block=0):
-    return Forest(Problem(entry.query.blocks[block], entry.sizes[block], {}), entry.query.way(way))
+def start_of(entry, mode="rewrite", block=0):
+    return Forest(
+        Problem(entry.query.blocks[block], entry.sizes[block], {}), entry.query.forcing_mode(mode)
+    )
 
 
-def random_plan(entry, way, seed):
+def training_query_of(database, sql, postgres_ms=1000):
+    entry = vetted(database, sql)
+    with database.session.transaction() as cursor:
+        explained = explain(cursor, Forced(sql), "estimate")
+    problems = [start_of(entry, block=n).problem for n in range(len(entry.query.blocks))]
+    join_steps = list(map(explained.join_steps, entry.query.blocks))
+    return (
+        TrainingQuery(sql, 1, entry.query, problems, explained.cost, postgres_ms, join_steps),
+        entry,
+        explained,
+    )
+
+
+def random_plan(entry, mode, seed):
     rng, blocks = np.random.default_rng(seed), range(len(entry.query.blocks))
-    moves = [at_random(start_of(entry, way, block), rng).moves for block in blocks]
-    return moves, force(entry.query, moves, entry.query.way(way))
+    moves = [at_random(start_of(entry, mode, block), rng).moves for block in blocks]
+    return moves, force(entry.query, moves, entry.query.forcing_mode(mode))
 
 
 def result(database, sql, ordered=False):
