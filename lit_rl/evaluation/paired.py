@@ -4,7 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from statistics import NormalDist
+from typing import Any, Literal
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from lit_rl.task import LEARNED, Measure, Row
 
 LEAST_CASES = 6  # with fewer, even winning every case has a two-sided p above 0.05
 _RESAMPLES = 5000
-_STUDENT = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # t's 97.5% quantile, by degrees of freedom
+_MOST_DRAWS = 2_000_000  # of cases in memory at once
+_NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
 Pairs = dict[str, list[float]]  # by case, the policy's value and the baseline's
 Outcome = Literal["better", "worse", "no different", "too few cases", "no verdict"]
 
@@ -172,29 +174,28 @@ def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple
 
 def bootstrap_interval(differences: np.ndarray) -> tuple[float, float]:
     """Return a 95% interval for the mean. The same values always give the same interval."""
-    return _interval(len(differences), lambda cases: differences[cases].mean(-1))
+    return _bootstrap(np.mean, differences)
 
 
 def student_interval(values: np.ndarray) -> tuple[float, float]:
     """Return a 95% interval for the mean of two or more values, too few to be resampled."""
-    freedom = len(values) - 1
-    quantile = _STUDENT.get(freedom) or 1.96 * _beyond_normal(freedom)
-    margin = quantile * values.std(ddof=1) / len(values) ** 0.5
+    margin = _t_quantile(len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5
     return float(values.mean() - margin), float(values.mean() + margin)
 
 
-def _beyond_normal(freedom: int) -> float:
-    """Return t's quantile over the normal one, by the first terms of its expansion."""
-    return 1 + 1.21 / freedom + 1.44 / freedom**2
+def _t_quantile(freedom: int) -> float:
+    from scipy.special import stdtrit  # late, as is all of SciPy: no worker needs it
+
+    return float(stdtrit(freedom, 0.975))
 
 
 def _ratio_of_sums(above: np.ndarray, below: np.ndarray) -> tuple[float, float, float]:
     """Return the logarithms of the ratio and of its interval."""
 
-    def statistic(cases: np.ndarray) -> np.ndarray:
-        return np.log(above[cases].sum(-1) / below[cases].sum(-1))
+    def log_ratio(above: np.ndarray, below: np.ndarray, axis: int) -> np.ndarray:
+        return np.log(above.sum(axis) / below.sum(axis))
 
-    return float(statistic(np.arange(len(above)))), *_interval(len(above), statistic)
+    return float(log_ratio(above, below, -1)), *_bootstrap(log_ratio, above, below)
 
 
 def _weights(rows: Sequence[Row], cases: list[str]) -> np.ndarray:
@@ -202,16 +203,26 @@ def _weights(rows: Sequence[Row], cases: list[str]) -> np.ndarray:
     return np.array([known.get(case, 1) for case in cases], dtype=float)
 
 
-def _interval(count: int, statistic: Callable[[np.ndarray], np.ndarray]) -> tuple[float, float]:
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(count, size=(_RESAMPLES // 10, count)) for _ in range(10))  # for memory
-    means = np.concatenate([statistic(draw) for draw in draws])
+def _bootstrap(statistic: Callable[..., Any], *samples: np.ndarray) -> tuple[float, float]:
+    """Return the percentile interval of a statistic of paired samples, each with a value a case."""
+    count, centre = len(samples[0]), float(statistic(*samples, axis=-1))
+    if count == 1:
+        return centre, centre
+    from scipy.stats import bootstrap  # late: it takes most of a second, unless Lightning has it
+
+    low, high = bootstrap(
+        samples,
+        statistic,
+        n_resamples=_RESAMPLES,
+        batch=max(1, _MOST_DRAWS // count),
+        vectorized=True,
+        paired=True,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
     # Resampling understates the spread of a few cases, so it is widened as Student's t would be.
-    freedom = max(count - 1, 1)
-    widening = (count / freedom) ** 0.5 * _beyond_normal(freedom)
-    centre = statistic(np.arange(count))
-    low, high = centre + widening * (np.quantile(means, [0.025, 0.975]) - centre)
-    return float(low), float(high)
+    widening = (count / (count - 1)) ** 0.5 * _t_quantile(count - 1) / _NORMAL_QUANTILE
+    return float(centre + widening * (low - centre)), float(centre + widening * (high - centre))
 
 
 def format_estimate(comparison: Comparison, measure: Measure) -> str:

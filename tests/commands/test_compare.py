@@ -51,7 +51,7 @@ def test_seeds_are_grouped_and_groups_ranked_on_validation_alone(copy, cli):
     ]
     # The logarithms lie ln 2 either side of their mean, which is also their standard error.
     figures = [float(first[f"validation{end}"]) for end in ("", "_low", "_high")]
-    assert figures == pytest.approx([0.5, 0.5 / 2**12.706, 0.5 * 2**12.706])
+    assert figures == pytest.approx([0.5, 0.5 / 2**12.706205, 0.5 * 2**12.706205])
     assert float(second["test"]) == pytest.approx(0.1) and not second["validation_low"]
     assert third["runs"] == "'=cmd" and not third["test"]
     assert "version_3 is left out" in out and "lower is better" in out

@@ -89,3 +89,8 @@ def test_a_measure_that_no_score_holds_is_no_draw():
     rows = [{"case": "a", "seed": 0, "policy": name, "finished": True} for name in "xy"]
     with pytest.raises(ValueError, match="objective is 'cost'"):
         compare(rows, "x", "y", Measure("cost", "cost", "ratio"))
+
+
+def test_the_same_values_give_the_same_interval():
+    values = np.random.default_rng(1).normal(size=20)
+    assert bootstrap_interval(values) == bootstrap_interval(values.copy())
