@@ -95,7 +95,7 @@ def _scatter(axes: Axes, rows: Sequence[Row], baselines: list[str], measure: Mea
     ends = [min(axes.get_xlim() + axes.get_ylim()), max(axes.get_xlim() + axes.get_ylim())]
     axes.plot(ends, ends, color="grey", linewidth=0.8)
     side = "above" if measure.higher_is_better else "below"
-    shown = measure.column + f" + {measure.shift:g}" * (measure.shift > 1e-6)
+    shown = f"{measure.column} + {measure.shift:g}" if measure.shift > 1e-6 else measure.column
     axes.set_xlabel(f"baseline {shown}")
     axes.set_ylabel(f"{LEARNED} {shown} ({side} the line wins)")
 

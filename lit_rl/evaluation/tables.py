@@ -2,7 +2,9 @@
 
 from typing import Any
 
-Table = list[list[str]]  # the first row is the header
+from tabulate import tabulate
+
+Cells = list[list[str]]  # a table's rows, of which the first is the header
 
 
 def as_text(summary: dict[str, Any]) -> str:
@@ -10,10 +12,9 @@ def as_text(summary: dict[str, Any]) -> str:
     return "\n\n".join([*map(aligned, tables_of(summary)), "\n".join(summary["verdict"])])
 
 
-def aligned(table: Table) -> str:
-    """Lay out a table in columns."""
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+def aligned(table: Cells) -> str:
+    """Lay out a table in columns. A name such as `1e3` stays as it is written."""
+    return tabulate(table, tablefmt="plain", disable_numparse=True)
 
 
 def as_cell(value: Any) -> Any:
@@ -33,13 +34,13 @@ def format_interval(low: float | None, high: float | None, scale: str) -> str:
     return "" if low is None else f"{low:{spec}} to {high:{spec}}"
 
 
-def tables_of(summary: dict[str, Any]) -> list[Table]:
+def tables_of(summary: dict[str, Any]) -> list[Cells]:
     """Return the means, and the comparisons."""
     measure = summary["measure"]
-    is_ratio = measure["scale"] == "ratio"
-    is_geometric = is_ratio and not measure.get("summed")
+    is_geometric = measure["scale"] == "ratio" and not measure.get("summed")
+    kind_of_mean = "geometric mean" if is_geometric else "mean"
     spec = number_format(measure["scale"])
-    means = [["policy", f"{measure['column']} ({'geometric ' * is_geometric}mean)", "statuses"]]
+    means = [["policy", f"{measure['column']} ({kind_of_mean})", "statuses"]]
     for name, policy in summary["policies"].items():
         statuses = ", ".join(f"{count} {status}" for status, count in policy["statuses"].items())
         means.append([name, "" if policy["mean"] is None else f"{policy['mean']:.4g}", statuses])

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from lit_rl.evaluation import charts
 from lit_rl.evaluation.results import run_test
+from lit_rl.evaluation.tables import aligned
 from lit_rl.task import LEARNED, Case, Contender, Exhibit, Measure
 from tests.product.browser import opened, rows_under
 from tests.toy import ToyTask
@@ -82,3 +83,8 @@ def test_the_scatter_has_the_baseline_across_and_the_policy_upwards():
     axes = Figure().add_subplot()
     charts._scatter(axes, rows_of(learned=[1, 8], other=[2, 3]), ["other"], TIME)
     assert axes.collections[0].get_offsets().ravel().tolist() == pytest.approx([2, 1, 3, 8])
+
+
+def test_a_text_table_keeps_what_looks_like_a_number_as_it_is():
+    table = [["case", "ratio"], ["007", "1.500"], ["1e3", ""]]
+    assert aligned(table) == "case  ratio\n007   1.500\n1e3"

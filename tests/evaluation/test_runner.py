@@ -49,7 +49,7 @@ def test_a_race_finds_the_best_and_drops_only_the_clearly_worse():
     costs = {"slow": [9, 8] * 8, "early_leader": [1, 2] * 4 + [4] * 8, "best": [2, 1.2] * 8}
     runs = dict.fromkeys(costs, 0)
 
-    class Table:
+    class Costs:
         def rows(self, contenders, cases, measure):
             for contender in contenders:
                 runs[contender.name] += len(cases)
@@ -60,5 +60,5 @@ def test_a_race_finds_the_best_and_drops_only_the_clearly_worse():
 
     contenders = [Contender(name, name, None, name) for name in costs]
     cases = [Case(str(n), source=n) for n in range(16)]
-    assert race(Table(), contenders, cases, Measure("x", "x", "ratio")).name == "best"
+    assert race(Costs(), contenders, cases, Measure("x", "x", "ratio")).name == "best"
     assert runs == {"slow": 8, "early_leader": 16, "best": 16}
