@@ -31,14 +31,14 @@ def replacing(path: Path) -> Iterator[Path]:
     except OSError as error:
         if error.filename is not None and Path(error.filename) != scratch:
             raise
-        kept = "; the earlier one stays" * path.exists()
+        kept = "; the earlier one stays" if path.exists() else ""
         raise OSError(f"cannot write {path}: {error.strerror or error}{kept}") from None
     finally:
         scratch.unlink(missing_ok=True)
 
 
 def read_text(path: Path) -> str:
-    """Read UTF-8, or UTF-16 with its mark. Line ends stay, since a quoted string may hold them."""
+    """Read UTF-8, or UTF-16 with a BOM. Line ends stay, since a quoted string may hold them."""
     try:
         content = path.read_bytes()
         is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -89,14 +89,19 @@ def cache_folder() -> Path:
     """Return where generated instances and finished solves are kept. It is safe to delete."""
     if chosen := os.environ.get("LIT_RL_CACHE"):
         return Path(chosen).expanduser().absolute()
-    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return _writable_cache(Path(usual, "lit_rl"))
+    from platformdirs.unix import Unix  # late, since a deployed policy imports this module
+
+    try:
+        usual = Unix("lit_rl").user_cache_path  # on macOS too, where release 0.1 kept it there
+    except RuntimeError:  # the account has no home
+        usual = None
+    return _writable_cache(usual)
 
 
 @cache
-def _writable_cache(usual: Path) -> Path:
+def _writable_cache(usual: Path | None) -> Path:
     """A service or a container often has no home that it can write in, or none at all."""
-    if usual.parts[0] != "~":
+    if usual is not None and usual.is_absolute():  # an older platformdirs leaves the `~` in
         with suppress(InputError):
             require_writable(usual)
             return usual
@@ -104,7 +109,7 @@ def _writable_cache(usual: Path) -> Path:
     folder.mkdir(0o711, exist_ok=True)  # root runs PostgreSQL under another account
     require(
         folder.lstat().st_uid == os.getuid(),
-        f"{usual} cannot be written, and {folder} is another user's: {_CACHE_REMEDY}",
+        f"{usual or '~/.cache'} cannot be written, and {folder} is another user's: {_CACHE_REMEDY}",
     )
     return folder
 
