@@ -18,7 +18,11 @@ from lit_rl.task import Backend
 
 
 class Processes(Pool):
-    """Unlike a `ProcessPoolExecutor`, it loses only the job that crashed, and can end at once."""
+    """Loses only the job that crashed or hung, can end at once, and runs on Ray too.
+
+    A crash breaks a whole `ProcessPoolExecutor`, and loky's. Pebble's timeout counts from a job's
+    start rather than its last heartbeat, and it cannot drive Ray's actors.
+    """
 
     def __init__(self, workers: int | None = None, backend: Backend = "local") -> None:
         kind = _Actor if backend == "ray" else _Process
