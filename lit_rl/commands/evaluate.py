@@ -9,8 +9,8 @@ from jsonargparse import ArgumentParser
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.parsing.configs import keep_nested_nulls
-from lit_rl.commands.parsing.messages import concise, family, root_cause
+from lit_rl.commands.parsing.messages import root_cause
+from lit_rl.commands.parsing.options import Options, parse
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.evaluation.best import facts_of, require_trained, stamp
 from lit_rl.evaluation.hooks import Cacheable, Recording
@@ -141,14 +141,12 @@ def _build_task(header: dict[str, Any], overrides: list[str], origin: str, trust
             "--task.KEY=VALUE, or call lit_rl.evaluation.evaluate",
         )
     trust.require_all(saved, origin)
-    keep_nested_nulls()
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(Task, "task")
+    parser.add_argument("--config", action="config")  # the form in which `parse` gives a null
     try:
-        config = parser.parse_args(overrides, namespace=parser.parse_object({"task": saved}))
+        config = parse(parser, overrides, {"task": saved}, Options({"task": Task}, {}), {})
         return parser.instantiate(config).task
-    except argparse.ArgumentError as error:
-        raise concise(error, family(Task)) from None
     except ValueError as error:
         raise root_cause(error) from None
 

@@ -18,6 +18,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from lit_rl.commands.parsing.fit_cli import FitCLI
 from lit_rl.commands.parsing.messages import root_cause
+from lit_rl.commands.run_folder import Run, open_run
 from lit_rl.errors import WorkerError
 from lit_rl.evaluation import evaluate
 from lit_rl.evaluation.tables import as_text
@@ -42,12 +43,12 @@ def run(argv: list[str]) -> None:
         _fit_and_test(cli, started)
 
 
-def _fit(cli: FitCLI) -> None:
+def _fit(cli: FitCLI, folder: Path | None = None) -> None:
     try:
         cli.trainer.fit(cli.model, datamodule=cli.datamodule, ckpt_path=cli.config.ckpt_path)
     except OSError as error:
         if error.errno in _FULL and error.filename is None:  # TensorBoard's names no file
-            raise OSError(f"cannot write in {cli.folder}: {error.strerror}") from None
+            raise OSError(f"cannot write in {folder}: {error.strerror}") from None
         raise
     except RuntimeError as error:
         if cli.trainer.world_size > 1 and re.search(r"gloo/transport|NCCL", str(error)):
@@ -56,24 +57,27 @@ def _fit(cli: FitCLI) -> None:
 
 
 def _fit_and_test(cli: FitCLI, started: float) -> None:
-    folder, task = cli.open_run(), cli.task
+    opened = open_run(cli)
+    folder = opened.folder
     try:
         for line in cli.datamodule.forecast(time_left_s(cli.trainer)):
             print(line, flush=True)
         if cli.trainer.num_nodes > 1:
             print(f"Training starts once all {cli.trainer.num_nodes} nodes have.", flush=True)
-        _fit(cli)
-        _tell_of_unused_cases(cli.datamodule.summary())
-        summary = evaluate(task, folder, trust=cli.own_modules)
+        _fit(cli, folder)
+        _report_unused_cases(cli.datamodule.summary())
+        summary = evaluate(cli.task, folder, trust=opened.own_modules)
     except BaseException as error:
-        _add_way_on(error, cli, folder)
+        _add_next_command(error, cli, opened)
         raise
     print(f"\n{as_text(summary)}\n\nReport: {folder / 'report.html'}")
     print(f"Run folder: {folder} ({time.monotonic() - started:.0f} s)")
 
 
-def _add_way_on(error: BaseException, cli: FitCLI, folder: Path) -> None:
-    trust = "".join(f" --trust {module}" for module in cli.own_modules)
+def _add_next_command(error: BaseException, cli: FitCLI, opened: Run) -> None:
+    """Say how to go on from where the run stopped."""
+    folder = opened.folder
+    trust = "".join(f" --trust {module}" for module in opened.own_modules)
     if (folder / "results.csv").exists():  # so a guard has been tuned, which `evaluate` does not
         command = f"{_program('evaluate')} {shlex.quote(str(folder))}"
         error.add_note(f"Finish the test with: {command}{trust}")
@@ -85,7 +89,7 @@ def _add_way_on(error: BaseException, cli: FitCLI, folder: Path) -> None:
             error.add_note("Give that to the same launchers, or add --trainer.num_nodes=1.")
 
 
-def _tell_of_unused_cases(training: dict[str, Any]) -> None:
+def _report_unused_cases(training: dict[str, Any]) -> None:
     if skipped := training.get("skipped"):
         listed = "; ".join(f"{case} ({reason})" for case, reason in list(skipped.items())[:5])
         print(f"Training cases with nothing to teach: {len(skipped)}, such as {listed}.")

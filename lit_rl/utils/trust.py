@@ -21,7 +21,7 @@ from lit_rl.utils.type_hints import Hint
 _SECTIONS = {"config", "init_args", "task", "model", "data", "trainer", "policy", "sampler"}
 _SECTIONS |= {"target", "epsilon", "weights", "stop", "benchmark", "checkpoint", "replicas"}
 _SECTIONS |= {"callbacks", "logger", "plugins", "profiler", "strategy", "accelerator"}
-_TRAINERS_WORDS = {"profiler", "strategy", "accelerator"}
+_TAKE_SHORT_NAMES = {"profiler", "strategy", "accelerator"}  # such as `ddp`
 _TEXTS = {"name", "ckpt_path", "init_from", "default_root_dir"}  # of `fit`, which no class declares
 _OUTERMOST = {"", "values", "trainer"}  # where those stand
 
@@ -40,7 +40,7 @@ class Trust:
         return cls(names, "\n".join(own_words))
 
     def require(self, name: str, origin: object) -> None:
-        """Refuse a `module.Class` or `module:Id` that nobody has vouched for."""
+        """Refuse a `module.Class` or `module:Id` that the user has neither named nor trusted."""
         module = _module_of(name)
         require(
             any(f"{module}.".startswith(f"{one}.") for one in ("lit_rl", *self.modules))
@@ -103,7 +103,7 @@ def _shorthands(value: Any, hint: Hint, origin: object, key: str = "") -> Iterat
         if re.fullmatch(r"\w+(\.\w+)+", name := value.strip()) and _exists(name.split(".")[0]):
             yield name
         elif key in _SECTIONS:
-            require(key in _TRAINERS_WORDS and name.isidentifier(), complaint)
+            require(key in _TAKE_SHORT_NAMES and name.isidentifier(), complaint)
         if key in _SECTIONS or hint != Hint():
             require(not os.path.exists(name), complaint)  # noqa: PTH110 (Path's fails on long text)
 

@@ -100,6 +100,7 @@ def train_ours(flags: list[str], watch: Callable[[], Watcher]) -> tuple[Any, flo
 
     from lit_rl.callbacks import CheckpointBenchmark
     from lit_rl.commands.parsing.fit_cli import FitCLI
+    from lit_rl.commands.run_folder import open_run
 
     def greedy(observation: np.ndarray) -> np.ndarray:
         with torch.no_grad():
@@ -120,7 +121,7 @@ def train_ours(flags: list[str], watch: Callable[[], Watcher]) -> tuple[Any, flo
     sizes: list[float] = []
     with tempfile.TemporaryDirectory() as root:
         cli: Any = FitCLI([*flags, "--stop=null", f"--trainer.default_root_dir={root}"])
-        cli.open_run()
+        open_run(cli)
         kept = [one for one in cli.trainer.callbacks if not isinstance(one, CheckpointBenchmark)]
         cli.trainer.callbacks = [*kept, LambdaCallback(on_train_batch_end=look, on_train_end=weigh)]
         watcher = watch()

@@ -1,13 +1,11 @@
 """Finding config files, and checking them before the parser sees them."""
 
-import ast
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from jsonargparse import get_loader, set_loader
 
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError, require
@@ -16,7 +14,7 @@ from lit_rl.utils.files import read_text
 MOST_BYTES = 100_000
 MOST_VALUES = 1000  # jsonargparse copies a list once for each of its items
 MOST_DEPTH = 32  # of lists and mappings
-_load_yaml = get_loader("yaml")
+TOO_DEEP = f"a config is nested at most {MOST_DEPTH} deep"
 
 
 class Config(NamedTuple):
@@ -27,23 +25,17 @@ class Config(NamedTuple):
     content: dict[str, Any]
 
 
-def keep_nested_nulls() -> None:
-    """jsonargparse hands `--a.b.c=null` down as Python's `None`, which YAML reads as a word."""
-
-    def load(text: str) -> Any:
-        if len(text) > MOST_DEPTH:
-            # Flags, and the files that they name. libyaml would overflow the stack.
-            require(
-                len(text) <= 2 * MOST_BYTES, f"a value has at most {2 * MOST_BYTES:,} characters"
-            )
-            with suppress(yaml.YAMLError):
-                _require_within_limits(text, max(MOST_VALUES, len(text)))
-        if "None" in text:
-            with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                return ast.literal_eval(text)
-        return _load_yaml(text)
-
-    set_loader("yaml", load, (yaml.YAMLError,))
+def require_safe_to_load(value: Any, depth: int = 0) -> None:
+    """Check each text in a value. jsonargparse loads them as YAML, and libyaml could overflow."""
+    if isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            require_safe_to_load(item, depth)
+    elif isinstance(value, str) and len(value) > MOST_DEPTH:
+        require(len(value) <= 2 * MOST_BYTES, f"a value has at most {2 * MOST_BYTES:,} characters")
+        require(depth <= MOST_DEPTH, TOO_DEEP)
+        with suppress(yaml.YAMLError):  # then it is plain text
+            texts = _require_within_limits(value, max(MOST_VALUES, len(value)))
+            require_safe_to_load([text for text in texts if text != value], depth + 1)
 
 
 def read_config(name: str) -> Config:
@@ -52,7 +44,7 @@ def read_config(name: str) -> Config:
     require(path.stat().st_size <= MOST_BYTES, f"{path}: a config has at most {MOST_BYTES:,} bytes")
     text = read_text(path)
     try:
-        _require_within_limits(text, MOST_VALUES)
+        require_safe_to_load(_require_within_limits(text, MOST_VALUES))
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -67,6 +59,17 @@ def read_config(name: str) -> Config:
     )
     # jsonargparse takes a text that is only `key:` for the name of a file.
     return Config(path, f"{text}\n#", content)
+
+
+def read_sub_config(path: Path) -> str:
+    """Read a file that stands for one key's value, as in `--data=mine.yaml`."""
+    require(path.stat().st_size <= 2 * MOST_BYTES, f"{path}: too large to be a config")
+    text = read_text(path)
+    try:
+        require_safe_to_load(text)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return text
 
 
 class _Loader(yaml.SafeLoader):
@@ -99,17 +102,17 @@ class _Node:
     children: int = 0
 
 
-def _require_within_limits(text: str, most_values: int) -> None:
-    """Measure YAML without building it, which a few aliases could make take for ever."""
+def _require_within_limits(text: str, most_values: int) -> list[str]:
+    """Measure YAML without building it, which aliases could make endless. Return its scalars."""
     unfinished, anchored = [_Node(values=0)], dict[str | None, _Node]()
-    too_deep = f"a config is nested at most {MOST_DEPTH} deep"
+    scalars = []
     too_many = f"a config has at most {most_values:,} values, with each alias written out"
     for event in yaml.parse(text):
         if isinstance(event, yaml.CollectionStartEvent):
             unfinished.append(
                 _Node(event.anchor, isinstance(event, yaml.MappingStartEvent), depth=1)
             )
-            require(len(unfinished) - 1 <= MOST_DEPTH, too_deep)
+            require(len(unfinished) - 1 <= MOST_DEPTH, TOO_DEEP)
             continue
         if isinstance(event, yaml.CollectionEndEvent):
             node = unfinished.pop()
@@ -119,14 +122,16 @@ def _require_within_limits(text: str, most_values: int) -> None:
             node = anchored.get(event.anchor, _Node())
         elif isinstance(event, yaml.ScalarEvent):
             node = _Node()
+            scalars.append(event.value)
         else:
             continue
         parent = unfinished[-1]
         is_key = parent.is_mapping and parent.children % 2 == 0
         parent.values += node.values - is_key
         parent.depth, parent.children = max(parent.depth, node.depth + 1), parent.children + 1
-        require(node.depth <= MOST_DEPTH, too_deep)
+        require(node.depth <= MOST_DEPTH, TOO_DEEP)
         require(parent.values <= most_values, too_many)
+    return scalars
 
 
 def _find(name: str) -> Path:

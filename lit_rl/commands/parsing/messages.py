@@ -1,34 +1,39 @@
-"""Making jsonargparse's errors short."""
+"""Saying in one line what is wrong with an option."""
 
-import inspect
-import re
+import argparse
+import textwrap
 from collections.abc import Iterable
 from difflib import get_close_matches
+from types import NoneType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from jsonargparse import ArgumentParser
 
 from lit_rl.errors import InputError
-
-_NOISE = re.compile(
-    r"(Given value|Does not validate against|Subtypes:|Errors:|Expected a <class 'NoneType'>|$)"
-)
-_UNKNOWN_KEY = re.compile(r"(?:[Oo]ption|key) '(?:\S*\.)?(\w+)'|arguments: --(?:[\w.]*\.)?(\w+)")
+from lit_rl.utils.type_hints import Hint
 
 
-def concise(error: Exception, classes: Iterable[type] = ()) -> InputError:
-    """Keep the lines that say what is wrong, and offer these classes' key for a misspelt one."""
-    if "Not a valid subclass of" in str(error) and 'Parser key "task"' in str(error):
-        return InputError(
-            "task has no class_path: an overlay goes after --config cutsel or the like"
-        )
-    lines = [line.strip(" -") for line in str(error).splitlines()]
-    text = " ".join(dict.fromkeys(line for line in lines if not _NOISE.match(line)))[:600]
-    if match := _UNKNOWN_KEY.search(text):
-        key = match[1] or match[2]
-        keys = {key for kind in classes for key in inspect.signature(kind).parameters}
-        if key not in keys:
-            text += "".join(
-                f"; did you mean {near}?" for near in get_close_matches(key, keys, 1, 0.75)
-            )
-    return InputError(text)
+def unknown_key(key: str, known: Iterable[str]) -> str:
+    """Offer the nearest of the keys that could stand in this one's place."""
+    nearest = get_close_matches(key.rpartition(".")[2], list(known), 1, 0.75)
+    return f"{key}: no such key; did you mean {nearest[0]}?" if nearest else f"{key}: no such key"
+
+
+def wrong_type(key: str, value: Any, hint: Hint) -> str | None:
+    """Try a value by itself on the parser, and say what was expected if it is refused."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--value", type=Union[hint.kinds])  # noqa: UP007 (a union of a tuple)
+    try:
+        parser.parse_object({"value": value})
+    except argparse.ArgumentError:
+        expected = " or ".join(map(_type_name, hint.kinds))
+        return f"{key} must be {expected}, not {one_line(repr(value), 100)}"
+    return None
+
+
+def one_line(text: str, width: int = 600) -> str:
+    """Shorten text between words, so that a password stays in a form that is recognised."""
+    return textwrap.shorten(text, width, placeholder=" ...", break_on_hyphens=False)
 
 
 def root_cause(error: BaseException) -> InputError:
@@ -39,6 +44,11 @@ def root_cause(error: BaseException) -> InputError:
     return cause or InputError(str(error))
 
 
-def family(*bases: type) -> list[type]:
-    """Return these classes, and all beneath them that have been imported."""
-    return [kind for base in bases for kind in (base, *family(*base.__subclasses__()))]
+def _type_name(kind: Any) -> str:
+    if get_origin(kind) is Literal:
+        return " or ".join(map(str, get_args(kind)))
+    if kind is NoneType:
+        return "null"
+    if isinstance(kind, type):
+        return kind.__name__
+    return str(kind).replace("collections.abc.", "").replace("typing.", "")

@@ -1,0 +1,77 @@
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+DEEP = "[" * 50_000
+
+
+def printed(cli, *words):
+    return yaml.safe_load(cli("fit", *words, "--print_config"))
+
+
+def test_a_null_changes_its_own_key_alone_and_in_its_turn(cli):
+    flags = ["--task.env_kwargs={a: 1, b: 2}", "--task.env_kwargs.b=null", "--stop.times=7"]
+    flags += ["--stop.threshold=3", "--stop.threshold", "null", "--model.final_lr=None"]
+    flags += ["--data.max_frames=null", "--data.max_frames=5000"]
+    flags += ["--data.sampler.beta_frames=9", "--data.init_args.sampler.init_args.beta_frames=~"]
+    flags += ["--trainer.logger=CSVLogger", "--trainer.logger.save_dir=logs"]
+    values = printed(cli, "--config=cartpole", *flags, "--trainer.logger.name=null")
+    task, model, data, stop = (
+        values[key]["init_args"] for key in ("task", "model", "data", "stop")
+    )
+    assert task["env_kwargs"] == {"a": 1, "b": None} and task["envs_per_worker"] == 32
+    assert (stop["threshold"], stop["times"]) == (None, 7)
+    assert (model["final_lr"], model["lr"], data["max_frames"]) == (None, 0.005, 5000)
+    assert data["sampler"]["init_args"]["beta_frames"] is None
+    assert data["sampler"]["class_path"].endswith("PrioritisedSampler")
+    logger = values["trainer"]["logger"]["init_args"]
+    assert (logger["name"], logger["save_dir"]) == (None, "logs")
+
+
+def test_a_null_can_be_all_that_a_section_is_given(cli):
+    values = printed(cli, "--config=cutsel", "--stop.threshold=null", "--task.settings=null")
+    assert values["stop"]["init_args"]["threshold"] is None
+    assert values["task"]["init_args"]["settings"] is None
+
+
+def test_a_null_reaches_a_dataclass_and_a_file_can_hold_a_list(cli):
+    Path("mine.yaml").write_text("- class_path: lightning.pytorch.callbacks.ModelSummary")
+    flags = (
+        "--task.csv.date_order=dmy",
+        "--task.csv.delimiter=null",
+        "--trainer.callbacks=mine.yaml",
+    )
+    values = printed(cli, "--config=joinorder", *flags)
+    csv = values["task"]["init_args"]["csv"]
+    assert (csv["date_order"], csv["delimiter"]) == ("dmy", None)
+    assert values["trainer"]["callbacks"][0]["class_path"].endswith("ModelSummary")
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--model.lr=fast", "model.lr must be float, not 'fast'$"),
+        ("--model.loss=abs", "model.loss must be .*huber.*, not 'abs'$"),
+        ("--model.lr=null", "model.lr needs a value"),
+        ("--model.policy.widht=null", r"model.policy.widht: no such key"),
+        ("--model.policy=nowhere.Net", "model.policy: cannot import 'nowhere'"),
+        ("--data.sampler=lit_rl.algorithms.DQN", "data.sampler: .* is not a UniformSampler"),
+        ("--stop.time=2", r"stop.time: no such key; did you mean times\?"),
+        ("--trainr.devices=2", r"trainr: no such key; did you mean trainer\?"),
+        ("--config=second.yaml", "second.yaml: trainer.max_steps must be int"),
+        ("--data=data.yaml", r"data.yaml: data.workres: no such key; did you mean workers\?"),
+        ("--model.policy=deep.yaml", "deep.yaml: a config is nested at most 32 deep"),
+        ("--task.env_kwargs=deep.yaml", "deep.yaml: a config is nested at most 32 deep"),
+        ("--config=quoted.yaml", "quoted.yaml: a config is nested at most 32 deep"),
+    ],
+)
+def test_the_file_or_flag_at_fault_is_named_in_one_line(flag, message, cli):
+    Path("first.yaml").write_text("trainer: {max_steps: 3}")
+    Path("second.yaml").write_text("trainer: {max_steps: many}")
+    Path("data.yaml").write_text("init_args: {workres: 1}")
+    Path("deep.yaml").write_text(DEEP)
+    Path("quoted.yaml").write_text(f"task: {{init_args: {{env_kwargs: '{DEEP}'}}}}")
+    error = cli("fit", "--config=cartpole", "-c", "first.yaml", flag, expect=2)
+    assert re.match(f"error: {message}", error) and error.count("\n") == 1
