@@ -18,7 +18,7 @@ ON_THE_CPU = {
     "atari_gpu": "--task.envs_per_worker=2 --task.env_kwargs={} --data.warmup_frames=50 "
     "--data.capacity=500 --task.max_evaluation_steps=3",
     "gongzhu_gpu": "--task.envs_per_worker=1 --task.validation_layouts=1 --task.layouts=1 "
-    "--task.opponents=[rules] --data.batch_size=8",
+    "--task.opponents=[rules] --data.batch_size=8 --model.policy.blocks=1",
 }
 
 
@@ -26,6 +26,7 @@ ON_THE_CPU = {
 def test_a_gpu_overlay_trains_at_a_size_that_a_cpu_can_take(overlay, cli):
     system, flags = overlay.removesuffix("_gpu"), ON_THE_CPU[overlay].split()
     flags += ["--trainer.accelerator=cpu", "--data.devices=[cpu]", "--data.workers=0"]
+    flags += ["--benchmark.workers=1"]
     flags += ["--task.validation_cases=1", "--task.test_cases=1", "--trainer.max_steps=2"]
     cli("fit", f"--config={system}", f"--config={overlay}", *flags)
     assert checkpoint.read(f"runs/{system}/version_0")["global_step"] == 2
@@ -61,7 +62,7 @@ def test_help_lists_the_configs_and_imports_nothing_heavy():
         TEXT.replace("\n", "\r\n").encode(),
         f"---\n{TEXT}...".encode(),
     ],
-    ids=["plain", "mark", "wide", "crlf", "document"],
+    ids=["plain", "bom", "utf16", "crlf", "document"],
 )
 def test_a_config_is_read_as_people_save_it(content, cli, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
