@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+# The tests start many interpreters, which may not be allowed to write bytecode themselves.
+PYTEST := $(BIN)/python -m compileall -qq lit_rl callbacks configs tests && OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y
 CONFIG ?= configs/cutsel.yaml

@@ -16,7 +16,8 @@ from pyscipopt import Model
 
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel.instances.syntax import check_syntax
-from lit_rl.tasks.cutsel.instances.text import UTF16_BOMS, is_plain_text, text_blocks
+from lit_rl.tasks.cutsel.instances.text import is_plain_text, text_blocks
+from lit_rl.utils.files import read_text
 
 _MAX_SETTINGS_BYTES = 10_000_000  # every parameter with its comments takes 0.5 MB
 _NAME = re.compile(r"\.(mps|lp|cip)(\.gz)?$", re.IGNORECASE)
@@ -90,13 +91,12 @@ def new_model(parameters: dict[str, Any]) -> Model:
 
 def read_settings(path: Path) -> dict[str, Any]:
     """Parse a `.set` file. SCIP's own reader only warns of a misspelt name, and goes on."""
-    try:
-        with path.open("rb") as file:
-            raw = file.read(_MAX_SETTINGS_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from None
-    require(len(raw) <= _MAX_SETTINGS_BYTES, f"{path}: larger than {_MAX_SETTINGS_BYTES:,} bytes")
-    text = raw.decode("utf-16" if raw.startswith(UTF16_BOMS) else "utf-8-sig", "replace")
+    require(path.is_file(), f"{path}: cannot read it: no such file")
+    require(
+        path.stat().st_size <= _MAX_SETTINGS_BYTES,
+        f"{path}: larger than {_MAX_SETTINGS_BYTES:,} bytes",
+    )
+    text = read_text(path, errors="replace")  # a comment may be in any encoding
     emphasised: dict[str, Any] = {}
     settings: dict[str, Any] = {}
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
