@@ -42,7 +42,7 @@ class Progress(ProgressBar):
         self._shown_at = time.monotonic()
         self._bar = tqdm(
             total=1.0,
-            initial=_share_done(trainer),
+            initial=share_done(trainer),
             bar_format=_FORMAT,
             smoothing=0,
             miniters=0,
@@ -58,16 +58,16 @@ class Progress(ProgressBar):
             return
         self._shown_at = time.monotonic()
         if not has_bar:
-            print(f"Training: {_share_done(trainer):.0%}, step {trainer.global_step}.", flush=True)
+            print(f"Training: {share_done(trainer):.0%}, step {trainer.global_step}.", flush=True)
             return
         shown = datamodule_of(trainer).headline() | dict(trainer.progress_bar_metrics)
         figures = {name.split("/")[-1]: value for name, value in shown.items()}
         self._bar.set_postfix({"step": str(trainer.global_step), **figures}, refresh=False)
-        self._bar.update(_share_done(trainer) - self._bar.n)
+        self._bar.update(share_done(trainer) - self._bar.n)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._bar is not None:
-            self._bar.update(_share_done(trainer) - self._bar.n)
+            self._bar.update(share_done(trainer) - self._bar.n)
             self._bar.close()
 
     def on_exception(
@@ -76,7 +76,7 @@ class Progress(ProgressBar):
         self.on_train_end(trainer, pl_module)
 
 
-def _share_done(trainer: Trainer) -> float:
+def share_done(trainer: Trainer) -> float:
     """Return the progress towards whichever limit is nearest."""
     shares = [datamodule_of(trainer).share_done()]
     if trainer.max_steps > 0:

@@ -9,8 +9,6 @@ import re
 import signal
 import sys
 import textwrap
-import threading
-import time
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NoReturn, TextIO
@@ -18,7 +16,7 @@ from typing import Any, NoReturn, TextIO
 from lit_rl import __version__
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError, WorkerError, require
-from lit_rl.parallel.fork_server import start_server
+from lit_rl.parallel.fork_server import exit_with_parent, start_server
 from lit_rl.utils.imports import import_for_good, search_current_folder
 from lit_rl.utils.logs import log_to_console
 
@@ -26,6 +24,8 @@ _COMMANDS = {
     "fit": "train, then evaluate on the test split",
     "evaluate": "compare a trained policy with its baselines",
     "compare": "rank runs on validation, with intervals over seeds",
+    "sweep": "search a config's keys, and test the best trial",
+    "export": "write a run in a form that needs no lit_rl",
     "solve": "solve MILP files with a run or the shipped policy",
     "plan": "print SQL that runs with a learned join plan",
     "play": "play Gongzhu in the terminal",
@@ -64,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     search_current_folder()
     log_to_console()
     if "LOCAL_RANK" in os.environ:
-        threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
+        exit_with_parent()  # a rank's next word with the others could be hours off
     received: list[int] = []
 
     def stop(number: int, frame: FrameType | None) -> None:
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         # A parser would echo the word that it does not know.
         is_loose = any(re.match(r"\w*password\s*=", word) for word in argv)
         require(not is_loose, "put quotes around the whole connection string")
-        if command in ("fit", "evaluate", "solve"):
+        if command in ("fit", "evaluate", "solve", "sweep"):
             start_server()  # it imports on another core, while this process does
         import_for_good(f"lit_rl.commands.{command}").run(list(argv[1:]))
     except BaseException as error:
@@ -98,13 +98,6 @@ def _fail(code: int, message: str, error: BaseException) -> NoReturn:
         sys.stdout.flush()
         os._exit(code)  # all is closed, and torch's exit would wait for the other ranks
     sys.exit(code)
-
-
-def _exit_with(launcher: int) -> None:
-    """End a rank whose launcher was killed. Its next word with the others could be hours off."""
-    while os.getppid() == launcher:
-        time.sleep(0.5)
-    os._exit(1)
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -16,7 +16,7 @@ def generalised_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> Tensor:  # [T, N]
-    """Return GAE(λ) (Schulman et al., arXiv:1506.02438). A truncation bootstraps, and ends a sum."""
+    """Return GAE(λ) (Schulman et al., arXiv:1506.02438). A truncation bootstraps."""
     if not reward.shape == value.shape == next_value.shape == terminated.shape == done.shape:
         raise ValueError(
             f"all inputs must have shape {list(reward.shape)}, or they would broadcast"
@@ -31,7 +31,7 @@ def discounted_so_far(
     gamma: float,
     before: Tensor | float,  # [N] the last row of the previous batch's result
 ) -> Tensor:  # [T, N]
-    """Return each episode's discounted sum of past rewards, whose spread sets the reward's scale."""
+    """Return each episode's discounted sum of past rewards, whose spread scales the rewards."""
     return _scan(reward, gamma * ~starts, before)
 
 

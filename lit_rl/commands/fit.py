@@ -30,17 +30,22 @@ _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 def run(argv: list[str]) -> None:
     """Run the command."""
     started = time.monotonic()
-    _quieten_lightning()
-    try:
-        cli = FitCLI(argv)
-    except (ValueError, argparse.ArgumentError, MisconfigurationException) as error:
-        raise root_cause(error) from None
+    cli = parsed(argv)
     if not cli.trainer.is_global_zero:
         _fit(cli)
         return
     threading.excepthook = _unless_from_tensorboard
     with closing(cli.task):
         _fit_and_test(cli, started)
+
+
+def parsed(argv: list[str]) -> FitCLI:
+    """Build a run's objects, or raise an `InputError`."""
+    _quieten_lightning()
+    try:
+        return FitCLI(argv)
+    except (ValueError, argparse.ArgumentError, MisconfigurationException) as error:
+        raise root_cause(error) from None
 
 
 def _fit(cli: FitCLI, folder: Path | None = None) -> None:

@@ -65,8 +65,9 @@ def _check_schedules(cli: FitCLI) -> None:
     given = [name for name in SCHEDULES if cli.config_init[name] is not None]
     if isinstance(cli.model, HasTarget):
         require("target" in given, f"{type(cli.model).__name__} needs the `target` section")
-    elif given and not isinstance(cli.datamodule, ReplayData):
-        raise InputError(f"{given[0]}: does not apply to {type(cli.model).__name__}")
+    elif not isinstance(cli.datamodule, ReplayData):
+        for name in given:
+            require(name == "stop", f"{name}: does not apply to {type(cli.model).__name__}")
 
 
 def _require_same_classes(cli: FitCLI) -> None:

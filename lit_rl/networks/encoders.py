@@ -79,8 +79,8 @@ class _Categories(nn.Module):
         self.register_buffer("offsets", torch.tensor([0, *sizes[:-1]]).cumsum(0), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        hot = torch.zeros(len(values), self.width, device=values.device)
-        return hot.scatter_(1, values.reshape(len(values), -1) + self.offsets, 1.0)
+        hot = torch.zeros(values.shape[0], self.width, device=values.device)
+        return hot.scatter_(1, values.reshape(values.shape[0], -1) + self.offsets, 1.0)
 
 
 class _Image(nn.Module):
@@ -114,7 +114,9 @@ class _Image(nn.Module):
     def forward(self, images: Tensor) -> Tensor:  # uint8
         if not self.channels_last:
             # Convolutions are faster with channels last, and `contiguous` takes 4 times as long.
-            images = torch.stack(images.reshape(len(images), -1, *images.shape[-2:]).unbind(1), -1)
+            images = torch.stack(
+                images.reshape(images.shape[0], -1, *images.shape[-2:]).unbind(1), -1
+            )
         elif images.ndim == 5:  # a stack of colour frames
             images = torch.cat(images.unbind(1), -1)
         hidden = images.permute(0, 3, 1, 2).float().div_(255)

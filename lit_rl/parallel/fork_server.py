@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -49,6 +50,17 @@ def worker_setup() -> Callable[[], None]:
     """Return what a child calls first. It brings today's environment, not the server's."""
     with _lock:
         return partial(_become_worker, dict(os.environ))
+
+
+def exit_with_parent() -> None:
+    """End this process if the one that started it is killed."""
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
 def require_importable(*sent: object) -> None:
@@ -99,9 +111,9 @@ def _become_worker(environment: dict[str, str]) -> None:
     np.random.seed()  # or every fork would draw the same numbers
     torch.default_generator.seed()
 
-    def exit_with_parent() -> None:
+    def await_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    threading.Thread(target=await_parent, daemon=True).start()

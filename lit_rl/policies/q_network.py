@@ -61,7 +61,7 @@ class QNetwork(ValuePolicy):
         )
         require(
             spaces["actions"] <= MOST_ACTIONS,
-            f"this environment has over {MOST_ACTIONS:,} actions, too many for DQN: use --config ppo",
+            f"DQN takes at most {MOST_ACTIONS:,} actions: for this environment use --config ppo",
         )
         require(min(widths, default=1) > 0, "model.policy.widths needs widths above 0")
         require(min(map(min, layers)) > 0, "model.policy.convolutions needs numbers above 0")

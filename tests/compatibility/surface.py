@@ -9,12 +9,15 @@ from lit_rl.configs import packaged
 
 MODULES = [
     *("algorithms", "callbacks", "data", "episodes", "errors", "evaluation", "task"),
-    *(f"policies.{name}" for name in ("base", "cuts", "joins", "q_network", "search")),
+    *(
+        f"policies.{name}"
+        for name in ("actor_critic", "base", "cuts", "joins", "q_network", "search")
+    ),
     *(f"tasks.{name}" for name in ("cutsel", "gongzhu", "gym", "joinorder")),
 ]
 # Of any other class, the constructor alone is public.
 MEMBERS = {
-    "Agent": "load act make_env",
+    "Agent": "load act act_batch make_env",
     "CutSelector": "load attach",
     "JoinPlanner": "load plan",
     "Plan": "sql execute",
@@ -24,7 +27,7 @@ MEMBERS = {
     "Task": "prepare cases make_env objective baselines score spaces exhibits close",
 }
 PRIVATE_FIELDS = {"key", "test_only", "counts_work", "summed", "head_to_head", "unsure", "system_s"}
-COMMANDS = "evaluate", "compare", "solve", "plan", "play"
+COMMANDS = "evaluate", "compare", "solve", "plan", "play", "sweep", "export"
 
 
 def public():

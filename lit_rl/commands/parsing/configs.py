@@ -38,7 +38,7 @@ def require_safe_to_load(value: Any, depth: int = 0) -> None:
             require_safe_to_load([text for text in texts if text != value], depth + 1)
 
 
-def read_config(name: str) -> Config:
+def read_config(name: str, expected: str = "sections such as task, model and data") -> Config:
     """Read a config file by its path, or a packaged one by its name."""
     path = _find(name)
     require(path.stat().st_size <= MOST_BYTES, f"{path}: a config has at most {MOST_BYTES:,} bytes")
@@ -51,7 +51,7 @@ def read_config(name: str) -> Config:
         raise InputError(f"{path}{line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
-    require(isinstance(content, dict), f"{path}: expected sections such as task, model and data")
+    require(isinstance(content, dict), f"{path}: expected {expected}")
     trainer = content.get("trainer")
     require(
         not isinstance(trainer, dict) or not isinstance(trainer.get("max_time"), int),

@@ -45,7 +45,7 @@ class Agent:
         return agent
 
     def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-        """Return the best legal action, or the mean one. `info` is needed only if the action mask comes from it."""
+        """Return the greedy action. `info` is needed only if the action mask comes from it."""
         return self._choose([self._observe(observation, info or {})])[0]
 
     def act_batch(

@@ -124,6 +124,47 @@ class Cue(gymnasium.Env):
         return self.show(0), float(np.array_equal(action, self.answers[self.cue])), True, False, {}
 
 
+ACTIONS = {
+    "discrete": (spaces.Discrete(3, start=5), [5, 7]),
+    "multi": (spaces.MultiDiscrete([2, 4], start=[1, 0]), [[2, 0], [1, 3]]),
+    "binary": (spaces.MultiBinary(20), [[1, 0] * 10, [0, 1] * 10]),
+    "box": (spaces.Box(np.float32([10, -0.1]), np.float32([20, 0.1])), [[12, 0.05], [20, -0.1]]),
+    "open": (spaces.Box(np.float32([[-np.inf], [2]]), np.inf), [[[-1], [2.5]], [[1], [3]]]),
+    "whole": (spaces.Box(0, 4, (1,), np.int32), [[1], [4]]),
+}
+
+
+class Aim(Cue):
+    """One step, which pays for being near the answer to the bit. A foreign action raises."""
+
+    def __init__(self, actions="discrete", kind="box"):
+        super().__init__(kind)
+        self.action_space, self.answers = ACTIONS[actions]
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        miss = np.abs(np.subtract(action, self.answers[self.cue], dtype=float))
+        if isinstance(space := self.action_space, spaces.Box):
+            miss /= np.where(space.bounded_above, space.high - space.low, 1)
+        else:
+            miss = miss > 0
+        return self.show(0), -float(miss.mean()), True, False, {}
+
+
+class Branching(torch.nn.Linear):
+    """An encoder whose path depends on its input's values."""
+
+    def __init__(self, shape):
+        super().__init__(shape[0], 4)
+
+    def forward(self, observation):
+        return super().forward(observation if observation.sum() > 0 else -observation)
+
+
+def push_towards_the_fall(observation):
+    return int(observation[2] + observation[3] > 0)
+
+
 class Scaled(gymnasium.RewardWrapper):
     def __init__(self, env, factor):
         super().__init__(env)
@@ -138,7 +179,7 @@ class OwnEncoder(torch.nn.Linear):
         super().__init__(shape[0], width)
 
 
-for kind in (Corridor, Steady, Masked, Cue):
+for kind in (Corridor, Steady, Masked, Cue, Aim):
     gymnasium.register(f"{kind.__name__}-v0", kind)
 
 

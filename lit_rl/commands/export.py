@@ -1,0 +1,29 @@
+"""`export`: write a run in a form that needs no lit_rl."""
+
+import argparse
+from importlib import import_module
+from pathlib import Path
+
+from lit_rl.errors import require
+
+# Each has `export(run, out, trust)`, and brings in its task's libraries.
+_FORMATS = {"onnx": "lit_rl.tasks.gym.onnx_file"}
+
+
+def run(argv: list[str]) -> None:
+    """Run the command."""
+    options = _parser().parse_args(argv)
+    out = options.out.expanduser()
+    require(not out.is_dir(), f"--out {out}: is a folder")
+    import_module(_FORMATS[options.format]).export(options.run, out, options.trust or ())
+    print(f"Written: {out}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("lit-rl export", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("run", type=Path, metavar="RUN", help="a run folder or checkpoint file")
+    add("--format", choices=_FORMATS, required=True, help="onnx is for a Gymnasium agent")
+    add("--out", type=Path, metavar="FILE", required=True, help="the file to write")
+    add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
+    return parser

@@ -1,0 +1,1 @@
+"""What `sweep` is made of: its space, its stored study, and the process that runs trials."""
