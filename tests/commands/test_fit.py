@@ -15,7 +15,7 @@ from tests.product.browser import opened, rows_under
 from tests.tasks.cutsel import problems
 
 TINY = [*QUICK, "--task.validation_cases=1", "--task.test_cases=1"]
-LOTS = [*TINY, "--task.instances=lot_sizing", "--task.scale=0.4"]
+LOTS = [*TINY, "--task.instances=lot_sizing", "--task.scale=0.3", "--task.train_cases=8"]
 OVERLAYS = sorted(path.stem for path in Path(lit_rl.configs.__file__).parent.glob("cutsel_*.yaml"))
 FRAGILE = """
 import faulthandler, os

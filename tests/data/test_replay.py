@@ -116,13 +116,14 @@ def test_the_buffer_follows_the_learner_to_a_gpu(tmp_path, capsys):
 
 def test_torchrls_transforms_apply_to_batches_from_the_config(cli):
     scaling = {"loc": 0, "scale": 7, "in_keys": [["next", "reward"]]}
-    transforms = [{"class_path": "torchrl.envs.RewardScaling", "init_args": scaling}]
+    transforms = [{"torchrl.envs.RewardScaling": scaling}]
     options = "--task.validation_cases=1", "--task.test_cases=1", "--trainer.max_steps=2"
     watched = f"--trainer.callbacks={__name__}.Rewards"
     cli(
         "fit", "--config=cartpole", f"--data.transforms={json.dumps(transforms)}", watched, *options
     )
     assert Rewards.seen == {7}
+    assert "--trust torchrl" in cli("fit", "--ckpt_path=runs/cartpole/version_0", expect=2)
 
 
 class Rewards(Callback):

@@ -56,7 +56,7 @@ def test_a_snapshot_that_does_not_fit_is_refused_and_a_missing_one_reported(tmp_
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(InputError, match="truncated"):
         fit("uniform", tmp_path, 9, resumes=True)
-    torch.save({"format": 2}, path)
+    torch.save({"format": 99}, path)
     with pytest.raises(InputError, match="newer lit_rl"):
         fit("uniform", tmp_path, 9, resumes=True)
     path.unlink()

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from tensordict import TensorDict
-from torchrl.envs import Transform
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.streams import SegmentJob, Stream, StreamTask
@@ -20,6 +19,7 @@ from lit_rl.data.base import CollectorDataModule, datamodule_of
 from lit_rl.data.buffers import snapshot
 from lit_rl.data.buffers.placement import Storage, sent
 from lit_rl.data.buffers.replay_buffer import ReplayBuffer
+from lit_rl.data.buffers.transforms import build_transforms, named
 from lit_rl.data.needs import Transitions, needs_of
 from lit_rl.data.replay.actors import Actors
 from lit_rl.data.replay.job_factory import JobFactory
@@ -62,7 +62,8 @@ class ReplayData(CollectorDataModule):
         job_timeout_s: A worker whose job takes longer is replaced; null waits for ever.
         backend: Where workers and validation run: `local`, or on a `ray` cluster.
         save_buffer: Save the buffer with each `last.ckpt`, and resume with it.
-        transforms: TorchRL's, applied to each batch. The policy acts without them.
+        transforms: TorchRL's, for each batch: objects, or `{module.Class: {its: arguments}}`. The
+            policy acts without them.
     """
 
     task: StreamTask
@@ -88,7 +89,7 @@ class ReplayData(CollectorDataModule):
         job_timeout_s: float | None = 600.0,
         backend: Backend = "local",
         save_buffer: bool = False,
-        transforms: list[Transform] | None = None,
+        transforms: list[Any] | None = None,
     ) -> None:
         super().__init__(task, workers, devices, batches_per_epoch, backend, job_timeout_s)
         require(isinstance(task, StreamTask), f"ReplayData cannot play a {type(task).__name__}")
@@ -112,7 +113,7 @@ class ReplayData(CollectorDataModule):
         self.warmup_frames, self.max_frames = warmup_frames, max_frames
         self.capacity, self.storage, self.storage_dir = capacity, storage, storage_dir
         self.sampler, self.learner_threads = sampler or UniformSampler(), learner_threads
-        self.save_buffer, self.transforms = save_buffer, transforms or []
+        self.save_buffer, self.transforms = save_buffer, build_transforms(transforms or [])
         # Callbacks take these over. The first maps frames and a count of environments to epsilons.
         self.epsilons: Callable[[int, int], np.ndarray] = lambda frames, envs: np.full(envs, 0.1)
         self.publishes_by_itself = True
@@ -122,6 +123,11 @@ class ReplayData(CollectorDataModule):
         self._batch: TensorDict | None = None
         self._scorings: list[bool] = []  # those under way, and whether each needs quiet
         self._statistics = EpisodeStatistics()
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        """Name what these constructor options would import, so that it can be vouched for."""
+        return [path for one in options.get("transforms") or [] for path, _ in named(one)]
 
     @property
     def frames(self) -> int:

@@ -1,7 +1,9 @@
 """Uniform sampling from a ring, and the base of the other samplers."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,10 @@ class UniformSampler(Sampler):
     """Draw every stored transition equally often, with replacement."""
 
     uses_priorities = False
+
+    def __init_subclass__(cls) -> None:
+        # TorchRL's metaclass would otherwise show `*args, **kwargs` in place of the options.
+        cls.__signature__ = inspect.signature(partial(cls.__init__, None))
 
     def start(self, storage: RingStorage, context: Context) -> None:
         """Begin on an empty buffer."""
