@@ -36,6 +36,8 @@ def fit_in(home):
     (home / "my.set").write_text("limits/gap = 1e-9\n")
     options = ["--task.instances=lps", "--task.settings=my.set", "--benchmark.every_steps=3"]
     options += [*QUICK, "--data.workers=2", "--trainer.max_steps=12"]
-    output = output_of(command("fit", "--config", "cutsel", *options), home)
+    output = output_of(
+        command("fit", "--config", "cutsel", *options), home, LIT_RL_CACHE=str(home / "cache")
+    )
     (home / "my.set").unlink()  # the checkpoints must stand alone
     return output

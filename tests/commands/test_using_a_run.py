@@ -21,7 +21,8 @@ def results(folder):
     return list(csv.DictReader((folder / "results.csv").open()))
 
 
-def test_evaluate_takes_the_runs_own_test_cases_from_anywhere(finished, cli, tmp_path):
+def test_evaluate_takes_the_runs_own_test_cases_from_anywhere(finished, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("LIT_RL_CACHE", str(finished[0].parents[2] / "cache"))
     output = cli("evaluate", finished[0], "--out=again")
     assert sorted(map(str, results(tmp_path / "again"))) == sorted(map(str, results(finished[0])))
     assert "9 of 9 rows came from the cache" in output

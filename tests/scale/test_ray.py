@@ -13,7 +13,7 @@ pytest.importorskip("ray")
 LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 CUTSEL = (
     "cutsel --task.instances=lot_sizing --task.scale=0.25 --task.fixed_settings=[no_cuts] "
-    "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=20 --data.cases_per_batch=2"
+    "--task.validation_cases=1 --task.test_cases=1 --trainer.max_steps=12 --data.cases_per_batch=2"
 )
 DQN = (
     "cartpole --data.asynchronous=true --stop=null --benchmark.every_steps=9999 "

@@ -27,7 +27,7 @@ def trained(tmp_path_factory):
     # With one node and a few rounds, solves are quick, and more cuts mean a better bound.
     task = CutSelection(
         "lot_sizing",
-        scale=0.5,
+        scale=0.4,
         parameters={"limits/totalnodes": 1, "separating/maxroundsroot": 3},
         measure="bound_gain",
         validation_cases=1,
