@@ -123,7 +123,8 @@ def test_torchrls_transforms_apply_to_batches_from_the_config(cli):
         "fit", "--config=cartpole", f"--data.transforms={json.dumps(transforms)}", watched, *options
     )
     assert Rewards.seen == {7}
-    assert "--trust torchrl" in cli("fit", "--ckpt_path=runs/cartpole/version_0", expect=2)
+    resume = "fit", "--ckpt_path=runs/cartpole/version_0", f"--trust={__name__}"
+    assert "--trust torchrl" in cli(*resume, expect=2)
 
 
 class Rewards(Callback):
