@@ -41,7 +41,7 @@ class Codec:
     ) -> "Codec":
         """Describe an environment's spaces, or say why they cannot be taken."""
         leaves = dict(_leaves(observations, ()))
-        for path in [path for path in leaves if path and _is_text(leaves[path])]:
+        for path in [path for path in leaves if path and is_text(leaves[path])]:
             log.info(
                 f"The observation's entry {'/'.join(map(str, path))} is text, and is left out."
             )
@@ -180,7 +180,8 @@ def _leaves(space: Space[Any], path: tuple[Any, ...]) -> Iterator[tuple[Any, Spa
         yield path, space
 
 
-def _is_text(space: Space[Any]) -> bool:
+def is_text(space: Space[Any]) -> bool:
+    """Whether it is Gymnasium's Text or, like MiniGrid's mission, a space of its own strings."""
     return space.dtype is not None and space.dtype.kind == "U"
 
 

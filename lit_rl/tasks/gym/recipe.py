@@ -6,7 +6,6 @@ import importlib
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import gymnasium
@@ -16,7 +15,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.gym import atari
-from lit_rl.tasks.gym.wrappers import Checked, CopyObservation, protect_history
+from lit_rl.tasks.gym.wrappers import BlankText, Checked, CopyObservation, protect_history
 from lit_rl.utils.imports import import_class, import_module
 
 Wrapper = str | dict[str, dict[str, Any]]
@@ -109,7 +108,7 @@ class Recipe:
         """Build environments that reset themselves in the step after an end."""
         if self.is_atari:
             return atari.vector(self._atari_options(), envs)
-        makers = [partial(self.checked, mask_key)] * envs
+        makers = [lambda: BlankText.if_needed(self.checked(mask_key))] * envs
         try:
             # Bounds may be drawn anew for each, and the codec has taken the first's.
             return SyncVectorEnv(

@@ -10,9 +10,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from gymnasium import spaces
 from gymnasium.wrappers import DelayObservation, FrameStackObservation
 
 from lit_rl.errors import InputError, WorkerError
+from lit_rl.tasks.gym.codec import is_text
 
 Env = gymnasium.Env[Any, Any]
 
@@ -22,6 +24,44 @@ class CopyObservation(gymnasium.ObservationWrapper[Any, Any, Any]):
 
     def observation(self, observation: Any) -> Any:
         return _copied(observation)
+
+
+class BlankText(gymnasium.ObservationWrapper[Any, Any, Any]):
+    """Puts 0 in place of each text entry, which a vector environment may be unable to stack."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.observation_space = _blanked_space(env.observation_space)
+
+    def observation(self, observation: Any) -> Any:
+        return _blanked(observation, self.env.observation_space)
+
+    @classmethod
+    def if_needed(cls, env: Env) -> Env:
+        """Wrap an environment whose observation holds text."""
+        return cls(env) if _holds_text(env.observation_space) else env
+
+
+def _holds_text(space: Any) -> bool:
+    if isinstance(space, spaces.Dict):
+        return any(map(_holds_text, space.values()))
+    return any(map(_holds_text, space)) if isinstance(space, spaces.Tuple) else is_text(space)
+
+
+def _blanked_space(space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _blanked_space(inner)) for key, inner in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(_blanked_space, space))
+    return spaces.Discrete(1) if is_text(space) else space
+
+
+def _blanked(value: Any, space: Any) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _blanked(value[key], inner) for key, inner in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_blanked, value, space))
+    return 0 if is_text(space) else value
 
 
 def protect_history(env: Env) -> None:
