@@ -15,9 +15,11 @@ model:
       class_path: lit_rl.policies.actor_critic.ActorCritic
       init_args:
         widths: [64, 64]
-    gamma: 0.99
-    gae_lambda: 0.95
-    epochs: 10
+        activation: relu
+        layer_norm: true
+    gamma: 0.999 # with a shorter horizon a lander learns to hover, and not to land
+    gae_lambda: 0.98
+    epochs: 6
     minibatches: 4
     target_kl: 0.05
     entropy_bonus: 0.003

@@ -14,7 +14,7 @@ model:
         convolutions: [[16, 4, 4], [32, 3, 2], [32, 3, 2]]
         motion_gain: 4
         widths: [256]
-        activation: relu
+        layer_norm: false
     gamma: 0.99
     gae_lambda: 0.95
     clip: 0.2

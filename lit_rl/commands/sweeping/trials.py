@@ -1,6 +1,7 @@
 """Running a sweep's trials, one after another, so that torch is imported once."""
 
 import time
+import traceback
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -60,11 +61,11 @@ class _Pruning(Callback):
 
 def is_over(sweep: Sweep, study: optuna.Study) -> bool:
     """Whether its time or its number of trials is used up, or trials only ever fail."""
-    latest = [trial.state for trial in study.trials[-_FAILURES_IN_A_ROW:]]
+    states = [trial.state for trial in study.trials if trial.state != TrialState.WAITING]
     return (
         spent_s(study) >= sweep.budget_s
-        or (sweep.trials is not None and len(study.trials) >= sweep.trials)
-        or latest == [TrialState.FAIL] * _FAILURES_IN_A_ROW
+        or (sweep.trials is not None and len(states) >= sweep.trials)
+        or states[-_FAILURES_IN_A_ROW:] == [TrialState.FAIL] * _FAILURES_IN_A_ROW
     )
 
 
@@ -82,7 +83,9 @@ def run_trials(folder: Path) -> None:
             study.tell(trial, state=TrialState.FAIL)
             if trial.number == 0 and "run" not in trial.user_attrs:
                 raise  # the config itself is wrong
-            shown = f"failed: {str(error).splitlines()[0] if str(error) else repr(error)}"
+            with (folder / "trials.log").open("a", encoding="utf-8") as log:
+                traceback.print_exception(error, file=log)
+            shown = f"failed: {(str(error) or repr(error)).splitlines()[0]}"
         else:
             pruning.note_time()
             if pruning.is_pruned:
