@@ -8,7 +8,7 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
-from lit_rl.algorithms.search_targets import masked_kl, rmse, value_targets
+from lit_rl.algorithms.search_targets import masked_kl, rearranged, rmse, value_targets
 from lit_rl.algorithms.updates import (
     compiled,
     linear_decay,
@@ -21,10 +21,13 @@ from lit_rl.parallel import ranks
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.utils.curves import curve_step, is_log_step, log_curves
 from lit_rl.utils.specs import MASK
+from lit_rl.utils.timing import run_timer
 
 
 class AlphaZero(LightningModule):
     """Fit the network to what its own search found, as ScrofaZero does (arXiv:2102.07495).
+
+    If the game has symmetries, each position is trained on under one of them.
 
     Args:
         policy: What is trained.
@@ -32,7 +35,8 @@ class AlphaZero(LightningModule):
         trace: The λ of the value target: 0 is the search's own value, and 1 the game's outcome.
         lr: AdamW's starting rate.
         final_lr: The rate falls linearly to this; null keeps it.
-        lr_decay_frames: How long that fall lasts.
+        lr_decay_frames: How long that fall lasts. Null is until `trainer.max_steps` if that is
+            set, and otherwise until `trainer.max_time`.
         weight_decay: AdamW's weight decay.
         max_grad_norm: Longer gradients are scaled down to this; null leaves them.
         compile_backend: Compile the loss by `torch.compile` with this backend, such as `inductor`.
@@ -46,7 +50,7 @@ class AlphaZero(LightningModule):
         trace: float = 0.5,
         lr: float = 4e-4,
         final_lr: float | None = None,
-        lr_decay_frames: int = 1_000_000,
+        lr_decay_frames: int | None = 1_000_000,
         weight_decay: float = 1e-4,
         max_grad_norm: float | None = None,
         compile_backend: str | None = None,
@@ -95,14 +99,15 @@ class AlphaZero(LightningModule):
         if (fresh := batch.get("fresh", None)) is not None:
             with torch.no_grad():
                 self._log("fresh", self.losses(fresh))
-        losses, logs = self._losses(self, batch.exclude("fresh")), is_log_step(self.trainer)
+        batch = self._augmented(batch.exclude("fresh"))
+        losses, logs = self._losses(self, batch), is_log_step(self.trainer)
         loss, error = losses["loss"], losses["rmse"]
         if ranks.count() > 1:
             # A root does not average. This has the gradient of the joined batch's.
             ranks.average([square := error.detach().square()])
             joined = error.square() / (2 * square.sqrt().clamp(min=1e-12))
             loss = loss + self.value_weight * (joined - error)
-        lr = linear_decay(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
+        lr = linear_decay(self.lr, self.final_lr, self._share_decayed())
         optimiser = cast(LightningOptimizer, self.optimizers())
         norm = optimiser_step(self, optimiser, loss, lr, self.max_grad_norm)
         if logs:
@@ -120,6 +125,27 @@ class AlphaZero(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.policy.parameters(), lr=self.lr, fused=True)
+
+    def _augmented(self, batch: TensorDict) -> TensorDict:
+        """Batches are shuffled, so taking the symmetries in turn needs no random state."""
+        if (symmetries := self.policy.game.symmetries) is None:
+            return batch
+        features, actions = map(torch.from_numpy, symmetries)
+        orders = {"observation": features, "search_policy": actions, MASK: actions}
+        return batch.update(
+            {key: rearranged(batch[key], order, self.global_step) for key, order in orders.items()}
+        )
+
+    def _share_decayed(self) -> float:
+        if self.lr_decay_frames is not None:
+            return curve_step(self.trainer) / self.lr_decay_frames
+        if self.trainer.max_steps > 0:
+            return self.global_step / self.trainer.max_steps
+        if (timer := run_timer(self.trainer)) is None:
+            return 0.0
+        elapsed_s = timer.time_elapsed()
+        # Each rank has its own clock, and all must take the same step.
+        return ranks.mean(elapsed_s / max(elapsed_s + (timer.time_remaining() or 0), 1e-9))
 
     def _log(self, section: str, figures: dict[str, Tensor]) -> None:
         log_curves(self.trainer, {f"{section}/{k}": value.item() for k, value in figures.items()})

@@ -18,6 +18,12 @@ def rmse(value: Tensor, target: Tensor) -> Tensor:  # [B], [B] -> []
     return torch.linalg.vector_norm(value - target) / len(value) ** 0.5
 
 
+def rearranged(rows: Tensor, orders: Tensor, first: int) -> Tensor:  # [B, N], [K, N] -> [B, N]
+    """Gather the rows by each of K orders in turn, beginning with number `first`."""
+    turns = (first + torch.arange(len(rows), device=rows.device)) % len(orders)
+    return rows.gather(1, orders.to(rows.device)[turns])
+
+
 def value_targets(
     best_value: np.ndarray,  # [R] the search's, for the team to move
     action_value: np.ndarray,  # [R] of the action then taken

@@ -5,18 +5,19 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict
-from torchrl.data import Binary, Categorical, Composite, Unbounded
+from torchrl.data import Binary, Categorical, Composite, NonTensor, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.search.game import Game, play_forced_moves, sign_of
+from lit_rl.search.states import as_entry, states_of
 from lit_rl.utils.specs import MASK
 
 
 class GameEnv(EnvBase):
     """One policy plays every seat. A reward is the points that the moving team has gained.
 
-    A finished game ignores its actions until it is reset. `state` holds all that is hidden, for a
-    search; a reset takes one as `state` too.
+    A finished game ignores its actions until it is reset, and all end after `game.longest` steps.
+    `state` holds all that is hidden, for a search; a reset takes one as `state` too.
 
     Args:
         game: The rules.
@@ -27,10 +28,17 @@ class GameEnv(EnvBase):
     def __init__(self, game: Game, count: int, skips_forced: bool = False) -> None:
         super().__init__(batch_size=[count], device="cpu")
         self.game, self._skips_forced, self._rng = game, skips_forced, np.random.default_rng(0)
+        states = game.start(count, self._rng)
+        state_spec = NonTensor(shape=(count,))
+        if states.dtype == np.int64:
+            state_spec = Unbounded(states.shape, dtype=torch.int64)
+        observation_spec = Unbounded((count, game.features), dtype=torch.float32)
+        if game.dtype == "bool":
+            observation_spec = Binary(shape=(count, game.features), dtype=torch.bool)
         self.observation_spec = Composite(
             {
-                "state": Unbounded(game.start(count, self._rng).shape, dtype=torch.int64),
-                "observation": Binary(shape=(count, game.features), dtype=torch.bool),
+                "state": state_spec,
+                "observation": observation_spec,
                 MASK: Binary(shape=(count, game.actions), dtype=torch.bool),
                 "to_play": Categorical(2, (count,)),
                 "step_count": Unbounded((count,), dtype=torch.int64),
@@ -46,25 +54,25 @@ class GameEnv(EnvBase):
     def _reset(self, tensordict: TensorDict | None = None, **kwargs: Any) -> TensorDict:
         if (states := kwargs.get("state")) is None:
             states = self.game.start(self.batch_size[0], self._rng)
-        step_count = torch.zeros(self.batch_size, dtype=torch.int64)
-        return self._describe(np.array(states)).set("step_count", step_count)
+        return self._describe(np.array(states), np.zeros(self.batch_size, np.int64))
 
     def _step(self, tensordict: TensorDict) -> TensorDict:
-        game, before = self.game, tensordict.get("state").numpy()
+        game, before = self.game, states_of(tensordict)
         legal = game.legal(before)
         live = np.flatnonzero(legal.any(1))
         actions, states = tensordict.get("action").numpy()[live], before.copy()
         if (actions < 0).any() or not legal[live, actions].all():
             raise ValueError(f"an action is not legal: see `{MASK}`")
         states[live] = game.step(before[live], actions)
-        after = self._describe(states).set("step_count", tensordict.get("step_count") + 1)
+        after = self._describe(states, tensordict.get("step_count").numpy() + 1)
         reward = sign_of(game, before) * (game.lead(states) - game.lead(before))
         return after.set("reward", torch.from_numpy(reward).float()[:, None])
 
-    def _describe(self, states: np.ndarray) -> TensorDict:
+    def _describe(self, states: np.ndarray, step_count: np.ndarray) -> TensorDict:
         game = self.game
         legal = play_forced_moves(game, states) if self._skips_forced else game.legal(states)
-        done = np.asarray(~legal.any(1, keepdims=True))
-        arrays = {"state": states, "observation": game.observe(states), MASK: legal}
+        done = (~legal.any(1) | (step_count >= game.longest))[:, None]
+        arrays = {"observation": game.observe(states), MASK: legal, "step_count": step_count}
         arrays |= {"to_play": game.team(states), "done": done, "terminated": done.copy()}
-        return TensorDict({k: torch.from_numpy(a) for k, a in arrays.items()}, self.batch_size)
+        tensors = {key: torch.from_numpy(array) for key, array in arrays.items()}
+        return TensorDict(tensors | {"state": as_entry(states)}, self.batch_size)

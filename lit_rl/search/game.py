@@ -1,24 +1,43 @@
 """What the search needs to know of a game.
 
-Shapes: B batch, S numbers in a state, A actions, F features.
+Shapes: B batch, S numbers in a state, A actions, F features, K symmetries.
 """
 
+import math
 from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
 
 import numpy as np
+
+
+class Symmetries(NamedTuple):
+    """Ways to rearrange a position that change nothing in the game, as indices to gather by."""
+
+    features: np.ndarray  # [K, F]
+    actions: np.ndarray  # [K, A]
 
 
 class Game(ABC):
     """Pure functions over a batch of states [B, S] of int64, with nothing hidden in them.
 
-    Two teams play for points, and one's gain is the other's loss. Teams need not take turns.
+    Two teams play for points, and one's gain is the other's loss. Teams need not take turns. The
+    states may also be records [B]. Users write a `lit_rl.tasks.game.Game`, which is made into this.
     """
 
     actions: int
     features: int
     public_features: int  # the first so many features show only what the mover can see
-    longest: int  # moves
+    longest: int  # moves, after which a game is stopped as it stands
     scale: float  # the size of a typical result, in points
+    best_result: float = math.inf  # a bound on the lead, if that is 0 until the game ends
+    dtype: str = "bool"  # of the features, or `float32`
+    planes: tuple[int, ...] | None = None  # channels, rows and columns, if the features have them
+    symmetries: Symmetries | None = None
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        """Name what these constructor options would import, so that it can be vouched for."""
+        return []
 
     @abstractmethod
     def start(self, count: int, rng: np.random.Generator) -> np.ndarray:  # [B, S]
@@ -41,10 +60,10 @@ class Game(ABC):
         """Return team 0's lead so far. At the end this is the result."""
 
     @abstractmethod
-    def observe(self, states: np.ndarray) -> np.ndarray:  # [B, F] bool
+    def observe(self, states: np.ndarray) -> np.ndarray:  # [B, F]
         """Describe the states for a network, from the mover's side."""
 
-    def observe_public(self, states: np.ndarray) -> np.ndarray:  # [B, public_features] bool
+    def observe_public(self, states: np.ndarray) -> np.ndarray:  # [B, public_features]
         """Describe what the mover can see. Override this if the rest can be skipped."""
         return self.observe(states)[:, : self.public_features]
 

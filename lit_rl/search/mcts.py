@@ -13,6 +13,7 @@ from lit_rl.search.game import Game, play_forced_moves, sign_of
 # From states to logits [B, A], and the points still to come for the team to move [B].
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 _EXPLORATION = 0.6  # times the game's scale
+_MOST_EDGES = 2**24  # of the trees that grow together: each takes 8 bytes
 
 
 class SimulationBudget(NamedTuple):
@@ -26,44 +27,86 @@ class SearchResult(NamedTuple):
     """What a search found."""
 
     legal: np.ndarray  # [B, A]
-    values: np.ndarray  # [B, A] points still to come for the team to move; 0 if illegal
+    values: np.ndarray  # [B, A] points still to come for the team to move; 0 if not visited
     visits: np.ndarray  # [B, A]
+    exact: np.ndarray  # [B, A] bool: whether the value is proven
+
+
+class TreeSearch:
+    """A tree for each root, with the state of each node. The caller chooses where they grow.
+
+    Forced moves below a root cost nothing, and no node is made for them.
+    """
+
+    def __init__(self, game: Game, evaluate: Evaluate, roots: np.ndarray, simulations: int) -> None:
+        from lit_rl.search.trees import Trees  # brings in Numba
+
+        self._game, self._evaluate, self._roots = game, evaluate, roots
+        self.legal, self._signs = game.legal(roots), sign_of(game, roots)
+        self.trees = Trees.empty(len(roots) + simulations, game.actions)
+        self._states = np.empty((len(self.trees.parent), *roots.shape[1:]), roots.dtype)
+        self._size = 0
+        nowhere, uniform = np.full(len(roots), -1), np.zeros(self.legal.shape, np.float32)
+        self._add(roots, nowhere, nowhere, self.legal, uniform, self._signs, self._signs * 0)
+
+    def grow(self, parents: np.ndarray, actions: np.ndarray) -> None:
+        """Try each node's untried action, evaluate the leaves together, and back them up."""
+        game = self._game
+        leaves = game.step(self._states[parents], actions)
+        legal = play_forced_moves(game, leaves)
+        signs, values = sign_of(game, leaves), game.lead(leaves).astype(np.float64)
+        logits = np.zeros(legal.shape, np.float32)
+        if len(live := np.flatnonzero(legal.any(1))):
+            logits[live], to_come = self._evaluate(leaves[live])
+            values[live] += signs[live] * to_come
+        self._add(leaves, parents, actions, legal, logits, signs, values)
+
+    def result(self) -> SearchResult:
+        """Describe the roots' actions."""
+        trees, children = self.trees, self.trees.child[: len(self._roots)]
+        tried, children = children >= 0, np.maximum(children, 0)
+        values = trees.value[children] - self._game.lead(self._roots)[:, None]
+        return SearchResult(
+            self.legal,
+            self._signs[:, None] * values * tried,
+            trees.visits[children] * tried,
+            (trees.unsolved[children] == 0) & tried,
+        )
+
+    def _add(self, states: np.ndarray, *nodes: np.ndarray) -> None:
+        from lit_rl.search.trees import expand
+
+        expand(self.trees, self._size, *nodes, self._game.best_result)
+        self._states[self._size : self._size + len(states)] = states
+        self._size += len(states)
 
 
 def search(
     game: Game, evaluate: Evaluate, roots: np.ndarray, budget: SimulationBudget
 ) -> SearchResult:
-    """Value each legal action. Forced moves below a root cost nothing, and no node is made."""
-    from lit_rl.search.trees import Trees, expand, select  # brings in Numba
+    """Value each legal action: try each once, and then follow PUCT."""
+    from lit_rl.search.trees import select
 
-    legal, signs, count = game.legal(roots), sign_of(game, roots), len(roots)
-    moves = np.count_nonzero(legal, axis=1)
-    limits = budget.base + budget.per_move * moves
-    trees = Trees.empty(count + limits.sum(), game.actions)
-    states = np.empty((len(trees.parent), roots.shape[1]), roots.dtype)
-    states[:count], nowhere = roots, np.full(count, -1)
-    expand(trees, 0, nowhere, nowhere, legal, np.zeros(legal.shape, np.float32), signs, signs * 0)
-
-    size, active = count, np.arange(count)
-    parents, actions = (np.ascontiguousarray(index) for index in np.nonzero(legal))
+    limits = budget.base + budget.per_move * np.count_nonzero(game.legal(roots), axis=1)
+    tree_search = TreeSearch(game, evaluate, roots, limits.sum())
+    trees, active = tree_search.trees, np.arange(len(roots))
+    parents, actions = (np.ascontiguousarray(index) for index in np.nonzero(tree_search.legal))
     while len(parents):
-        leaves = game.step(states[parents], actions)
-        expand(trees, size, parents, actions, *_evaluate_leaves(game, evaluate, leaves))
-        states[size : size + len(leaves)] = leaves
-        size += len(leaves)
+        tree_search.grow(parents, actions)
         active = active[(trees.visits[active] < limits[active]) & (trees.unsolved[active] > 0)]
         parents, actions = select(trees, active, _EXPLORATION * game.scale)
-
-    children = np.where(legal, trees.child[:count], 0)
-    values = signs[:, None] * (trees.value[children] - game.lead(roots)[:, None])
-    return SearchResult(legal, values * legal, trees.visits[children] * legal)
+    return tree_search.result()
 
 
-def _evaluate_leaves(game: Game, evaluate: Evaluate, leaves: np.ndarray) -> tuple[np.ndarray, ...]:
-    legal = play_forced_moves(game, leaves)
-    signs, values = sign_of(game, leaves), game.lead(leaves).astype(np.float64)
-    logits = np.zeros(legal.shape, np.float32)
-    if len(live := np.flatnonzero(legal.any(1))):
-        logits[live], to_come = evaluate(leaves[live])
-        values[live] += signs[live] * to_come
-    return legal, logits, signs, values
+def batches_of(game: Game, roots: int, simulations: int) -> list[slice]:
+    """Split roots into groups whose trees fit in a bounded amount of memory."""
+    size = max(_MOST_EDGES // ((simulations + 1) * max(game.actions, 32)), 1)
+    return [slice(first, first + size) for first in range(0, roots, size)]
+
+
+def undominated(game: Game, found: SearchResult) -> np.ndarray:  # [B, A] bool
+    """Mark the legal actions but those of which it is proven that another is no worse."""
+    assured = np.where(found.exact, found.values, -np.inf).max(1, keepdims=True)
+    unknown = found.legal & ~found.exact & (assured < game.best_result)
+    is_needless_loss = (assured <= -game.best_result) & unknown.any(1, keepdims=True)
+    return unknown | (found.exact & (found.values == assured) & ~is_needless_loss)

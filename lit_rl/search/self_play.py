@@ -11,6 +11,7 @@ from lit_rl.collectors.rollout import rollout, until_done
 from lit_rl.collectors.streams import SegmentJob, Stream, segment
 from lit_rl.policies.base import Policy
 from lit_rl.search.game import Game
+from lit_rl.search.states import states_of
 from lit_rl.utils.specs import MASK, Field
 
 
@@ -25,7 +26,7 @@ class SelfPlay(Stream):
     def of(cls, game: Game, games: int) -> "SelfPlay":
         """Describe so many games at once."""
         observations = {
-            "observation": Field((game.features,), "bool"),
+            "observation": Field((game.features,), game.dtype),
             MASK: Field((game.actions,), "bool"),
             "to_play": Field((), "int64"),
         }
@@ -50,5 +51,5 @@ class SelfPlay(Stream):
         lengths = (~games["terminated"]).sum(0)
         rows = games.transpose(0, 1)[(games["step_count"] <= lengths).T].unsqueeze(1)
         speed = float(rows["simulations"].sum()) / (time.perf_counter() - started)
-        leads = env.game.lead(steps[-1]["next", "state"].numpy())
+        leads = env.game.lead(states_of(steps[-1].get("next")))
         return segment(rows, leads.tolist(), lengths.tolist(), {"simulations_per_s": [speed]})

@@ -9,7 +9,7 @@ import numpy as np
 
 from lit_rl.utils.compiling import compiled
 
-_UNTRIED, _ILLEGAL = -1, -2
+UNTRIED, ILLEGAL = -1, -2
 
 
 class Trees(NamedTuple):
@@ -43,6 +43,7 @@ def expand(
     logits: np.ndarray,  # [B, A]
     signs: np.ndarray,  # [B]
     values: np.ndarray,  # [B]
+    best_result: float,  # an action that is proven to reach it solves its node
 ) -> None:
     """Make the nodes from `first` on, and back their values up."""
     for leaf in range(len(parents)):
@@ -55,7 +56,7 @@ def expand(
         )
         if parents[leaf] >= 0:
             trees.child[parents[leaf], actions[leaf]] = node
-            _back_up(trees, node)
+            _back_up(trees, node, best_result)
 
 
 @compiled
@@ -67,12 +68,12 @@ def select(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndar
     nodes, actions = roots.copy(), np.empty_like(roots)
     for row in range(len(roots)):
         below = roots[row]
-        while below != _UNTRIED:
+        while below != UNTRIED:
             node, best = below, -np.inf
             bonus = exploration * np.sqrt(trees.visits[node])
             for action in range(trees.child.shape[1]):
                 child = trees.child[node, action]
-                if child == _ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
+                if child == ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
                     continue
                 value = trees.sign[node] * trees.value[child if child >= 0 else node]
                 visits = trees.visits[child] if child >= 0 else 0
@@ -83,10 +84,34 @@ def select(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndar
 
 
 @compiled
+def select_by_ucb(
+    trees: Trees, roots: np.ndarray, exploration: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `select`, but by UCB1: a node tries all its actions, by prior, before any again."""
+    nodes, actions = roots.copy(), np.empty_like(roots)
+    for row in range(len(roots)):
+        below = roots[row]
+        while below != UNTRIED:
+            node, best = below, -np.inf
+            log_visits = np.log(max(trees.visits[node], 1))
+            for action in range(trees.child.shape[1]):
+                child = trees.child[node, action]
+                if child == ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
+                    continue
+                score = 1e9 + np.float64(trees.prior[node, action])
+                if child >= 0:
+                    score = trees.sign[node] * trees.value[child]
+                    score += exploration * np.sqrt(log_visits / trees.visits[child])
+                if not score <= best:
+                    best, below, nodes[row], actions[row] = score, child, node, action
+    return nodes, actions
+
+
+@compiled
 def _open(child: np.ndarray, prior: np.ndarray, legal: np.ndarray, logits: np.ndarray) -> int:
     count, highest, total = 0, -np.inf, 0.0
     for action in range(len(legal)):
-        child[action] = _UNTRIED if legal[action] else _ILLEGAL
+        child[action] = UNTRIED if legal[action] else ILLEGAL
         if legal[action]:
             count, highest = count + 1, max(highest, logits[action])
     for action in range(len(legal)):
@@ -98,7 +123,7 @@ def _open(child: np.ndarray, prior: np.ndarray, legal: np.ndarray, logits: np.nd
 
 
 @compiled
-def _back_up(trees: Trees, node: int) -> None:
+def _back_up(trees: Trees, node: int, best_result: float) -> None:
     """A solved action is never visited again, so it counts as a floor under each later value."""
     value = trees.value[node]
     while trees.parent[node] >= 0:
@@ -107,6 +132,8 @@ def _back_up(trees: Trees, node: int) -> None:
         if trees.unsolved[node] == 0:
             trees.unsolved[above] -= 1
             trees.assured[above] = max(trees.assured[above], sign * value)
+        if trees.assured[above] >= best_result:
+            trees.unsolved[above] = 0
         value = sign * max(sign * value, trees.assured[above])
         trees.visits[above] += 1
         mean = trees.value[above] + (value - trees.value[above]) / trees.visits[above]

@@ -3,12 +3,14 @@ import math
 import numpy as np
 import pytest
 import torch
+from tensordict import TensorDict
 from torch.testing import assert_close
 
 from lit_rl.algorithms import AlphaZero
 from lit_rl.algorithms.search_targets import masked_kl, rmse, value_targets
 from lit_rl.callbacks import LastCheckpoint
 from lit_rl.data import ReplayData, WindowSampler
+from lit_rl.search.game import Symmetries
 from tests.search.nim import Nim, NimTask, heaps, nim_policy
 from tests.toy import Recorder, trainer
 
@@ -64,8 +66,9 @@ def test_value_targets_carry_the_sign_of_the_team_to_move(trace, expected):
     assert targets.tolist() == expected
 
 
-def test_self_play_learns_the_known_solution(tmp_path):
-    module = AlphaZero(nim_policy(simulations_per_move=1), lr=0.01, value_weight=1)
+@pytest.mark.parametrize("search", [{"simulations_per_move": 1}, {"simulations": 4}], ids=str)
+def test_self_play_learns_the_known_solution(search, tmp_path):
+    module = AlphaZero(nim_policy(**search), lr=0.01, value_weight=1)
     trainer(tmp_path, max_steps=250).fit(module, self_play())
 
     stones = np.arange(2, 16)
@@ -85,3 +88,25 @@ def test_a_resumed_run_goes_on_with_its_counters_and_takes_a_new_rate(tmp_path):
     assert len(seen.batches) == 1 and more.frames > data.frames
     assert next(iter(run.optimizers[0].state.values()))["step"] == 11
     assert_close(again.state_dict(), first.state_dict())
+
+
+def test_each_row_is_trained_on_under_the_next_symmetry():
+    module = AlphaZero(nim_policy())
+    mirror = np.stack([np.arange(16), np.arange(16)[::-1]])
+    module.policy.game.symmetries = Symmetries(mirror, np.array([[0, 1, 2], [1, 2, 0]]))
+    batch = TensorDict(
+        observation=torch.from_numpy(Nim().observe(heaps([2, 2, 2]))),
+        action_mask=torch.from_numpy(Nim().legal(heaps([2, 2, 2]))),
+        search_policy=torch.tensor([[0.25, 0.75, 0.0]] * 3),
+        batch_size=[3],
+    )
+    batch = module._augmented(batch)
+    assert batch["observation"].nonzero()[:, 1].tolist() == [2, 13, 2]
+    assert batch["search_policy"][:2].tolist() == [[0.25, 0.75, 0], [0.75, 0, 0.25]]
+    assert torch.equal(batch["action_mask"], batch["search_policy"] > 0)
+
+
+def test_with_no_frames_given_the_rate_falls_over_the_runs_steps(tmp_path):
+    run = trainer(tmp_path, max_steps=4)
+    run.fit(AlphaZero(nim_policy(), lr=0.4, final_lr=0, lr_decay_frames=None), self_play())
+    assert run.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.1)

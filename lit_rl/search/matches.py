@@ -1,0 +1,51 @@
+"""The referee of matches between two programs. Shapes: B games, T moves."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lit_rl.parallel.heartbeat import beat
+from lit_rl.search.game import Game
+
+
+class Positions(NamedTuple):
+    """Unfinished games in which one side is to move."""
+
+    states: np.ndarray  # [B, ...]
+    starts: np.ndarray  # [B, ...] the states that they began in
+    played: np.ndarray  # [B, T] the actions since then
+
+
+Program = Callable[[Positions], np.ndarray]  # returns a legal action for each
+
+
+def play_out(
+    game: Game, starts: np.ndarray, sides: Sequence[Program], first_team: np.ndarray
+) -> np.ndarray:
+    """Return the final states, with the first of two sides as the given team [B] of each game.
+
+    A game that outlasts `game.longest` moves is left as it stands.
+    """
+    states, played = starts.copy(), np.zeros((len(starts), game.longest), np.int64)
+    for move in range(game.longest):
+        legal = game.legal(states)
+        if not len(live := np.flatnonzero(legal.any(1))):
+            break
+        side_to_move = (game.team(states[live]) + first_team[live]) % 2
+        for number, side in enumerate(sides):
+            if len(own := live[side_to_move == number]):
+                played[own, move] = side(Positions(states[own], starts[own], played[own, :move]))
+        assert legal[live, played[live, move]].all(), "a program played an illegal move"
+        states[live] = game.step(states[live], played[live, move])
+        beat()
+    return states
+
+
+def play_both_sides(
+    game: Game, starts: np.ndarray, first: Program, second: Program
+) -> tuple[np.ndarray, np.ndarray]:
+    """Play each start twice. Return the final states with `first` as team 0, and as team 1."""
+    teams = np.repeat([0, 1], len(starts))
+    ends = play_out(game, np.concatenate([starts, starts]), (first, second), teams)
+    return ends[: len(starts)], ends[len(starts) :]
