@@ -19,6 +19,8 @@ from lit_rl.callbacks.last_checkpoint import checkpoint_folder, save
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.data.base import CollectorDataModule, datamodule_of
 from lit_rl.errors import require_positive
+from lit_rl.evaluation import ratings
+from lit_rl.evaluation.hooks import Rated
 from lit_rl.evaluation.paired import Comparison, Mean, compare, format_estimate, has_value, mean_of
 from lit_rl.evaluation.runner import Runner, cores_for
 from lit_rl.policies.base import Policy
@@ -49,6 +51,7 @@ class Score:
     mean: Mean
     comparisons: dict[str, Comparison]  # by baseline
     crashed: list[str]  # the cases in which a run died, hung or failed
+    games: dict[str, list[float]]  # if it is rated: points won and games played, by opponent
 
 
 class CheckpointBenchmark(Callback):
@@ -88,6 +91,7 @@ class CheckpointBenchmark(Callback):
         self._last_step = 0
         self._seconds = 0.0
         self._latest: Score | None = None
+        self._predecessor: Contender | None = None  # whom a rated checkpoint plays too
         self._runner: Runner | None = None
         self._running: deque[Future[Score]] = deque()
 
@@ -172,17 +176,20 @@ class CheckpointBenchmark(Callback):
         self._last_step = taken.step
         save(trainer, _unscored(trainer, taken.step))
         policy = SavedPolicy.of(cast(Policy, trainer.lightning_module.policy))
-        self._running.append(
-            self._threads.submit(self._score, datamodule_of(trainer), policy, taken)
-        )
+        data, rivals = datamodule_of(trainer), [self._predecessor] if self._predecessor else []
+        if isinstance(data.task, Rated):
+            self._predecessor = policy.contender(ratings.name_of(taken.step))
+        self._running.append(self._threads.submit(self._score, data, policy, taken, rivals))
 
-    def _score(self, data: CollectorDataModule, policy: SavedPolicy, taken: Moment) -> Score:
+    def _score(
+        self, data: CollectorDataModule, policy: SavedPolicy, taken: Moment, rivals: list[Contender]
+    ) -> Score:
         runner, task, started = cast(Runner, self._runner), data.task, time.monotonic()
         baselines = [baseline for baseline in task.baselines() if not baseline.test_only]
         cases, measure = task.cases("validation"), task.objective()
         with data.sparing_cores(self.workers):
             if isinstance(task, Contest) or measure.timed:
-                rows = list(runner.rows([policy.contender(), *baselines], cases))
+                rows = list(runner.rows([policy.contender(), *baselines, *rivals], cases))
             else:
                 rows = [
                     *self._of_baselines(baselines, cases, measure),
@@ -193,7 +200,11 @@ class CheckpointBenchmark(Callback):
         if measure.head_to_head:
             mean = Mean(first.estimate, first.low, first.high)
         crashed = sorted({row["case"] for row in rows if not has_value(row, measure)})
-        return Score(taken, time.monotonic() - started, mean, results, crashed)
+        games = {}
+        if isinstance(task, Rated):
+            met = results | {one.name: compare(rows, LEARNED, one.name, measure) for one in rivals}
+            games = ratings.games_of(met, task.games_per_case)
+        return Score(taken, time.monotonic() - started, mean, results, crashed, games)
 
     def _of_baselines(
         self, baselines: list[Contender], cases: list[Case], measure: Measure
@@ -213,19 +224,25 @@ class CheckpointBenchmark(Callback):
         measure, folder = datamodule_of(trainer).task.objective(), checkpoint_folder(trainer)
         step, estimate = score.taken.step, next(iter(score.comparisons.values())).estimate
         sign = -1 if measure.higher_is_better else 1
-        entry = (math.inf if estimate is None else sign * estimate, step)
-        others = [kept for kept in self._kept if kept[1] != step]
-        # On a tie the later one wins, since it has trained for longer.
-        ranked = sorted([*others, entry], key=lambda kept: (kept[0], -kept[1]))
-        self._kept = ranked[: self.keep]
         point = {name: [c.estimate, c.low, c.high] for name, c in score.comparisons.items()}
         self._curve = [one for one in self._curve if one["step"] != step]
         self._curve.append({"step": step, "against": point})
+        entry = (math.inf if estimate is None else sign * estimate, step)
+        others = [kept for kept in self._kept if kept[1] != step]
+        if score.games:  # new games move the earlier checkpoints' ratings too
+            self._curve[-1]["games"] = score.games
+            self._curve = ratings.with_ratings(self._curve)
+            costs = {one["step"]: -one["elo"][0] for one in self._curve if "elo" in one}
+            entry, others = (costs[step], step), [(costs.get(s, math.inf), s) for _, s in others]
+        # On a tie the later one wins, since it has trained for longer.
+        ranked = sorted([*others, entry], key=lambda kept: (kept[0], -kept[1]))
+        self._kept = ranked[: self.keep]
         if entry in self._kept:
             content = checkpoints.read(_unscored(trainer, step))
             content["lit_rl"] |= {"validation": _stamp(score, measure), "curve": self._curve}
             content["callbacks"][self.state_key] = self.state_dict()
             checkpoints.write(content, folder / f"step={step}.ckpt")
+        if entry in self._kept or score.games:
             _copy(folder / f"step={self._kept[0][1]}.ckpt", folder / "best.ckpt")
         for _, dropped in ranked[self.keep :]:
             (folder / f"step={dropped}.ckpt").unlink(missing_ok=True)
@@ -233,9 +250,10 @@ class CheckpointBenchmark(Callback):
         against = (f"{format_estimate(c, measure)} to {n}" for n, c in score.comparisons.items())
         best = ", the best so far" if self._kept[0] == entry and estimate is not None else ""
         mean = "unknown" if score.mean.estimate is None else f"{score.mean.estimate:.4g}"
+        rating = f", Elo {self._curve[-1]['elo'][0]:+.0f}" if score.games else ""
         log.info(
             f"Validation at step {step}: {measure.column} {mean}, "
-            f"{measure.scale} {', '.join(against)}{best}."
+            f"{measure.scale} {', '.join(against)}{rating}{best}."
         )
         if score.crashed:
             log.info(
@@ -254,6 +272,8 @@ class CheckpointBenchmark(Callback):
             figures[f"against_{name}"] = result.estimate
             figures[f"against_{name}_low"] = result.low
             figures[f"against_{name}_high"] = result.high
+        if score.games:
+            figures |= zip(("elo", "elo_low", "elo_high"), self._curve[-1]["elo"], strict=True)
         known = {f"validation/{name}": one for name, one in figures.items() if one is not None}
         step, wall_time = score.taken.curve_step, score.taken.wall_time
         for logger in trainer.loggers:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from lit_rl.evaluation.paired import by_case
+from lit_rl.evaluation.ratings import anchor_of
 from lit_rl.task import LEARNED, Measure, Row
 
 _STYLE: Any = {
@@ -30,12 +31,15 @@ Chart = tuple[str, str]  # a caption and its SVG
 def draw(
     rows: Sequence[Row], baselines: list[str], measure: Measure, curve: list[dict[str, Any]]
 ) -> list[Chart]:
-    """Return the learning curve, if there is one, the scatter and the profile."""
+    """Return the learning curve and the ratings, if there are any, the scatter and the profile."""
     charts: list[Chart] = []
     with rc_context(_STYLE):
         if curve:
             with _chart(charts, "Learning curve, on validation cases") as axes:
                 _learning_curve(axes, curve, baselines, measure)
+        if rated := [one for one in curve if "elo" in one]:
+            with _chart(charts, "Rating, from validation games") as axes:
+                _ratings(axes, rated)
         with _chart(charts, "Each test case") as axes:
             _scatter(axes, rows, baselines, measure)
         with _chart(charts, "Performance profile (higher is better)") as axes:
@@ -77,6 +81,14 @@ def _learning_curve(
     direction = "higher" if measure.higher_is_better else "lower"
     axes.set_xlabel("optimiser steps")
     axes.set_ylabel(f"{measure.column} {measure.scale} ({direction} is better)")
+    axes.set_xlim(left=0)
+
+
+def _ratings(axes: Axes, curve: list[dict[str, Any]]) -> None:
+    steps, elo, low, high = np.array([[one["step"], *one["elo"]] for one in curve]).T
+    axes.errorbar(steps, elo, [elo - low, high - elo], fmt=".-", label="checkpoints")
+    axes.axhline(0, color="grey", linewidth=0.8, label=_short(anchor_of(curve)))
+    axes.set(xlabel="optimiser steps", ylabel="Elo")
     axes.set_xlim(left=0)
 
 

@@ -43,6 +43,15 @@ class Exporting(ABC):
         """Write it beside the results of a test."""
 
 
+class Rated:
+    """A `Contest` whose checkpoints get Elo ratings, by which the best is chosen.
+
+    Its objective is the lead in points a game, from -1 for all lost to 1 for all won.
+    """
+
+    games_per_case = 2
+
+
 class Recording(ABC):
     """A task that can be drawn."""
 
