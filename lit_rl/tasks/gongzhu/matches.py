@@ -1,13 +1,15 @@
-"""The referee: it holds the hands, and shows each player its own."""
+"""Matches in which each player sees its own hand alone."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lit_rl.parallel.heartbeat import beat
+from lit_rl.search import matches
+from lit_rl.search.matches import Positions, Program
 from lit_rl.tasks.gongzhu import engine
 from lit_rl.tasks.gongzhu.by_rules import at_random, by_rules
 from lit_rl.tasks.gongzhu.engine import MOVER
+from lit_rl.tasks.gongzhu.game import GongzhuGame
 from lit_rl.tasks.gongzhu.greedy import greedily
 from lit_rl.tasks.gongzhu.views import Strategy, Views
 
@@ -23,25 +25,25 @@ def opponent(name: str, seed: int = 0) -> Strategy:
     return lambda views: OPPONENTS[name](views, seed % 2**31)
 
 
+def views_of(positions: Positions) -> Views:
+    """Hide all hands but the mover's."""
+    states, starts, played = positions
+    hands = states[np.arange(len(states)), states[:, MOVER]]
+    return Views(hands, starts[:, MOVER].copy(), np.ascontiguousarray(played))
+
+
+def seated(strategy: Strategy) -> Program:
+    """Let a strategy play, with no more than its view."""
+    return lambda positions: strategy(views_of(positions))
+
+
 def play_out(states: np.ndarray, sides: Sequence[Strategy], first_team: np.ndarray) -> np.ndarray:
     """Play new games to the end, with the first of two sides as the given team [B] of each."""
-    leaders, played = states[:, MOVER].copy(), np.empty((len(states), 0), np.int64)
-    rows = np.arange(len(states))
-    for _ in range(52):
-        views = Views(states[rows, states[:, MOVER]], leaders, played)
-        cards = np.empty(len(states), np.int64)
-        for number, side in enumerate(sides):
-            if len(own := np.flatnonzero((states[:, MOVER] + first_team) % 2 == number)):
-                cards[own] = side(views.rows(own))
-        assert engine.legal(states)[rows, cards].all(), "a program played an illegal card"
-        states, played = engine.step(states, cards), np.column_stack([played, cards])
-        beat()
-    return states
+    return matches.play_out(GongzhuGame(), states, [seated(side) for side in sides], first_team)
 
 
 def duplicate(deals: np.ndarray, first: Strategy, second: Strategy) -> np.ndarray:  # [B, 2]
     """Play each deal twice, with the teams swapped. Return each side's mean team total."""
-    teams = np.repeat([0, 1], len(deals))
-    scores = engine.scores(play_out(np.tile(deals, (2, 1)), (first, second), teams))
-    straight, swapped = np.split(scores[:, :2] + scores[:, 2:], 2)  # [B, team]
+    ends = matches.play_both_sides(GongzhuGame(), deals, seated(first), seated(second))
+    straight, swapped = (engine.scores(end).reshape(-1, 2, 2).sum(1) for end in ends)  # [B, team]
     return (straight + swapped[:, ::-1]) / 2

@@ -1,15 +1,14 @@
 """The Gongzhu task."""
 
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lit_rl import checkpoint
-from lit_rl.checkpoint import SavedPolicy, class_path
+from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import InputError, require, require_positive
+from lit_rl.evaluation.opponents import portable, run_as_opponent
 from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import Case, Contender, Contest, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
@@ -144,12 +143,8 @@ class Gongzhu(Contest, StreamTask):
     def _contender(self, name: str) -> Contender:
         if name in OPPONENTS or name == "untrained":
             return Contender(name, _LABELS[name], None, name)
-        try:
-            content = checkpoint.read(SHIPPED if name == "shipped" else name, TASK_CLASS)
-        except InputError as error:
-            raise InputError(f"an opponent is {', '.join(_LABELS)} or a run: {error}") from None
-        other = SavedPolicy.from_checkpoint(content, name, self.trust).contender(_portable(name))
-        return replace(other, label=_LABELS.get(name, f"the run {name}"))
+        other = run_as_opponent(SHIPPED if name == "shipped" else name, TASK_CLASS, self, _LABELS)
+        return replace(other, name=name, label=_LABELS[name]) if name == "shipped" else other
 
     def _strategy(self, side: Contender, policy: Contender, settings: SearchSettings) -> Strategy:
         if side.name in OPPONENTS:
@@ -162,4 +157,4 @@ def _row(own: float, theirs: float) -> Row:
 
 
 def _portable(name: str) -> str:
-    return name if name in (*_LABELS, "all") else str(Path(name).expanduser().absolute())
+    return name if name in (*_LABELS, "all") else portable(name)
