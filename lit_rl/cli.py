@@ -28,7 +28,7 @@ _COMMANDS = {
     "compare": "rank runs on validation, with intervals over seeds",
     "solve": "solve MILP files with a run or the shipped policy",
     "plan": "print SQL that runs with a learned join plan",
-    "play": "play Gongzhu in the terminal",
+    "play": "play a run's game, or Gongzhu, in the terminal",
 }
 # As libpq takes them, also once `repr` has escaped the quotes; and in a URI, a flag or a mapping.
 _PASSWORD = re.compile(
@@ -113,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "lit-rl",
         epilog=f"commands:\n{commands}\n\npackaged configs, for `lit-rl fit --config NAME`. One "
-        f"with an underscore is an\noverlay, and goes after its system's:\n{configs}",
+        f"named after another, as\natari_gpu is, is an overlay, and goes after it:\n{configs}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=_COMMANDS, help="add --help to see its options")

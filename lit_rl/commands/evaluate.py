@@ -106,7 +106,7 @@ def _parser() -> argparse.ArgumentParser:
         "--baselines",
         action="append",
         help="joined by commas: the task's own names, such as scip, postgres or all; "
-        "for Gymnasium and Gongzhu, also a RUN",
+        "for Gymnasium and games, also a RUN",
     )
     parser.add_argument("--out", type=Path, help="where results go (RUN/evaluations/version_N)")
     parser.add_argument("--workers", type=int, help="processes (one for each core)")

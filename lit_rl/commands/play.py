@@ -1,21 +1,12 @@
-"""`play`: a game of Gongzhu in the terminal, with a trained player as partner and opponents."""
+"""`play`: a game in the terminal against a trained player. With no RUN, it is Gongzhu."""
 
 import argparse
-import io
-import os
 import secrets
-import sys
-from contextlib import suppress
 
-import numpy as np
-
+from lit_rl import checkpoint
 from lit_rl.errors import require
-from lit_rl.tasks.gongzhu.game import GongzhuGame
-from lit_rl.tasks.gongzhu.matches import OPPONENTS, opponent
-from lit_rl.tasks.gongzhu.player import Player
-from lit_rl.tasks.gongzhu.screen import Screen
-from lit_rl.tasks.gongzhu.terminal import RULES, Quit, TerminalGame
-from lit_rl.tasks.gongzhu.views import Views
+from lit_rl.tasks.game import player as game_player
+from lit_rl.tasks.game import terminal as game_terminal
 
 
 def run(argv: list[str]) -> None:
@@ -23,47 +14,48 @@ def run(argv: list[str]) -> None:
     options = _parser().parse_args(argv)
     seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
     require(seed >= 0, f"--seed must be 0 or more, not {seed}")
+    task = {} if options.run is None else checkpoint.read(options.run)["lit_rl"]["task"]
+    if game_player.TASK_CLASS in (task.get("class_path"), *task.get("bases", ())):
+        _play_game(options, seed)
+    else:
+        _play_gongzhu(options, seed)
+
+
+def _play_game(options: argparse.Namespace, seed: int) -> None:
+    require(options.layouts is None, "--task.layouts is for Gongzhu: use --simulations")
+    simulations = game_player.SIMULATIONS if options.simulations is None else options.simulations
+    player = game_player.GamePlayer.load(options.run, simulations=simulations, trust=options.trust)
+    game_terminal.play(player, options.opponents, seed, options.watch, options.second)
+
+
+def _play_gongzhu(options: argparse.Namespace, seed: int) -> None:
+    from lit_rl.tasks.gongzhu import Player, terminal
+
     player = Player.load(options.run, layouts=options.layouts, seed=seed, trust=options.trust)
-    learned = player._cards
-    rival = learned if options.opponents == "learned" else opponent(options.opponents, seed)
-    print(f"Gongzhu. For this deal again, add --seed={seed}.", flush=True)
-    if not options.watch:
-        print(RULES, flush=True)
-    # Numba loads its code, or compiles it the first time: better now than in the middle of a trick.
-    for program in (learned, rival):
-        program(Views(np.array([0x1FFF]), np.array([0]), np.array([[13]])))
-    with suppress(ImportError):
-        import readline  # noqa: F401  (it gives `input` the arrow keys)
-    for stream in (sys.stdin, sys.stdout):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
-    state = GongzhuGame().start(1, np.random.default_rng(seed))[0]
-    seats = [learned if options.watch else None, rival, learned, rival]
-    try:
-        TerminalGame(state, seats, player, _screen("South" if options.watch else "You")).play()
-    except Quit:
-        print("\nYou left the game.")
-
-
-def _screen(first_seat: str) -> Screen:
-    is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    has_symbols = sys.stdout.encoding.lower().startswith("utf")
-    seats = first_seat, "East", "North", "West"
-    return Screen(sys.stdout.isatty() and not is_plain, has_symbols, seats)
+    require(options.simulations is None, "--simulations is not for Gongzhu: use --task.layouts")
+    require(not options.second, "--second is not for Gongzhu, where the deal says who leads")
+    terminal.play(player, options.opponents, seed, options.watch)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("lit-rl play", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("run", nargs="?", metavar="RUN", help="a run folder or checkpoint (the shipped player)")
-    add("--watch", action="store_true", help="step through a game between programs, hands open")
-    add("--opponents", choices=["learned", *OPPONENTS], default="learned", help="East and West")
-    add("--seed", type=int, help="picks the deal (a new one)")
+    add("--watch", action="store_true", help="step through a game between programs")
+    add(
+        "--opponents",
+        default="learned",
+        help="the other side: learned (the default), random, mcts or mcts:SIMULATIONS; "
+        "in Gongzhu learned, greedy, rules or random",
+    )
+    add("--second", action="store_true", help="let the other side move first")
+    add("--simulations", type=int, help=f"searched for each move ({game_player.SIMULATIONS})")
+    add("--seed", type=int, help="picks the deal, or a watched game's opening (a new one)")
     add(
         "--task.layouts",
         dest="layouts",
         type=int,
-        help="determinizations (deals of the hidden cards) searched for each move (the run's)",
+        help="in Gongzhu, deals of the hidden cards searched for each move (the run's)",
     )
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser

@@ -10,12 +10,18 @@ from lit_rl.configs import packaged
 MODULES = [
     *("algorithms", "callbacks", "data", "episodes", "errors", "evaluation", "task"),
     *(f"policies.{name}" for name in ("base", "cuts", "joins", "q_network", "search")),
-    *(f"tasks.{name}" for name in ("cutsel", "gongzhu", "gym", "joinorder")),
+    *(f"tasks.{name}" for name in ("cutsel", "game", "gongzhu", "gym", "joinorder")),
 ]
+GAME = (
+    "initial_state legal_actions next_state to_play result observe symmetries board_text move_text"
+)
 # Of any other class, the constructor alone is public.
 MEMBERS = {
     "Agent": "load act make_env",
+    "BatchedGame": GAME,
     "CutSelector": "load attach",
+    "Game": GAME,
+    "GamePlayer": "load choose",
     "JoinPlanner": "load plan",
     "Plan": "sql execute",
     "Player": "load choose",

@@ -1,0 +1,243 @@
+"""The task of any two-player game with nothing hidden."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lit_rl.checkpoint import class_path
+from lit_rl.collectors.streams import StreamTask
+from lit_rl.errors import require, require_positive
+from lit_rl.evaluation.hooks import Rated
+from lit_rl.evaluation.opponents import portable, run_as_opponent
+from lit_rl.policies.search import MOST_SIMULATIONS
+from lit_rl.search.matches import Program, play_both_sides
+from lit_rl.search.self_play import SelfPlay
+from lit_rl.task import (
+    LEARNED,
+    Case,
+    Contender,
+    Contest,
+    Exhibit,
+    Measure,
+    Row,
+    Split,
+    require_resumable,
+)
+from lit_rl.tasks.game.check import check
+from lit_rl.tasks.game.loading import imports_of, load_game
+from lit_rl.tasks.game.player import TASK_CLASS, GamePlayer
+from lit_rl.tasks.game.programs import MCTS_FACTOR, fixed_program, is_fixed, mcts_simulations
+from lit_rl.tasks.game.rules import Rules
+
+if TYPE_CHECKING:
+    from torchrl.envs import EnvBase
+
+_BUILT_IN = "mcts", "random", "untrained"
+_LABELS = {"random": "a random player", "untrained": "an untrained network with the same search"}
+_MOST_CASES, _MOST_OPENING_MOVES = 100_000, 1000
+_USUAL_ENVS, _BYTES_PER_JOB = 128, 100_000_000
+_LEAST_MOVE_LIMIT = 200
+
+
+@dataclass(eq=False, kw_only=True)
+class GameTask(Contest, StreamTask, Rated):
+    """Learn a game by self-play, and play matches from random openings, once as each player.
+
+    Args:
+        game: A `Game` or `BatchedGame` as `module:Class`, or `open_spiel:NAME`.
+        game_kwargs: Arguments of that class, or parameters of OpenSpiel's game.
+        opponents: Each is `mcts`, `mcts:SIMULATIONS`, `random`, `untrained` or another run. A bare
+            `mcts` gets ten times the player's simulations. The first is rated 0.
+        simulations: For each move of a network in the test.
+        validation_simulations: For each move of a network in validation.
+        opening_moves: Random moves before a match's game.
+        self_play_opening_moves: A game of self-play starts after up to so many random moves.
+        max_moves: A game that lasts longer is stopped as a draw. Null is the game's own limit, but
+            at most 200 or twice its longest random game, whichever is more.
+        envs_per_worker: Games that a worker plays together: its share of a generation. 0 is 128, or
+            fewer if they could take over 100 MB.
+        split_seed: Picks the openings of validation and test. `seed_everything` does not.
+        validation_cases: Openings against each opponent that score a checkpoint.
+        test_cases: Those of the test.
+    """
+
+    game: str = ""
+    game_kwargs: dict[str, Any] = field(default_factory=dict)
+    opponents: list[str] = field(default_factory=lambda: list(_BUILT_IN))
+    simulations: int = 50
+    validation_simulations: int = 16
+    opening_moves: int = 2
+    self_play_opening_moves: int = 4
+    max_moves: int | None = None
+    envs_per_worker: int = 0
+    split_seed: int = 0
+    validation_cases: int = 25
+    test_cases: int = 50
+
+    columns = "lead", "points", "as_player_0", "as_player_1"
+    cases_per_job = 25
+
+    def __post_init__(self) -> None:
+        require(self.game, "task.game: name one, as --task.game=module:Class or open_spiel:NAME")
+        require(self.opponents, "task.opponents must name at least one")
+        require_positive("task", max_moves=self.max_moves)
+        for names, least, most in (
+            (("simulations", "validation_simulations"), 1, MOST_SIMULATIONS // MCTS_FACTOR),
+            (("opening_moves", "self_play_opening_moves"), 0, _MOST_OPENING_MOVES),
+            (("validation_cases", "test_cases"), 1, _MOST_CASES),
+            (("envs_per_worker",), 0, _MOST_CASES),
+            (("split_seed",), 0, 2**32),
+        ):
+            for name in names:
+                value = vars(self)[name]
+                require(
+                    least <= value <= most, f"task.{name} must be {least} to {most:,}, not {value}"
+                )
+        self._rules: Rules | None = None
+        self._read: dict[str, Contender] = {}  # so that a run still in training stays as it was
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        return imports_of(options.get("game"))
+
+    def prepare(self) -> None:
+        if self._purpose == "resume":
+            require_resumable(self.state_dict(), self._earlier, "game", "split")
+        if self._purpose == "evaluate":  # which may name other opponents
+            require(
+                self._earlier["game"] == self._identity(),
+                f"task.game or game_kwargs: this run learned another game, {self._earlier['game']}",
+            )
+        else:
+            self.baselines()
+        self._checked_rules()
+
+    def cases(self, split: Split) -> list[Case]:
+        """Self-play draws its own openings."""
+        count = {"train": 0, "validation": self.validation_cases, "test": self.test_cases}[split]
+        return [Case(f"opening-{number}", number, source=split) for number in range(count)]
+
+    def spaces(self) -> dict[str, Any]:
+        self._checked_rules()  # before a policy relies on them
+        return {"game": class_path(Rules), "options": self._identity()}
+
+    def stream(self) -> SelfPlay:
+        rules = self._checked_rules()
+        return SelfPlay.of(rules, self.envs_per_worker)
+
+    def make_env(self) -> "EnvBase":
+        from lit_rl.search.env import GameEnv  # brings in TorchRL
+
+        rules = self._checked_rules()
+        return GameEnv(rules, self.envs_per_worker, skips_forced=True)
+
+    def objective(self) -> Measure:
+        return Measure("lead", "mean point", "difference", higher_is_better=True, head_to_head=True)
+
+    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+        names = [one for n in names or self.opponents for one in (_BUILT_IN if n == "all" else [n])]
+        self._read |= {name: self._contender(name) for name in names if name not in self._read}
+        first, *others = {self._read[name].name: self._read[name] for name in names}.values()
+        return [first, *(replace(other, test_only=other.name == "untrained") for other in others)]
+
+    named_baselines = baselines
+
+    def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:
+        rules, is_test = self._checked_rules(), cases[0].source == "test"
+        rngs = [np.random.default_rng([is_test, self.split_seed, case.seed, 1]) for case in cases]
+        starts = np.concatenate([rules.openings(np.array([self.opening_moves]), r) for r in rngs])
+        simulations = self.simulations if is_test else self.validation_simulations
+
+        def program(side: Contender) -> Program:
+            if side.recipe is None and is_fixed(side.name):
+                return fixed_program(rules, side.name, simulations, rngs[0])
+            return GamePlayer(side.recipe or policy.recipe.untrained(), simulations)._actions
+
+        ends = play_both_sides(rules, starts, program(policy), program(other))
+        straight, swapped = (
+            (1 + np.sign(rules.lead(end))) / 2 for end in ends
+        )  # player 0's points
+        return [
+            (_row(own, 1 - theirs), _row(theirs, 1 - own))
+            for own, theirs in zip(straight.tolist(), swapped.tolist(), strict=True)
+        ]
+
+    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+        shares = [
+            f"{(1 + one['estimate']) / 2:.0%} against {one['baseline']}"
+            for one in summary["comparisons"]
+            if one["estimate"] is not None
+        ]
+        note = (
+            f"With {self.simulations} simulations, its share of the points is {', '.join(shares)}."
+        )
+        return [*summary["verdict"], note] if shares else summary["verdict"]
+
+    def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
+        counts = defaultdict[tuple[str, int], Counter[float]](Counter)
+        for row in rows:
+            if row["policy"] == LEARNED and row["finished"]:
+                for player in (0, 1):
+                    counts[row["case"].partition(" v ")[2], player][row[f"as_player_{player}"]] += 1
+        table = [["against", "as player", "won", "drawn", "lost"]]
+        for (other, player), points in counts.items():
+            table.append([other, str(player), *(str(points[one]) for one in (1, 0.5, 0))])
+        return [Exhibit("Games", table, "A case is one opening, played once as each player.")]
+
+    def portable_options(self) -> dict[str, Any]:
+        return {"opponents": [_portable(name) for name in self.opponents]}
+
+    def state_dict(self) -> dict[str, Any]:
+        split = {
+            "seed": self.split_seed,
+            "validation": self.validation_cases,
+            "simulations": self.validation_simulations,
+            "opening_moves": self.opening_moves,
+            "opponent": _portable(self.opponents[0]),
+        }
+        return {"split": split, "game": self._identity()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_read": {}}
+
+    def _identity(self) -> dict[str, Any]:
+        return {"name": self.game, "kwargs": dict(self.game_kwargs)}
+
+    def _checked_rules(self) -> Rules:
+        """Check the game the first time, and settle the sizes that follow from it."""
+        if self._rules is None:
+            game = load_game(self.game, self.game_kwargs)
+            # Buffers have room for the longest game, which by chess's rules is over 17,000 moves.
+            usual_limit = max(_LEAST_MOVE_LIMIT, 2 * check(game, self.game))
+            longest = min(self.max_moves or usual_limit, int(game.max_moves))
+            rules = Rules(self.game, self.game_kwargs, longest, self.self_play_opening_moves)
+            row_bytes = rules.features * np.dtype(rules.dtype).itemsize + 5 * rules.actions
+            fitting = max(_BYTES_PER_JOB // (row_bytes * longest), 1)
+            self.envs_per_worker = self.envs_per_worker or min(_USUAL_ENVS, fitting)
+            self._rules = rules
+        return self._rules
+
+    def _contender(self, name: str) -> Contender:
+        if name in _LABELS:
+            return Contender(name, _LABELS[name], None, name)
+        if is_fixed(name):
+            count = mcts_simulations(name, self.simulations)
+            return Contender(name, f"plain MCTS with {count:,} simulations", None, name)
+        other = run_as_opponent(name, TASK_CLASS, self, _BUILT_IN)
+        played = other.recipe.init_args["spaces"]["options"]
+        require(played == self._identity(), f"the opponent {name} plays another game, {played}")
+        return other
+
+
+def _row(as_player_0: float, as_player_1: float) -> Row:
+    points = (as_player_0 + as_player_1) / 2
+    games = {"as_player_0": as_player_0, "as_player_1": as_player_1}
+    return {"status": "ok", "finished": True, "lead": 2 * points - 1, "points": points, **games}
+
+
+def _portable(name: str) -> str:
+    return name if is_fixed(name) or name in (*_BUILT_IN, "all") else portable(name)

@@ -1,0 +1,131 @@
+"""One game in a terminal, with a person playing or looking on."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_rl.errors import InputError, require
+from lit_rl.search.matches import Program
+from lit_rl.search.terminal import Terminal
+from lit_rl.tasks.game.player import GamePlayer
+from lit_rl.tasks.game.programs import fixed_program, is_fixed
+
+_HELP = "Type one of the legal moves, ? for advice, help for this text, or quit."
+_WATCHED_OPENING_MOVES = 2  # or two programs that never explore would always play the same game
+_ADVISED_MOVES = 5
+_NAMES = {"learned": "The trained player", "random": "The random player"}
+
+
+def play(player: GamePlayer, opponents: str, seed: int, watch: bool, second: bool) -> None:
+    """Let the person, or `player` if the game is watched, play against that opponent."""
+    require(
+        opponents == "learned" or is_fixed(opponents),
+        f"--opponents: {opponents!r} is not one of learned, random, mcts, mcts:SIMULATIONS",
+    )
+    rules, rng = player._rules, np.random.default_rng(seed)
+    rival: Program = player._actions
+    if opponents != "learned":
+        rival = fixed_program(rules, opponents, player._simulations, rng)
+    seats = [player._actions if watch else None, rival]
+    names = [_NAMES["learned"] if watch else "You", _NAMES.get(opponents, "Plain MCTS")]
+    if watch and opponents == "learned":
+        names = ["Player 1", "Player 0"] if second else ["Player 0", "Player 1"]
+    start = rules.openings(np.array([_WATCHED_OPENING_MOVES]), rng) if watch else rules.initial
+    if second != bool(rules.team(rules.initial)[0]):
+        seats, names = seats[::-1], names[::-1]
+    opening = f"It starts after random moves. For those again, add --seed={seed}."
+    print(f"{rules.name}. {opening if watch else _HELP}", flush=True)
+    # Numba loads its code, or compiles it the first time: better now than during a move.
+    player._policy.best_moves(start, 1)
+    GameTerminal(player, start, seats, names).play()
+
+
+class GameTerminal(Terminal):
+    """Shows boards and moves in the game's own words."""
+
+    prompt, help_text = "Your move: ", _HELP
+
+    def __init__(
+        self,
+        adviser: GamePlayer,
+        start: np.ndarray,
+        seats: Sequence[Program | None],
+        names: Sequence[str],
+    ) -> None:
+        super().__init__(adviser._rules, start, seats)
+        self._adviser, self._source, self._names = adviser, adviser._rules.source, names
+
+    def seat(self) -> int:
+        return int(self.game.team(self.position.states)[0])
+
+    def before_move(self) -> None:
+        if self.seats[self.seat()] is None:
+            self._show_board()
+            print(textwrap.fill(f"Legal: {self._listed()}", 100, subsequent_indent="  "))
+        elif self.is_watched and not self.position.played.size:
+            self._show_board()
+
+    def after_move(self, before: np.ndarray, action: int) -> None:
+        name = self._names[self.game.team(before)[0]]
+        print(f"{name} played {self._source.move_text(before['state'][0], action)}.", flush=True)
+        if self.is_watched:
+            self._show_board()
+            self.pause()
+
+    def parse(self, answer: str) -> int:
+        """Take a move's text, or else its action's number if no text could be mistaken for one."""
+        moves = self._moves()
+        spellings = [
+            moves,
+            {action: _loosely(text) for action, text in moves.items()},
+            {} if any(map(str.isdigit, moves.values())) else {one: str(one) for one in moves},
+        ]
+        for texts, typed in zip(spellings, (answer, _loosely(answer), answer), strict=True):
+            if len(meant := [action for action, text in texts.items() if text == typed]) == 1:
+                return meant[0]
+        raise InputError(f"{answer!r} is not a legal move here. Choose from {self._listed()}")
+
+    def advice(self) -> str:
+        adviser, moves = self._adviser, self._moves()
+        found = adviser._policy.best_moves(self.position.states, adviser._simulations)
+        best, _, values, visits, exact = (array[0] for array in found)
+        ranked = sorted(np.flatnonzero(visits), key=lambda one: (one != best, -values[one]))
+        figures = (
+            f"{moves[one]}: {(1 + values[one]) / 2:.0%}{' (proven)' if exact[one] else ''}"
+            for one in ranked[:_ADVISED_MOVES]
+        )
+        return (
+            f"  Advice: {moves[best]}. Your expected share of the point after {', '.join(figures)}"
+        )
+
+    def tell_result(self) -> None:
+        if not self.is_watched:
+            self._show_board()
+        result = self.game.lead(self.position.states)[0]
+        print(f"{self._names[int(result < 0)]} won." if result else "A draw.")
+
+    @property
+    def _state(self) -> Any:
+        return self.position.states["state"][0]
+
+    def _show_board(self) -> None:
+        print(f"\n{self._source.board_text(self._state)}")
+
+    def _moves(self) -> dict[int, str]:
+        """Name the legal moves. Those that the game calls the same get their numbers added."""
+        legal = np.flatnonzero(self.game.legal(self.position.states)).tolist()
+        texts = [str(self._source.move_text(self._state, action)).strip() for action in legal]
+        return {
+            action: text if text and texts.count(text) == 1 else f"{text}#{action}"
+            for action, text in zip(legal, texts, strict=True)
+        }
+
+    def _listed(self) -> str:
+        texts = self._moves().values()
+        return ("; " if any(" " in text for text in texts) else " ").join(texts)
+
+
+def _loosely(text: str) -> str:
+    return "".join(text.lower().split())

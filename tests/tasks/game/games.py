@@ -1,0 +1,160 @@
+"""Small games, and rules with one fault each."""
+
+import random
+from functools import cache
+
+import numpy as np
+
+from examples.tic_tac_toe import TicTacToe
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.policies.search import SearchPolicy
+from lit_rl.tasks.game import Game, GamePlayer, GameTask
+from lit_rl.tasks.game.connect_four import ConnectFour
+
+TIC_TAC_TOE = "examples.tic_tac_toe:TicTacToe"
+CONNECT_FOUR = "lit_rl.tasks.game.connect_four:ConnectFour"
+PILE = f"{__name__}:Pile"
+
+
+@cache
+def minimax(state):
+    """Return player 0's result of tic-tac-toe under perfect play."""
+    game = TicTacToe()
+    values = [minimax(game.next_state(state, action)) for action in game.legal_actions(state)]
+    return (min if game.to_play(state) else max)(values) if values else game.result(state)
+
+
+def untrained_player(game, simulations, **kwargs):
+    policy = SearchPolicy(GameTask(game=game, game_kwargs=kwargs).spaces(), widths=[8], blocks=0)
+    return GamePlayer(SavedPolicy.of(policy), simulations)
+
+
+class Pile(Game):
+    """Take one to three stones, and move again after three. Whoever takes the last one wins."""
+
+    num_actions = 3
+
+    def __init__(self, stones=9):
+        self.max_moves = stones
+
+    def initial_state(self):
+        return {"stones": self.max_moves, "mover": 0, "last": None}
+
+    def legal_actions(self, state):
+        return range(min(state["stones"], 3))
+
+    def next_state(self, state, action):
+        assert action < state["stones"]
+        mover = state["mover"] if action == 2 else 1 - state["mover"]
+        return {"stones": state["stones"] - action - 1, "mover": mover, "last": state["mover"]}
+
+    def to_play(self, state):
+        return state["mover"]
+
+    def result(self, state):
+        return 1 - 2 * state["last"]
+
+    def observe(self, state):
+        return [state["stones"] / self.max_moves, state["stones"] % 3]
+
+
+class Endless(Pile):
+    def next_state(self, state, action):
+        return state | {"mover": 1 - state["mover"]}
+
+
+class Lenient(TicTacToe):
+    def next_state(self, state, action):
+        return state[:action] + "XO"[self.to_play(state)] + state[action + 1 :]
+
+
+class InPlace(Pile):
+    def next_state(self, state, action):
+        state.update(super().next_state(state, action))
+        return state
+
+
+class Forgetful(Pile):
+    def next_state(self, state, action):
+        super().next_state(state, action)
+
+
+class Growing(Pile):
+    def observe(self, state):
+        return np.ones(state["stones"])
+
+
+class Wordy(Pile):
+    def observe(self, state):
+        return str(state)
+
+
+class Dicey(Pile):
+    def initial_state(self):
+        self.calls = getattr(self, "calls", 0) + 1
+        return super().initial_state() | {"stones": 9 - self.calls % 2}
+
+
+class Noisy(Pile):
+    def observe(self, state):
+        return [random.random()]
+
+
+class CountsFromOne(Pile):
+    def legal_actions(self, state):
+        return [1, 2, 3]
+
+
+class SignedPlayers(Pile):
+    def to_play(self, state):
+        return 1 - 2 * state["mover"]
+
+
+class InPoints(Pile):
+    def result(self, state):
+        return 10
+
+
+class Crashing(Pile):
+    def result(self, state):
+        return state["winner"]
+
+
+class HalfMirrored(TicTacToe):
+    def symmetries(self, observation, policy):
+        return [(observation[:, ::-1], policy)]
+
+
+class Negating(TicTacToe):
+    def symmetries(self, observation, policy):
+        return [(-observation, policy)]
+
+
+class Unfinished(Game):
+    def initial_state(self):
+        return 0
+
+
+class Uncounted(TicTacToe):
+    max_moves = None
+
+
+class BatchInPlace(ConnectFour):
+    def next_state(self, states, actions):
+        states[:] = super().next_state(states, actions)
+        return states
+
+
+class BatchLenient(ConnectFour):
+    def legal_actions(self, states):
+        return super().legal_actions(states) & (np.arange(7) > 0)
+
+
+class BatchOfNumbers(ConnectFour):
+    def legal_actions(self, states):
+        return super().legal_actions(states).astype(int)
+
+
+class BatchOfOne(ConnectFour):
+    def to_play(self, states):
+        return np.full(len(states), states[0, 2] % 2)
