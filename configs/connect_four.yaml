@@ -6,6 +6,7 @@ task:
   init_args:
     game: lit_rl.tasks.game.connect_four:ConnectFour
     self_play_opening_moves: 10
+    envs_per_worker: 256
     opponents: [mcts, random, untrained]
     simulations: 100
 
@@ -31,7 +32,7 @@ data:
   init_args:
     workers: 2 # the learner needs only a part of a core
     asynchronous: true
-    batch_size: 128
+    batch_size: 256
     warmup_frames: 0
     sampler:
       class_path: lit_rl.data.WindowSampler

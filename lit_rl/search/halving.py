@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.search.trees import ILLEGAL, Trees
+from lit_rl.search.trees import UNTRIED, Trees
 from lit_rl.utils.compiling import compiled
 
 
@@ -30,28 +30,21 @@ def next_round(
     trees: Trees, halving: Halving, simulations: int, visit_offset: int, per_visit: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the roots and actions that get a simulation next: none once all roots are done."""
-    count, found = len(halving.width), 0
     roots = np.empty(halving.logits.size, np.int64)
-    actions = np.empty(halving.logits.size, np.int64)
-    for root in range(count):
+    actions, found = np.empty(halving.logits.size, np.int64), 0
+    for root in range(len(halving.width)):
         if trees.unsolved[root] == 0 or trees.visits[root] >= simulations:
             continue
-        end = found + simulations - trees.visits[root]
-        first = found
+        children, is_candidate = trees.child[root], halving.is_candidate[root]
+        first, end = found, found + simulations - trees.visits[root]
         while found == first:  # twice, if all the candidates have been solved
             if halving.rounds_left[root] == 0:
                 _start_phase(trees, halving, root, simulations, visit_offset, per_visit)
-            for action in range(trees.child.shape[1]):
-                if halving.is_candidate[root, action] and found < end:  # noqa: SIM102
-                    if _is_open(trees, trees.child[root, action]):
-                        roots[found], actions[found], found = root, action, found + 1
+            for action, child in enumerate(children):
+                if is_candidate[action] and found < end and (child < 0 or trees.unsolved[child]):
+                    roots[found], actions[found], found = root, action, found + 1
             halving.rounds_left[root] = halving.rounds_left[root] - 1 if found > first else 0
     return roots[:found], actions[:found]
-
-
-@compiled
-def _is_open(trees: Trees, child: int) -> bool:
-    return child != ILLEGAL and (child < 0 or trees.unsolved[child] > 0)
 
 
 @compiled
@@ -62,22 +55,23 @@ def _start_phase(
 
     An action that was dropped can come back, so enough simulations solve the root.
     """
-    children, is_candidate, most_visits = trees.child[root], halving.is_candidate[root], 0
-    for action in range(len(children)):
-        is_candidate[action] = False
-        if children[action] >= 0:
-            most_visits = max(most_visits, trees.visits[children[action]])
+    children, most_visits = trees.child[root], 0
+    unsolved, count = np.empty(trees.unsolved[root], np.int64), 0
+    for action, child in enumerate(children):
+        halving.is_candidate[root, action] = False
+        if child >= 0:
+            most_visits = max(most_visits, trees.visits[child])
+        if child == UNTRIED or (child >= 0 and trees.unsolved[child]):
+            unsolved[count], count = action, count + 1
     weight = (visit_offset + most_visits) * per_visit * trees.sign[root]
-    width = min(halving.width[root], trees.unsolved[root])
+    width = min(halving.width[root], count)
     for _ in range(width):
         best, best_score = -1, 0.0
-        for action in range(len(children)):
-            child = children[action]
-            if not is_candidate[action] and _is_open(trees, child):
-                score = halving.logits[root, action]
-                score += weight * trees.value[child] if child >= 0 else -1e9
-                if best < 0 or score > best_score:
-                    best, best_score = action, score
-        is_candidate[best] = True
+        for action in unsolved:
+            score = weight * trees.value[children[action]] if children[action] >= 0 else -1e9
+            score += halving.logits[root, action]
+            if not halving.is_candidate[root, action] and (best < 0 or score > best_score):
+                best, best_score = action, score
+        halving.is_candidate[root, best] = True
     halving.rounds_left[root] = max(simulations // (halving.phases[root] * width), 1)
     halving.width[root] = max((width + 1) // 2, 2)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lit_rl.utils.compiling import compiled
 
-UNTRIED, ILLEGAL = -1, -2
+UNTRIED, _ILLEGAL = -1, -2
 
 
 class Trees(NamedTuple):
@@ -73,7 +73,7 @@ def select(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndar
             bonus = exploration * np.sqrt(trees.visits[node])
             for action in range(trees.child.shape[1]):
                 child = trees.child[node, action]
-                if child == ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
+                if child == _ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
                     continue
                 value = trees.sign[node] * trees.value[child if child >= 0 else node]
                 visits = trees.visits[child] if child >= 0 else 0
@@ -96,7 +96,7 @@ def select_by_ucb(
             log_visits = np.log(max(trees.visits[node], 1))
             for action in range(trees.child.shape[1]):
                 child = trees.child[node, action]
-                if child == ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
+                if child == _ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
                     continue
                 score = 1e9 + np.float64(trees.prior[node, action])
                 if child >= 0:
@@ -111,7 +111,7 @@ def select_by_ucb(
 def _open(child: np.ndarray, prior: np.ndarray, legal: np.ndarray, logits: np.ndarray) -> int:
     count, highest, total = 0, -np.inf, 0.0
     for action in range(len(legal)):
-        child[action] = UNTRIED if legal[action] else ILLEGAL
+        child[action] = UNTRIED if legal[action] else _ILLEGAL
         if legal[action]:
             count, highest = count + 1, max(highest, logits[action])
     for action in range(len(legal)):

@@ -60,7 +60,7 @@ def speed() -> None:
     torch.set_num_threads(1)
     player, times = Player.load(), []
     large = SearchPolicy(Gongzhu().spaces(), widths=[2048, 2048, 512], blocks=10)
-    torch.nn.init.normal_(large.network.heads.weight, std=0.01)
+    torch.nn.init.normal_(large.network.get_parameter("heads.weight"), std=0.01)
     self_play("the default network", player._policy, Gongzhu().envs_per_worker, 5)
     self_play("the paper's size", large, 128, 1)
     self_play("the paper's size", large, 1, 5)

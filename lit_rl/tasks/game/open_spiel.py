@@ -24,9 +24,12 @@ class OpenSpielGame(Game):
 
     def __init__(self, name: str, parameters: dict[str, Any]) -> None:
         self._game = game = _load(name, parameters)
+        from open_spiel.python.observation import make_observation
+
         self.num_actions, self.max_moves = game.num_distinct_actions(), game.max_game_length()
         shape = game.observation_tensor_shape()
-        self._shape = tuple(shape) if len(shape) == 3 else (int(np.prod(shape)),)
+        self._observer = make_observation(game)  # which fills one array in place, and so is quick
+        self._tensor = self._observer.tensor.reshape(shape if len(shape) == 3 else -1)
         self._span = game.max_utility() - game.min_utility()
 
     def initial_state(self) -> Any:
@@ -50,11 +53,10 @@ class OpenSpielGame(Game):
 
         Most of these games show the board from no side, and many do not say whose turn it is.
         """
-        player, size = state.current_player(), self._shape[0]
-        observation = np.zeros((2 * size + 1, *self._shape[1:]), np.float32)
-        observation[player * size : (player + 1) * size].reshape(-1)[:] = state.observation_tensor(
-            player
-        )
+        player, size = state.current_player(), len(self._tensor)
+        self._observer.set_from(state, player)
+        observation = np.zeros((2 * size + 1, *self._tensor.shape[1:]), np.float32)
+        observation[player * size : (player + 1) * size] = self._tensor
         observation[-1] = player
         return observation
 

@@ -91,7 +91,7 @@ class GameTerminal(Terminal):
         adviser, moves = self._adviser, self._moves()
         found = adviser._policy.best_moves(self.position.states, adviser._simulations)
         best, _, values, visits, exact = (array[0] for array in found)
-        ranked = sorted(np.flatnonzero(visits), key=lambda one: (one != best, -values[one]))
+        ranked = sorted(visits.nonzero()[0].tolist(), key=lambda one: (one != best, -values[one]))
         figures = (
             f"{moves[one]}: {(1 + values[one]) / 2:.0%}{' (proven)' if exact[one] else ''}"
             for one in ranked[:_ADVISED_MOVES]
