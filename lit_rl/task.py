@@ -81,6 +81,7 @@ class Task(ABC):
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
     time_column: str | None = None  # the seconds that a case's `time_limit_s` bounds
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
+    run_folder: Path | None = None  # of the checkpoint that is tested; evaluation sets it
     runs_on: Backend = "local"  # where its cases are scored; the DataModule or command sets it
     hung_after_s: float | None = 600.0  # for a case with no limit; they set `data.job_timeout_s`
 

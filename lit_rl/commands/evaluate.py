@@ -49,6 +49,7 @@ def run(argv: list[str]) -> None:
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
     task = _build_task(header, overrides, options.runs[0], trust)
     task.trust, task.runs_on = trust, options.backend
+    task.run_folder = checkpoint.home_of(checkpoint.locate(options.runs[0]))
     if header["config"] is not None:
         data = header["config"]["values"]["data"].get("init_args", {})
         task.hung_after_s = data.get("job_timeout_s", task.hung_after_s)

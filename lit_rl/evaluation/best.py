@@ -44,7 +44,7 @@ def evaluate(
     require_trained(best, run)
     task.prepare()
     facts, home = facts_of(path) | {"gained": policy.gained}, checkpoint.home_of(path)
-    state = best["lit_rl"]["task"]["state"]
+    state, task.run_folder = best["lit_rl"]["task"]["state"], home
     if task.state_dict().get("split") != state.get("split"):
         with closing(_unprepared(task)) as other:
             other.load_state_dict(state, "evaluate")

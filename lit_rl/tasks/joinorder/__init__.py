@@ -1,7 +1,21 @@
 """Join ordering in PostgreSQL."""
 
-from lit_rl.tasks.joinorder.serving.plan import Plan
-from lit_rl.tasks.joinorder.serving.planner import JoinPlanner
-from lit_rl.tasks.joinorder.task import JoinOrdering
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["JoinOrdering", "JoinPlanner", "Plan"]
+from lit_rl.tasks.joinorder.serving.plan import Plan
+from lit_rl.tasks.joinorder.serving.store import PlanStore
+
+if TYPE_CHECKING:
+    from lit_rl.tasks.joinorder.serving.planner import JoinPlanner
+    from lit_rl.tasks.joinorder.task import JoinOrdering
+
+__all__ = ["JoinOrdering", "JoinPlanner", "Plan", "PlanStore"]
+_HEAVY = {"JoinOrdering": "task", "JoinPlanner": "serving.planner"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use what brings torch and Numba, which a user of the store does not need."""
+    if name not in _HEAVY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HEAVY[name]}"), name)

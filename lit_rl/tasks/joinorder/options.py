@@ -18,8 +18,8 @@ class Options:
 
     Args:
         dsn: Your database, as a libpq connection string; null starts a private server.
-        queries: A file of SQL, or a folder of `.sql` files; null is `queries` within `load`, or the
-            built-in ones.
+        queries: The server's log or a file of SQL, or a folder of either; null is `queries` within
+            `load`, or the built-in ones.
         load: A folder of `schema.sql` and CSV files for the private server; null generates the
             film database.
         csv: How those files are written, where they cannot show it.

@@ -15,16 +15,27 @@ from lit_rl.collectors.streams import Stream, StreamTask
 from lit_rl.errors import require
 from lit_rl.evaluation.hooks import Tunable
 from lit_rl.task import Case, Contender, Exhibit, Measure, Row, Split
+from lit_rl.tasks.joinorder.approval.building import build
+from lit_rl.tasks.joinorder.approval.candidates import by_policy
+from lit_rl.tasks.joinorder.approval.recheck import recheck
 from lit_rl.tasks.joinorder.db.session import Access, Session
-from lit_rl.tasks.joinorder.evaluation import plan_trees, scoring, verdict
-from lit_rl.tasks.joinorder.evaluation.baseline_profile import TRAINING_ENDS, share_spent
+from lit_rl.tasks.joinorder.evaluation import by_template, plan_trees, scoring, verdict
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import (
+    TRAINING_ENDS,
+    TRAINING_ENDS_BEFORE_RACING,
+    share_spent,
+)
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
-from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, POSTGRES, RANDOM
+from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, POSTGRES, PREPARED, RANDOM
 from lit_rl.tasks.joinorder.options import Options
+from lit_rl.tasks.joinorder.serving import plans_file
 from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, PlannerSetup
-from lit_rl.tasks.joinorder.training.guard_tuning import tune_guard
+from lit_rl.tasks.joinorder.serving.plans_file import Plans
+from lit_rl.tasks.joinorder.serving.store import PlanStore
+from lit_rl.tasks.joinorder.training.guard_tuning import guarded
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
-from lit_rl.utils.files import digest
+from lit_rl.tasks.joinorder.training.templates import template_of
+from lit_rl.utils.files import digest, write_text
 from lit_rl.utils.logs import get_logger
 
 if TYPE_CHECKING:
@@ -37,7 +48,7 @@ _RANDOM_TIMEOUT_FACTOR = 3  # times PostgreSQL's mean: a random order may take f
 _ELSEWHERE = (
     "join ordering on several machines needs task.dsn, and TMPDIR set to a folder that all share"
 )
-_latest_planner: dict[tuple[str, str], JoinPlanner] = {}
+_latest_planner: dict[tuple[str, str, str], JoinPlanner] = {}
 
 
 class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
@@ -53,6 +64,7 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         self._access: Access | None = None
         self._setup: PlannerSetup | None = None
         self._guarded = ""  # the weights that the guard was tuned for
+        self._plans = Plans().text()  # the store, which is sent with every job
 
     def stream(self) -> Stream:
         return self._opened.stream()
@@ -64,13 +76,18 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         self._access, self._setup = prepared.database.access, prepared.measure()
         if self._purpose == "evaluate":
             self._guarded = self._earlier["guarded"]
+            if self.run_folder and (path := plans_file.beside(self.run_folder)).is_file():
+                PlanStore(content := Plans.read(path), path)  # or a worker would find the fault
+                self._plans = content.text()
         else:  # a file, since the task itself is sent with every job
             self._training_set_file.write_bytes(pickle.dumps(prepared.training_set(self._setup)))
 
     def cases(self, split: Split) -> list[Case]:
         prepared, cases = self._opened, []
-        for entry in prepared.splits[split]:
+        names = prepared.names | {plan.template: plan.name for plan in self._store.plans}
+        for entry in prepared.validated() if split == "validation" else prepared.splits[split]:
             source: dict[str, Any] = {"sql": entry.sql, "weight": entry.weight}
+            source["template"] = names[one] if (one := template_of(entry)) else ""
             limit_s, group = self.timeout_s, ""
             if split == "test":
                 source["repeats"] = self.repeats
@@ -95,14 +112,18 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         return _TIME if self.executes else _COST
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        best = self._opened.profile.best_settings
+        profile = self._opened.profile
+        best, label = profile.best_settings, "prepared statements with their best settings"
         known = {
             POSTGRES: Contender(POSTGRES, "PostgreSQL", {}, POSTGRES),
             BEST_SETTINGS: Contender(
                 BEST_SETTINGS, "PostgreSQL with its best settings", best, digest(best)
             ),
+            PREPARED: Contender(PREPARED, label, profile.prepared_settings, PREPARED, True),
             RANDOM: Contender(RANDOM, "a random order", None, RANDOM, test_only=True),
         }
+        if not self.executes:  # preparing changes no estimate
+            del known[PREPARED]
         names = list(known) if not names or "all" in names else [POSTGRES, *names]
         for name in names:
             require(name in known, f"--baselines: {name!r} is not one of {', '.join(known)}")
@@ -116,24 +137,30 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         # Validation runs each once, since training waits for it. Contenders go first in turn.
         timing = Timing(self.executes, source.get("repeats", 0), limit_s, draws=is_test)
         if isinstance(recipe, SavedPolicy):
-            decide = scoring.by_planner(_planner(contender, self._setup_for(contender)))
+            planner = _planner(contender, self._setup_for(contender), self._plans)
+            decide = scoring.by_planner(planner)
         elif recipe is None:
             decide = scoring.in_random_order(int(digest(source["sql"]), 16))
             if self.executes:
                 timing = Timing(True, 1, source["random_s"])
         else:
             decide = scoring.with_settings(recipe)
+            timing = replace(timing, prepares=contender.name == PREPARED)
         row = scoring.score(_session(self._access), decide, source["sql"], timing)
-        return row | {"weight": source["weight"]}
+        return row | {"weight": source["weight"], "template": source["template"]}
 
     def share_done(self) -> float:
-        return share_spent(self._opened.database.session) / TRAINING_ENDS
+        ends = TRAINING_ENDS_BEFORE_RACING if self._opened.races else TRAINING_ENDS
+        return share_spent(self._opened.database.session) / ends
 
     def tune(self, policy: Contender) -> None:
+        planner = JoinPlanner(policy.recipe, cast(PlannerSetup, self._setup).unguarded())
+        content = build(self._opened, by_policy(planner), cast(Path, self.run_folder))
+        self._plans = content.text()
         log.info("Tuning the guard.")
-        setup = replace(cast(PlannerSetup, self._setup), guard=None)
-        guard = tune_guard(self._opened, JoinPlanner(policy.recipe, setup), self.executes)
-        self._setup, self._guarded = replace(setup, guard=guard), _weights_key(policy)
+        raced = {plan.template.id for plan in content.plans} | {one["id"] for one in content.left}
+        self._setup = guarded(self._opened, planner, self.executes, raced)
+        self._guarded = _weights_key(policy)
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         prepared = self._opened
@@ -142,17 +169,21 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         if any(scoring.OVER_BUDGET in one["statuses"] for one in summary["policies"].values()):
             summary["comparisons"] = []
             return [verdict.OVER_BUDGET]
-        is_guarded = (
-            cast(PlannerSetup, self._setup).guard is not None
-            and len(summary.get("checkpoints", ())) < 2
-        )
-        notes = verdict.notes(folder / "results.csv", prepared.profile.best_settings, is_guarded)
+        setup, results = cast(PlannerSetup, self._setup), folder / "results.csv"
+        is_guarded = setup != setup.unguarded() and len(summary.get("checkpoints", ())) < 2
+        notes = verdict.notes(results, prepared.profile, is_guarded)
+        if is_guarded and setup.only_templates is not None:
+            notes.append(verdict.NO_NEW_TEMPLATES)
         if summary["comparisons"] and summary["comparisons"][0]["outcome"] == "worse":
-            notes += verdict.advice(folder / "results.csv")
+            notes += verdict.advice(results)
+        notes += by_template.notes(self._store, verdict.read(results), summary)
+        if self._purpose == "evaluate" and self.executes and folder != self.run_folder:
+            notes += self._recheck(folder)
         return summary["verdict"] + notes
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
-        return plan_trees.exhibits(rows, self.cases("test"), self.objective().column)
+        trees = plan_trees.exhibits(rows, self.cases("test"), self.objective().column)
+        return by_template.exhibits(self._store, rows) + trees
 
     def versions(self) -> dict[str, str]:
         return {"PostgreSQL": self._opened.server_version, "pglast": pglast.__version__}
@@ -178,19 +209,35 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
     def _training_set_file(self) -> Path:
         return cast(Access, self._access).gate.folder / "training_set.pickle"
 
+    @property
+    def _store(self) -> Plans:
+        return Plans.parse(self._plans, plans_file.FILE_NAME)
+
+    def _recheck(self, folder: Path) -> list[str]:
+        """The run's own file is never changed, since an application may be reading it."""
+        prepared, content = self._opened, self._store
+        if not any(plan.enabled for plan in content.plans):
+            return []
+        tested = {entry.key for entry in prepared.splits["test"]}
+        entries = sorted(prepared.workload.entries, key=lambda entry: entry.key not in tested)
+        checked, lines = recheck(prepared.database.session, content, entries)
+        write_text(path := folder / plans_file.FILE_NAME, checked.text())
+        return [*lines, f"{path} has today's figures, and only the plans that held up are on."]
+
     def _setup_for(self, policy: Contender) -> PlannerSetup:
         setup = cast(PlannerSetup, self._setup)
-        return setup if self._guarded == _weights_key(policy) else replace(setup, guard=None)
+        return setup if self._guarded == _weights_key(policy) else setup.unguarded()
 
 
 def _weights_key(policy: Contender) -> str:
     return replace(policy.recipe, gained=None).contender().key
 
 
-def _planner(policy: Contender, setup: PlannerSetup) -> JoinPlanner:
-    if (key := (policy.key, repr(setup))) not in _latest_planner:
+def _planner(policy: Contender, setup: PlannerSetup, plans: str) -> JoinPlanner:
+    if (key := (policy.key, repr(setup), plans)) not in _latest_planner:
         _latest_planner.clear()
-        _latest_planner[key] = JoinPlanner(policy.recipe, setup)
+        store = PlanStore(Plans.parse(plans, plans_file.FILE_NAME))
+        _latest_planner[key] = JoinPlanner(policy.recipe, setup, store)
     return _latest_planner[key]
 
 

@@ -1,3 +1,4 @@
+import logging
 from contextlib import closing
 
 import psycopg2
@@ -6,6 +7,7 @@ import torch
 
 from lit_rl.policies.joins import JoinPolicy
 from lit_rl.tasks.joinorder.db.database import Database, Limits
+from tests.tasks.joinorder.application import logging_server
 from tests.tasks.joinorder.pooler import PGBOUNCER, pgbouncer
 from tests.tasks.joinorder.shop import MORE, untrained_planners, write_shop
 
@@ -65,3 +67,18 @@ def policy():
         parameter.data += 0.1 * torch.randn_like(parameter)
     policy.picks.weight.data[0] = 0
     return policy
+
+
+@pytest.fixture(scope="session")
+def application(tmp_path_factory, private_cache):
+    with logging_server(tmp_path_factory.mktemp("application")) as database:
+        yield database
+
+
+@pytest.fixture
+def logs(caplog):
+    """The package's warnings, which do not reach the root logger."""
+    logger = logging.getLogger("lit_rl")
+    logger.addHandler(caplog.handler)
+    yield lambda: [r.getMessage() for r in caplog.records if r.levelno >= logging.WARNING]
+    logger.removeHandler(caplog.handler)

@@ -20,6 +20,7 @@ CONDITIONS = [
     *("{0} < {1}", "({0} = 1 OR {1} > 2)", "{0} + {1} <> {2}", "NOT ({0} = 3 AND {1} = 2)"),
     *("{0}::text LIKE '%1%'", "coalesce({0}, 0) = {1}", "{0} IS NOT DISTINCT FROM {1}"),
     *("{0} - ({1} - 1) > -2", "({0} IS NULL OR {0} > 1)", "{0} = '3'", "1 = 1"),
+    *("{0} IN (SELECT p FROM parted)", "NOT EXISTS (SELECT FROM a WHERE id = {0} + {1})"),
 ]
 CAN_RAISE = ["6 / {0} > 1", "{0} % ({1} - 1) = 0", "ln({0}) >= 0", "nullif({0}::text, '1')::bool"]
 CAN_RAISE += ["{0}::text || '%%' <> '1%'"]

@@ -68,17 +68,17 @@ def planner(trained):
     return JoinPlanner.load(trained.run, guard=False)
 
 
-def test_a_run_reports_its_workload_and_measures_four_contenders(trained):
+def test_a_run_reports_its_workload_and_measures_five_contenders(trained):
     assert "9 of 10 distinct queries can be reordered (11 with their duplicates)" in trained.output
     assert "skipped queries.sql:13: writes to the database" in trained.output
     assert "too few cases to tell the learned policy from PostgreSQL:" in trained.output
     rows = results(trained.run)
     assert Counter(r["policy"] for r in rows) == dict.fromkeys(
-        ("learned", "postgres", "best_settings", "random"), 2
+        ("learned", "postgres", "best_settings", "prepared", "random"), 2
     )
     for row in rows:
-        assert min(float(row[name]) for name in ("cost", "planning_ms", "execution_ms")) > 0
-        assert (float(row["inference_ms"]) > 0) == (row["policy"] == "learned")
+        assert min(float(row[name]) for name in ("cost", "time_ms", "execution_ms")) > 0
+        assert row["policy"] == "learned" or float(row["inference_ms"]) == 0
     training = json.loads((trained.run / "summary.json").read_text())["training"]
     assert training["as_asked"] == 1 and 0 < training["timed"] < 1
     assert JoinPlanner.load(trained.run).guarded
@@ -221,22 +221,46 @@ def test_rows_come_as_the_connections_cursors_give_them(planner, connection):
 
 
 @pytest.mark.parametrize(
-    ("change", "table", "message"),
+    ("change", "table"),
     [
-        ("ALTER TABLE changing RENAME s TO t", "changing", "other columns or indexes"),
-        ("CREATE INDEX ON changing (k)", "changing", "other columns or indexes"),
-        ("SELECT 1", "stranger", "not trained on public.stranger"),
-        ("SELECT 1", "nowhere", "no table nowhere"),
+        ("ALTER TABLE changing ADD t text", "changing"),
+        ("CREATE INDEX ON changing (k)", "changing"),
+        ("SELECT 1", "stranger"),
     ],
 )
-def test_a_changed_or_unknown_table_passes_through(planner, connection, change, table, message):
-    sql = "SELECT 1 FROM {} z, b, c WHERE z.k = b.k AND b.j = c.j"
-    with warnings.catch_warnings(action="error"):
-        assert planner.plan(connection, sql.format("changing")).reason is None
+def test_a_changed_or_unknown_table_is_planned_from_the_catalogue(
+    planner, connection, change, table
+):
     connection.cursor().execute(change)
-    with pytest.warns(UserWarning, match=message):
-        assert planner.plan(connection, sql.format(table)).sql == sql.format(table)
+    with warnings.catch_warnings(action="error"):
+        plan = planner.plan(
+            connection, sql := f"SELECT * FROM {table} z, b, c WHERE z.k = b.k AND b.j = c.j"
+        )
+    assert plan.reason is None and Counter(plan.execute(connection)) == rows_of(connection, sql)
+
+
+def test_a_table_that_does_not_exist_passes_through(planner, connection):
+    with pytest.warns(UserWarning, match="no table nowhere"):
+        assert planner.plan(connection, sql := "SELECT 1 FROM nowhere, b, c").sql == sql
     assert rows_of(connection, "SELECT 1")
+
+
+def test_a_new_template_is_left_alone_since_none_showed_a_gain(trained, connection):
+    assert (
+        "new templates showed no gain"
+        in JoinPlanner.load(trained.run).plan(connection, QUERY).reason
+    )
+
+
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_psycopg_3_is_planned_for_too(planner, shop, autocommit):
+    psycopg = pytest.importorskip("psycopg")
+    sql, params = f"{QUERY.replace('%', '%%')} AND w >= %b AND v = ANY (%s)", [1, [0, 1, 2, 3]]
+    with closing(psycopg.connect(shop.access.dsn, autocommit=autocommit)) as connection:
+        plan = planner.plan(connection, sql, params)
+        assert plan.reason is None and connection.info.transaction_status == TRANSACTION_STATUS_IDLE
+        assert Counter(plan.execute(connection)) == rows_of(connection, sql, params) != {}
+        assert rows_of(connection, "SHOW join_collapse_limit") == {("8",): 1}
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ class Names:
 
     tables: dict[str, Table] = field(default_factory=dict)  # by the name as written
     may_write: str | None = None  # a volatile function of the user's
-    obstacle: str | None = None  # why its plan must not be forced
+    obstacle: str | None = None  # why its join order must not be forced
+    unrepeatable: str | None = None  # why its result could change with any change of plan
     views: list[Statement] = field(default_factory=list)
     drops_self_joins: bool = False  # whether the server's planner can
 
@@ -91,7 +92,7 @@ class Names:
 
 def look_up(cursor: Any, statement: Statement) -> Names:
     """Read a statement's names, by the session's own search path."""
-    names = Names(drops_self_joins=cursor.connection.server_version >= 180000)
+    names = Names(drops_self_joins=cursor.connection.info.server_version >= 180000)
     _read_tables(cursor, names, statement)
     statements, ordered = [statement, *names.views], set()
     if functions := {name for one in statements for name in one.functions}:
@@ -103,7 +104,8 @@ def look_up(cursor: Any, statement: Statement) -> Names:
             else:
                 _note_function(names, name, is_volatile, is_built_in)
     for one in statements:
-        names.obstacle = names.obstacle or order_dependence(one, ordered)
+        names.unrepeatable = names.unrepeatable or order_dependence(one, ordered)
+    names.obstacle = names.obstacle or names.unrepeatable
     return names
 
 
@@ -206,5 +208,5 @@ def _note_function(names: Names, name: str, is_volatile: bool, is_built_in: bool
         return
     if is_built_in and not _HARMLESS.fullmatch(name):
         raise Refused(f"calls {name}, which may write to the database")
-    names.obstacle = f"it calls the volatile function {name}, so the plan shows in the result"
+    names.unrepeatable = f"it calls the volatile function {name}, so the plan shows in the result"
     names.may_write = names.may_write if is_built_in else name

@@ -36,6 +36,10 @@ class Explained:
     def cost(self) -> float:
         return self._cost(self.root)
 
+    @property
+    def is_parallel(self) -> bool:
+        return any("Workers Planned" in node for node in _nodes(self.root))
+
     def added_costs(self, query: Query, plan: Sequence[Moves]) -> list[list[float]] | None:
         """Return what each join added to its inputs' joins, or None if another plan ran.
 
@@ -95,6 +99,17 @@ def explain(cursor: Any, forced: Forced, depth: Depth) -> Explained:
     return Explained(answer["Plan"], *times, forced)
 
 
+def explain_prepared(cursor: Any, forced: Forced, depth: Depth) -> Explained:
+    """Prepare a statement with its constants, have it planned, and then explain a later run."""
+    cursor.execute(f"{forced.prologue()}PREPARE lit_rl AS {forced.text}\n; SAVEPOINT prepared")
+    try:
+        cursor.execute("EXPLAIN EXECUTE lit_rl")
+        return explain(cursor, Forced("EXECUTE lit_rl", forced.settings), depth)
+    finally:
+        if not cursor.connection.closed:  # a prepared statement outlives its transaction
+            cursor.execute("ROLLBACK TO prepared; DEALLOCATE lit_rl")
+
+
 def outline(explained: Explained) -> list[str]:
     """Draw a plan's tree, one line for each node."""
 
@@ -112,6 +127,14 @@ def outline(explained: Explained) -> list[str]:
 
 def _match(node: Node, number: int, block: Block, moves: Moves) -> dict[int, Node] | None:
     """Return the plan's node for each join at or under node `number`, if they are as asked."""
+    found = _match_here(node, number, block, moves)
+    if found is None and block.semi_joins and block.semi_joins_first:  # one may lie above it
+        attempts = (_match(child, number, block, moves) for child in _inputs(node))
+        return next((one for one in attempts if one is not None), None)
+    return found
+
+
+def _match_here(node: Node, number: int, block: Block, moves: Moves) -> dict[int, Node] | None:
     if number < len(block.relations):
         return {} if _scans(node, block.relations[number]) else None
     while not _is_join(node) and len(_inputs(node)) == 1:

@@ -1,5 +1,6 @@
 """The baseline, measured before training: PostgreSQL's own plans, and its best settings."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -21,7 +22,9 @@ from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
 # Where each phase must end, as shares of the budget of database seconds. The test has the rest.
-PROFILING_ENDS, TUNING_ENDS, TRAINING_ENDS, GUARD_ENDS = 0.3, 0.4, 0.7, 0.8
+PROFILING_ENDS, TUNING_ENDS, PREPARING_ENDS = 0.3, 0.4, 0.45
+TRAINING_ENDS, TRAINING_ENDS_BEFORE_RACING, RACING_ENDS, GUARD_ENDS = 0.7, 0.55, 0.8, 0.85
+_MOST_PREPARED = 24  # queries that choose its settings, and as many again that confirm them
 
 
 @dataclass(frozen=True)
@@ -30,15 +33,23 @@ class BaselineProfile:
 
     postgres_rows: dict[str, Row]  # a training query's has its join steps, under `merges`
     best_settings: dict[str, str]
+    prepared_settings: dict[str, str]  # the best for execution alone
 
     @classmethod
     def of(cls, state: dict[str, Any]) -> "BaselineProfile":
         """Read one from a checkpoint. Those of release 0.1 hold more."""
-        return cls(state["own"], state["best_settings"])
+        return cls(state["own"], state["best_settings"], state.get("prepared_settings", {}))
 
     def state(self) -> dict[str, Any]:
         """Return it under the keys that checkpoints use."""
-        return {"own": deepcopy(self.postgres_rows), "best_settings": dict(self.best_settings)}
+        rows = deepcopy(self.postgres_rows)
+        for row in rows.values():  # the server's message may quote a value
+            row["status"] = row["status"].partition(":")[0]
+        return {
+            "own": rows,
+            "best_settings": dict(self.best_settings),
+            "prepared_settings": dict(self.prepared_settings),
+        }
 
     def typical(self, column: str) -> float:
         """Return PostgreSQL's median, or 1 if it was never measured."""
@@ -78,8 +89,11 @@ def profile_baseline(
             )
     column = "time_ms" if timing.executes else "cost"
     usable = [entry for entry in validation if column in rows[entry.key]]
+    best = _tuned(session, usable, [rows[e.key][column] for e in usable], timing)
+    if not timing.executes:
+        return BaselineProfile(rows, best, {})
     return BaselineProfile(
-        rows, _tuned(session, usable, [rows[e.key][column] for e in usable], timing)
+        rows, best, _tuned_for_execution(session, usable, training, rows, timing)
     )
 
 
@@ -107,11 +121,6 @@ def _tuned(
 ) -> dict[str, str]:
     log.info(f"Tuning PostgreSQL's settings on {len(entries)} validation queries.")
 
-    def present(cursor: Any) -> dict[str, str]:
-        wanted = [tuning.tried_names()]
-        cursor.execute("SELECT name, setting FROM pg_settings WHERE name = ANY (%s)", wanted)
-        return dict(cursor.fetchall())
-
     def measure(number: int, settings: dict[str, str], most: float) -> float | None:
         entry, limit_s = entries[number], timing.limit_s
         if timing.executes:
@@ -122,10 +131,53 @@ def _tuned(
         )
         return cost and entry.weight * cost
 
-    settings = session.with_retry(present)
+    settings = session.with_retry(_present)
     if not timing.executes:
         del settings["random_page_cost"]  # it would lower the estimates without changing a plan
     weighted = [entry.weight * cost for entry, cost in zip(entries, costs, strict=True)]
     return tuning.best_settings(
         weighted, measure, settings, lambda: share_spent(session) < TUNING_ENDS
     )
+
+
+def _tuned_for_execution(
+    session: Session,
+    validation: Sequence[Entry],
+    training: Sequence[Entry],
+    rows: dict[str, Row],
+    timing: Timing,
+) -> dict[str, str]:
+    """Search on some queries, and keep the stock settings unless the winner wins on others too."""
+
+    def spread(entries: Sequence[Entry]) -> list[Entry]:
+        timed = [entry for entry in entries if rows[entry.key].get("execution_ms")]
+        return timed[:: math.ceil(len(timed) / _MOST_PREPARED) or 1]
+
+    def cost(entry: Entry, settings: dict[str, str], most: float) -> float | None:
+        # Planning is free here, but must have its time.
+        planning_ms = rows[entry.key].get("planning_ms", 0)
+        limit_s = min(timing.limit_s, (most / entry.weight + 2 * planning_ms + 1) / 1000)
+        once = Timing(True, 0, limit_s)
+        row = scoring.score(session, scoring.with_settings(settings), entry.sql, once)
+        return entry.weight * max(row["execution_ms"], 0.001) if row["finished"] else None
+
+    chosen, others = spread(validation), spread(training)
+    found = tuning.best_settings(
+        [entry.weight * rows[entry.key]["execution_ms"] for entry in chosen],
+        lambda number, settings, most: cost(chosen[number], settings, most),
+        session.with_retry(_present),
+        lambda: bool(chosen) and share_spent(session) < PREPARING_ENDS,
+        tuning.EXECUTION_TRIALS,
+    )
+    if not found:
+        return {}
+    # The stock times are taken anew, since a training query's first run met cold caches.
+    stock = [cost(entry, {}, math.inf) or 1000 * timing.limit_s for entry in others]
+    tuned = [cost(entry, found, sum(stock)) or sum(stock) for entry in others]
+    return found if tuning.holds_up(stock, tuned) else {}
+
+
+def _present(cursor: Any) -> dict[str, str]:
+    wanted = [tuning.tried_names()]
+    cursor.execute("SELECT name, setting FROM pg_settings WHERE name = ANY (%s)", wanted)
+    return dict(cursor.fetchall())

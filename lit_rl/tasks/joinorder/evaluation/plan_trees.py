@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lit_rl.task import LEARNED, Case, Exhibit, Row
+from lit_rl.tasks.joinorder.evaluation.scoring import STORED
 from lit_rl.tasks.joinorder.evaluation.verdict import POSTGRES
 
 _EACH_END = 3  # of the largest gains, and of the largest losses
@@ -17,7 +18,9 @@ def exhibits(rows: Sequence[Row], cases: Sequence[Case], column: str) -> list[Ex
     )
     sql = {case.name: case.source["sql"] for case in cases}
     names = [name for name in sql if name in learned and name in postgres]
-    names = [name for name in names if learned[name]["plan"].startswith("forced")] or names
+    names = [
+        name for name in names if learned[name]["plan"].startswith(("forced", STORED))
+    ] or names
     names.sort(key=lambda name: learned[name][column] - postgres[name][column])
     shown = []
     for name in dict.fromkeys(names[:_EACH_END] + names[-_EACH_END:]):

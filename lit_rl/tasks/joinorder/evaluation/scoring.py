@@ -12,7 +12,7 @@ from psycopg2.errors import QueryCanceled
 
 from lit_rl.task import Row
 from lit_rl.tasks.joinorder.db import catalogue
-from lit_rl.tasks.joinorder.db.explain import Explained, explain, outline
+from lit_rl.tasks.joinorder.db.explain import Explained, explain, explain_prepared, outline
 from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session, cause
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import Problem
@@ -24,8 +24,8 @@ from lit_rl.tasks.joinorder.sql.query import Unchanged
 from lit_rl.tasks.joinorder.sql.statement import parse
 
 TIMES = ("time_ms", "parsing_ms", "inference_ms", "planning_ms", "execution_ms")
-COLUMNS: tuple[str, ...] = (*TIMES, "cost", "weight", "plan")
-OVER_BUDGET = "over budget"
+COLUMNS: tuple[str, ...] = (*TIMES, "cost", "weight", "plan", "template")
+OVER_BUDGET, STORED = "over budget", "stored"
 Decide = Callable[[Any, str], Decision]  # given a cursor and a statement
 
 
@@ -41,6 +41,7 @@ class Timing:
     repeats: int
     limit_s: float
     draws: bool = False  # whether the row also gets the plan's `tree`
+    prepares: bool = False  # whether it is prepared and planned beforehand, off the clock
 
 
 def with_settings(settings: dict[str, str]) -> Decide:
@@ -100,10 +101,11 @@ def run(
     decision, deciding_ms = session.with_retry(timed)
     forced, inference_ms = decision.plan._forced, decision.inference_ms
     row: Row = {"parsing_ms": deciding_ms - inference_ms, "inference_ms": inference_ms}
-    row["plan"] = decision.plan.reason or "forced"
+    row["plan"] = decision.plan.reason or ("forced" if decision.plan._store is None else STORED)
     depth: Any = "total" if timing.executes else "estimate"
+    ask = explain_prepared if timing.prepares else explain
     try:
-        answer = session.with_retry(lambda cursor: explain(cursor, forced, depth), timing.limit_s)
+        answer = session.with_retry(lambda cursor: ask(cursor, forced, depth), timing.limit_s)
     except QueryCanceled:
         time_ms = deciding_ms + 1000 * timing.limit_s
         return row | {"status": "timeout", "finished": False, "time_ms": time_ms}, decision, None

@@ -1,8 +1,10 @@
 """Finding PostgreSQL's best settings for a workload: the baseline that a policy must beat."""
 
 from collections.abc import Callable, Mapping, Sequence
+from statistics import geometric_mean
 
-Settings = dict[str, str]
+from lit_rl.tasks.joinorder.sql.settings import Settings
+
 _MUST_WIN_BY = 0.03  # or noise alone would add settings
 # The likeliest wins come first, so that the later trials are cheaper.
 _TRIALS: tuple[Settings, ...] = (
@@ -21,6 +23,14 @@ _TRIALS: tuple[Settings, ...] = (
     {"enable_memoize": "off"},
     *({"join_collapse_limit": n, "from_collapse_limit": n} for n in ("1", "4", "20")),
 )
+# For prepared statements, whose planning is free: a shorter search could only win by luck.
+EXECUTION_TRIALS: tuple[Settings, ...] = (
+    {"jit": "off", "enable_mergejoin": "off"},
+    {"random_page_cost": "1.1"},
+    {"max_parallel_workers_per_gather": "0"},
+    {"enable_nestloop": "off", "jit": "off"},
+    {"enable_hashjoin": "off", "jit": "off"},
+)
 
 
 def best_settings(
@@ -28,6 +38,7 @@ def best_settings(
     measure: Callable[[int, Settings, float], float | None],
     present: Mapping[str, str],
     may_go_on: Callable[[], bool],
+    trials: Sequence[Settings] = _TRIALS,
 ) -> Settings:
     """Try each change on top of the best so far. Return the settings that win.
 
@@ -37,7 +48,7 @@ def best_settings(
         present: The server's own values. A setting that it lacks is not tried.
     """
     best: Settings = {}
-    for trial in _TRIALS:
+    for trial in trials:
         settings = {k: v for k, v in (best | trial).items() if present.get(k, v) != v}
         if settings == best or not may_go_on():
             continue
@@ -50,6 +61,12 @@ def best_settings(
         else:
             best, costs = settings, measured
     return best
+
+
+def holds_up(stock: Sequence[float], tuned: Sequence[float]) -> bool:
+    """Whether settings also win on other queries: in sum, and on the typical one."""
+    ratios = [after / before for before, after in zip(stock, tuned, strict=True)]
+    return bool(ratios) and sum(tuned) < sum(stock) and geometric_mean(ratios) < 1
 
 
 def tried_names() -> list[str]:

@@ -5,18 +5,23 @@ from collections import Counter
 from pathlib import Path
 
 from lit_rl.task import LEARNED
-from lit_rl.tasks.joinorder.evaluation.scoring import TIMES
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import BaselineProfile
+from lit_rl.tasks.joinorder.evaluation.scoring import STORED, TIMES
 
-POSTGRES, BEST_SETTINGS, RANDOM = "postgres", "best_settings", "random"
+POSTGRES, BEST_SETTINGS, PREPARED, RANDOM = "postgres", "best_settings", "prepared", "random"
+NO_NEW_TEMPLATES = (
+    "Validation showed no gain on templates that training had not seen, so JoinPlanner leaves new "
+    "ones to PostgreSQL. task.split_by=template holds some out for that."
+)
 OVER_BUDGET = (
     "There is no verdict: task.budget_s ran out during the test. `evaluate` starts a new budget, "
     "and takes a larger one as --task.budget_s."
 )
 
 
-def notes(results: Path, best_settings: dict[str, str], is_guarded: bool) -> list[str]:
+def notes(results: Path, profile: BaselineProfile, is_guarded: bool) -> list[str]:
     """Read results.csv, and say what its sums and its `plan` column show."""
-    rows, lines = _read(results), []
+    rows, lines = read(results), []
     for policy in dict.fromkeys([LEARNED, POSTGRES, *sorted(row["policy"] for row in rows)]):
         policy_rows = [row for row in rows if row["policy"] == policy]
         if policy_rows and all(row["execution_ms"] for row in policy_rows):
@@ -24,21 +29,25 @@ def notes(results: Path, best_settings: dict[str, str], is_guarded: bool) -> lis
             parts = (f"{n.removesuffix('_ms')} {ms:,.0f}" for n, ms in list(sums.items())[1:])
             lines.append(f"Summed, {policy} takes {sums['time_ms']:,.0f} ms: {', '.join(parts)}.")
     plans = Counter(row["plan"] for row in rows if row["policy"] == LEARNED and row["plan"])
-    forced = plans.pop("forced", 0)
+    count, forced, stored = plans.total(), plans.pop("forced", 0), plans.pop(STORED, 0)
     lines.append(
-        f"The learned plan was forced, and ran as asked, on {forced} of {forced + plans.total()} "
-        f"queries{''.join(f'; {count}: {why}' for why, count in plans.most_common(5))}."
+        f"Of {count} queries, {stored} ran with a stored plan, and {forced} with the network's, as "
+        f"asked{''.join(f'; {times}: {why}' for why, times in plans.most_common(5))}."
     )
     if not is_guarded:
         lines.append("These weights have no guard, so every plan that could be forced was.")
-    changes = ", ".join(f"{name} = {value}" for name, value in best_settings.items())
-    lines.append(f"PostgreSQL's best settings on validation: {changes or 'its present ones'}.")
+    found = {"PostgreSQL's best settings on validation": profile.best_settings}
+    if any(row["policy"] == PREPARED for row in rows):
+        found["Its best for prepared statements"] = profile.prepared_settings
+    for title, settings in found.items():
+        changes = ", ".join(f"{name} = {value}" for name, value in settings.items())
+        lines.append(f"{title}: {changes or 'its present ones'}.")
     return lines
 
 
 def advice(results: Path) -> list[str]:
     """Say what to change after a test that the policy lost, by where its time went."""
-    timed = [row for row in _read(results) if row["time_ms"]]
+    timed = [row for row in read(results) if row["time_ms"]]
     cases = {row["case"] for row in timed if row["policy"] == LEARNED}
     cases &= {row["case"] for row in timed if row["policy"] == POSTGRES}
 
@@ -58,6 +67,7 @@ def advice(results: Path) -> list[str]:
     ]
 
 
-def _read(results: Path) -> list[dict[str, str]]:
+def read(results: Path) -> list[dict[str, str]]:
+    """Return the rows of results.csv."""
     with results.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -31,7 +31,7 @@ Schema = Mapping[str, KnownTable]  # by full name
 
 @lru_cache(1024)
 def shape_of(table: Table) -> str:
-    """Hash all that must be unchanged for learned plans to apply."""
+    """Hash a table's columns and indexes, to tell when its saved figures are out of date."""
     # A view's text is left out, since it varies with the search path and the server's version.
     return digest(table.columns, table.types, table.indexes, table.primary_key, table.is_plain)
 

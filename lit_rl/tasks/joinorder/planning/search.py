@@ -17,6 +17,11 @@ class BeamEntry(NamedTuple):
 
 
 def search(scorer: Scorer, start: Forest, beam: int) -> BeamEntry:
+    """Return the best plan."""
+    return finalists(scorer, start, beam)[0]
+
+
+def finalists(scorer: Scorer, start: Forest, beam: int) -> list[BeamEntry]:
     """Keep the `beam` best partial plans, by their expected rewards so far and value from there."""
     trees = TreeStore(scorer, start.state(timed=True), capacity=(start.size - 1) * beam)
     best = [BeamEntry(start, (), tuple(range(start.size)))]
@@ -27,7 +32,7 @@ def search(scorer: Scorer, start: Forest, beam: int) -> BeamEntry:
         scores = rated.value + np.array([sum(one.rewards) for one in best])[which]
         best, places = _survivors(best, which, scores, rated.reward, beam, trees.size)
         if best[0].forest.is_complete:
-            return best[0]
+            return best
         trees.keep(rated, places)
 
 

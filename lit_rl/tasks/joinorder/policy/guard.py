@@ -24,6 +24,7 @@ class Trial(NamedTuple):
     postgres: float
     learned: float
     weight: int
+    deciding: float = 0.0  # the milliseconds that the learned plan took to choose
 
 
 def guard_features(found: Sequence[BeamEntry], scale: RewardScale) -> list[float]:

@@ -6,11 +6,10 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, cast
 
-import psycopg2
-from psycopg2.extensions import cursor as PlainCursor
-from psycopg2.extensions import encodings
+from pglast.parser import fingerprint
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
@@ -19,13 +18,16 @@ from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.session import cause
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, Schema, shape_of
-from lit_rl.tasks.joinorder.planning.search import search
+from lit_rl.tasks.joinorder.planning.search import finalists, search
 from lit_rl.tasks.joinorder.policy.guard import Guard, guard_features
 from lit_rl.tasks.joinorder.policy.incremental import Scorer
 from lit_rl.tasks.joinorder.policy.network import JoinPolicy
-from lit_rl.tasks.joinorder.serving.plan import Plan, is_idle
+from lit_rl.tasks.joinorder.serving import drivers, plans_file
+from lit_rl.tasks.joinorder.serving.plan import Plan
+from lit_rl.tasks.joinorder.serving.store import PlanStore
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, force
-from lit_rl.tasks.joinorder.sql.parameters import Numbered, Parameters
+from lit_rl.tasks.joinorder.sql.limits import parsable
+from lit_rl.tasks.joinorder.sql.parameters import Numbered, Parameters, mogrified
 from lit_rl.tasks.joinorder.sql.query import (
     Block,
     ForcingMode,
@@ -43,6 +45,7 @@ from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.joinorder.task.JoinOrdering"
 NO_GAIN = "no gain is predicted"
+NEW_TEMPLATE = "its template is new, and new templates showed no gain in validation"
 
 
 @dataclass(frozen=True)
@@ -54,13 +57,19 @@ class PlannerSetup:
     scale: RewardScale
     beam: int
     guard: Guard | None
+    only_templates: list[str] | None = None  # the fingerprints that the network may plan, or any
+
+    def unguarded(self) -> "PlannerSetup":
+        """Return one that forces the network's plan wherever it can be forced."""
+        return replace(self, guard=None, only_templates=None)
 
     @classmethod
     def of(cls, state: dict[str, Any]) -> "PlannerSetup":
         """Read a task's saved state."""
         schema = {name: KnownTable(**table) for name, table in state["schema"].items()}
         guard = state["guard"] and Guard(**state["guard"])
-        return cls(schema, state["forcing"], RewardScale(**state["scale"]), state["beam"], guard)
+        how = state["forcing"], RewardScale(**state["scale"]), state["beam"]
+        return cls(schema, *how, guard, state.get("only_templates"))
 
 
 @dataclass
@@ -75,15 +84,18 @@ class Decision:
 
 
 class JoinPlanner:
-    """Plans queries on a psycopg2 connection. Get one from `load`; threads may share it.
+    """Plans queries on a psycopg connection. Get one from `load`; threads may share it.
 
     Attributes:
         guarded: Whether PostgreSQL's own plan is kept unless a gain is predicted.
     """
 
-    def __init__(self, saved: SavedPolicy, setup: PlannerSetup) -> None:
+    def __init__(
+        self, saved: SavedPolicy, setup: PlannerSetup, store: PlanStore | None = None
+    ) -> None:
         self._scorer, self._setup = Scorer(cast(JoinPolicy, saved.build())), setup
-        self.guarded = setup.guard is not None
+        self._store = store
+        self.guarded = setup.guard is not None or setup.only_templates is not None
         # Compiled code is loaded with its first call, which should not be a user's first query.
         block = Block("", [Relation(alias, None) for alias in "abc"], [], [])
         search(self._scorer, Forest(Problem(block, [catalogue.Size(1, 1)] * 3, {}), "order"), 1)
@@ -108,32 +120,34 @@ class JoinPlanner:
         require(beam is None or beam > 0, f"beam must be above 0, not {beam}")
         content = checkpoint.read(run, TASK_CLASS)
         setup = PlannerSetup.of(content["lit_rl"]["task"]["state"])
-        setup = replace(setup, beam=beam or setup.beam, guard=setup.guard if guard else None)
+        setup = replace(setup, beam=beam or setup.beam)
         saved = SavedPolicy.from_checkpoint(content, run, Trust.of(trust))
         warn_if_worse(content["lit_rl"]["test"], run)
-        return cls(saved, setup)
+        plans = plans_file.beside(Path(run).expanduser())
+        store = PlanStore.load(plans) if plans.is_file() else None
+        return cls(saved, setup if guard else setup.unguarded(), store)
 
     def plan(self, connection: Any, sql: str, params: Parameters = None) -> Plan:
-        """Plan one SELECT, given as for `cursor.execute`. It is not run.
+        """Plan one SELECT, given as for `cursor.execute`: by the store, or else by the network.
 
-        The connection and its transaction are left as they were. A `ValueError` is raised for a
-        statement that writes, does not parse or lacks its parameters' values.
+        It is not run, and the connection and its transaction are left as they were. A `ValueError`
+        is raised for a statement that writes, does not parse or lacks its parameters' values.
         """
         return self._decide(connection, sql, params).plan
 
     def _decide(self, connection: Any, sql: Any, params: Parameters) -> Decision:
-        if isinstance(sql, bytes):
-            sql = sql.decode(encodings[connection.encoding])
-        text = sql if isinstance(sql, str) else sql.as_string(connection)  # from `psycopg2.sql`
+        text = drivers.as_text(sql, connection)
         original = Plan(text, Forced(text), params)
         try:
             numbered = Numbered.of(text, params)
+            if (stored := self._stored(connection, original, numbered)) is not None:
+                return Decision(stored)
             with _inspecting(connection) as cursor:
                 statement = _parsed(cursor, text, params, numbered)
                 query = self._analysed(cursor, statement, numbered)
                 started = time.perf_counter()
-                sizes = catalogue.sizes(cursor, query, numbered)
-            return self._choose(query, sizes, numbered, original, started)
+                problems = self._problems(cursor, query, numbered)
+            return self._choose(query, problems, numbered, original, started)
         except Refused as error:
             raise Refused(f"the statement {error}") from None
         except UnknownTable as reason:
@@ -142,35 +156,69 @@ class JoinPlanner:
         except Unchanged as reason:
             return Decision(replace(original, reason=str(reason)))
 
+    def _stored(self, connection: Any, original: Plan, numbered: Numbered) -> Plan | None:
+        """Return the store's word on a template that was raced. It asks the server nothing."""
+        if self._store is None:
+            return None
+        with connection.cursor() as cursor:
+            found = self._store._rewritten(cursor, original._original, original.params)
+        if found is None:
+            reason = self._store._why_not(original._original, numbered.escapes)
+            return replace(original, reason=reason) if reason and self.guarded else None
+        served, forced, _ = found
+        return replace(
+            original,
+            _forced=forced,
+            _may_raise=served.plan.may_raise,
+            _store=self._store,
+            _moves_parameters=numbered.is_positional and not served.rewriter.keeps_order,
+        )
+
+    def _problems(self, cursor: Any, query: Query, numbered: Numbered) -> list[Problem]:
+        """A table that is new, or has changed, takes its figures from the catalogue."""
+        schema = dict(self._setup.schema)
+        tables = {r.table.full_name: r.table for b in query.blocks for r in b.relations if r.table}
+        for name, table in tables.items():
+            known = schema.get(name)
+            if known is None or known.shape != shape_of(table):
+                distinct = catalogue.distinct_values(cursor, [table])[name]
+                schema[name] = KnownTable(known.number if known else 0, shape_of(table), distinct)
+        sizes = catalogue.sizes(cursor, query, numbered)
+        return [Problem(*pair, schema) for pair in zip(query.blocks, sizes, strict=True)]
+
     def _analysed(self, cursor: Any, statement: Statement, numbered: Numbered) -> Query:
-        if cursor.connection.get_parameter_status("standard_conforming_strings") != "on":
+        if cursor.connection.info.parameter_status("standard_conforming_strings") != "on":
             raise Unchanged("standard_conforming_strings is off, so its strings may be misread")
+        only = self._setup.only_templates
+        if only is not None and fingerprint(parsable(numbered.text)) not in only:
+            raise Unchanged(NEW_TEMPLATE)
         names = catalogue.look_up(cursor, statement)
-        for table in names.tables.values():
-            if (known := self._setup.schema.get(table.full_name)) is None:
-                raise UnknownTable(f"the policy was not trained on {table.full_name}")
-            if known.shape != shape_of(table):
-                raise UnknownTable(
-                    f"{table.full_name} has other columns or indexes than in training"
-                )
         query = names.analyse(statement, numbered.text, numbered.is_positional)
         if query.forcing_mode(self._setup.forcing) == "hints":
             try:
                 cursor.execute(LOAD_HINTS)
-            except psycopg2.Error as error:
+            except cursor.connection.Error as error:
                 raise UnknownTable(f"pg_hint_plan cannot be loaded: {cause(error)}") from None
         return query
+
+    def _candidates(
+        self, problems: list[Problem], mode: ForcingMode, beam: int
+    ) -> list[list[Moves]]:
+        """Return the plans that a search ends with, the best first."""
+        with self._scorer.on_one_thread():
+            found = [finalists(self._scorer, Forest(problem, mode), beam) for problem in problems]
+        ranks = range(max(map(len, found)))
+        return [[some[min(n, len(some) - 1)].forest.moves for some in found] for n in ranks]
 
     def _choose(
         self,
         query: Query,
-        sizes: list[list[catalogue.Size]],
+        problems: list[Problem],
         numbered: Numbered,
         original: Plan,
         started: float,
     ) -> Decision:
         setup, mode = self._setup, query.forcing_mode(self._setup.forcing)
-        problems = [Problem(b, s, setup.schema) for b, s in zip(query.blocks, sizes, strict=True)]
         with self._scorer.on_one_thread():
             found = [
                 search(self._scorer, Forest(problem, mode), setup.beam) for problem in problems
@@ -193,29 +241,29 @@ def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> St
         if numbered.holds_plain_values(cursor):
             return statement
     # It may still be fine with its values, as `interval %s` is. If not, this says why.
-    parse(cursor.mogrify(sql, params).decode(encodings[cursor.connection.encoding]))
+    parse(mogrified(cursor, sql, params))
     raise Unchanged("one of its parameters stands where no plain value can")
 
 
 @contextmanager
 def _inspecting(connection: Any) -> Iterator[Any]:
     """Yield a cursor whose settings and errors do not outlast the block."""
-    was_idle = is_idle(connection)
-    with connection.cursor(cursor_factory=PlainCursor) as cursor:
-        # psycopg2 may now begin a transaction: in a `with` block, even under autocommit.
+    was_idle = drivers.status(connection) == drivers.IDLE
+    with drivers.plain_cursor(connection) as cursor:
+        # The driver may now begin a transaction: psycopg2 in a `with` block, even under autocommit.
         if was_idle:
             cursor.execute("SELECT")
-        is_ours = is_idle(connection)
+        is_ours = drivers.status(connection) == drivers.IDLE
         begin = "BEGIN" if is_ours else "SAVEPOINT lit_rl"
         cursor.execute(f"{begin}; SET LOCAL transaction_read_only = on; SET LOCAL jit = off")
         try:
             yield cursor
-        except psycopg2.Error as error:
+        except connection.Error as error:
             if connection.closed:
                 raise
             raise Unchanged(f"its tables could not be looked at: {cause(error)}") from None
         finally:
             if was_idle and not is_ours and not connection.closed:
-                connection.rollback()  # psycopg2 must end what it began, or it loses track
+                connection.rollback()  # the driver must end what it began, or it loses track
             elif not connection.closed:
                 cursor.execute("ROLLBACK" if is_ours else "ROLLBACK TO lit_rl; RELEASE lit_rl")

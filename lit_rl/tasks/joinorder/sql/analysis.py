@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pglast import ast
-from pglast.enums import BoolExprType
+from pglast.enums import BoolExprType, SubLinkType
 
 from lit_rl.tasks.joinorder.sql import safety
 from lit_rl.tasks.joinorder.sql.graph import Graph
@@ -38,20 +38,53 @@ def _analyse(
     for select in resolver.selects:
         safety.require_unfrozen(select, resolver)
     can_raise = may_raise(statement.tree, resolver.type_of)
-    # Every probe is written before any block is cut out, since a probe may hold a subquery.
+    # Probes and uses are noted before any block is cut out, since they may hold a subquery.
     sorted_out = [_sort_conditions(select, resolver, pins_parameters) for select in joining]
+    uses = {id(one): resolver.items_in(one) for _, rest in sorted_out for one in rest}
     blocks = []
     for number, (select, (graph, rest)) in enumerate(zip(joining, sorted_out, strict=True)):
         for item, relation in zip(select.inner, graph.relations, strict=True):
             relation.source = _source(item)
-            relation.outputs = [o.name for o in item.outputs if o.name and o.name in item.used]
-        blocks.append(Block(f"{marker}_{number}_", graph.relations, graph.keys, graph.predicates))
-        _cut_out(select, blocks[-1].marker, rest)
+            if not item.is_starred:
+                relation.outputs = [o.name for o in item.outputs if o.name and o.name in item.used]
+        block = Block(f"{marker}_{number}_", graph.relations, graph.keys, graph.predicates)
+        rest = _take_semi_joins(block, select, rest, uses, pins_parameters)
+        _cut_out(select, block.marker, rest)
+        blocks.append(block)
     # The switches that force operators hold for a whole statement.
     is_alone = len(resolver.selects) == 1 and not joining[0].outer
     can_force = is_alone and not sorted_out[0][0].order_only
     order_only = not (can_force and safety.can_wrap(joining[0], resolver))
-    return Query(printed(statement.tree), blocks, order_only, can_raise)
+    skeleton = printed(statement.tree)
+    return Query(skeleton, blocks, order_only, can_raise, lists_columns=resolver.lists_columns)
+
+
+def _take_semi_joins(
+    block: Block,
+    select: Select,
+    where: list[Any],
+    uses: dict[int, set[Item]],
+    pins_parameters: bool,
+) -> list[Any]:
+    """Give the block each IN and EXISTS that can move into its joins, and return the rest."""
+    if not safety.keeps_all_inner_rows(select):
+        return where
+    numbers = {item: number for number, item in enumerate(select.inner)}
+    optional, rest, kinds = {join.item for join in select.outer}, [], set()
+    for condition in where:
+        items = uses[id(condition)]
+        needs = frozenset(numbers[item] for item in items if item in numbers)
+        text = printed(condition) if safety.is_semi_join(condition) and needs else ""
+        # By its text, since a block within it has been cut out, with its conditions.
+        is_pinned = pins_parameters and ("$" in text or "block_" in text)
+        if not text or items & optional or is_pinned:
+            rest.append(condition)
+        else:
+            block.semi_joins.append(Predicate(needs, f"({text})"))
+            kinds.add(getattr(condition, "subLinkType", None))
+    # An IN mostly picks a few rows, and EXISTS mostly checks those that are left.
+    block.semi_joins_first = kinds == {SubLinkType.ANY_SUBLINK}
+    return rest
 
 
 def _sort_conditions(

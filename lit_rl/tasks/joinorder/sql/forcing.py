@@ -3,14 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lit_rl.tasks.joinorder.sql.query import Block, ForcingMode, Move, Moves, Operator, Query, Scan
+from lit_rl.tasks.joinorder.sql.query import (
+    Block,
+    ForcingMode,
+    Move,
+    Moves,
+    Operator,
+    Predicate,
+    Query,
+    Scan,
+)
 from lit_rl.tasks.joinorder.sql.statement import quote
 
 # JIT is off because a switched-off operator that is used anyway costs 1e10, above any threshold.
 _ORDER = {"join_collapse_limit": "1", "from_collapse_limit": "1", "jit": "off"}
 # Hashing is all that is left, except where LATERAL or the lack of a key demands a loop.
 _OPERATORS = {"enable_nestloop": "off", "enable_mergejoin": "off", "enable_hashjoin": "on"}
-_JOIN_HINTS = {Operator.HASH: "HashJoin", Operator.LOOP: "NestLoop", Operator.MERGE: "MergeJoin"}
+JOIN_HINTS = {Operator.HASH: "HashJoin", Operator.LOOP: "NestLoop", Operator.MERGE: "MergeJoin"}
 # IndexOnlyScan allows a plain index scan too, where IndexScan would forbid the cheaper kind.
 _SCAN_HINTS = {Scan.SEQUENTIAL: "SeqScan", Scan.INDEX: "IndexOnlyScan"}
 # From version 18, PostgreSQL may drop one side of a table's join to itself: another plan would run.
@@ -71,14 +80,25 @@ def members(block: Block, moves: Moves) -> list[list[int]]:
 
 def _join_tree(block: Block, moves: Moves) -> str:
     texts, under = [relation.source for relation in block.relations], members(block, moves)
+    semi_joins = block.semi_joins
+    if block.semi_joins_first:
+        semi_joins = [one for one in semi_joins if len(one.relations) > 1]
+        for number, (needs, text) in enumerate(block.semi_joins):
+            if len(needs) == 1:
+                # PostgreSQL puts a semi-join above the join whose ON holds it. This one is free.
+                nothing = f"(SELECT) AS lit_rl_{number}"
+                texts[min(needs)] = f"({texts[min(needs)]} JOIN {nothing} ON {text})"
+    else:
+        semi_joins = [Predicate(frozenset(under[-1]), text) for _, text in semi_joins]
     for move in moves:
         left, right = under[move.left], under[move.right]
-        keys, others = _equalities(block, left, right), _predicates(block, {*left}, {*right})
+        keys = _equalities(block, left, right)
+        others = _predicates(block.predicates + semi_joins, {*left}, {*right})
         if len(left) == 1:
             others += block.relations[left[0]].filters
         inner = texts[move.right] if len(right) == 1 else f"({texts[move.right]})"
         filters = block.relations[right[0]].filters if len(right) == 1 else []
-        if move.operator == Operator.LOOP and keys:
+        if move.operator == Operator.LOOP and keys and len(right) == 1:
             inner = _lateral(block, move, keys + filters)
         else:
             others = keys + others + filters
@@ -90,7 +110,8 @@ def _join_tree(block: Block, moves: Moves) -> str:
 def _lateral(block: Block, move: Move, conditions: list[str]) -> str:
     """OFFSET keeps the subquery from being flattened, so it must run once for each outer row."""
     relation = block.relations[move.right]
-    columns, where = ", ".join(map(quote, relation.outputs)), " AND ".join(conditions)
+    columns = "*" if relation.outputs is None else ", ".join(map(quote, relation.outputs))
+    where = " AND ".join(conditions)
     select = f"SELECT {columns} FROM {relation.source} WHERE {where} OFFSET 0"
     return f"LATERAL ({select}) AS {quote(relation.alias)}"
 
@@ -110,10 +131,10 @@ def _equalities(block: Block, left: list[int], right: list[int]) -> list[str]:
     return equalities
 
 
-def _predicates(block: Block, left: set[int], right: set[int]) -> list[str]:
+def _predicates(predicates: list[Predicate], left: set[int], right: set[int]) -> list[str]:
     return [
         text
-        for needs, text in block.predicates
+        for needs, text in predicates
         if text and needs <= left | right and not (needs <= left or needs <= right)
     ]
 
@@ -123,7 +144,7 @@ def _hint(block: Block, moves: Moves) -> str:
     trees, hints, under = list(aliases), [], members(block, moves)
     for node, move in enumerate(moves, len(aliases)):
         trees.append(f"({trees[move.left]} {trees[move.right]})")
-        hints.append(f"{_JOIN_HINTS[move.operator]}({' '.join(aliases[n] for n in under[node])})")
+        hints.append(f"{JOIN_HINTS[move.operator]}({' '.join(aliases[n] for n in under[node])})")
         if move.scan != Scan.ANY:
             hints.append(f"{_SCAN_HINTS[move.scan]}({aliases[move.right]})")
     return f"/*+ Leading({trees[-1]}) {' '.join(hints)} */\n"

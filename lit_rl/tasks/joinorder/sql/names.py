@@ -29,6 +29,7 @@ class Item:
     ctes: tuple[Any, ...] | None = ()  # what it needs to stand alone; None if it cannot
     used: set[str] = field(default_factory=set)
     shown: set[str] = field(default_factory=set)  # used outside FROM and WHERE
+    is_starred: bool = False
     is_complete: bool = False  # used as a row, or for a system column
 
 

@@ -1,4 +1,4 @@
-"""psycopg2's placeholders, turned into `$n` for the parser and back again."""
+"""The drivers' placeholders, turned into `$n` for the parser and back again."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from lit_rl.tasks.joinorder.sql.statement import parse, walk
 from lit_rl.tasks.joinorder.sql.text import tokens
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
-_PERCENT = re.compile(r"%(?:%|(?:\(([^)]*)\))?s|)")
+_PERCENT = re.compile(r"%(?:%|(?:\(([^)]*)\))?[sbt]|)")
 _PLAIN_TYPES = type(None), bool, int, float, Decimal, str, bytes, date, datetime
 _TERMS = ast.A_Const, ast.TypeCast, ast.A_ArrayExpr, ast.RowExpr, ast.FuncCall
 _NOT_VALUES = ast.ColumnRef, ast.SubLink
@@ -53,13 +53,14 @@ class Numbered:
             return f" (${len(values)}) " if isinstance(values[-1], tuple) else f" ${len(values)} "
 
         text = _PERCENT.sub(number, sql)
-        if "%s" in placeholders and len(values) != len(params):
+        numbered = cls(text, placeholders, values, escapes=True)
+        if numbered.is_positional and len(values) != len(params):
             raise Refused(f"has {len(values)} parameters, but {len(params)} values")
-        return cls(text, placeholders, values, escapes=True)
+        return numbered
 
     @property
     def is_positional(self) -> bool:
-        return "%s" in self.placeholders
+        return any("(" not in placeholder for placeholder in self.placeholders)
 
     def holds_plain_values(self, cursor: Any) -> bool:
         """Whether each placeholder is read as a value, and stands for nothing more."""
@@ -70,7 +71,7 @@ class Numbered:
             return False  # one lies in a string or a comment, or the text has a `$n` of its own
         return all(
             _is_plain(value, cursor)
-            and (_is_list(found, at) or not isinstance(value, tuple))
+            and (is_list(found, at) or not isinstance(value, tuple))
             and not _is_subscripted(found, at)
             for at, value in zip(places, self.values, strict=True)
         )
@@ -99,14 +100,22 @@ class Numbered:
             if token.name == "PARAM":
                 order.append(number := int(text[token.start + 1 : token.end + 1]) - 1)
                 first = last = token
-                if isinstance(self.values[number], tuple) and _is_list(found, at):
+                if isinstance(self.values[number], tuple) and is_list(found, at):
                     first, last = found[at - 1], found[at + 1]
                 pieces += [text[done : first.start].replace("%", "%%"), placeholders[number]]
                 done = last.end + 1
         return "".join([*pieces, text[done:].replace("%", "%%")]), order
 
 
-def _is_list(found: list[Token], at: int) -> bool:
+def mogrified(cursor: Any, sql: str, params: Parameters) -> str:
+    """Return a statement with its values written into it."""
+    written = cursor.mogrify(sql, params)  # psycopg2 gives bytes
+    if isinstance(written, bytes):
+        return written.decode(encodings[cursor.connection.encoding])
+    return written
+
+
+def is_list(found: list[Token], at: int) -> bool:
     """Whether a parameter stands as in `IN ($1)`. Anywhere else a tuple is a row."""
     around = [token.name for token in found[max(at - 2, 0) : at + 2]]
     return around == ["IN_P", "ASCII_40", "PARAM", "ASCII_41"]
@@ -124,7 +133,6 @@ def _is_plain(value: Any, cursor: Any) -> bool:
         return all(_is_plain(item, cursor) for item in value)
     if type(value) in _PLAIN_TYPES or isinstance(value, AsIs):
         return not isinstance(value, AsIs)
-    written = cursor.mogrify("SELECT %s", [value]).decode(encodings[cursor.connection.encoding])
-    targets = list(parse(written).tree.targetList or ())
+    targets = list(parse(mogrified(cursor, "SELECT %s", [value])).tree.targetList or ())
     is_one_term = len(targets) == 1 and isinstance(targets[0].val, _TERMS)
     return is_one_term and not any(isinstance(node, _NOT_VALUES) for node in walk(targets[0]))

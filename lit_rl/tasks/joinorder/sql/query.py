@@ -20,7 +20,7 @@ class Unchanged(Exception):
 
 
 class UnknownTable(Unchanged):
-    """The database is not as the policy knows it, which deserves a warning."""
+    """The database lacks what a plan needs, which deserves a warning."""
 
 
 class Operator(IntEnum):
@@ -80,7 +80,7 @@ class Relation:
     table: Table | None
     source: str = ""  # as it stands in FROM
     probe: str | None = None  # a SELECT whose estimate is this relation's, once filtered
-    outputs: list[str] = field(default_factory=list)  # the columns that the query uses
+    outputs: list[str] | None = None  # the columns that the query uses; None under a `*`
     filters: list[str] = field(default_factory=list)
     fixed: set[str] = field(default_factory=set)  # columns with one value in each execution
     unprobed: set[str] = field(default_factory=set)  # those of them that an outer query sets
@@ -109,6 +109,8 @@ class Block:
     relations: list[Relation]
     keys: list[Key]
     predicates: list[Predicate]
+    semi_joins: list[Predicate] = field(default_factory=list)  # IN and EXISTS on its relations
+    semi_joins_first: bool = False  # each as soon as its relations are joined, or else last
 
 
 @dataclass
@@ -120,6 +122,7 @@ class Query:
     order_only: bool  # whether forcing operators would reach too far, or change the result
     may_raise: bool = False  # in another order than PostgreSQL's
     may_lose_self_join: bool = False  # to the server's planner
+    lists_columns: bool = False  # that the statement left to its tables, as NATURAL does
 
     @property
     def relations(self) -> int:

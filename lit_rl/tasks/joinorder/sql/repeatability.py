@@ -8,6 +8,7 @@ from pglast.enums import FRAMEOPTION_ROWS, SubLinkType
 
 from lit_rl.tasks.joinorder.sql.forcing import SETTING_NAMES
 from lit_rl.tasks.joinorder.sql.resolver import conjuncts
+from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
 from lit_rl.tasks.joinorder.sql.statement import Statement, function_name, walk
 
 # Every other aggregate or window function is taken to depend on the order of its rows.
@@ -33,6 +34,7 @@ _DELICATE_ARGUMENTS = {
     **dict.fromkeys(("date_part", "date_trunc", "timezone"), slice(0, None, 2)),
 }
 _CAST_SAFELY = ("smallint", "integer", "bigint", "numeric", "real", "double", "date", "timestamp")
+_CHANGED = SETTING_NAMES | ADJUSTABLE
 _PATTERNS = ("~", "~*", "!~", "!~*")
 TypeOf = Callable[[Any], str | None]  # of a node, if it is a column whose type is known
 
@@ -112,7 +114,7 @@ def _reads_forced_setting(call: Any) -> bool:
     if function_name(call) != "current_setting" or not call.args:
         return function_name(call) == "pg_show_all_settings"
     name = getattr(getattr(call.args[0], "arg", call.args[0]), "val", None)  # a view casts it
-    return not isinstance(name, ast.String) or (name.sval or "").lower() in SETTING_NAMES
+    return not isinstance(name, ast.String) or (name.sval or "").lower() in _CHANGED
 
 
 def may_raise(tree: Any, type_of: TypeOf, is_view: bool = False) -> bool:
@@ -121,6 +123,14 @@ def may_raise(tree: Any, type_of: TypeOf, is_view: bool = False) -> bool:
     Overflow is not counted, or all arithmetic would be.
     """
     return any(_can_fail(node, type_of) for node in walk(tuple(_before_joins(tree, is_view))))
+
+
+def may_overflow(tree: Any, is_view: bool = False) -> bool:
+    """Whether a condition does arithmetic on a column, which `may_raise` leaves out."""
+    return any(
+        isinstance(node, ast.A_Expr) and node.name[-1].sval in ("+", "-", "*") and _varies(node)
+        for node in walk(tuple(_before_joins(tree, is_view)))
+    )
 
 
 def _before_joins(tree: Any, is_view: bool) -> Iterator[Any]:

@@ -54,12 +54,17 @@ class Resolver:
     def __init__(self, tree: Any, tables: Mapping[str, Table]) -> None:
         self._tables = tables
         self.selects: list[Select] = []
+        self.lists_columns = False  # whether a NATURAL join or a `*` was spelt out
         self._columns: dict[int, tuple[Any, Column]] = {}  # the node is kept, so its id stays
         self._select(tree, None, ())
 
     def column(self, node: Any) -> Column | None:
         """Return what a node refers to, if it is a reference. A whole row has no name."""
         return self._columns.get(id(node), (None, None))[1]
+
+    def items_in(self, node: Any) -> set[Item]:
+        """Return the relations that anything within a node refers to."""
+        return {column.item for column in map(self.column, walk(node)) if column}
 
     def type_of(self, node: Any) -> str | None:
         """Return the type of a reference to a column, if it is known."""
@@ -133,6 +138,7 @@ class Resolver:
         """Return the equalities of USING or NATURAL, and merge their columns in `joined`."""
         names = [name.sval for name in join.usingClause or ()]
         if join.isNatural:
+            self.lists_columns = True
             if any(column.name is None for column in joined.columns):
                 raise Unchanged("it has a NATURAL join on columns with no plain name")
             names = [c.name for c in left.columns if right.local_column(c.name or "")]
@@ -193,14 +199,19 @@ class Resolver:
         items = [self._qualifier(node, scope)] if len(node.fields) > 1 else scope.items
         columns = [column for item in items for column in _scope_of(item, None).columns]
         references = [reference(item.alias, None) for item in items]
+        for item in items:
+            item.is_starred = True
         if len(node.fields) == 1 and columns != scope.columns:  # USING has merged some
-            columns = scope.columns
+            columns, self.lists_columns = scope.columns, True
             for column in columns:
                 if [o.name for o in column.item.outputs].count(column.name) > 1 or not column.name:
                     raise Unchanged("its * covers USING and a column with no name of its own")
             references = [reference(column.item.alias, column.name) for column in columns]
         for column in columns:
             self._refer(None, column, shown=True)
+        for one in references:  # a subquery's `t.*` may be of an outer relation
+            item = self._qualifier(one, scope)
+            self._columns[id(one)] = one, Column(item, None, None)
         return references, columns
 
     def _clauses(self, node: Any, outputs: set[str | None], scope: Scope, ctes: Ctes) -> None:

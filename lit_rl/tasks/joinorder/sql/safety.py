@@ -19,7 +19,9 @@ def require_unfrozen(select: Select, resolver: Resolver) -> None:
         raise Unchanged("forcing would freeze an inner join that follows a RIGHT or FULL join")
     conditions = select.conditions + conjuncts(select.node.whereClause)
     outer_conditions = [one for join in select.outer for one in join.conditions]
-    semi_joins = sum(map(is_semi_join, conditions + outer_conditions))
+    # A block places its own, or else they follow it.
+    is_block = len(select.inner) > 1 and keeps_all_inner_rows(select)
+    semi_joins = sum(map(is_semi_join, outer_conditions + ([] if is_block else conditions)))
     if semi_joins and semi_joins + len(select.inner) + len(select.outer) > 2:
         raise Unchanged("forcing would freeze the place of its IN or EXISTS among the joins")
     if len(select.inner) + len(select.outer) < 3:

@@ -1,8 +1,11 @@
 """What a command finds out about a database and its workload, before anything is trained."""
 
+import re
 from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
+from uuid import uuid4
 
 import psycopg2
 
@@ -19,11 +22,16 @@ from lit_rl.tasks.joinorder.films.queries import generate
 from lit_rl.tasks.joinorder.options import Options
 from lit_rl.tasks.joinorder.planning.forest import state_fields
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, shape_of
+from lit_rl.tasks.joinorder.server_log.records import NO_VALUES
+from lit_rl.tasks.joinorder.server_log.sampling import log_files, read_logs
 from lit_rl.tasks.joinorder.serving.planner import PlannerSetup
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS
+from lit_rl.tasks.joinorder.sql.template import Template
+from lit_rl.tasks.joinorder.training import templates
 from lit_rl.tasks.joinorder.training.measuring import TrainingQuery, TrainingSet
 from lit_rl.tasks.joinorder.training.rewards import RewardScale
 from lit_rl.tasks.joinorder.training.stream import PlanStream
+from lit_rl.tasks.joinorder.training.templates import Contested
 from lit_rl.tasks.joinorder.training.workload import Entry, Workload, read_statements
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.specs import Field
@@ -45,6 +53,9 @@ class PreparedWorkload:
         if purpose in ("evaluate", "warm_start"):
             used = earlier["split"]["train"] + earlier["split"]["validation"]
             self._seen |= {case["content"] for case in used}
+        # It names a run through its resumptions, each of which has a folder of its own.
+        self.lineage = (purpose == "resume" and earlier.get("lineage")) or uuid4().hex
+        self._log_records: int | None = None  # how many were read, if the workload is a log
         self.workload = self._read()
         self.database = Database(
             options.dsn, options.load, options.scale, options.limits(), options.csv
@@ -53,12 +64,15 @@ class PreparedWorkload:
             self.server_version = self.database.session.with_retry(
                 lambda cursor: cursor.connection.get_parameter_status("server_version")
             )
+            self.server_major = int(re.split(r"\D", self.server_version)[0])
             self._require_hints()
             self.workload.vet(self.database.session)
             if options.load is not None and options.dsn is None:
                 read = [table.full_name for e in self.workload.entries for table in e.tables]
                 self.database.session.with_retry(lambda cursor: require_rows(cursor, read))
             self.splits = self._split()
+            self.names = templates.names_of(self.workload.entries)
+            self._contested = self._group()
         except BaseException:
             self.database.close()
             raise
@@ -82,7 +96,7 @@ class PreparedWorkload:
             if self._purpose == "evaluate":
                 return replace(setup, forcing=options.forcing)
             scale = replace(setup.scale, shape=options.reward, cutoff=options.cutoff)
-            return replace(setup, scale=scale, guard=None)
+            return replace(setup.unguarded(), scale=scale)
         training = [entry for entry in self.splits["train"] if entry.query]
         timing = Timing(options.executes, 0, options.timeout_s)
         self.profile = profile_baseline(
@@ -114,9 +128,36 @@ class PreparedWorkload:
         how = options.forcing, setup.scale, estimate_frames, options.demonstrations
         return TrainingSet(queries, self._fields(), *how)
 
+    @property
+    def races(self) -> bool:
+        """Whether any template has values enough for the store."""
+        return bool(self._contested)
+
+    def contested(self) -> list[Contested]:
+        """Return the templates to race, the costliest first."""
+        found = []
+        for template, entries in self._contested.items():
+            times = [e.logged_ms or self.postgres_ms(e) for e in entries]
+            mean_ms = fmean([ms for ms in times if ms] or [self.profile.mean_ms()])
+            total_ms = mean_ms * sum(entry.weight for entry in entries)
+            found.append(Contested(self.names[template], template, entries, total_ms))
+        return sorted(found, key=lambda one: -one.total_ms)[: templates.MOST_TEMPLATES]
+
+    def validated(self) -> list[Entry]:
+        """Return the validation queries that choose a checkpoint: one for each raced template."""
+        chosen: dict[object, Entry] = {}
+        for entry in self.splits["validation"]:
+            template = templates.template_of(entry)
+            chosen.setdefault(template if template in self._contested else entry.key, entry)
+        return list(chosen.values())
+
+    def postgres_ms(self, entry: Entry) -> float | None:
+        """Return the time of PostgreSQL's own plan, if it was measured before training."""
+        return self.profile.postgres_rows.get(entry.key, {}).get("time_ms")
+
     def limit_s(self, entry: Entry) -> float:
         """Return the limit on a learned plan outside the test. It is surely lost by then."""
-        postgres_ms = self.profile.postgres_rows.get(entry.key, {}).get("time_ms", float("inf"))
+        postgres_ms = self.postgres_ms(entry) or float("inf")
         return min(self._options.timeout_s, _VALIDATION_TIMEOUT_FACTOR * postgres_ms / 1000 + 0.1)
 
     def state(self) -> dict[str, Any]:
@@ -131,6 +172,8 @@ class PreparedWorkload:
             "seen_before": sorted(self._seen),
             "templates": sorted(self.templates),
             "survey": self.profile.state(),
+            "lineage": self.lineage,
+            "log_records": self._log_records,
         }
 
     def _read(self) -> Workload:
@@ -140,19 +183,44 @@ class PreparedWorkload:
                 options.load is None,
                 "task.load fills the private server, so it cannot go with task.dsn",
             )
-            require(source, "task.dsn needs task.queries: a file or folder of SQL")
+            require(source, "task.dsn needs task.queries: a log, or a file or folder of SQL")
         if options.load is not None:
             require(
                 Path(options.load).expanduser().is_dir(),
                 f"task.load: {options.load} is not a folder",
             )
-        statements = read_statements(Path(source)) if source else generate(options.split_seed)
-        workload = Workload.of(statements)
-        require(
-            workload.entries,
-            "\n".join([f"task.queries: {source} holds no usable SELECT", *workload.report()[1:]]),
-        )
+        if source and (logs := log_files(Path(source))):
+            workload = self._read_logs(logs)
+        else:
+            statements = read_statements(Path(source)) if source else generate(options.split_seed)
+            workload = Workload.of(statements)
+        lines = [f"task.queries: {source} holds no usable SELECT", *workload.report()[1:]]
+        if any("parameters' values" in why for why in workload.skipped.values()):
+            lines.append(f"If these come from pg_stat_statements: {NO_VALUES}")
+        require(workload.entries, "\n".join(lines))
         return workload
+
+    def _read_logs(self, logs: list[tuple[Path, str]]) -> Workload:
+        """A log grows, so a resumed run reads as much of it, and takes the same statements."""
+        most, only = None, None
+        if self._purpose == "resume":
+            most = self._earlier.get("log_records")
+            only = {case["content"] for cases in self._earlier["split"].values() for case in cases}
+        summary = read_logs(logs, most)
+        self._log_records = summary.records
+        workload, lines = templates.from_log(summary, self._options.budget_s, only)
+        log.info("\n".join(lines))
+        return workload
+
+    def _group(self) -> dict[Template, list[Entry]]:
+        """No test query has a part in choosing or approving a plan."""
+        if self._purpose == "evaluate" or not self._options.executes:
+            return {}
+        shuffled = sorted(self.splits["train"], key=lambda entry: entry.key)
+        groups = templates.by_template(shuffled + self.splits["validation"])
+        return {
+            key: some for key, some in groups.items() if len(some) >= templates.LEAST_STATEMENTS
+        }
 
     def _require_hints(self) -> None:
         if self._options.forcing == "hints":
@@ -177,10 +245,16 @@ class PreparedWorkload:
 
     def _tested_after_training(self) -> list[Entry]:
         now, before = self._sources(), self._earlier["sources"]
-        if any(now[key] != before[key] for key in ("queries", "split_seed")):
+        is_other = any(now[key] != before[key] for key in ("queries", "split_seed"))
+        if is_other or self._log_records is not None:  # a log has today's statements
             return self._unseen(self.workload.entries)
         found = {entry.key: entry for entry in self.workload.entries}
-        for case in (saved := self._earlier["split"]["test"]):
+        # One that today's schema rejects has been listed, and must not stop the others' recheck.
+        saved = [
+            c for c in self._earlier["split"]["test"] if c["case"] not in self.workload.skipped
+        ]
+        require(saved, "task.queries: PostgreSQL now rejects every test query")
+        for case in saved:
             require(case["content"] in found, f"task.queries: {case['case']} changed or is gone")
         return [found[case["content"]] for case in saved]
 

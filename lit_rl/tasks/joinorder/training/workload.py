@@ -43,6 +43,9 @@ class Entry:
     query: Query | None = None  # if it can be reordered
     sizes: list[list[catalogue.Size]] = field(default_factory=list)
     reason: str = ""  # if not
+    sent: str | None = None  # these three are a log's: see `Sample`
+    retyped: str | None = None
+    logged_ms: float = 0.0  # its template's mean
 
 
 @dataclass
@@ -74,7 +77,7 @@ class Workload:
         """Ask the database about each statement, and drop those that it rejects. None is run."""
         for entry in list(self.entries):
             try:
-                session.with_retry(lambda cursor, entry=entry: vet(cursor, entry))  # type: ignore[misc]
+                _vet_either_spelling(session, entry)
             except Refused as error:
                 self.skip(entry, str(error))
             except Interrupted as error:
@@ -143,6 +146,16 @@ def vet(cursor: Any, entry: Entry) -> None:
         raise Refused(f"PostgreSQL rejects it: {cause(error)}") from None
 
 
+def _vet_either_spelling(session: Session, entry: Entry) -> None:
+    try:
+        session.with_retry(lambda cursor: vet(cursor, entry))
+    except Refused:
+        if entry.retyped is None:
+            raise
+        entry.sql, entry.retyped = entry.retyped, None
+        _vet_either_spelling(session, entry)
+
+
 def read_statements(source: Path) -> Iterator[tuple[str, str | InputError]]:
     """Yield the name and text of each statement in a file, or in a folder's `.sql` files."""
     require(source.exists(), f"task.queries: {source}: no such file or folder")
@@ -174,7 +187,7 @@ def _files(source: Path) -> Sequence[Path]:
         if path.suffix.lower() == ".sql" and not path.is_dir()
         if not any(part.startswith(".") for part in path.relative_to(source).parts)
     ]
-    require(found, f"task.queries: {source} holds no .sql file")
+    require(found, f"task.queries: {source} holds no .sql file, and no log of PostgreSQL's")
     return found
 
 

@@ -1,4 +1,4 @@
-from lit_rl.tasks.joinorder.evaluation.tuning import best_settings
+from lit_rl.tasks.joinorder.evaluation.tuning import best_settings, holds_up
 
 
 def test_tuning_keeps_the_settings_that_help_together_and_no_others():
@@ -9,3 +9,9 @@ def test_tuning_keeps_the_settings_that_help_together_and_no_others():
     present = dict.fromkeys(["jit", "enable_mergejoin", "enable_nestloop", "enable_material"], "on")
     found = best_settings([100, 100], measure, present, lambda: True)
     assert found == {"jit": "off", "enable_mergejoin": "off"}
+
+
+def test_settings_must_win_both_in_sum_and_on_the_typical_query():
+    assert holds_up([100, 10, 10], [50, 9, 10])
+    assert not holds_up([100, 10, 10], [50, 20, 20])  # one lucky query
+    assert not holds_up([100, 10, 10], [500, 1, 1])  # one bad plan

@@ -194,7 +194,7 @@ def test_a_plan_that_times_out_is_not_run_again(planners, connection):
     connection.cursor().execute("SET statement_timeout = 200")
     with pytest.raises(psycopg2.errors.QueryCanceled) as raised:
         plan.execute(connection)
-    assert raised.value.cursor.query.startswith(b"SET LOCAL")
+    assert b"set_config" in raised.value.cursor.query
 
 
 @pytest.mark.parametrize(

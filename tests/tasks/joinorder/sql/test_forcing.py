@@ -87,6 +87,18 @@ ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
         (f"SELECT v, (SELECT count(*) FROM {ABC} WHERE a.v = z.k) FROM a AS z", 1, False),
         (f"SELECT id FROM a WHERE k IN (SELECT w FROM {ABC})", 1, False),
         (f"SELECT v FROM {ABC} WHERE w > (SELECT min(p) FROM parted)", 1, False),
+        (f"SELECT v FROM {ABC} WHERE EXISTS (SELECT FROM parted WHERE p = v)", 1, False),
+        (
+            f"SELECT v FROM {ABC} WHERE NOT EXISTS (SELECT c.* FROM parted WHERE p = v + 9)",
+            1,
+            False,
+        ),
+        (
+            f"SELECT v FROM {ABC} WHERE w IN (SELECT p FROM parted) AND v + x IN (SELECT 3)",
+            1,
+            False,
+        ),
+        (f"SELECT v FROM {ABC} WHERE w IN (SELECT p FROM parted, val WHERE p = id)", 2, False),
         (f"SELECT v FROM {ABC} UNION ALL SELECT w FROM {ABC}", 2, False),
         (f"WITH a AS (SELECT a.k, sum(w) v FROM {ABC} GROUP BY 1) SELECT * FROM {ABC}", 2, False),
         (
@@ -116,7 +128,7 @@ def test_reporting_sql_is_reordered_and_keeps_its_result(shop, sql, blocks, oper
     [
         ("SELECT * FROM a JOIN b USING (k)", "three relations"),
         ("SELECT 1 FROM a, b, joined WHERE a.k = b.k AND w = jx", "within the view joined"),
-        (f"SELECT 1 FROM {ABC} WHERE EXISTS (SELECT FROM parted WHERE p = v)", "IN or EXISTS"),
+        (f"SELECT 1 FROM {ABC} LEFT JOIN parted ON p IN (SELECT w FROM b)", "IN or EXISTS"),
         (f"SELECT 1 FROM {ABC} LEFT JOIN parted ON p = v WHERE p = 1", "makes an inner one"),
         (f"SELECT 1 FROM {ABC} RIGHT JOIN parted ON p = v JOIN plain ON vw = p", "RIGHT or FULL"),
         (f"SELECT 1 FROM parted LEFT JOIN ({ABC}) ON p = v", "nested within an outer join"),

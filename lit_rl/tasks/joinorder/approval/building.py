@@ -1,0 +1,156 @@
+"""Making a run's plan store: a race and a trial for each template, within the budget."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import psycopg2
+from tqdm import tqdm
+
+from lit_rl.tasks.joinorder.approval import hint_keys, trial
+from lit_rl.tasks.joinorder.approval.candidates import Proposer
+from lit_rl.tasks.joinorder.approval.race import Race, Winner
+from lit_rl.tasks.joinorder.approval.subject import Subject
+from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import RACING_ENDS, share_spent
+from lit_rl.tasks.joinorder.serving import hints, plans_file
+from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
+from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
+from lit_rl.tasks.joinorder.sql.query import Unchanged
+from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
+from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
+from lit_rl.tasks.joinorder.training.templates import Contested
+from lit_rl.tasks.joinorder.training.workload import Entry
+from lit_rl.utils.files import cache_folder, digest, write_json, write_text
+from lit_rl.utils.logs import get_logger
+
+log = get_logger(__name__)
+NO_TIME = "task.budget_s ran out before its race; resuming the run goes on from there"
+_PROGRESS_FORMAT = 1
+_RACE_SHARE = 0.7  # of a template's time. Its trial has the rest
+
+
+@dataclass
+class _Progress:
+    """The templates that are decided. It is in the cache, as a resumed run has a new folder."""
+
+    path: Path
+    content: Plans = field(default_factory=Plans)
+    keys: dict[str, Any] = field(default_factory=dict)  # for pg_hint_plan, by template
+
+    def load(self) -> None:
+        with suppress(OSError, ValueError, LookupError, TypeError):  # then all is raced again
+            saved = json.loads(self.path.read_bytes())
+            if saved["format"] == _PROGRESS_FORMAT:
+                self.content, self.keys = Plans.parse(saved["plans"], self.path), saved["keys"]
+
+    def save(self) -> None:
+        saved = {"format": _PROGRESS_FORMAT, "plans": self.content.text(), "keys": self.keys}
+        write_json(self.path, saved)
+
+    def decided(self) -> set[str]:
+        return {*self.keys, *(one["id"] for one in self.content.left)}
+
+
+def build(prepared: PreparedWorkload, propose: Proposer, folder: Path) -> Plans:
+    """Decide each template, the costliest first, and write plans.json and the hints' keys."""
+    session, progress = prepared.database.session, _Progress(_progress_file(prepared))
+    progress.load()
+    waiting = [one for one in prepared.contested() if one.template.id not in progress.decided()]
+    if earlier := len(progress.decided()):
+        log.info(f"{earlier} templates were decided before this run was resumed.")
+    if waiting:
+        log.info(f"Racing plans for {len(waiting)} templates.")
+    for contested in tqdm(list(waiting), "Racing", leave=False, disable=None):
+        left = RACING_ENDS - share_spent(session)
+        if left <= 0:
+            break
+        # Half of the time is shared evenly, and half by what the templates cost the workload.
+        costs = sum(one.total_ms for one in waiting)
+        share = (1 / len(waiting) + (contested.total_ms + 1) / (costs + len(waiting))) / 2
+        ends = share_spent(session) + _RACE_SHARE * share * left
+        try:
+            _decide(prepared, contested, propose, ends, progress)
+        except BudgetSpent:
+            break
+        waiting.remove(contested)
+        progress.save()
+    content = progress.content
+    content = replace(content, left=content.left + [_left(one, NO_TIME) for one in waiting])
+    write_text(folder / plans_file.FILE_NAME, content.text())
+    by = "query_id" if prepared.server_major >= 17 else "norm_query_string"
+    keys = {"format": hints.KEYS_FORMAT, "by": by, "templates": progress.keys}
+    write_json(folder / hints.KEYS_FILE, keys)
+    if not waiting:
+        progress.path.unlink(missing_ok=True)
+    return content
+
+
+def race(
+    prepared: PreparedWorkload,
+    subject: Subject,
+    values: Sequence[Entry],
+    propose: Proposer,
+    ends: float,
+) -> Winner:
+    """Race until the share `ends` of the budget is spent."""
+    session = subject.session
+    limit_ms = sum(
+        prepared.postgres_ms(entry) or 1000 * session.access.timeout_s for entry in values
+    )
+    known = _known_settings(session)
+    orders = propose(subject.query, values) if subject.query else []
+    return Race(subject, values, limit_ms, known, lambda: share_spent(session) < ends).winner(
+        orders
+    )
+
+
+def _decide(
+    prepared: PreparedWorkload,
+    contested: Contested,
+    propose: Proposer,
+    ends: float,
+    progress: _Progress,
+) -> None:
+    template, (raced, tried) = contested.template, contested.values()
+    try:
+        subject = Subject.of(prepared.database.session, template, contested.entries)
+        recipe, settings_do_as_well = race(prepared, subject, raced, propose, ends)
+        if recipe == Recipe():
+            raise trial.Rejected("no candidate beat PostgreSQL's own plan")
+        forced = [subject.forced(recipe, entry) for entry in tried]
+        measured = trial.judge(trial.measure(subject, forced, tried))
+        explained = [subject.explained(recipe, entry) for entry in tried]
+    except (Unchanged, trial.Rejected) as reason:
+        progress.content.left.append(_left(contested, str(reason)))
+        return
+    except psycopg2.Error as error:  # its message may quote a value
+        progress.content.left.append(_left(contested, f"it raised {type(error).__name__}"))
+        return
+    measured = replace(measured, settings_do_as_well=settings_do_as_well)
+    flags = subject.needs_savepoint(recipe), any(one.is_parallel for one in explained)
+    progress.content.plans.append(ApprovedPlan(contested.name, template, recipe, measured, *flags))
+    if recipe.joins:
+        progress.content.tables |= subject.tables
+    progress.keys[template.id] = hint_keys.describe(
+        subject, recipe, explained[0], contested.entries
+    )
+
+
+def _left(contested: Contested, reason: str) -> dict[str, str]:
+    return {"name": contested.name, "id": contested.template.id, "reason": reason}
+
+
+def _known_settings(session: Session) -> set[str]:
+    def ask(cursor: Any) -> set[str]:
+        cursor.execute("SELECT name FROM pg_settings WHERE name = ANY (%s)", [sorted(ADJUSTABLE)])
+        return {name for (name,) in cursor.fetchall()}
+
+    return session.with_retry(ask)
+
+
+def _progress_file(prepared: PreparedWorkload) -> Path:
+    return cache_folder() / "races" / f"{digest(prepared.lineage)}.json"

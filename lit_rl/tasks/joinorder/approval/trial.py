@@ -1,0 +1,136 @@
+"""A plan against PostgreSQL's own, by a client's clock, on values that did not choose it."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+import psycopg2
+from psycopg2.errors import QueryCanceled
+
+from lit_rl.evaluation.paired import student_interval
+from lit_rl.tasks.joinorder.approval.subject import Subject
+from lit_rl.tasks.joinorder.db.session import Interrupted, Session
+from lit_rl.tasks.joinorder.serving.plans_file import Measured
+from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.training.workload import Entry
+
+LEAST_VALUES = 4
+_LEAST_GAIN = 1.05
+_WORST_FACTOR, _WORST_MARGIN_MS = 2.0, 1.0  # on any one value
+_SERVING_MS = 0.3  # what the store may add to a statement
+_REPEATS, _REPEATED_UNDER_MS = 3, 200.0  # a longer run is steady enough, and dear
+
+
+class Pair(NamedTuple):
+    """One statement under both plans."""
+
+    postgres_ms: float
+    plan_ms: float
+    same_rows: bool | None  # None if PostgreSQL's own plan timed out
+
+
+class Rejected(Exception):
+    """The message says why a plan must not be served. It quotes no value."""
+
+
+def measure(subject: Subject, forced: Sequence[Forced], entries: Sequence[Entry]) -> list[Pair]:
+    """Run each statement under both plans. One that fails as it was written is left out."""
+    pairs = []
+    for planned, entry in zip(forced, entries, strict=True):
+        if pair := _pair(subject.session, Forced(entry.sql), planned):
+            pairs.append(pair)
+    return pairs
+
+
+def require_no_harm(pairs: Sequence[Pair]) -> None:
+    """Raise `Rejected` if any one statement got other rows, or was much slower."""
+    if any(pair.same_rows is False for pair in pairs):
+        raise Rejected("its plan returned other rows")
+    if any(pair.plan_ms > _WORST_FACTOR * pair.postgres_ms + _WORST_MARGIN_MS for pair in pairs):
+        raise Rejected("its plan took over twice PostgreSQL's time on one value")
+
+
+def judge(pairs: Sequence[Pair]) -> Measured:
+    """Return the gain, or raise `Rejected` unless it is shown and the rows are the same."""
+    require_no_harm(pairs)
+    if len(pairs) < LEAST_VALUES or not any(pair.same_rows for pair in pairs):
+        raise Rejected("too few of its statements finished under PostgreSQL's own plan")
+    theirs, ours = np.array([pair[:2] for pair in pairs]).T
+    gains = np.log(theirs / ours)
+    low, high = np.exp(student_interval(gains))
+    speedup = float(np.exp(gains.mean()))
+    figures = (speedup, low, high, theirs.mean(), ours.mean(), ours.max())
+    speedup, low, high, *times = (round(float(figure), 3) for figure in figures)
+    shown = f"{speedup:.2f} times the speed, {low:.2f} to {high:.2f}"
+    if low <= 1 or min(speedup, theirs.sum() / ours.sum()) < _LEAST_GAIN:
+        raise Rejected(f"its plan showed no gain on {len(pairs)} other values ({shown})")
+    postgres_ms, plan_ms, slowest_ms = times
+    return Measured(speedup, low, high, len(pairs), postgres_ms, plan_ms, slowest_ms)
+
+
+def _pair(session: Session, original: Forced, planned: Forced) -> Pair | None:
+    def both(cursor: Any) -> Pair | None:
+        # One snapshot, or a write between the two would pass for other rows.
+        cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+        # The plan goes first, so that cold caches count against it.
+        try:
+            plan_ms, rows = _run(cursor, planned)
+        except psycopg2.Error as error:
+            _require_own_fault(error)
+            failure = type(error).__name__
+            cursor.execute("ROLLBACK TO trial")
+            plan_ms, rows = 0.0, None
+        started = time.perf_counter()
+        try:
+            postgres_ms, expected = _run(cursor, original)
+        except psycopg2.Error as error:
+            _require_own_fault(error)
+            spent_s = time.perf_counter() - started
+            if not isinstance(error, QueryCanceled):
+                return None
+            if spent_s < 0.9 * session.access.timeout_s:
+                raise  # by the budget, or by somebody else
+            return None if rows is None else Pair(1000 * spent_s, plan_ms + _SERVING_MS, None)
+        if rows is None:
+            raise Rejected(f"its plan failed on other values, with {failure}")
+        times = [(postgres_ms, plan_ms)]
+        while len(times) < _REPEATS and postgres_ms < _REPEATED_UNDER_MS:
+            times.append((_run(cursor, original)[0], _run(cursor, planned)[0]))
+        theirs, ours = map(median, zip(*times, strict=True))
+        return Pair(theirs, ours + _SERVING_MS, rows == expected)
+
+    try:
+        return session.with_retry(both)
+    except (Interrupted, QueryCanceled):
+        return None
+
+
+def _require_own_fault(error: psycopg2.Error) -> None:
+    """Leave a lost connection or a conflict to the session, which tries again."""
+    if not error.pgcode or error.pgcode.startswith(("08", "40", "55", "57P")):
+        raise error
+
+
+def _run(cursor: Any, forced: Forced) -> tuple[float, tuple[Any, Counter[str]]]:
+    """Return the time, and the columns with the rows in no order."""
+    cursor.execute("SAVEPOINT trial")
+    started = time.perf_counter()
+    cursor.execute(forced.for_transaction())
+    time_ms = 1000 * (time.perf_counter() - started)
+    columns = [(column.name, column.type_code) for column in cursor.description]
+    try:
+        rows = Counter(repr(list(map(_comparable, row))) for row in cursor)
+    except ValueError:  # such as a date before the year 1
+        raise Rejected("its rows could not be read, to compare them") from None
+    cursor.execute("ROLLBACK TO trial")
+    return time_ms, (columns, rows)
+
+
+def _comparable(value: Any) -> Any:
+    """A floating-point sum differs in its last digits with the order of its terms."""
+    if isinstance(value, float):
+        return f"{value:.9g}"
+    return bytes(value) if isinstance(value, memoryview) else value

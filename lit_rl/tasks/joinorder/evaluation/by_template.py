@@ -1,0 +1,90 @@
+"""The verdict and the report on the plan store, template by template."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from lit_rl.evaluation.paired import compare, format_estimate
+from lit_rl.task import LEARNED, Exhibit, Measure, Row
+from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, POSTGRES, PREPARED
+from lit_rl.tasks.joinorder.serving.plans_file import Plans
+
+_MOST_LISTED = 10
+_RATIO = Measure("time_ms", "time", "ratio")
+
+
+def totals(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
+    """Sum each template's weighted times, by policy. A policy that failed on it has no sum."""
+    sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    failed = set()
+    for row in rows:
+        if row.get("template") and row.get("time_ms"):
+            sums[row["template"]][row["policy"]] += float(row["time_ms"]) * float(row["weight"])
+        elif row.get("template"):
+            failed.add((row["template"], row["policy"]))
+    for template, policy in failed:
+        sums[template].pop(policy, None)
+    return sums
+
+
+def against(sums: dict[str, dict[str, float]], policy: str, baseline: str) -> str | None:
+    """Write a policy's speed as a multiple of a baseline's, as a geometric mean over templates."""
+    rows = [
+        {"case": name, "seed": 0, "policy": one, "finished": True, "time_ms": times[one]}
+        for name, times in sums.items()
+        if policy in times and baseline in times
+        for one in (policy, baseline)
+    ]
+    return format_estimate(compare(rows, baseline, policy, _RATIO), _RATIO) if rows else None
+
+
+def notes(content: Plans, rows: Sequence[Row], summary: dict[str, Any]) -> list[str]:
+    """Say what was approved, and what each plan did in the test."""
+    plans, sums = [plan for plan in content.plans if plan.enabled], totals(rows)
+    if not (raced := len(content.plans) + len(content.left)):
+        return []
+    lines = [f"plans.json has a plan for {len(plans)} of the {raced} templates that were raced."]
+    for plan in plans[:_MOST_LISTED]:
+        measured, times = plan.measured, sums.get(plan.name, {})
+        line = f"  {plan.name}: {measured.speedup:.2f} times PostgreSQL's speed"
+        line += f" ({measured.low:.2f} to {measured.high:.2f})"
+        if LEARNED in times and POSTGRES in times:
+            line += f", and {times[POSTGRES] / times[LEARNED]:.2f} in the test"
+        lines.append(
+            f"{line}; settings alone do as well." if measured.settings_do_as_well else f"{line}."
+        )
+    if len(plans) > _MOST_LISTED:
+        lines.append(f"  The report lists the other {len(plans) - _MOST_LISTED}.")
+    means = {name: against(sums, LEARNED, name) for name in (POSTGRES, BEST_SETTINGS, PREPARED)}
+    if shown := [f"{mean} against {name}" for name, mean in means.items() if mean]:
+        lines.append(f"Speed in the test, as a geometric mean over templates: {'; '.join(shown)}.")
+    outcomes = {
+        one["baseline"]: one["outcome"]
+        for one in summary["comparisons"]
+        if (one["policy"], one["group"]) == (LEARNED, "all")
+    }
+    if plans and outcomes.get(BEST_SETTINGS) in ("no different", "worse"):
+        lines.append("Plain server settings would do as well, as far as this test shows.")
+    return lines
+
+
+def exhibits(content: Plans, rows: Sequence[Row]) -> list[Exhibit]:
+    """List every template that was raced."""
+    sums, policies = totals(rows), (POSTGRES, BEST_SETTINGS, PREPARED, LEARNED)
+
+    def tested(name: str) -> list[str]:
+        times = sums.get(name, {})
+        return [f"{times[policy]:,.1f}" if policy in times else "" for policy in policies]
+
+    table = [["template", "speed at approval", *(f"{name} ms" for name in policies), "plan"]]
+    for plan in content.plans:
+        measured = plan.measured
+        gain = f"{measured.speedup:.2f} ({measured.low:.2f} to {measured.high:.2f})"
+        what = str(plan.recipe) if plan.enabled else "PostgreSQL's: its plan is switched off"
+        if plan.enabled and measured.settings_do_as_well:
+            what += "\nSettings alone do as well."
+        table.append([plan.name, gain, *tested(plan.name), what])
+    for one in content.left:
+        table.append([one["name"], "", *tested(one["name"]), f"PostgreSQL's: {one['reason']}"])
+    note = "The times are weighted sums over each template's test queries."
+    return [Exhibit("Templates", table, note)] if len(table) > 1 else []

@@ -1,0 +1,1 @@
+"""Reading a workload from PostgreSQL's own log."""

@@ -1,0 +1,232 @@
+"""From a log's records to its templates, each with its time and a bounded sample of its values."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from pglast.parser import ParseError
+from tqdm import tqdm
+
+from lit_rl.errors import require
+from lit_rl.tasks.joinorder.db.session import APPLICATION_NAME
+from lit_rl.tasks.joinorder.server_log.records import Record, format_of, records
+from lit_rl.tasks.joinorder.serving.stored_plan import MARK
+from lit_rl.tasks.joinorder.sql.template import take_apart
+from lit_rl.tasks.joinorder.sql.text import tokens
+
+SAMPLE_SIZE = 16  # distinct statements of each template
+_MOST_TEMPLATES, _MOST_KEPT = 5000, 20_000_000  # the second counts the samples' characters
+_MOST_PROCESSES = 10_000
+_MESSAGE = re.compile(
+    r"(?:duration: (?P<ms>\d+\.?\d*) ms(?:  |$))?"
+    r"(?:(?P<verb>statement|execute fetch from|execute|bind|parse)(?: [^\n]*?)??: )?"
+)
+_PARAMETER = re.compile(r"\$(\d+) = (NULL|'(?:[^']++|'')*+')(?:, |\Z)")
+_NUMBER = re.compile(r"'(-?(?:0|[1-9]\d*)(?:\.\d+)?)'")
+_DATE = re.compile(r"'\d{4}-\d\d-\d\d( \d\d:\d\d:[\d.]+([+-][\d:]+)?)?'")
+_FIRST_WORD = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/|\()*+(\w*)", re.DOTALL)
+_CONTROL = {"begin", "start", "commit", "end", "rollback", "abort", "savepoint", "release"}
+_WRITES = {"insert", "update", "delete", "merge", "copy", "truncate"}
+_READS = {"select", "with", "values", "table"}
+READS, CONTROL, WRITES, OTHERS = "queries", "transaction control", "writes", "other statements"
+_TRUNCATED = "with a value that the server truncated (raise log_parameter_max_length)"
+_NO_VALUES = "whose values were not logged (set log_parameter_max_length = -1)"
+_UNMATCHED = "with a hint, a dollar quote or several statements, or over 1,000,000 characters"
+_DAMAGED, _NOT_UTF8 = "records that are cut off or too long", "that are not UTF-8"
+
+
+class Sample(NamedTuple):
+    """One statement of the log."""
+
+    sql: str  # with its bound values as quoted constants, which take their types from the context
+    sent: str  # as the client sent it
+    retyped: str | None  # with numbers and dates as such, in case the context does not tell
+
+
+@dataclass
+class LoggedTemplate:
+    """All statements of one template."""
+
+    calls: int = 0
+    total_ms: float = 0.0
+    samples: dict[bytes, Sample] = field(default_factory=dict)  # those with the lowest hashes
+
+    @property
+    def importance(self) -> tuple[float, int]:
+        return self.total_ms, self.calls
+
+    @property
+    def size(self) -> int:
+        return sum(map(_size, self.samples.values()))
+
+
+@dataclass
+class LogSummary:
+    """What is kept of a log of any size."""
+
+    templates: dict[str, LoggedTemplate] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)  # of all statements, by kind
+    left_out: Counter[str] = field(default_factory=Counter)  # by cause
+    records: int = 0
+    total_ms: float = 0.0  # of the queries
+    _kept: int = 0
+    _awaiting: dict[str, LoggedTemplate | None] = field(default_factory=dict)  # by process
+
+    def add(self, record: Record | None) -> None:
+        """Take in one record."""
+        self.records += 1
+        if record is None:
+            self.left_out[_DAMAGED] += 1
+            return
+        head = _MESSAGE.match(record.message)
+        assert head is not None
+        verb, ms, sent = head["verb"], float(head["ms"] or 0), record.message[head.end() :]
+        if verb is None:  # under log_statement, a duration comes in a record of its own
+            if head["ms"] and not sent and (timed := self._awaiting.pop(record.process, None)):
+                self._charge(timed, ms)
+        elif record.application != APPLICATION_NAME and MARK not in sent:
+            # Planning is timed under `bind`, and a cursor's later rows under `execute fetch`.
+            template = self._note(sent, record.detail, is_call=verb in ("statement", "execute"))
+            if template:
+                self._charge(template, ms)
+            if len(self._awaiting) > _MOST_PROCESSES:
+                self._awaiting.clear()
+            self._awaiting[record.process] = None if head["ms"] else template
+
+    def report(self) -> list[str]:
+        """Count what the log held."""
+        others = ", ".join(f"{self.counts[kind]:,} {kind}" for kind in (CONTROL, WRITES, OTHERS))
+        lines = [
+            f"The log has {self.counts[READS]:,} queries of {len(self.templates):,} templates, "
+            f"which took {self.total_ms / 1000:,.1f} s. Ignored: {others}."
+        ]
+        return lines + [f"  left out {count:,} {why}" for why, count in self.left_out.items()]
+
+    def _charge(self, template: LoggedTemplate, ms: float) -> None:
+        template.total_ms += ms
+        self.total_ms += ms
+
+    def _note(self, sent: str, detail: str, is_call: bool) -> LoggedTemplate | None:
+        kind = _kind(sent)
+        if is_call:
+            self.counts[kind] += 1
+        if kind != READS:
+            return None
+        call = take_apart(sent)
+        if call is None or ";" in call.template.words:
+            if is_call:
+                self.left_out[_UNMATCHED] += 1
+            return None
+        if len(self.templates) > _MOST_TEMPLATES or self._kept > _MOST_KEPT:
+            self._forget_the_lightest()
+        template = self.templates.setdefault(call.template.id, LoggedTemplate())
+        if is_call:
+            template.calls += 1
+            self._sample(template, sent, detail, call.values)
+        return template
+
+    def _sample(
+        self, template: LoggedTemplate, sent: str, detail: str, values: Sequence[str]
+    ) -> None:
+        """The lowest hashes are a uniform sample of the distinct values, in any order of files."""
+        bound = dict(_PARAMETER.findall(detail)) if detail[1:10] == "arameters" else {}
+        if any(value.endswith("...'") for value in bound.values()):
+            self.left_out[_TRUNCATED] += 1
+            return
+        if "\ufffd" in sent or "\ufffd" in detail:
+            self.left_out[_NOT_UTF8] += 1
+            return
+        if not bound and any(value.lstrip("(-")[0] == "$" for value in values):
+            self.left_out[_NO_VALUES] += 1
+            return
+        named = "\0".join([*values, *bound.values()]).encode(errors="replace")
+        key, samples = blake2b(named, digest_size=8).digest(), template.samples
+        if key in samples or (len(samples) == SAMPLE_SIZE and key > max(samples)):
+            return
+        try:
+            samples[key] = _sample(sent, bound)
+        except (KeyError, ParseError, UnicodeError):
+            self.left_out[_NO_VALUES] += 1
+            return
+        self._kept += _size(samples[key])
+        if len(samples) > SAMPLE_SIZE:
+            self._kept -= _size(samples.pop(max(samples)))
+
+    def _forget_the_lightest(self) -> None:
+        """Keep half of each limit, so that the sorting is rare and the whole stays linear."""
+        heaviest = sorted(self.templates.items(), key=lambda one: one[1].importance, reverse=True)
+        self.templates, self._kept = {}, 0
+        for key, template in heaviest[: _MOST_TEMPLATES // 2]:
+            if self._kept + template.size <= _MOST_KEPT // 2:
+                self.templates[key] = template
+                self._kept += template.size
+
+
+def log_files(source: Path) -> list[tuple[Path, str]]:
+    """Return the logs that a file or folder holds, with their formats. SQL files come first."""
+    files = [source]
+    if source.is_dir():
+        found = (path for path in sorted(source.rglob("*")) if path.is_file())
+        files = [p for p in found if not any(x[0] == "." for x in p.relative_to(source).parts)]
+    if not source.exists() or any(path.suffix.lower() == ".sql" for path in files):
+        return []
+    return [(path, kind) for path in files if (kind := format_of(path))]
+
+
+def read_logs(files: Sequence[tuple[Path, str]], most_records: int | None = None) -> LogSummary:
+    """Summarise logs, in time linear in their size."""
+
+    def everything() -> Iterator[Record | None]:
+        for path, kind in files:
+            yield from records(path, kind)
+
+    summary = LogSummary()
+    for record in tqdm(islice(everything(), most_records), "The log", leave=False, disable=None):
+        summary.add(record)
+    require(
+        summary.counts,
+        f"task.queries: {files[0][0]} is a log, but holds no statement. Set "
+        "log_min_duration_statement, such as to 50ms, and lc_messages = 'C'",
+    )
+    return summary
+
+
+def _kind(sent: str) -> str:
+    found = _FIRST_WORD.match(sent)
+    word = found[1].lower() if found else ""
+    for kind, words in ((READS, _READS), (CONTROL, _CONTROL), (WRITES, _WRITES)):
+        if word in words:
+            return kind
+    return OTHERS
+
+
+def _sample(sent: str, bound: dict[str, str]) -> Sample:
+    def written(values: dict[str, str]) -> str:
+        pieces, done = [], 0
+        for token in tokens(sent):
+            if token.name == "PARAM":
+                pieces += sent[done : token.start], values[sent[token.start + 1 : token.end + 1]]
+                done = token.end + 1
+            elif token.name == "ASCII_59":
+                return "".join([*pieces, sent[done : token.start]]).strip()
+        return "".join([*pieces, sent[done:]]).strip() + ("\n" if "--" in sent else "")
+
+    # The space parts a value from a word or an operator before it.
+    quoted = written({number: f" {value}" for number, value in bound.items()})
+    retyped = written({number: f" {_typed(value)}" for number, value in bound.items()})
+    return Sample(quoted, sent, None if retyped == quoted else retyped)
+
+
+def _typed(value: str) -> str:
+    if date := _DATE.fullmatch(value):
+        return f"{value}::{'timestamptz' if date[2] else 'timestamp' if date[1] else 'date'}"
+    return number[1] if (number := _NUMBER.fullmatch(value)) else value
+
+
+def _size(sample: Sample) -> int:
+    return sum(len(text or "") for text in sample)

@@ -1,0 +1,200 @@
+"""Approved plans in a user's application. It imports neither torch nor Numba."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from lit_rl.errors import InputError, require
+from lit_rl.tasks.joinorder.serving import drivers, plans_file
+from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
+from lit_rl.tasks.joinorder.serving.stored_plan import Rewriter, reorderable
+from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.sql.parameters import Parameters
+from lit_rl.tasks.joinorder.sql.query import Unchanged
+from lit_rl.tasks.joinorder.sql.template import Call, take_apart
+from lit_rl.utils.logs import get_logger
+
+log = get_logger(__name__)
+# A run is slow beyond so many times the slowest at approval, plus room for a network and a pool.
+_SLOW_FACTOR, _SLOW_MARGIN_MS = 4, 50
+_MOST_STRIKES = 3  # a slow run adds one, and a quick run takes one off
+_LONGEST_CACHED = 10_000  # characters
+Execute = Callable[[Any, Any], Any]  # takes a statement and its parameters
+_taken_apart = lru_cache(1024)(take_apart)
+
+
+@dataclass
+class _Served:
+    """A plan in use. It has no lock, which a fork could inherit: a race only miscounts a strike."""
+
+    plan: ApprovedPlan
+    rewriter: Rewriter
+    may_raise: bool
+    strikes: int = 0
+
+
+class PlanStore:
+    """Runs statements with the plans that a run approved. Threads and forks may share it."""
+
+    def __init__(self, content: Plans, origin: object = plans_file.FILE_NAME) -> None:
+        self._served: dict[str, _Served] = {}
+        self._reasons = {one["id"]: one["reason"] for one in content.left}
+        for plan in content.plans:
+            if not plan.enabled:
+                self._reasons[plan.template.id] = "its plan is switched off"
+                continue
+            try:
+                require(plan.template.id not in self._served, "an earlier plan has its template")
+                query = reorderable(plan.template, content.tables) if plan.recipe.joins else None
+                rewriter = Rewriter(plan.template, plan.recipe, query)
+            except (InputError, Unchanged) as error:
+                raise InputError(f"{origin}: the plan {plan.name!r}: {error}") from None
+            self._served[plan.template.id] = _Served(plan, rewriter, plan.may_raise)
+
+    @classmethod
+    def load(cls, run: str | os.PathLike[str]) -> "PlanStore":
+        """Load the plans of a run folder or a checkpoint, or a `plans.json` by its own path."""
+        path = plans_file.locate(run)
+        return cls(Plans.read(path), path)
+
+    def execute(self, connection: Any, sql: Any, params: Parameters = None) -> list[Any]:
+        """Run any statement on a connection of psycopg2 or psycopg 3, as its cursor would.
+
+        Returns:
+            Its rows, or an empty list if it is not a statement that gives any.
+        """
+        drivers.is_psycopg2(connection)
+        with connection.cursor() as cursor:
+            self._run(cursor, cursor.execute, sql, params)
+            if drivers.is_pipelined(connection):
+                with connection.pipeline() as pipeline:
+                    pipeline.sync()  # until then, no statement has a description
+            return [] if cursor.description is None else cursor.fetchall()
+
+    def attach(self, engine: Any) -> None:
+        """Serve the plans to a SQLAlchemy engine that uses psycopg2 or psycopg 3."""
+        from sqlalchemy import event
+
+        dialect = getattr(engine, "dialect", None)
+        require(
+            getattr(dialect, "driver", "") in ("psycopg2", "psycopg")
+            and not engine.dialect.is_async,
+            "attach takes a synchronous SQLAlchemy engine that uses psycopg2 or psycopg",
+        )
+        for name, listener in (
+            ("do_execute", self._do_execute),
+            ("do_execute_no_params", self._do_execute_no_params),
+        ):
+            if not event.contains(engine, name, listener):
+                event.listen(engine, name, listener)
+
+    def django(
+        self, execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: Any
+    ) -> Any:
+        """Serve the plans to Django: `with connection.execute_wrapper(store.django)`."""
+        database = context["connection"]
+        if many or database.vendor != "postgresql" or database.needs_rollback:
+            return execute(sql, params, many, context)
+        with database.wrap_database_errors:  # a pipeline raises outside of `execute`
+            return self._run(
+                context["cursor"].cursor, lambda *call: execute(*call, many, context), sql, params
+            )
+
+    def _do_execute(self, cursor: Any, statement: str, parameters: Any, context: Any) -> bool:
+        if self._find(statement, parameters is not None) is None:
+            return False  # the dialect's own turn
+        self._run(cursor, cursor.execute, statement, parameters)
+        return True
+
+    def _do_execute_no_params(self, cursor: Any, statement: str, context: Any) -> bool:
+        return self._do_execute(cursor, statement, None, context)
+
+    def _find(self, sql: str, escapes: bool) -> tuple[_Served, Call] | None:
+        call = _call(sql, escapes) if self._served else None
+        served = call and self._served.get(call.template.id)
+        return (served, call) if call and served else None
+
+    def _why_not(self, sql: str, escapes: bool) -> str | None:
+        """Say why PostgreSQL keeps a template that was raced."""
+        call = _call(sql, escapes) if self._reasons else None
+        return self._reasons.get(call.template.id) if call else None
+
+    def _rewritten(
+        self, cursor: Any, sql: Any, params: Parameters
+    ) -> tuple[_Served, Forced, Parameters] | None:
+        """Return what to send in place of a statement, if anything."""
+        if not isinstance(sql, str):
+            with suppress(UnicodeError, AttributeError):  # the driver will say what is wrong
+                return self._rewritten(cursor, drivers.as_text(sql, cursor.connection), params)
+            return None
+        # psycopg 3's RawCursor takes `$1`.
+        escapes = params is not None and not type(cursor).__name__.startswith("Raw")
+        # A named cursor declares its one statement, and is fetched long after.
+        if (found := self._find(sql, escapes)) is None or getattr(cursor, "name", None):
+            return None
+        served, call = found
+        pastes = drivers.is_psycopg2(cursor.connection)
+        rewritten = served.rewriter.rewrite(call, params, escapes, pastes)
+        return rewritten and (served, *rewritten)
+
+    def _run(self, cursor: Any, execute: Execute, sql: Any, params: Parameters) -> Any:
+        connection = cursor.connection
+        found = self._rewritten(cursor, sql, params)
+        if found is None or not drivers.can_plan(connection):
+            return execute(sql, params)
+        served, forced, values = found
+        started = time.perf_counter()
+        try:
+            result = drivers.run(
+                connection,
+                lambda text: execute(text, values),
+                forced,
+                served.may_raise,
+                served.plan.parallel,
+            )
+        except drivers.PlanFailed as failure:
+            cause = failure.__cause__
+        except Exception as error:
+            if drivers.sqlstate(error) == drivers.CANCELLED:
+                self._note_time(served, started, was_cut_off=True)
+            else:
+                served.may_raise = True  # so that the next failure can be undone, and judged
+            raise
+        else:
+            self._note_time(served, started)
+            return result
+        result = execute(sql, params)  # if this raises too, the plan was not to blame
+        # The message itself may quote the user's data.
+        self._drop(
+            served, f"it raised {type(cause).__name__}, and the statement as written did not"
+        )
+        return result
+
+    def _note_time(self, served: _Served, started: float, was_cut_off: bool = False) -> None:
+        elapsed_ms = 1000 * (time.perf_counter() - started)
+        approved_ms = served.plan.measured.slowest_ms
+        is_slow = elapsed_ms > _SLOW_FACTOR * approved_ms + _SLOW_MARGIN_MS
+        if is_slow or (was_cut_off and elapsed_ms > 2 * approved_ms):
+            served.strikes += 1
+        elif served.strikes and not was_cut_off:
+            served.strikes -= 1
+        if served.strikes >= _MOST_STRIKES:
+            self._drop(
+                served,
+                f"it was slow {_MOST_STRIKES} times, last {elapsed_ms:,.0f} ms against at most "
+                f"{approved_ms:,.1f} ms when it was approved",
+            )
+
+    def _drop(self, served: _Served, why: str) -> None:
+        template = served.plan.template.id
+        self._reasons[template] = f"its plan was dropped, since {why}"
+        if self._served.pop(template, None) is not None:
+            log.warning(f"lit_rl dropped the plan {served.plan.name!r}, since {why}.")
+
+
+def _call(sql: str, escapes: bool) -> Call | None:
+    return (_taken_apart if len(sql) <= _LONGEST_CACHED else take_apart)(sql, escapes)

@@ -1,0 +1,163 @@
+"""A template's plan, and the SQL that it makes of a caller's statement.
+
+A plan holds no SQL. What is sent is derived from the template, whose tokens are those of the
+caller's own statement, and from the caller's values. So an edited plan can be slow, but can do
+nothing that the statement would not.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import date, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from lit_rl.errors import InputError, require
+from lit_rl.tasks.joinorder.sql import join_tree
+from lit_rl.tasks.joinorder.sql.analysis import analyse
+from lit_rl.tasks.joinorder.sql.forcing import Forced, force
+from lit_rl.tasks.joinorder.sql.parameters import Parameters, is_list
+from lit_rl.tasks.joinorder.sql.query import Operator, Query, Table, Unchanged
+from lit_rl.tasks.joinorder.sql.settings import Settings, fault_in
+from lit_rl.tasks.joinorder.sql.statement import parse
+from lit_rl.tasks.joinorder.sql.template import PLACEHOLDER, Call, Template, take_apart
+from lit_rl.tasks.joinorder.sql.text import tokens
+
+_PLAIN_TYPES = type(None), int, float, Decimal, str, bytes, memoryview, date, time, timedelta, UUID
+# psycopg 3 prepares by text, and a plan that the server keeps must not serve the original too.
+MARK = "/* lit_rl */ "
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What is forced on a template. With neither joins nor settings it is PostgreSQL's own plan."""
+
+    joins: tuple[str, ...] = ()  # a tree for each block, the innermost first
+    settings: Settings = field(default_factory=dict)
+    semi_joins_first: bool = False  # whether IN and EXISTS come as early as they can, or last
+
+    def __str__(self) -> str:
+        parts = [*self.joins, *(f"{name} = {value}" for name, value in self.settings.items())]
+        if self.semi_joins_first:
+            parts.append("IN and EXISTS first")
+        return "; ".join(parts)
+
+
+def reorderable(template: Template, tables: Mapping[str, Table]) -> Query:
+    """Analyse a template for any values, or raise `Unchanged`."""
+    query = analyse(parse(template.text, with_parameters=True), template.text, tables)
+    if query.lists_columns:
+        raise Unchanged("its NATURAL join, or its * over USING, would miss a column added later")
+    return query
+
+
+class Rewriter:
+    """Puts a statement's values into the SQL that forces a recipe. It raises `InputError`."""
+
+    def __init__(self, template: Template, recipe: Recipe, query: Query | None) -> None:
+        for name, value in recipe.settings.items():
+            require(not (fault := fault_in(name, value)), f"settings: {fault}")
+        forced = Forced(template.text)
+        if recipe.joins:
+            assert query is not None
+            forced = _forced(query, recipe)
+        self.settings = {**forced.settings, **recipe.settings}
+        self.texts, slots = _cut(forced.text)
+        wanted = _cut(template.text)[1]
+        require(set(slots) == set(wanted), "its joins cannot be reordered around these values")
+        self._order = [number for number, _ in slots]
+        self._is_list = [is_listed for _, is_listed in wanted]
+        self.keeps_order = self._order == list(range(len(wanted)))
+        self._escaped = [text.replace("%", "%%") for text in self.texts]
+
+    def rewrite(
+        self, call: Call, params: Parameters, escapes: bool, pastes: bool
+    ) -> tuple[Forced, Parameters] | None:
+        """Return the statement with its parameters, or None if the call may mean something else.
+
+        Args:
+            escapes: As for `take_apart`.
+            pastes: Whether the driver writes any adapter's text into the statement, as psycopg2.
+        """
+        if escapes and params is not None:
+            if (bound := self._bound(call, params, pastes)) is None:
+                return None
+            if not isinstance(params, Mapping):
+                params = [one for number in self._order for one in bound[number]]
+        texts = self._escaped if escapes else self.texts
+        parts = [MARK, texts[0]]
+        for number, text in zip(self._order, texts[1:], strict=True):
+            # Brackets leave no trace in the parse tree, and keep a value whole wherever it lands.
+            value = call.values[number]
+            parts += (value if self._is_list[number] else f"({value})", text)
+        parts += [f"\n{comment}\n" for comment in call.comments]
+        return Forced("".join(parts), self.settings), params
+
+    def _bound(self, call: Call, params: Any, pastes: bool) -> list[list[Any]] | None:
+        """Return each value's parameters."""
+        if any("%" in comment.replace("%%", "") for comment in call.comments):
+            return None
+        is_named, used = isinstance(params, Mapping), 0
+        if not (is_named or isinstance(params, list | tuple)):
+            return None
+        bound: list[list[Any]] = []
+        for value, is_listed in zip(call.values, self._is_list, strict=True):
+            bound.append([])
+            for found in PLACEHOLDER.finditer(value) if "%" in value else ():
+                if found[0] == "%%":
+                    continue
+                if value.count("'", 0, found.start()) % 2 or (len(found[0]) > 2) != is_named:
+                    return None  # it lies within a string, or the driver will refuse it
+                try:
+                    given = params[found[0][2:-2] if is_named else used]
+                except LookupError:
+                    return None
+                is_whole_list = is_listed and value[0] == "%"
+                if isinstance(given, tuple) != is_whole_list or (pastes and not _is_plain(given)):
+                    return None
+                bound[-1].append(given)
+                used += 1
+        return bound if is_named or used == len(params) else None
+
+
+def template_of(text: str) -> Template:
+    """Read a template's text, and refuse it unless it is one SELECT that changes nothing."""
+    parse(text, with_parameters=True)
+    if (call := take_apart(text)) is None:
+        raise InputError("holds a kind of quote or comment that is not matched")
+    parse(call.template.text, with_parameters=True)
+    return call.template
+
+
+def _forced(query: Query, recipe: Recipe) -> Forced:
+    require(
+        len(recipe.joins) == len(query.blocks),
+        f"joins: the template has {len(query.blocks)} join blocks, not {len(recipe.joins)}",
+    )
+    plan = [join_tree.read(*pair) for pair in zip(query.blocks, recipe.joins, strict=True)]
+    is_free = {move.operator == Operator.ANY for moves in plan for move in moves}
+    require(len(is_free) == 1, "joins: `join` cannot be mixed with `hash` and `loop`")
+    require(True in is_free or not query.order_only, "joins: only `join` can be forced here")
+    blocks = [replace(block, semi_joins_first=recipe.semi_joins_first) for block in query.blocks]
+    return force(replace(query, blocks=blocks), plan, "order" if True in is_free else "rewrite")
+
+
+def _cut(text: str) -> tuple[list[str], list[tuple[int, bool]]]:
+    """Return the text around each `$n`, and each one's number from 0 and whether it is a list."""
+    texts, slots, done = [], [], 0
+    found = tokens(text)
+    for at, token in enumerate(found):
+        if token.name == "PARAM":
+            is_listed = is_list(found, at)
+            first, last = (found[at - 1], found[at + 1]) if is_listed else (token, token)
+            texts.append(text[done : first.start])
+            slots.append((int(text[token.start + 1 : token.end + 1]) - 1, is_listed))
+            done = last.end + 1
+    return [*texts, text[done:]], slots
+
+
+def _is_plain(value: Any) -> bool:
+    """Another adapter, such as `AsIs`, may write any SQL."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return isinstance(value, _PLAIN_TYPES)

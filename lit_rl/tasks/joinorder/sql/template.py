@@ -1,0 +1,177 @@
+"""Telling a statement's template from its values, quickly enough to do so for every statement.
+
+A value is a constant, a placeholder, or the list after IN. One regular expression cuts them out.
+The text between them is the same from call to call, so its slower reading is cached. Whatever the
+expression is not sure of has no template, and is left alone.
+"""
+
+import re
+import string
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from pglast.parser import ParseError
+
+from lit_rl.tasks.joinorder.sql.limits import MOST_CHARACTERS
+from lit_rl.tasks.joinorder.sql.text import tokens
+from lit_rl.utils.files import digest
+
+_LONGEST_CACHED = 10_000  # characters, which bounds the caches' memory
+_WIDTH = 92
+_REST = r"[a-z0-9_$\x80-\U0010ffff]"
+_END = rf"(?!{_REST})"
+_ZONE = r"(?:\s+with(?:out)?\s+time\s+zone)?"
+_TYPE = (
+    rf"(?:timestamptz|timetz|time(?:stamp)?{_ZONE}|date|interval|uuid|text|varchar|bytea|inet"
+    r"|jsonb?|numeric|decimal|bool(?:ean)?|int(?:eger|[248])?|bigint|smallint|real|float[48]?"
+    rf"|double\s+precision){_END}"
+)
+_UNIT = rf"(?:year|month|day|hour|minute|second){_END}"
+# Drivers add casts of their own, as in '2001-03-04'::date. None is taken if more of it follows.
+_CAST = (
+    rf"(?>::{_TYPE}(?:\(\d+(?:,\s*\d+)?\))?(?:\[\])*)"
+    rf"(?!\s*(?:[(\[.]|--|/\*|{_UNIT}|(?:with|without|array){_END}))"
+)
+_COMMENT = r"--[^\r\n]*+|/\*(?!\+)(?:[^*/]++|\*(?!/)|/(?!\*))*+\*/"  # not nested, and not a hint
+# These look like values, but belong to the syntax.
+_SYNTAX = (
+    rf"is\s+(?:not\s+)?(?:null|true|false){_END}"
+    rf"|(?:order|group)\s+by\s+\d++(?:(?:\s+(?:asc|desc))?\s*,\s*\d++)*(?![.a-z_])"
+    r"|(?:(?:var|bp)?char|character|varying|numeric|decimal|timestamp|timestamptz|time|float|bit)"
+    r"\s*\(\d+(?:,\s*\d+)?\)|extract\s*\(\s*'\w+'"
+)
+PLACEHOLDER = re.compile(r"%(?:%|(?:\([^)]*\))?[sbt])")
+_MAY_READ = re.compile(r"\s*(?:select|with|values|table|[(/-])", re.IGNORECASE)
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # as PostgreSQL folds
+_BEFORE_SIGN = {"(", "[", ",", "=", "<", ">", "<=", ">=", "<>", "!=", "and", "or", "between"}
+_BEFORE_SIGN |= {"select", "when", "then", "else"}
+_STARTS_LINE = {"from", "where", "group", "having", "order", "union"}
+
+
+def _pattern(placeholder: str, percent: str) -> re.Pattern[str]:
+    """Match a run of text, and then a list, a value, a comment or the end."""
+    # A backslash before a quote means one thing or another, by `standard_conforming_strings`.
+    quoted = r"e'(?:[^'\\]++|\\.|'')*+'|[bxn]?'(?:[^'\\]++|\\\\|\\(?!')|'')*+'"
+    number = rf"(?>(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?){_END}"
+    text = rf"(?:{quoted}|{placeholder})"
+    atom = (
+        rf"(?>{number}|{text}|(?:true|false|null){_END}"
+        rf"|interval\s*{text}(?:\s*{_UNIT})?|{_TYPE}\s*{text})(?:{_CAST})*+"
+    )
+    atoms = rf"\s*+(?:-\s*)?{atom}(?:\s*+,\s*+(?:-\s*)?{atom})*+\s*+"
+    value = rf"{atom}|array\s*\[{atoms}\](?:{_CAST})*+"
+    listed = rf"in\s*+(?:\({atoms}\)|{placeholder})"
+    word = rf"[a-z_\x80-\U0010ffff]{_REST}*+"
+    # A qualified name comes first, since it is the commonest word and can be no value.
+    run = (
+        rf"""(?:[\s(),=<>+*;:\[\]|!~@#^&?]++|{word}\.{word}(?!\s*['"&(]|\s*%[(sbt])"""
+        rf"""|{_SYNTAX}|(?!{value}|{listed}|u&['"]){word}"""
+        rf"""|"[^"]*+"|-(?!-)|/(?!\*)|\.(?!\d)|{percent})*+"""
+    )
+    return re.compile(
+        rf"({run})(?:({listed})|({value})|({_COMMENT})|\Z)", re.IGNORECASE | re.ASCII | re.DOTALL
+    )
+
+
+@lru_cache(2)
+def _lexer(escapes: bool) -> re.Pattern[str]:
+    return _pattern(r"%(?:\([^)]*\))?[sbt]", "%%") if escapes else _pattern(r"\$\d++", "%")
+
+
+@dataclass(frozen=True)
+class Template:
+    """A statement's tokens, with `$1`, `$2` and so on for its values, and `IN ($n)` for a list."""
+
+    words: tuple[str, ...]
+
+    @cached_property
+    def id(self) -> str:
+        """A hash, which is equal for statements that differ in values, spacing or case."""
+        return digest(self.words)
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Its text, laid out for a reader."""
+        lines, previous = [""], "("
+        for word in self.words:
+            is_tight = previous in ("(", "[", ".", "::") or word in (")", "]", ",", ".", "::")
+            is_full = len(lines[-1]) + len(word) >= _WIDTH and not is_tight
+            if lines[-1] and (is_full or (word in _STARTS_LINE and not is_tight)):
+                lines.append(word)
+            else:
+                lines[-1] += word if is_tight else f" {word}"
+            previous = word
+        return lines
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+
+class Call(NamedTuple):
+    """One statement, taken apart. Its values and comments are as the caller wrote them."""
+
+    template: Template
+    values: tuple[str, ...]  # a list has its brackets, unless it is one placeholder
+    comments: tuple[str, ...]
+
+
+def take_apart(sql: str, escapes: bool = False) -> Call | None:
+    """Return None for a statement that is plainly no query, or that could be misread.
+
+    Args:
+        escapes: Whether the driver reads `%s` as a placeholder and `%%` as a percent sign.
+    """
+    if len(sql) > MOST_CHARACTERS or not _MAY_READ.match(sql):
+        return None
+    lexer, at = _lexer(escapes), 0
+    pieces, values, comments = [""], [], []
+    while found := lexer.match(sql, at):
+        text, listed, value, comment = found.groups()
+        pieces[-1] += text
+        if comment is not None:
+            pieces[-1] += " "
+            comments.append(comment)
+        elif value is not None:
+            values.append(value)
+            pieces.append("")
+        elif listed is not None:
+            values.append(listed[2:].lstrip())
+            pieces[-1] += " in ("
+            pieces.append(")")
+        else:
+            read = _read if len(sql) <= _LONGEST_CACHED else _read.__wrapped__
+            template, signed = read(tuple(pieces), escapes)
+            for number in signed:
+                values[number] = f"-{values[number]}"
+            return template and Call(template, tuple(values), tuple(comments))
+        at = found.end()
+    return None
+
+
+@lru_cache(1024)
+def _read(pieces: tuple[str, ...], escapes: bool) -> tuple[Template | None, tuple[int, ...]]:
+    """Return the template, and the values that have a minus sign before them."""
+    text = pieces[0] + "".join(f" ${n} {piece}" for n, piece in enumerate(pieces[1:], 1))
+    if escapes:
+        if "%" in text.replace("%%", ""):
+            return None, ()  # a placeholder within a quoted name
+        text = text.replace("%%", "%")
+    try:
+        written = [text[token.start : token.end + 1] for token in tokens(text)]
+    except (ParseError, UnicodeError):
+        return None, ()
+    words: list[str] = []
+    signed = []
+    for word, following in zip(written, [*written[1:], ""], strict=False):
+        is_negated = word[:1] == "$" and words[-1:] == ["-"] and following not in ("::", "[")
+        if is_negated and len(words) > 1 and words[-2] in _BEFORE_SIGN:
+            words.pop()
+            signed.append(int(word[1:]) - 1)
+        words.append(word if word[:1] in "\"'" else word.translate(_LOWER))
+    while words[-1:] == [";"]:
+        words.pop()
+    if "\0" in text or not words:
+        return None, ()
+    return Template(tuple(words)), tuple(signed)

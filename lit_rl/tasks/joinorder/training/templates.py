@@ -1,0 +1,114 @@
+"""A workload's templates: their names, and those of a log that are worth the budget."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pglast import ast
+
+from lit_rl.tasks.joinorder.server_log.sampling import LogSummary
+from lit_rl.tasks.joinorder.sql.query import Refused
+from lit_rl.tasks.joinorder.sql.statement import parse, walk
+from lit_rl.tasks.joinorder.sql.template import Template, take_apart
+from lit_rl.tasks.joinorder.training.workload import Entry, Workload
+
+MOST_TEMPLATES = 100  # of a log; and of any workload, those that are raced
+LEAST_STATEMENTS, _MOST_RACED, MOST_TRIED = 6, 4, 8  # of one template
+_LEAST_TEMPLATES = 3
+_SHARE_OF_BUDGET = 0.15  # that one run of every sampled statement may take, by the log's times
+_TABLES_IN_NAME = 3
+
+
+@dataclass(frozen=True)
+class Contested:
+    """A template with values enough to race its plans on some, and try the winner on others."""
+
+    name: str
+    template: Template
+    entries: list[Entry]  # those of training, and then those of validation
+    total_ms: float  # what it costs the workload
+
+    def values(self) -> tuple[list[Entry], list[Entry]]:
+        """Return those of the race, and those of the trial: the ones that training saw least."""
+        count = min(len(self.entries) // 3, _MOST_RACED)
+        return self.entries[:count], self.entries[count:][-MOST_TRIED:]
+
+
+def template_of(entry: Entry) -> Template | None:
+    """Return a statement's template, if the store could find it."""
+    call = take_apart(entry.sql)
+    return call and call.template
+
+
+def by_template(entries: Iterable[Entry]) -> dict[Template, list[Entry]]:
+    """Group the statements that differ in their values alone."""
+    groups: dict[Template, list[Entry]] = {}
+    for entry in entries:
+        if template := template_of(entry):
+            groups.setdefault(template, []).append(entry)
+    return groups
+
+
+def name_of(template: Template, sql: str) -> str:
+    """Name a template by its first tables, as in `orders, customer, nation +2 #1f3a9c`."""
+    names: list[str] = []
+    with suppress(Refused):
+        nodes = (node for node in walk(parse(sql).tree) if isinstance(node, ast.RangeVar))
+        names = [node.relname for node in nodes][::-1]
+    shown = list(dict.fromkeys(names))[:_TABLES_IN_NAME]
+    more = f" +{len(names) - len(shown)}" if len(names) > len(shown) else ""
+    return f"{', '.join(shown) or 'no table'}{more} #{template.id[:6]}"
+
+
+def names_of(entries: Iterable[Entry]) -> dict[Template, str]:
+    """Name each template. One that has a file to itself is known by that too."""
+    groups, names = by_template(entries), {}
+    files = {
+        template: {re.sub(r":\d+(#\d+)?$", "", entry.name) for entry in group}
+        for template, group in groups.items()
+    }
+    uses = Counter(file for some in files.values() for file in some)
+    for template, group in groups.items():
+        names[template], (file, *others) = name_of(template, group[0].sql), files[template]
+        if not others and uses[file] == 1 and file.lower().endswith(".sql"):
+            names[template] = f"{file}: {names[template]}"
+    return names
+
+
+def from_log(
+    log: LogSummary, budget_s: float | None, only: Collection[str] | None
+) -> tuple[Workload, list[str]]:
+    """Take the templates that took the most time, and say what was taken.
+
+    Args:
+        only: The keys of the statements that an earlier run took, in place of a new choice.
+    """
+    workload, taken, taken_ms = Workload(), 0, 0.0
+    left_ms = 1000 * _SHARE_OF_BUDGET * (budget_s or float("inf"))
+    for logged in sorted(log.templates.values(), key=lambda one: one.importance, reverse=True):
+        samples = [logged.samples[key] for key in sorted(logged.samples)]
+        if not samples or not (call := take_apart(samples[0].sql)):
+            continue
+        cost_ms = len(samples) * logged.total_ms / logged.calls
+        if only is None and taken >= _LEAST_TEMPLATES and cost_ms > left_ms:
+            continue
+        if only is None and taken == MOST_TEMPLATES:
+            break
+        name = name_of(call.template, samples[0].sql)
+        named = {f"{name}/{number}": sample for number, sample in enumerate(samples, 1)}
+        found = Workload.of((case, sample.sql) for case, sample in named.items())
+        if not found.entries and only is None:
+            workload.skipped[name] = next(iter(found.skipped.values()))
+        entries = [entry for entry in found.entries if only is None or entry.key in only]
+        for entry in entries:
+            entry.weight = max(round(logged.calls / len(samples)), 1)
+            entry.sent, entry.retyped = named[entry.name].sent, named[entry.name].retyped
+            entry.logged_ms = logged.total_ms / logged.calls
+        if entries:
+            workload.entries += entries
+            taken, taken_ms, left_ms = taken + 1, taken_ms + logged.total_ms, left_ms - cost_ms
+    share = f", with {taken_ms / log.total_ms:.0%} of that time," if log.total_ms else ""
+    line = f"{taken} templates{share} are sampled, within task.budget_s."
+    return workload, [*log.report(), line]

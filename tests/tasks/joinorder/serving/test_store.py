@@ -1,0 +1,383 @@
+"""The plan store gives the original's rows on every driver, and leaves all else as it was."""
+
+import json
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+
+import numpy as np
+import psycopg2
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from psycopg2.extensions import AsIs, parse_dsn
+
+from lit_rl.errors import InputError
+from lit_rl.tasks.joinorder import PlanStore
+from lit_rl.tasks.joinorder.approval.candidates import at_random
+from lit_rl.tasks.joinorder.approval.subject import Subject
+from lit_rl.tasks.joinorder.sql.query import Refused, Unchanged
+from lit_rl.tasks.joinorder.sql.template import take_apart
+from tests.processes import output_of
+from tests.tasks.joinorder.random_sql import calls
+from tests.tasks.joinorder.shop import AGES, vetted
+from tests.tasks.joinorder.stores import EXPLAINING, counting, plans_for, store_for
+
+psycopg = pytest.importorskip("psycopg", reason="psycopg 3 is not installed")
+SQL = (
+    "SELECT a.v, b.w, c.x FROM a, b, c WHERE a.k = b.k AND b.j = c.j "
+    "AND a.v >= {} AND c.k IN ({}, {}) AND b.s LIKE {} ORDER BY 1, 2, 3"
+)
+LITERAL, POSITIONAL = SQL.format(1, 2, 3, "'%'"), SQL.format(*["%s"] * 4)
+TREE, VALUES = "((c loop b) hash a)", [0, 1, 4, "x%"]
+SETTINGS = "SELECT name, setting FROM pg_settings WHERE name ~ '^enable|collapse|jit' ORDER BY 1"
+DRIVERS = pytest.mark.parametrize("driver", [psycopg2, psycopg], ids=["psycopg2", "psycopg3"])
+MODES = pytest.mark.parametrize("mode", ["autocommit", "first", "transaction"])
+
+
+def fetched(connection, sql, params=None):
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params)
+        return cursor.fetchall() if cursor.description else None
+
+
+def opened(driver, dsn, mode):
+    """Return a connection, and a function that says whether a plan was forced since last asked."""
+    connection, notices = driver.connect(dsn), []
+    connection.autocommit = True
+    fetched(connection, EXPLAINING)
+    if driver is psycopg2:
+        connection.notices = notices
+    else:
+        connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
+    connection.autocommit = mode == "autocommit"
+    if mode == "transaction":
+        fetched(connection, "CREATE TEMP TABLE mine (); SET LOCAL from_collapse_limit = 5")
+
+    def was_forced():
+        found = [one for one in notices if " on c" in one and "join_collapse_limit = '1'" in one]
+        notices.clear()
+        return bool(found)
+
+    return connection, was_forced
+
+
+@pytest.fixture(scope="module")
+def store(shop):
+    return store_for(shop, LITERAL, TREE)
+
+
+@DRIVERS
+@MODES
+@pytest.mark.parametrize("parallel", [False, True])
+def test_a_plan_is_forced_whatever_the_placeholders_and_the_settings_come_back(
+    shop, driver, mode, parallel
+):
+    store = store_for(shop, LITERAL, TREE, parallel=parallel)
+    named = SQL.format("%(v)s", "%(k)s", "%(v)s", "'x%%'").lower() + "; -- why"
+    connection, was_forced = opened(driver, shop.access.dsn, mode)
+    with closing(connection):
+        for sql, params in [(LITERAL, None), (POSITIONAL, VALUES), (named, {"v": 1, "k": 4})]:
+            expected, before = fetched(connection, sql, params), fetched(connection, SETTINGS)
+            if mode == "first":
+                connection.rollback()
+            assert expected and not was_forced()
+            assert store.execute(connection, sql, params) == expected and was_forced()
+            assert (connection.info.transaction_status == 0) == (mode == "autocommit")
+            assert fetched(connection, SETTINGS) == before
+        with pytest.raises(driver.Error, match=r"savepoint|transaction block"):
+            fetched(connection, "RELEASE lit_rl")
+
+
+@DRIVERS
+@MODES
+def test_it_takes_no_more_round_trips_than_the_driver_would(shop, store, driver, mode):
+    with counting(shop.access.dsn) as (dsn, trips):
+        connection, was_forced = opened(driver, dsn, mode)
+        counts = []
+        with closing(connection):
+            for run in (fetched, store.execute):
+                if mode == "first":
+                    connection.rollback()
+                trips.clear()
+                run(connection, POSITIONAL, VALUES)
+                counts.append(len(trips))
+    assert counts == [2 if mode == "first" else 1] * 2 and was_forced()
+
+
+def test_a_with_block_under_autocommit_gets_its_settings_back(store, connection):
+    connection.autocommit = True
+    before = fetched(connection, SETTINGS)
+    with connection:
+        assert store.execute(connection, LITERAL)
+        assert fetched(connection, SETTINGS) == before
+
+
+@settings(max_examples=120)
+@given(call=calls(), seed=st.integers(0, 99), is_open=st.booleans())
+def test_random_plans_of_random_statements_give_the_same_rows(shop, call, seed, is_open):
+    sql, params = call
+    with closing(psycopg2.connect(shop.access.dsn)) as connection:
+        connection.autocommit = not is_open
+        try:
+            expected = fetched(connection, sql, params)
+            entry = vetted(shop, connection.cursor().mogrify(sql, params).decode())
+            subject = Subject.of(shop.session, take_apart(entry.sql).template, [entry])
+        except (psycopg2.Error, Refused, Unchanged):
+            assume(False)
+        assume(subject.query and entry.query)
+        recipe = at_random(np.random.default_rng(seed), "rewrite", 1)(subject.query, [entry])[0]
+        store = store_for(shop, entry.sql, *recipe.joins, may_raise=subject.may_raise)
+        assert store._rewritten(connection.cursor(), sql, params)
+        assert Counter(map(repr, store.execute(connection, sql, params))) == Counter(
+            map(repr, expected)
+        )
+        assert store._served or subject.may_raise
+
+
+@DRIVERS
+def test_any_other_statement_goes_through_as_it_was_written(shop, store, driver):
+    with counting(shop.access.dsn) as (dsn, trips), closing(driver.connect(dsn)) as connection:
+        connection.autocommit = True
+        assert store.execute(connection, "CREATE TEMP TABLE mine (n int)") == []
+        assert store.execute(connection, "INSERT INTO mine VALUES (%s) RETURNING n", [7]) == [(7,)]
+        assert store.execute(connection, f"{LITERAL} FOR UPDATE") == fetched(connection, LITERAL)
+        assert store.execute(connection, b"TABLE mine") == [(7,)]
+        with pytest.raises(driver.errors.SyntaxError):
+            store.execute(connection, "SELECT 'open")
+    assert not any(b"lit_rl" in trip for trip in trips[1:])
+
+
+def test_a_parameter_that_is_more_than_a_value_passes_through(shop, store):
+    connection, was_forced = opened(psycopg2, shop.access.dsn, "autocommit")
+    with closing(connection):
+        for call in [
+            (POSITIONAL, [AsIs("9 OR true"), 1, 4, "x%"]),
+            (SQL.format("'%s'", 1, 4, "%s"), [1, "x%"]),
+            (f"/* %s */ {POSITIONAL}", [9, *VALUES]),
+        ]:
+            assert store.execute(connection, *call) == fetched(connection, *call)
+            assert not was_forced()
+        call = POSITIONAL.replace("(%s, %s)", "%s"), [0, (1, 2, 4), "x%"]
+        assert store.execute(connection, *call) == fetched(connection, *call) and was_forced()
+
+
+def test_psycopg_3_may_prepare_it_bind_by_number_or_be_in_a_pipeline(shop, store):
+    connection, was_forced = opened(psycopg, shop.access.dsn, "transaction")
+    with closing(connection):
+        expected = fetched(connection, POSITIONAL, VALUES)
+        assert all(store.execute(connection, POSITIONAL, VALUES) == expected for _ in range(12))
+        ((prepared,),) = fetched(connection, "SELECT statement FROM pg_prepared_statements")
+        assert "LATERAL" in prepared and was_forced()
+        with connection.pipeline():
+            assert store.execute(connection, POSITIONAL, VALUES) == expected
+        connection.cursor_factory = psycopg.RawCursor
+        assert store.execute(connection, SQL.format("$1", "$2", "$3", "$4"), VALUES) == expected
+        assert was_forced()
+
+
+@DRIVERS
+@MODES
+def test_a_plan_that_raises_is_dropped_and_the_read_is_run_as_written(shop, driver, mode, logs):
+    store = store_for(shop, AGES[0], "((val hash a) hash attr)", may_raise=True)
+    connection, _ = opened(driver, shop.access.dsn, mode)
+    with closing(connection):
+        fetched(connection, "SET random_page_cost = 0.1")
+        expected, before = fetched(connection, AGES[0]), fetched(connection, SETTINGS)
+        if mode == "first":
+            connection.commit()
+        assert store.execute(connection, AGES[0]) == store.execute(connection, AGES[0]) == expected
+        assert fetched(connection, SETTINGS) == before
+        assert mode != "transaction" or fetched(connection, "TABLE mine") == []
+    (warning,) = logs()
+    assert "dropped the plan 'mine'" in warning and "word" not in warning
+
+
+@DRIVERS
+@MODES
+def test_the_callers_own_error_is_raised_and_costs_no_plan(shop, driver, mode, logs):
+    store = store_for(shop, LITERAL, TREE)
+    connection, was_forced = opened(driver, shop.access.dsn, mode)
+    with closing(connection):
+        with pytest.raises(driver.errors.InvalidTextRepresentation):
+            store.execute(connection, POSITIONAL, ["word", 1, 4, "x%"])
+        connection.rollback()
+        assert store.execute(connection, POSITIONAL, VALUES) and was_forced() and not logs()
+
+
+def test_a_plan_that_is_slow_three_times_is_dropped(shop, connection, logs):
+    sleeping = "SELECT 1 FROM pg_sleep(0.06)"
+    store = store_for(shop, sleeping, settings={"jit": "off"}, slowest_ms=0.1)
+    for warnings in (0, 0, 1, 1):
+        assert store.execute(connection, sleeping) == [(1,)] and len(logs()) == warnings
+    assert "it was slow 3 times" in logs()[0]
+
+
+def test_a_column_that_is_added_later_is_among_the_rows(shop, connection):
+    sql = "SELECT * FROM a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
+    store = store_for(shop, sql, "((a loop b) loop c)")
+    fetched(connection, "ALTER TABLE b ADD later int DEFAULT 7")
+    assert Counter(store.execute(connection, sql)) == Counter(fetched(connection, sql))
+    assert store._served
+
+
+@pytest.mark.parametrize("autocommit", [False, True])
+def test_threads_behind_pgbouncer_leave_no_setting_on_any_backend(store, pooled, autocommit):
+    def work(driver):
+        options = {} if driver is psycopg2 else {"prepare_threshold": None}
+        with closing(driver.connect(pooled, **options)) as connection:
+            connection.autocommit, seen = autocommit, set()
+            for n in range(10):
+                values = [n % 3, 1, n % 5, "%"]
+                rows = store.execute(connection, POSITIONAL, values)
+                connection.commit()
+                assert rows == fetched(connection, POSITIONAL, values)
+                seen |= {*fetched(connection, "SHOW join_collapse_limit")}
+                connection.commit()
+            return seen
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(work, [psycopg2, psycopg] * 2)) == [{("8",)}] * 4
+
+
+@DRIVERS
+def test_sqlalchemy_gets_the_plan_and_its_streams_the_right_rows(shop, store, driver):
+    sa = pytest.importorskip("sqlalchemy")
+    raw, was_forced = opened(driver, shop.access.dsn, "first")
+    engine = sa.create_engine(f"postgresql+{driver.__name__}://", creator=lambda: raw)
+    query = sa.text(SQL.format(":v", 1, 1, ":s").replace("(1, 1)", ":ks"))
+    query = query.bindparams(
+        sa.bindparam("ks", expanding=True), sa.bindparam("v", type_=sa.Integer)
+    )
+    values = {"v": 0, "ks": [1, 2, 4], "s": "x%"}
+    with engine.begin() as connection:
+        expected = connection.execute(query, values).all()
+    store.attach(engine)
+    store.attach(engine)
+    with closing(raw), engine.begin() as connection:
+        result = connection.execute(query, values)
+        assert list(result.keys()) == ["v", "w", "x"] and result.all() == expected and was_forced()
+        assert connection.execute(query.execution_options(yield_per=2), values).all() == expected
+        connection.execute(sa.text("CREATE TEMP TABLE mine (n int)"))
+        connection.execute(sa.text("INSERT INTO mine VALUES (:n)"), [{"n": 1}, {"n": 2}])
+        assert connection.scalar(sa.text("SELECT sum(n) FROM mine")) == 3
+    with pytest.raises(InputError, match="psycopg2 or psycopg"):
+        store.attach(sa.create_engine("sqlite://"))
+
+
+DJANGO = """
+import json, os, sys
+plans, server, driver = sys.argv[1], json.loads(sys.argv[2]), sys.argv[3]
+if driver == "psycopg2":
+    sys.modules["psycopg"] = None
+import django, django.conf
+options = {"server_side_binding": True} if driver == "binding" else {}
+database = {"ENGINE": "django.db.backends.postgresql", "NAME": "postgres", "OPTIONS": options}
+database |= {key.upper(): server[key] for key in ("host", "port", "user")}
+django.conf.settings.configure(DATABASES={"default": database})
+django.setup()
+from django.db import DataError, connection, models, transaction
+from lit_rl.tasks.joinorder import PlanStore
+
+class Item(models.Model):
+    price = models.IntegerField()
+    class Meta:
+        app_label, db_table = "shop", "item"
+
+def query(price):
+    return Item.objects.filter(price__gt=price).order_by("id").values_list("id", flat=True)
+
+def sent(execute, sql, *rest):
+    texts.append(sql)
+    return execute(sql, *rest)
+
+store, texts, expected = PlanStore.load(plans), [], list(query(50))
+with connection.execute_wrapper(store.django), connection.execute_wrapper(sent):
+    assert list(query(50)) == expected and "lit_rl" in texts.pop()
+    with transaction.atomic():
+        assert list(query(50)) == expected and "lit_rl" in texts.pop()
+        assert list(query(50).iterator(chunk_size=7)) == expected and "lit_rl" not in texts.pop()
+        assert Item.objects.filter(id=-1).update(price=1) == 0
+    try:
+        with transaction.atomic():
+            connection.cursor().execute(query(50).query.sql_with_params()[0], ["word"])
+    except DataError:
+        print("raised", end=" ")
+    connection.close()
+    if (child := os.fork()) == 0:
+        os._exit(list(query(50)) != expected or "lit_rl" not in texts.pop())
+print(os.waitpid(child, 0)[1], len(expected) > 7, {"torch", "numba", "numpy"} & {*sys.modules})
+"""
+
+
+@pytest.mark.parametrize("driver", ["psycopg2", "psycopg", "binding"])
+def test_django_gets_the_plan_in_a_fork_too_and_torch_is_not_imported(
+    application, tmp_path, driver
+):
+    pytest.importorskip("django")
+    sql = 'SELECT "item"."id" AS "id" FROM "item" WHERE "item"."price" > 1 ORDER BY 1 ASC'
+    content = plans_for(application, sql, settings={"enable_seqscan": "off"})
+    (tmp_path / "plans.json").write_text(content.text())
+    server = json.dumps(parse_dsn(application.access.dsn))
+    words = [sys.executable, "-c", DJANGO, tmp_path, server, driver]
+    assert output_of(words, tmp_path) == "raised 0 True set()\n"
+
+
+def edited(shop, folder, old, new):
+    assert old in (text := plans_for(shop, LITERAL, TREE, settings={"jit": "off"}).text())
+    (folder / "plans.json").write_text(text.replace(old, new))
+    return partial(PlanStore.load, folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"enabled": true', '"enabled": False', r"plans.json: line 6, column 18: not valid JSON"),
+        ('"enabled": true', '"enabled": "false"', "'mine': enabled must be true or false"),
+        ('"enabled": true', '"enabled": false, "enabled": true', "given twice"),
+        ('"enabled": true', '"enable": false', "unknown key 'enable'"),
+        ('"format": 1', '"format": 2', "newer lit_rl"),
+        ('"jit": "off"', '"role": "postgres"', "'role' is not one of"),
+        ('"jit": "off"', '"jit": "off\'; DELETE FROM a; --"', 'jit must be "on" or "off"'),
+        ('"select a.v', '"DELETE FROM a; select a.v', "holds 2 statements"),
+        ('"select a.v', '"WITH d AS (DELETE FROM a) select a.v', "writes to the database"),
+        ("hash a)", "hash a); DELETE FROM a", "must join each of a, b, c once"),
+        ("hash a)", "join a)", "cannot be mixed"),
+        ('"a": {', '"z": {', "there is no table a"),
+    ],
+)
+def test_an_edited_file_is_refused_with_the_place_and_the_cause(shop, tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        edited(shop, tmp_path, old, new)()
+
+
+def test_the_switch_turns_a_plan_off(shop, tmp_path):
+    store = edited(shop, tmp_path, '"enabled": true', '"enabled": false')()
+    connection, was_forced = opened(psycopg2, shop.access.dsn, "autocommit")
+    with closing(connection):
+        assert store.execute(connection, LITERAL) and not was_forced()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it_is_read(shop, tmp_path, encoding):
+    text = plans_for(shop, LITERAL, TREE).text()
+    (path := tmp_path / "mine.json").write_text(text, encoding, newline="\r\n")
+    assert PlanStore.load(path)._find(LITERAL, escapes=False)
+
+
+@given(data=st.data())
+def test_any_damage_is_refused_or_harmless(shop, tmp_path_factory, data):
+    content = json.loads(plans_for(shop, LITERAL, TREE).text())
+    holder = data.draw(st.sampled_from([content, content["plans"][0], content["tables"]["b"]]))
+    junk = st.sampled_from([None, 1, -1.5, True, "x", [], ["a'; --"], [None], {}, {"a": []}])
+    holder[data.draw(st.sampled_from(sorted(holder)))] = data.draw(junk)
+    (path := tmp_path_factory.getbasetemp() / "damaged.json").write_text(json.dumps(content))
+    with closing(psycopg2.connect(shop.access.dsn)) as connection:
+        try:
+            store = PlanStore.load(path)
+        except InputError as error:
+            assert str(path) in str(error)
+        else:
+            assert store.execute(connection, LITERAL) == fetched(connection, LITERAL)
