@@ -15,12 +15,12 @@ CREATE TABLE item (id int PRIMARY KEY, kind text, price int, added date);
 CREATE INDEX ON item (price);
 CREATE TABLE note (id int, body text);
 """
-_ALIASES = "abcdefgh"
+_ALIASES = "abcdefg"
 _FROM = ", ".join(f"item {alias}" for alias in _ALIASES)
 _ON = " AND ".join(f"a.id = {alias}.id" for alias in _ALIASES[1:])
 # PostgreSQL plans these for many times as long as it runs them, so any forced order wins by far.
 JOINED = (
-    f"SELECT count(*), min(h.kind)\nFROM {_FROM}\nWHERE {_ON} AND a.price > %s AND c.kind <> %s"
+    f"SELECT count(*), min(g.kind)\nFROM {_FROM}\nWHERE {_ON} AND a.price > %s AND c.kind <> %s"
 )
 RECURSIVE = f"WITH RECURSIVE r AS (SELECT 1) SELECT count(*) FROM {_FROM} WHERE {_ON} AND b.id > %s"
 LOOKUP = "SELECT kind FROM item WHERE id = %s"

@@ -67,6 +67,8 @@ class Rewriter:
         require(set(slots) == set(wanted), "its joins cannot be reordered around these values")
         self._order = [number for number, _ in slots]
         self._is_list = [is_listed for _, is_listed in wanted]
+        # They leave no trace in the parse tree, and keep a value whole wherever it has moved.
+        self._brackets = [bool(recipe.joins) and not is_listed for is_listed in self._is_list]
         self.keeps_order = self._order == list(range(len(wanted)))
         self._escaped = [text.replace("%", "%%") for text in self.texts]
 
@@ -87,9 +89,8 @@ class Rewriter:
         texts = self._escaped if escapes else self.texts
         parts = [MARK, texts[0]]
         for number, text in zip(self._order, texts[1:], strict=True):
-            # Brackets leave no trace in the parse tree, and keep a value whole wherever it lands.
             value = call.values[number]
-            parts += (value if self._is_list[number] else f"({value})", text)
+            parts += (f"({value})" if self._brackets[number] else value, text)
         parts += [f"\n{comment}\n" for comment in call.comments]
         return Forced("".join(parts), self.settings), params
 

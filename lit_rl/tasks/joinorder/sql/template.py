@@ -43,6 +43,7 @@ _SYNTAX = (
 )
 PLACEHOLDER = re.compile(r"%(?:%|(?:\([^)]*\))?[sbt])")
 _MAY_READ = re.compile(r"\s*(?:select|with|values|table|[(/-])", re.IGNORECASE)
+_LIST = re.compile(r"(?:^| )in \( \$\d+ \)")
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)  # as PostgreSQL folds
 _BEFORE_SIGN = {"(", "[", ",", "=", "<", ">", "<=", ">=", "<>", "!=", "and", "or", "between"}
 _BEFORE_SIGN |= {"select", "when", "then", "else"}
@@ -126,7 +127,7 @@ def take_apart(sql: str, escapes: bool = False) -> Call | None:
     if len(sql) > MOST_CHARACTERS or not _MAY_READ.match(sql):
         return None
     lexer, at = _lexer(escapes), 0
-    pieces, values, comments = [""], [], []
+    pieces, values, comments, lists = [""], [], [], 0
     while found := lexer.match(sql, at):
         text, listed, value, comment = found.groups()
         pieces[-1] += text
@@ -140,9 +141,10 @@ def take_apart(sql: str, escapes: bool = False) -> Call | None:
             values.append(listed[2:].lstrip())
             pieces[-1] += " in ("
             pieces.append(")")
+            lists += 1
         else:
             read = _read if len(sql) <= _LONGEST_CACHED else _read.__wrapped__
-            template, signed = read(tuple(pieces), escapes)
+            template, signed = read(tuple(pieces), lists, escapes)
             for number in signed:
                 values[number] = f"-{values[number]}"
             return template and Call(template, tuple(values), tuple(comments))
@@ -151,7 +153,9 @@ def take_apart(sql: str, escapes: bool = False) -> Call | None:
 
 
 @lru_cache(1024)
-def _read(pieces: tuple[str, ...], escapes: bool) -> tuple[Template | None, tuple[int, ...]]:
+def _read(
+    pieces: tuple[str, ...], lists: int, escapes: bool
+) -> tuple[Template | None, tuple[int, ...]]:
     """Return the template, and the values that have a minus sign before them."""
     text = pieces[0] + "".join(f" ${n} {piece}" for n, piece in enumerate(pieces[1:], 1))
     if escapes:
@@ -172,6 +176,7 @@ def _read(pieces: tuple[str, ...], escapes: bool) -> tuple[Template | None, tupl
         words.append(word if word[:1] in "\"'" else word.translate(_LOWER))
     while words[-1:] == [";"]:
         words.pop()
-    if "\0" in text or not words:
+    # `IN (ARRAY[1])` holds one value and no list, though its words would be those of a list.
+    if "\0" in text or not words or len(_LIST.findall(" ".join(words))) != lists:
         return None, ()
     return Template(tuple(words)), tuple(signed)

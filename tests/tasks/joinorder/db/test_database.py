@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -22,7 +23,6 @@ from lit_rl.tasks.joinorder.db.session import (
     connect,
     without_password,
 )
-from tests.tasks.joinorder.programs import without_torch
 
 
 def ask(session, sql):
@@ -73,7 +73,7 @@ def test_the_server_stops_and_the_queries_are_removed_even_if_its_user_is_killed
         "(d.folder / 'training_set.pickle').touch();"
         "print(d.folder, d.server.data, flush=True); time.sleep(99)"
     )
-    words, variables = without_torch(program, tiny), os.environ | {"TMPDIR": str(long)}
+    words, variables = [sys.executable, "-c", program, tiny], os.environ | {"TMPDIR": str(long)}
     with subprocess.Popen(words, stdout=subprocess.PIPE, env=variables) as user:
         scratch, data = next(line for line in user.stdout if bytes(long) in line).split()
         pid_file = Path(os.fsdecode(data)) / "postmaster.pid"

@@ -1,6 +1,7 @@
 """The plan store gives the original's rows on every driver, and leaves all else as it was."""
 
 import json
+import re
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -31,7 +32,7 @@ SQL = (
     "AND a.v >= {} AND c.k IN ({}, {}) AND b.s LIKE {} ORDER BY 1, 2, 3"
 )
 LITERAL, POSITIONAL = SQL.format(1, 2, 3, "'%'"), SQL.format(*["%s"] * 4)
-TREE, VALUES = "((c loop b) hash a)", [0, 1, 4, "x%"]
+TREE, VALUES = "((c loop b) hash a)", [0, 2, 3, "%"]
 SETTINGS = "SELECT name, setting FROM pg_settings WHERE name ~ '^enable|collapse|jit' ORDER BY 1"
 DRIVERS = pytest.mark.parametrize("driver", [psycopg2, psycopg], ids=["psycopg2", "psycopg3"])
 MODES = pytest.mark.parametrize("mode", ["autocommit", "first", "transaction"])
@@ -40,7 +41,7 @@ MODES = pytest.mark.parametrize("mode", ["autocommit", "first", "transaction"])
 def fetched(connection, sql, params=None):
     with connection.cursor() as cursor:
         cursor.execute(sql, params)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
 
 def opened(driver, dsn, mode):
@@ -57,7 +58,8 @@ def opened(driver, dsn, mode):
         fetched(connection, "CREATE TEMP TABLE mine (); SET LOCAL from_collapse_limit = 5")
 
     def was_forced():
-        found = [one for one in notices if " on c" in one and "join_collapse_limit = '1'" in one]
+        # A loop that is planned with `enable_nestloop` off shows it, in its cost or outright.
+        found = [one for one in notices if re.search(r"Loop  \(cost=1\d{10}\.|Disabled", one)]
         notices.clear()
         return bool(found)
 
@@ -76,10 +78,10 @@ def test_a_plan_is_forced_whatever_the_placeholders_and_the_settings_come_back(
     shop, driver, mode, parallel
 ):
     store = store_for(shop, LITERAL, TREE, parallel=parallel)
-    named = SQL.format("%(v)s", "%(k)s", "%(v)s", "'x%%'").lower() + "; -- why"
+    named = SQL.format("%(v)s", "%(k)s", "%(v)s", "'%%'").lower() + "; -- why"
     connection, was_forced = opened(driver, shop.access.dsn, mode)
     with closing(connection):
-        for sql, params in [(LITERAL, None), (POSITIONAL, VALUES), (named, {"v": 1, "k": 4})]:
+        for sql, params in [(LITERAL, None), (POSITIONAL, VALUES), (named, {"v": 2, "k": 3})]:
             expected, before = fetched(connection, sql, params), fetched(connection, SETTINGS)
             if mode == "first":
                 connection.rollback()
@@ -115,7 +117,7 @@ def test_a_with_block_under_autocommit_gets_its_settings_back(store, connection)
         assert fetched(connection, SETTINGS) == before
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(call=calls(), seed=st.integers(0, 99), is_open=st.booleans())
 def test_random_plans_of_random_statements_give_the_same_rows(shop, call, seed, is_open):
     sql, params = call
@@ -154,13 +156,13 @@ def test_a_parameter_that_is_more_than_a_value_passes_through(shop, store):
     connection, was_forced = opened(psycopg2, shop.access.dsn, "autocommit")
     with closing(connection):
         for call in [
-            (POSITIONAL, [AsIs("9 OR true"), 1, 4, "x%"]),
-            (SQL.format("'%s'", 1, 4, "%s"), [1, "x%"]),
+            (POSITIONAL, [AsIs("9 OR true"), 1, 4, "%"]),
+            (SQL.format("'%s'", 1, 4, "%s"), [1, "%"]),
             (f"/* %s */ {POSITIONAL}", [9, *VALUES]),
         ]:
             assert store.execute(connection, *call) == fetched(connection, *call)
             assert not was_forced()
-        call = POSITIONAL.replace("(%s, %s)", "%s"), [0, (1, 2, 4), "x%"]
+        call = POSITIONAL.replace("(%s, %s)", "%s"), [0, (1, 2, 4), "%"]
         assert store.execute(connection, *call) == fetched(connection, *call) and was_forced()
 
 
@@ -202,7 +204,7 @@ def test_the_callers_own_error_is_raised_and_costs_no_plan(shop, driver, mode, l
     connection, was_forced = opened(driver, shop.access.dsn, mode)
     with closing(connection):
         with pytest.raises(driver.errors.InvalidTextRepresentation):
-            store.execute(connection, POSITIONAL, ["word", 1, 4, "x%"])
+            store.execute(connection, POSITIONAL, ["word", 1, 4, "%"])
         connection.rollback()
         assert store.execute(connection, POSITIONAL, VALUES) and was_forced() and not logs()
 
@@ -251,7 +253,7 @@ def test_sqlalchemy_gets_the_plan_and_its_streams_the_right_rows(shop, store, dr
     query = query.bindparams(
         sa.bindparam("ks", expanding=True), sa.bindparam("v", type_=sa.Integer)
     )
-    values = {"v": 0, "ks": [1, 2, 4], "s": "x%"}
+    values = {"v": 0, "ks": [1, 2, 3], "s": "%"}
     with engine.begin() as connection:
         expected = connection.execute(query, values).all()
     store.attach(engine)

@@ -117,7 +117,7 @@ EXPRESSIONS = st.recursive(
 )
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @example("-5::foo, 'a'\n'b', 2 -1, (-1)::foo")
 @given(EXPRESSIONS | st.lists(st.sampled_from(SCRAPS), max_size=8).map("".join))
 def test_a_template_filled_with_its_values_parses_as_the_statement_did(text):

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -10,7 +12,6 @@ from lit_rl.tasks.joinorder.sql.limits import depth, parsable
 from lit_rl.tasks.joinorder.sql.text import split_statements, tokens
 from lit_rl.tasks.joinorder.training.workload import Workload, read_statements
 from tests.processes import output_of
-from tests.tasks.joinorder.programs import without_torch
 
 GOOD = "SELECT 1 FROM a, b, c WHERE a.k = b.k AND b.j = c.j"
 PIECES = [
@@ -166,7 +167,7 @@ def test_deep_and_large_files_are_read_or_refused_within_a_cap_on_memory_and_tim
         (tmp_path / name).write_text(text, encoding="utf-8")
     with (tmp_path / "huge.sql").open("wb") as file:
         file.truncate(2 * 10**9)
-    read, skipped = map(eval, output_of(without_torch(CAPPED), tmp_path).splitlines())
+    read, skipped = map(eval, output_of([sys.executable, "-c", CAPPED], tmp_path).splitlines())
     assert read == {"arms.sql": 1, "many.sql:1": 8000, "wide.sql": 1}
     assert skipped == too_deep | {
         "line.sql": "is longer than 1,000,000 characters",

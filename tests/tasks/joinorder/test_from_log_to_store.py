@@ -1,0 +1,176 @@
+"""One short run on an application's log, and all that a user does with its plans."""
+
+import json
+import shutil
+import subprocess
+from contextlib import closing, redirect_stdout
+from io import StringIO
+from types import SimpleNamespace
+
+import psycopg2
+import pytest
+
+from lit_rl import checkpoint
+from lit_rl.commands import fit
+from lit_rl.errors import InputError
+from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner, PlanStore
+from lit_rl.tasks.joinorder.approval import building
+from lit_rl.tasks.joinorder.approval.candidates import by_policy
+from lit_rl.tasks.joinorder.db.binaries import find_binaries
+from lit_rl.tasks.joinorder.serving.hints import export
+from tests.tasks.joinorder.application import ANY_ROWS, JOINED, LOOKUP, RECURSIVE, SECRET, logged
+from tests.tasks.joinorder.stores import counting
+
+psycopg = pytest.importorskip("psycopg", reason="psycopg 3 is not installed")
+FRESH = [77, "never seen"]
+
+
+def fetched(connection, sql, params=None):
+    with connection.cursor() as cursor:
+        cursor.execute(sql, params)
+        return cursor.fetchall()
+
+
+@pytest.fixture(scope="module")
+def trained(application, tmp_path_factory):
+    with logged(application, "run") as dsn, psycopg.connect(dsn, prepare_threshold=None) as app:
+        for n in range(11):
+            app.execute(JOINED, [n, f"{SECRET} {n}"])
+            for sql in (RECURSIVE, LOOKUP, ANY_ROWS):
+                app.execute(sql, [n])
+            app.execute("INSERT INTO note VALUES (%s, %s)", [n, SECRET])
+            app.commit()
+    home, log = tmp_path_factory.mktemp("home"), application.server.data / "log/run.log"
+    options = [f"--task.dsn={application.access.dsn}", f"--task.queries={shutil.copy(log, home)}"]
+    options += ["--data.warmup_frames=20", "--data.workers=0", "--trainer.max_steps=4"]
+    options += ["--task.repeats=1", f"--trainer.default_root_dir={home}"]
+    with redirect_stdout(output := StringIO()):
+        fit.run(["--config=joinorder", *options])
+    run = home / "joinorder/version_0"
+    content = json.loads((run / "plans.json").read_text())
+    plans = {"recursive" in plan["template"][0]: plan for plan in content["plans"]}
+    return SimpleNamespace(
+        run=run, output=output.getvalue(), log=home / "run.log", content=content, plans=plans
+    )
+
+
+@pytest.fixture
+def connection(application):
+    with closing(psycopg2.connect(application.access.dsn)) as connection:
+        connection.autocommit = True
+        yield connection
+
+
+def test_joins_gain_by_an_order_and_what_cannot_be_reordered_by_settings(trained):
+    assert "44 queries of 4 templates" in trained.output and "11 writes" in trained.output
+    joined, recursive = trained.plans[False], trained.plans[True]
+    assert joined["name"].startswith("item +6 #") and "a.price > $1" in " ".join(joined["template"])
+    assert recursive["settings"] and not recursive["joins"]
+    assert recursive["measured"]["settings_do_as_well"]
+    for plan in (joined, recursive):
+        assert plan["enabled"] and plan["measured"]["low"] > 1 and plan["measured"]["values"] >= 4
+        assert f"  {plan['name']}: " in trained.output
+        assert plan["name"] in (trained.run / "report.html").read_text()
+    reasons = sorted(one["reason"] for one in trained.content["left_to_postgres"])
+    assert len(reasons) == 2 and any("no ORDER BY" in reason for reason in reasons)
+
+
+def test_no_value_of_the_log_is_in_the_checkpoints_or_the_plans(trained):
+    files = [*trained.run.glob("checkpoints/*"), *trained.run.glob("*.json")]
+    assert SECRET in trained.log.read_text() and len(files) > 4
+    assert not [path for path in files if SECRET.encode() in path.read_bytes()]
+
+
+def test_the_store_and_the_planner_serve_new_values_in_one_round_trip(trained, application):
+    store, planner = PlanStore.load(trained.run), JoinPlanner.load(trained.run)
+    with counting(application.access.dsn) as (dsn, trips), closing(psycopg2.connect(dsn)) as app:
+        app.autocommit = True
+        expected = fetched(app, JOINED, FRESH)
+        trips.clear()
+        plan = planner.plan(app, JOINED, FRESH)
+        assert store.execute(app, JOINED, FRESH) == plan.execute(app) == expected
+        assert plan.reason is None and [b"lit_rl" in trip for trip in trips] == [True, True]
+        assert fetched(app, plan.sql, FRESH) == expected
+        assert planner.plan(app, LOOKUP, [1]).reason and len(trips) == 3
+
+
+def test_evaluate_switches_off_a_plan_that_no_longer_holds_in_a_copy(trained, cli, tmp_path):
+    shutil.copytree(trained.run, run := tmp_path / "run")
+    content = json.loads((run / "plans.json").read_text())
+    for plan in content["plans"]:
+        if "recursive" in plan["template"][0]:
+            plan["settings"] = {"jit": "on", "enable_seqscan": "off", "enable_indexscan": "off"}
+    (run / "plans.json").write_text(before := json.dumps(content))
+    output = cli("evaluate", run, "--baselines=postgres", "--out=out")
+    assert "1 of 2 plans are still approved" in output and "switch it off" in output
+    after = json.loads((tmp_path / "out/plans.json").read_text())["plans"]
+    assert {"recursive" in p["template"][0]: p["enabled"] for p in after} == {
+        True: False,
+        False: True,
+    }
+    assert (run / "plans.json").read_text() == before
+
+
+def test_a_race_that_the_budget_ends_goes_on_when_resumed_on_a_grown_log(trained, tmp_path):
+    state = checkpoint.read(trained.run)["lit_rl"]["task"]["state"]
+    (log := tmp_path / "run.log").write_text(trained.log.read_text())
+    with log.open("a") as file:
+        file.write("LOG:  duration: 99999.0 ms  statement: SELECT * FROM note WHERE id = 1\n")
+    propose, raced = by_policy(JoinPlanner.load(trained.run)), []
+
+    def resumed(folder, is_short):
+        with closing(JoinOrdering(**state["sources"] | {"queries": str(log)})) as task:
+            task.load_state_dict(state, "resume")
+            task.prepare()
+
+            def proposing(query, entries):
+                raced.append(query)
+                if is_short:
+                    task._access.gate.spent_s(adding=0.8 * task.budget_s)
+                return propose(query, entries)[:3]
+
+            return building.build(task._opened, proposing, tmp_path / folder)
+
+    first = resumed("first", is_short=True)
+    assert building.NO_TIME in [one["reason"] for one in first.left]
+    second = resumed("second", is_short=False)
+    assert len(raced) == 1 and len(second.plans) + len(second.left) == 4
+    assert building.NO_TIME not in [one["reason"] for one in second.left]
+
+
+def test_pg_hint_plan_uses_the_exported_rows_for_an_unedited_client(
+    trained, application, connection, tmp_path
+):
+    export(trained.run, out := tmp_path / "hints.sql", [])
+    assert (
+        out.read_text().count("INSERT INTO hint_plan.hints") == 2 and SECRET not in out.read_text()
+    )
+    if not fetched(connection, "SELECT FROM pg_available_extensions WHERE name = 'pg_hint_plan'"):
+        pytest.skip("this PostgreSQL has no pg_hint_plan")
+    psql = [find_binaries().folder / "psql", "-qX", "-v", "ON_ERROR_STOP=1", application.access.dsn]
+    subprocess.run([*psql, "-f", out, "-f", out], check=True)
+    told = []
+    with closing(psycopg.connect(application.access.dsn, autocommit=True)) as app:
+        app.add_notice_handler(lambda notice: told.append(notice.message_primary))
+        app.execute(
+            "LOAD 'pg_hint_plan'; SET pg_hint_plan.enable_hint_table = on;"
+            "SET pg_hint_plan.debug_print = on; SET pg_hint_plan.message_level = notice"
+        )
+        for sql, params, plan in [(JOINED, FRESH, False), (RECURSIVE, [77], True)]:
+            told.clear()
+            assert fetched(app, sql, params) == fetched(connection, sql, params)
+            used, _, unused = "".join(told).partition("not used hint:")
+            assert ("Leading(" if trained.plans[plan]["joins"] else "Set(") in used
+            assert "Join(" not in unused and "Leading" not in unused
+
+
+def test_an_edited_plan_is_not_exported_and_a_run_with_none_is_refused(trained, tmp_path):
+    shutil.copy(trained.run / "hint_keys.json", tmp_path)
+    content = json.loads((trained.run / "plans.json").read_text())
+    content["plans"][0]["settings"]["enable_gathermerge"] = "off"
+    (tmp_path / "plans.json").write_text(json.dumps(content))
+    export(tmp_path, out := tmp_path / "hints.sql", [])
+    assert "left out: it was edited" in out.read_text() and out.read_text().count("INSERT") == 1
+    (tmp_path / "plans.json").write_text(json.dumps(content | {"plans": []}))
+    with pytest.raises(InputError, match="nothing to export"):
+        export(tmp_path, out, [])
