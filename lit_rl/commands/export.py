@@ -7,7 +7,7 @@ from pathlib import Path
 from lit_rl.errors import require
 
 # Each has `export(run, out, trust)`, and brings in its task's libraries.
-_FORMATS = {"onnx": "lit_rl.tasks.gym.onnx_file"}
+_FORMATS = {"onnx": "lit_rl.tasks.gym.onnx_file", "hints": "lit_rl.tasks.joinorder.serving.hints"}
 
 
 def run(argv: list[str]) -> None:
@@ -23,7 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("lit-rl export", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help="a run folder or checkpoint file")
-    add("--format", choices=_FORMATS, required=True, help="onnx is for a Gymnasium agent")
+    add("--format", choices=_FORMATS, required=True, help="an agent's or approved plans' form")
     add("--out", type=Path, metavar="FILE", required=True, help="the file to write")
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser
