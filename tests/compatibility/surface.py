@@ -27,6 +27,7 @@ MEMBERS = {
     "GamePlayer": "load choose",
     "JoinPlanner": "load plan",
     "Plan": "sql execute",
+    "PlanStore": "load execute attach django",
     "Player": "load choose",
     "QNetwork": "__init__",
     "StochasticPolicy": "likelihood levels summarise observe",
