@@ -1,15 +1,20 @@
-"""DQN beside Stable-Baselines3, in one process. It needs `pip install -e '.[peers,atari]'`.
+"""DQN beside Stable-Baselines3, in one run. It needs `pip install -e '.[peers,atari]'`.
 
     python scripts/benchmarks/dqn.py            # all parts, on an otherwise idle machine
-    python scripts/benchmarks/dqn.py cartpole   # or cluster, or pong; further flags go to `fit`
+    python scripts/benchmarks/dqn.py cartpole   # or command, cluster, pong; other flags go to `fit`
 
-Each side calls the same watcher as it trains, with its frames so far and its greedy policy.
+But for `command`, each side calls the same watcher as it trains, with its frames so far and its
+greedy policy.
 """
 
 import argparse
+import json
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -21,19 +26,6 @@ Greedy = Callable[[np.ndarray], np.ndarray]
 Watcher = Callable[[int, Greedy], bool]  # returns whether to stop
 
 SEEDS = range(5)
-ZOO_CARTPOLE: dict[str, Any] = {
-    "device": "cpu",
-    "learning_rate": 2.3e-3,
-    "batch_size": 64,
-    "buffer_size": 100_000,
-    "learning_starts": 1000,
-    "target_update_interval": 10,
-    "train_freq": 256,
-    "gradient_steps": 128,
-    "exploration_fraction": 0.16,
-    "exploration_final_eps": 0.04,
-    "policy_kwargs": {"net_arch": [256, 256]},
-}
 # The peer's defaults for Atari: the Nature CNN, one-step plain DQN, and 32 samples for 4 steps.
 LIKE_THE_PEER = [
     "--model.policy.convolutions=null",
@@ -154,6 +146,7 @@ def solve_ours(flags: list[str]) -> list[TimeToSolve]:
 
 
 def cartpole(flags: list[str]) -> None:
+    from dqn_peer import ZOO_CARTPOLE
     from stable_baselines3 import DQN
 
     ours = report("lit_rl", solve_ours(flags))
@@ -161,6 +154,29 @@ def cartpole(flags: list[str]) -> None:
         models = (DQN("MlpPolicy", "CartPole-v1", seed=seed, **ZOO_CARTPOLE) for seed in SEEDS)
         runs = [train_peer(model, 50_000, threads, TimeToSolve) for model in models]
         print(f"== {report(f'peer, {threads} threads', runs) / ours:.1f} times as long")
+
+
+def command(flags: list[str]) -> None:
+    """Time whole commands in turn: imports, training until validation passes, and the test."""
+    here, runs = Path(__file__).parent, dict[str, list[tuple[float, float]]]()
+
+    def timed(script: Path, *words: object) -> tuple[float, str]:
+        started = time.monotonic()
+        said = subprocess.check_output([sys.executable, script, *map(str, words)], text=True)
+        return time.monotonic() - started, said
+
+    for seed in SEEDS:
+        with tempfile.TemporaryDirectory() as root:
+            words = [f"--seed_everything={seed}", f"--trainer.default_root_dir={root}", *flags]
+            seconds, _ = timed(here.parent / "fit.py", "--config=cartpole", *words)
+            summary = json.loads(Path(root, "cartpole/version_0/summary.json").read_text())
+        runs.setdefault("lit_rl", []).append((seconds, summary["policies"]["learned"]["mean"]))
+        for threads in (1, 2):
+            seconds, said = timed(here / "dqn_peer.py", seed, threads)
+            runs.setdefault(f"peer, {threads} threads", []).append((seconds, float(said)))
+    for name, results in runs.items():
+        each = "; ".join(f"{seconds:.1f} s, tested {mean:.1f}" for seconds, mean in results)
+        print(f"== {name}: median {median(one for one, _ in results):.1f} s. Each: {each}")
 
 
 def cluster(flags: list[str]) -> None:
@@ -198,7 +214,7 @@ def pong(flags: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cartpole, cluster, pong)}
+    parts = {part.__name__: part for part in (cartpole, command, cluster, pong)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
