@@ -2,21 +2,37 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice, product
 from typing import Any
+from uuid import uuid4
 
 import psycopg2
 from pglast.parser import parse_sql_json
 
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.explain import Explained
+from lit_rl.tasks.joinorder.db.session import Interrupted
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
-from lit_rl.tasks.joinorder.sql.forcing import JOIN_HINTS
+from lit_rl.tasks.joinorder.sql.forcing import JOIN_HINTS, Forced, set_locally
 from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS, Operator, Unchanged
 from lit_rl.tasks.joinorder.sql.statement import quote
 from lit_rl.tasks.joinorder.sql.text import tokens
 from lit_rl.tasks.joinorder.training.workload import Entry
 
 _BY_QUERY_ID = 170000  # the server's version from which the hint table is keyed so
+# What a driver may declare where the server would infer the key: psycopg 3 sends the narrowest
+# integer that fits, and JDBC sends a string as varchar.
+_INTEGERS = ("smallint", "integer", "bigint")
+_SENT_AS = dict.fromkeys(_INTEGERS, _INTEGERS) | {
+    **{f"{name}[]": tuple(f"{one}[]" for one in _INTEGERS) for name in _INTEGERS},
+    **dict.fromkeys(("numeric", "double precision"), ("numeric", "float8", *_INTEGERS)),
+    "text": ("text", "varchar"),
+    "character": ("bpchar", "varchar"),
+}
+_QUICK_SEARCH = {"join_collapse_limit": "1", "geqo_threshold": "2", "geqo_effort": "1"}
+_MOST_IDS = 100  # of one spelling
+_STOCK_SEARCH = 8  # relations that PostgreSQL orders exhaustively however they are written
 # Leading only holds among relations that one exhaustive search sees together.
 _ONE_SEARCH = {"geqo": "off", "jit": "off"} | dict.fromkeys(
     ("join_collapse_limit", "from_collapse_limit"), str(MOST_RELATIONS)
@@ -33,7 +49,7 @@ def describe(
         texts.update(map(normalised, spellings))
     found = {"recipe": str(recipe), "texts": sorted(texts), "query_ids": _ids(subject, entries)}
     try:
-        return found | {"hint": _hint(subject, recipe, explained), "reason": None}
+        return found | {"hint": _hint(subject, recipe, explained, entries[0]), "reason": None}
     except Unchanged as reason:
         return found | {"hint": None, "reason": str(reason)}
 
@@ -77,11 +93,15 @@ def _ids(subject: Subject, entries: Sequence[Entry]) -> list[int]:
         cursor.execute("SELECT current_setting('compute_query_id') <> 'off'")
         if not cursor.fetchone()[0]:
             return []
+        cursor.execute(set_locally(_QUICK_SEARCH))  # the id does not depend on the plan
         found = set()
         for sent in {normalised(e.sent or e.sql): e.sent or e.sql for e in entries}.values():
-            is_bound = any(token.name == "PARAM" for token in tokens(sent))
-            cursor.execute(f"EXPLAIN (VERBOSE, GENERIC_PLAN {is_bound}, FORMAT JSON) {sent}")
-            found.add(cursor.fetchone()[0][0].get("Query Identifier"))
+            for text in _typed(cursor, sent):
+                cursor.execute("SAVEPOINT typed")
+                with suppress(psycopg2.ProgrammingError):  # no function takes these types
+                    cursor.execute(f"EXPLAIN (VERBOSE, GENERIC_PLAN, FORMAT JSON) {text}")
+                    found.add(cursor.fetchone()[0][0].get("Query Identifier"))
+                cursor.execute("ROLLBACK TO typed; RELEASE typed")
         return sorted(found - {None})
 
     try:
@@ -90,7 +110,43 @@ def _ids(subject: Subject, entries: Sequence[Entry]) -> list[int]:
         return []
 
 
-def _hint(subject: Subject, recipe: Recipe, explained: Explained) -> str:
+def _typed(cursor: Any, sent: str) -> list[str]:
+    """Write a statement with each likely choice of its parameters' types, as an id hashes those."""
+    uses = [token for token in tokens(sent) if token.name == "PARAM"]
+    if not uses:
+        return [sent]
+    name = f"lit_rl_{uuid4().hex}"  # a prepared statement outlasts a failed transaction
+    cursor.execute(f"PREPARE {name} AS {sent}")
+    cursor.execute(
+        "SELECT parameter_types::text[] FROM pg_prepared_statements WHERE name = %s", [name]
+    )
+    inferred = cursor.fetchone()[0]
+    cursor.execute(f"DEALLOCATE {name}")
+    choices = [_SENT_AS.get(kind, (kind,)) for kind in inferred]
+    texts = [sent]
+    for kinds in islice(product(*choices), _MOST_IDS):
+        text = sent
+        for token in reversed(uses):  # casting a parameter that has no type yet declares it
+            kind = kinds[int(sent[token.start + 1 : token.end + 1]) - 1]
+            text = f"{text[: token.end + 1]}::{kind}{text[token.end + 1 :]}"
+        texts.append(text)
+    return texts
+
+
+def _require_quick_search(subject: Subject, entry: Entry) -> None:
+    """pg_hint_plan still visits every set of relations, at a third or so of the unhinted cost."""
+    postgres_ms = subject.time_ms(Recipe(), entry, 1000 * subject.session.access.timeout_s)
+    search = Forced(entry.sql, _ONE_SEARCH).for_transaction("EXPLAIN ")
+    try:
+        limit_s = postgres_ms and 2 * postgres_ms / 1000
+        subject.session.with_retry(lambda cursor: cursor.execute(search), limit_s)
+    except (psycopg2.Error, Interrupted):
+        raise Unchanged(
+            "a hinted order needs an exhaustive search of its joins, which takes too long"
+        ) from None
+
+
+def _hint(subject: Subject, recipe: Recipe, explained: Explained, entry: Entry) -> str:
     """Hints cannot rewrite, so they name the sides and methods of the plan that was approved."""
     hints, settings = [], recipe.settings
     if recipe.joins:
@@ -102,6 +158,8 @@ def _hint(subject: Subject, recipe: Recipe, explained: Explained) -> str:
         steps = explained.join_steps(block)
         if others or not (is_alone and is_plain and steps):
             raise Unchanged("its joins lie beside a subquery, a view or an outer join")
+        if len(block.relations) > _STOCK_SEARCH:
+            _require_quick_search(subject, entry)
         aliases = [quote(relation.alias) for relation in block.relations]
         trees = {1 << number: alias for number, alias in enumerate(aliases)}
         for outer, inner, operator in steps:

@@ -5,11 +5,13 @@ client. psycopg 3 is optional, and is only imported once one of its connections 
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import psycopg2.extensions
 
-from lit_rl.errors import InputError
+from lit_rl.errors import require
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced
 
 IDLE, IN_TRANSACTION, FAILED = 0, 2, 3  # libpq's PQTRANS_IDLE, _INTRANS and _INERROR
@@ -25,17 +27,39 @@ class PlanFailed(Exception):
     """A planned statement raised `__cause__`. It was undone, so the original can be run."""
 
 
+def unwrapped(connection: Any) -> Any:
+    """Return the driver's own connection, also from within a pool's proxy, or refuse it."""
+    found = connection
+    if not (is_psycopg2(found) or _descends_from(type(found), "Connection")):
+        with suppress(AttributeError, TypeError), connection.cursor() as cursor:
+            found = cursor.connection
+    # An asynchronous `execute` returns before the rows have come, which would pass for none.
+    require(
+        not found.async_ if is_psycopg2(found) else _descends_from(type(found), "Connection"),
+        "a synchronous connection of psycopg2 or psycopg 3 is needed, not "
+        f"{type(connection).__module__}.{type(connection).__name__}",
+    )
+    return found
+
+
 def is_psycopg2(connection: Any) -> bool:
-    """Tell the two drivers apart, and refuse any other."""
-    if isinstance(connection, psycopg2.extensions.connection):
-        return True
-    names = {(kind.__module__.split(".")[0], kind.__name__) for kind in type(connection).__mro__}
-    if ("psycopg", "Connection") not in names:
-        raise InputError(
-            "a connection of psycopg2, or a synchronous one of psycopg 3, is needed, not "
-            f"{type(connection).__module__}.{type(connection).__name__}"
-        )
-    return False
+    """Tell the two drivers apart."""
+    return isinstance(connection, psycopg2.extensions.connection)
+
+
+def binds_on_server(cursor: Any) -> bool:
+    """Whether a cursor sends its parameters apart from the statement."""
+    return not is_psycopg2(cursor.connection) and not _descends_from(
+        type(cursor), "ClientCursorMixin"
+    )
+
+
+@lru_cache(64)
+def _descends_from(kind: type, name: str) -> bool:
+    """Look for a class of psycopg 3 without importing it."""
+    return any(
+        one.__name__ == name and one.__module__.split(".")[0] == "psycopg" for one in kind.__mro__
+    )
 
 
 def status(connection: Any) -> int:

@@ -55,6 +55,7 @@ class Plan:
         """
         if self._store is not None:
             return self._store.execute(connection, self._original, self.params)
+        connection = drivers.unwrapped(connection)
         with connection.cursor() as cursor:
             if self.reason is None and drivers.can_plan(connection):
                 with suppress(drivers.PlanFailed):

@@ -3,7 +3,7 @@
 import os
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from lit_rl.tasks.joinorder.policy.network import JoinPolicy
 from lit_rl.tasks.joinorder.serving import drivers, plans_file
 from lit_rl.tasks.joinorder.serving.plan import Plan
 from lit_rl.tasks.joinorder.serving.store import PlanStore
+from lit_rl.tasks.joinorder.serving.stored_plan import shares_untyped_parameter
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, force
 from lit_rl.tasks.joinorder.sql.limits import parsable
 from lit_rl.tasks.joinorder.sql.parameters import Numbered, Parameters, mogrified
@@ -136,6 +137,7 @@ class JoinPlanner:
         return self._decide(connection, sql, params).plan
 
     def _decide(self, connection: Any, sql: Any, params: Parameters) -> Decision:
+        connection = drivers.unwrapped(connection)
         text = drivers.as_text(sql, connection)
         original = Plan(text, Forced(text), params)
         try:
@@ -144,6 +146,7 @@ class JoinPlanner:
                 return Decision(stored)
             with _inspecting(connection) as cursor:
                 statement = _parsed(cursor, text, params, numbered)
+                _require_fixed_types(connection, text, params)
                 query = self._analysed(cursor, statement, numbered)
                 started = time.perf_counter()
                 problems = self._problems(cursor, query, numbered)
@@ -231,6 +234,14 @@ class JoinPlanner:
         forced = replace(forced, text=numbered.restore(forced.text))
         plan = replace(original, _forced=forced, _may_raise=query.may_raise)
         return Decision(plan, inference_ms, query, moves, features)
+
+
+def _require_fixed_types(connection: Any, sql: str, params: Parameters) -> None:
+    if not isinstance(params, Mapping):
+        return
+    with connection.cursor() as cursor:
+        if drivers.binds_on_server(cursor) and shares_untyped_parameter([sql], params):
+            raise Unchanged("it uses a string parameter twice, whose type its first use decides")
 
 
 def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> Statement:

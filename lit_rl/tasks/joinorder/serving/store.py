@@ -1,5 +1,6 @@
 """Approved plans in a user's application. It imports neither torch nor Numba."""
 
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -11,14 +12,18 @@ from typing import Any
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.joinorder.serving import drivers, plans_file
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
-from lit_rl.tasks.joinorder.serving.stored_plan import Rewriter, reorderable
+from lit_rl.tasks.joinorder.serving.stored_plan import (
+    Rewriter,
+    reorderable,
+    shares_untyped_parameter,
+)
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.sql.parameters import Parameters
 from lit_rl.tasks.joinorder.sql.query import Unchanged
 from lit_rl.tasks.joinorder.sql.template import Call, take_apart
-from lit_rl.utils.logs import get_logger
 
-log = get_logger(__name__)
+# Not `get_logger`, which would keep warnings from handlers that the application sets up later.
+log = logging.getLogger(__name__)
 # A run is slow beyond so many times the slowest at approval, plus room for a network and a pool.
 _SLOW_FACTOR, _SLOW_MARGIN_MS = 4, 50
 _MOST_STRIKES = 3  # a slow run adds one, and a quick run takes one off
@@ -67,7 +72,7 @@ class PlanStore:
         Returns:
             Its rows, or an empty list if it is not a statement that gives any.
         """
-        drivers.is_psycopg2(connection)
+        connection = drivers.unwrapped(connection)
         with connection.cursor() as cursor:
             self._run(cursor, cursor.execute, sql, params)
             if drivers.is_pipelined(connection):
@@ -137,6 +142,9 @@ class PlanStore:
         if (found := self._find(sql, escapes)) is None or getattr(cursor, "name", None):
             return None
         served, call = found
+        may_retype = served.plan.recipe.joins and drivers.binds_on_server(cursor)
+        if may_retype and shares_untyped_parameter(call.values, params):
+            return None
         pastes = drivers.is_psycopg2(cursor.connection)
         rewritten = served.rewriter.rewrite(call, params, escapes, pastes)
         return rewritten and (served, *rewritten)

@@ -1,14 +1,16 @@
 """A template's plan, and the SQL that it makes of a caller's statement.
 
 A plan holds no SQL. What is sent is derived from the template, whose tokens are those of the
-caller's own statement, and from the caller's values. So an edited plan can be slow, but can do
-nothing that the statement would not.
+caller's own statement, and from the caller's values. So edited joins and settings can be slow, but
+can do nothing that the statement would not.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 from uuid import UUID
 
@@ -26,6 +28,7 @@ from lit_rl.tasks.joinorder.sql.text import tokens
 _PLAIN_TYPES = type(None), int, float, Decimal, str, bytes, memoryview, date, time, timedelta, UUID
 # psycopg 3 prepares by text, and a plan that the server keeps must not serve the original too.
 MARK = "/* lit_rl */ "
+_REUSABLE = re.compile(r"(?:%\(([^)]*)\)[sbt]|\$(\d+))(::\w+(?: with(?:out)?\b)?(?:\[\])*)?", re.I)
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,28 @@ class Rewriter:
         return bound if is_named or used == len(params) else None
 
 
+def shares_untyped_parameter(texts: Iterable[str], params: Any) -> bool:
+    """Whether reordering could change the type that the server gives to a parameter.
+
+    psycopg 3 sends a string with no type, and its first use in the text then decides for all: the
+    same '2020-01-01 12:00' is noon beside a timestamp, and midnight beside a date.
+    """
+    if not params:
+        return False
+    casts: dict[str | int, str] = {}
+    for text in texts:
+        for name, number, cast in _REUSABLE.findall(text):
+            key = int(number) - 1 if number else name
+            if key in casts and not (cast and cast == casts[key]):
+                try:
+                    if _is_untyped(params[key]):
+                        return True
+                except (LookupError, TypeError):  # the driver will say what is wrong
+                    return True
+            casts[key] = cast
+    return False
+
+
 def template_of(text: str) -> Template:
     """Read a template's text, and refuse it unless it is one SELECT that changes nothing."""
     parse(text, with_parameters=True)
@@ -155,6 +180,12 @@ def _cut(text: str) -> tuple[list[str], list[tuple[int, bool]]]:
             slots.append((int(text[token.start + 1 : token.end + 1]) - 1, is_listed))
             done = last.end + 1
     return [*texts, text[done:]], slots
+
+
+def _is_untyped(value: Any) -> bool:
+    if isinstance(value, list):
+        return all(map(_is_untyped, value))
+    return value is None or isinstance(value, str | Enum)
 
 
 def _is_plain(value: Any) -> bool:

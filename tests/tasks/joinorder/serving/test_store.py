@@ -7,9 +7,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import psycopg2
+import psycopg2.extras
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -50,7 +52,8 @@ def opened(driver, dsn, mode):
     connection.autocommit = True
     fetched(connection, EXPLAINING)
     if driver is psycopg2:
-        connection.notices = notices
+        # Not a list, which SQLAlchemy would empty after each statement.
+        connection.notices = SimpleNamespace(append=notices.append)
     else:
         connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
     connection.autocommit = mode == "autocommit"
@@ -166,6 +169,40 @@ def test_a_parameter_that_is_more_than_a_value_passes_through(shop, store):
         assert store.execute(connection, *call) == fetched(connection, *call) and was_forced()
 
 
+def test_a_string_that_psycopg_3_binds_twice_keeps_the_type_of_its_first_use(shop, planners):
+    sql = (
+        "SELECT count(*) FROM a, b, c WHERE a.k = b.k AND b.j = c.j "
+        "AND timestamp '2020-01-01 06:00' + a.v * interval '0' < {0} "
+        "AND date '2020-01-01' + 0 * c.k <= {0}"
+    )
+    store = store_for(shop, sql.format("'2020-01-01'"), TREE)
+    values = {"at": "2020-01-01 12:00"}
+    connection, was_forced = opened(psycopg, shop.access.dsn, "autocommit")
+    with closing(connection):
+        shared = sql.format("%(at)s")
+        assert store.execute(connection, shared, values) == fetched(connection, shared, values)
+        assert fetched(connection, shared, values) != [(0,)]
+        assert "string parameter twice" in planners[0].plan(connection, shared, values).reason
+        cast = sql.format("%(at)s::timestamp")
+        assert store.execute(connection, cast, values) == fetched(connection, cast, values)
+        assert was_forced()
+        connection.cursor_factory = psycopg.ClientCursor
+        assert store.execute(connection, shared, values) == fetched(connection, shared, values)
+        assert was_forced()
+        connection.cursor_factory = psycopg.RawCursor
+        raw = sql.format("$1"), [values["at"]]
+        assert store.execute(connection, *raw) == fetched(connection, *raw)
+
+
+def test_a_connection_that_would_give_no_rows_is_refused(shop, store):
+    with closing(psycopg2.connect(shop.access.dsn, async_=True)) as connection:
+        psycopg2.extras.wait_select(connection)
+        with pytest.raises(InputError, match="synchronous"):
+            store.execute(connection, LITERAL)
+    with pytest.raises(InputError, match=r"not builtins\.str"):
+        store.execute(shop.access.dsn, LITERAL)
+
+
 def test_psycopg_3_may_prepare_it_bind_by_number_or_be_in_a_pipeline(shop, store):
     connection, was_forced = opened(psycopg, shop.access.dsn, "transaction")
     with closing(connection):
@@ -269,8 +306,19 @@ def test_sqlalchemy_gets_the_plan_and_its_streams_the_right_rows(shop, store, dr
         store.attach(sa.create_engine("sqlite://"))
 
 
+@DRIVERS
+def test_a_pools_proxy_is_taken_for_its_connection(shop, store, planners, driver):
+    pool = pytest.importorskip("sqlalchemy.pool")
+    raw, was_forced = opened(driver, shop.access.dsn, "first")
+    with closing(raw), closing(pool.NullPool(lambda: raw).connect()) as proxy:
+        expected = fetched(proxy, LITERAL)
+        assert store.execute(proxy, LITERAL) == expected and was_forced()
+        plan = planners[0].plan(proxy, LITERAL)
+        assert plan.reason is None and plan.execute(proxy) == expected
+
+
 DJANGO = """
-import json, os, sys
+import json, logging, os, sys
 plans, server, driver = sys.argv[1], json.loads(sys.argv[2]), sys.argv[3]
 if driver == "psycopg2":
     sys.modules["psycopg"] = None
@@ -296,6 +344,8 @@ def sent(execute, sql, *rest):
     return execute(sql, *rest)
 
 store, texts, expected = PlanStore.load(plans), [], list(query(50))
+logging.basicConfig()  # after the import, as an application may
+assert logging.getLogger("lit_rl").propagate and not logging.getLogger("lit_rl").handlers
 with connection.execute_wrapper(store.django), connection.execute_wrapper(sent):
     assert list(query(50)) == expected and "lit_rl" in texts.pop()
     with transaction.atomic():
@@ -328,7 +378,8 @@ def test_django_gets_the_plan_in_a_fork_too_and_torch_is_not_imported(
 
 
 def edited(shop, folder, old, new):
-    assert old in (text := plans_for(shop, LITERAL, TREE, settings={"jit": "off"}).text())
+    text = plans_for(shop, LITERAL, TREE, settings={"jit": "off"}).text()
+    assert old in text
     (folder / "plans.json").write_text(text.replace(old, new))
     return partial(PlanStore.load, folder)
 
