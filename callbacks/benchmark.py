@@ -2,12 +2,11 @@
 
 import math
 import shutil
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,37 +20,17 @@ from lit_rl.data.base import CollectorDataModule, datamodule_of
 from lit_rl.errors import require_positive
 from lit_rl.evaluation import ratings
 from lit_rl.evaluation.hooks import Rated
-from lit_rl.evaluation.paired import Comparison, Mean, compare, format_estimate, has_value, mean_of
+from lit_rl.evaluation.paired import format_estimate
 from lit_rl.evaluation.runner import Runner, cores_for
+from lit_rl.evaluation.validation import Moment, Score, Validator
 from lit_rl.policies.base import Policy
-from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row
+from lit_rl.task import Contender, Measure
 from lit_rl.utils.curves import curve_step
 from lit_rl.utils.files import replacing
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.timing import run_timer
 
 log = get_logger(__name__)
-
-
-@dataclass(frozen=True)
-class Moment:
-    """When a checkpoint's weights were taken."""
-
-    step: int
-    curve_step: int
-    wall_time: float
-
-
-@dataclass
-class Score:
-    """How a checkpoint did."""
-
-    taken: Moment
-    seconds: float
-    mean: Mean
-    comparisons: dict[str, Comparison]  # by baseline
-    crashed: list[str]  # the cases in which a run died, hung or failed
-    games: dict[str, list[float]]  # if it is rated: points won and games played, by opponent
 
 
 class CheckpointBenchmark(Callback):
@@ -109,8 +88,7 @@ class CheckpointBenchmark(Callback):
         self._runner = Runner(task, max(self.workers, cores_for(task)))
         self._runner.pool.limit(self.workers)
         self._threads = ThreadPoolExecutor(self.at_once)
-        self._baseline_rows: list[Row] = []
-        self._baseline_lock = threading.Lock()
+        self._validator = Validator(self._runner)
         if trainer.ckpt_path is not None:
             self._inherit(Path(trainer.ckpt_path).parent, checkpoint_folder(trainer))
 
@@ -184,39 +162,8 @@ class CheckpointBenchmark(Callback):
     def _score(
         self, data: CollectorDataModule, policy: SavedPolicy, taken: Moment, rivals: list[Contender]
     ) -> Score:
-        runner, task, started = cast(Runner, self._runner), data.task, time.monotonic()
-        baselines = [baseline for baseline in task.baselines() if not baseline.test_only]
-        cases, measure = task.cases("validation"), task.objective()
         with data.sparing_cores(self.workers):
-            if isinstance(task, Contest) or measure.timed:
-                rows = list(runner.rows([policy.contender(), *baselines, *rivals], cases))
-            else:
-                rows = [
-                    *self._of_baselines(baselines, cases, measure),
-                    *runner.rows([policy.contender()], cases),
-                ]
-        results = {b.name: compare(rows, LEARNED, b.name, measure) for b in baselines}
-        first, mean = results[baselines[0].name], mean_of(rows, LEARNED, measure)
-        if measure.head_to_head:
-            mean = Mean(first.estimate, first.low, first.high)
-        crashed = sorted({row["case"] for row in rows if not has_value(row, measure)})
-        games = {}
-        if isinstance(task, Rated):
-            met = results | {one.name: compare(rows, LEARNED, one.name, measure) for one in rivals}
-            games = ratings.games_of(met, task.games_per_case)
-        return Score(taken, time.monotonic() - started, mean, results, crashed, games)
-
-    def _of_baselines(
-        self, baselines: list[Contender], cases: list[Case], measure: Measure
-    ) -> list[Row]:
-        """Score them once, and again on the cases in which one failed."""
-        with self._baseline_lock:
-            failed = {row["case"] for row in self._baseline_rows if not has_value(row, measure)}
-            kept = [row for row in self._baseline_rows if row["case"] not in failed]
-            known = {row["case"] for row in kept}
-            wanted = [case for case in cases if case.name not in known]
-            self._baseline_rows = [*kept, *cast(Runner, self._runner).rows(baselines, wanted)]
-            return self._baseline_rows
+            return self._validator.score(policy.contender(), taken, rivals)
 
     def _record(self, trainer: Trainer) -> Score:
         score = self._latest = self._running.popleft().result()

@@ -5,10 +5,11 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from lit_rl.callbacks.benchmark import CheckpointBenchmark, Score
+from lit_rl.callbacks.benchmark import CheckpointBenchmark
 from lit_rl.data.base import datamodule_of
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Solvable
+from lit_rl.evaluation.validation import Score
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)

@@ -17,8 +17,8 @@ class Overtaken(CheckpointBenchmark):
         super().__init__(every_steps=5, at_once=2)
         self.second_is_in, self.arrivals = threading.Event(), []
 
-    def _score(self, data, policy, taken):
-        score = super()._score(data, policy, taken)
+    def _score(self, data, policy, taken, rivals):
+        score = super()._score(data, policy, taken, rivals)
         if taken.step == 5:
             assert self.second_is_in.wait(120)
         self.arrivals.append(taken.step)

@@ -92,9 +92,9 @@ def fit(folder, task, *callbacks, steps=1):
 
 def test_a_falling_load_is_no_gain_in_validation(tmp_path):
     class Easing(CheckpointBenchmark):
-        def _score(self, data, policy, taken):
+        def _score(self, data, policy, taken, rivals):
             (tmp_path / "load").write_text(str(100 // taken.step))
-            return super()._score(data, policy, taken)
+            return super()._score(data, policy, taken, rivals)
 
     fit(tmp_path, Timed(folder=str(tmp_path)), Easing(1), steps=2)
     curve = checkpoint.read(tmp_path / "checkpoints/last.ckpt")["lit_rl"]["curve"]
