@@ -127,6 +127,20 @@ def test_torchrls_transforms_apply_to_batches_from_the_config(cli):
     assert "--trust torchrl" in cli(*resume, expect=2)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, r"RewardScaling reads reward, which no batch has.* \[next, reward\]"),
+        ({"scale": [1, 2, 3], "in_keys": [["next", "reward"]]}, "RewardScaling failed on a batch"),
+    ],
+)
+def test_a_transform_that_does_not_fit_the_batch_is_named(tmp_path, arguments, message):
+    transforms = [{"torchrl.envs.RewardScaling": {"loc": 0, "scale": 2} | arguments}]
+    task = task_of("Corridor")
+    with pytest.raises(InputError, match=message):
+        train(tmp_path, learner(task, n_step=2), Tapped(task, transforms=transforms), 1)
+
+
 class Rewards(Callback):
     seen = frozenset()
 

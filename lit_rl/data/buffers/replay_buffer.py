@@ -7,10 +7,11 @@ from typing import Any
 import torch
 from tensordict import TensorDict
 from torchrl.data import TensorDictReplayBuffer
-from torchrl.envs import Compose, Transform
+from torchrl.envs import Transform
 
 from lit_rl.data.buffers import snapshot
 from lit_rl.data.buffers.storage import COLUMN, RingStorage
+from lit_rl.data.buffers.transforms import BatchTransforms
 from lit_rl.data.buffers.writer import ColumnWriter
 from lit_rl.data.samplers.uniform import Context, UniformSampler
 from lit_rl.errors import require
@@ -33,7 +34,7 @@ class ReplayBuffer(TensorDictReplayBuffer):
             sampler=sampler,
             collate_fn=lambda batch: batch,
             # A transform can have one parent, and a DataModule may be fitted twice.
-            transform=Compose(*(transform.clone() for transform in transforms)),
+            transform=BatchTransforms(*(transform.clone() for transform in transforms)),
         )
         self._draws = context.rng
 

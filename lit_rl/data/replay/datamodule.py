@@ -187,7 +187,7 @@ class ReplayData(CollectorDataModule):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.run_seed, self._episodes = state_dict["seed"], state_dict["episodes"]
         self.agreed_frames = frames = state_dict["frames"]
-        self._own_frames = frames * self.fitting.is_global_zero
+        self._own_frames = frames if self.fitting.is_global_zero else 0
         self._other_frames = frames - self._own_frames
 
     def save_beside(self, folder: Path) -> None:
