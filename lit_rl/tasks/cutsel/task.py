@@ -1,14 +1,13 @@
 """The task of learning how SCIP should solve a family of MILPs."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.hooks import Forecasting, PolicyAware
-from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Cacheable, Exporting, Tunable
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import (
@@ -24,9 +23,10 @@ from lit_rl.task import (
     require_resumable,
 )
 from lit_rl.tasks.cutsel.instances import sources
-from lit_rl.tasks.cutsel.instances.functions import FunctionInstance, is_function
+from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters, format_settings, read_settings
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
+from lit_rl.tasks.cutsel.options import Options
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME
 from lit_rl.tasks.cutsel.policy.in_torch import decider_of, export_of, runs_in_numpy
 from lit_rl.tasks.cutsel.policy.terms import SettingsTable
@@ -39,7 +39,7 @@ from lit_rl.tasks.cutsel.solver.fixed import (
     Fixed,
     fixed_setting,
 )
-from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES, MeasureName
+from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES
 from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import machine, score_case, versions
@@ -58,79 +58,12 @@ if TYPE_CHECKING:
 
     from lit_rl.policies.base import Policy
 
-_SOURCES = ("instances", "validation_instances", "test_instances")
 
-
-@dataclass(eq=False)
-class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting):
-    """Learn how SCIP should be set, escalate and select cuts on a set of MILPs.
-
-    Args:
-        instances: `mix`, a generator's name (join several with `+`), a folder, one file, or
-            `module:function`, which takes a seed and returns a `pyscipopt.Model`.
-        validation_instances: A folder or generator for validation, in place of a split.
-        test_instances: A folder or generator for the test, in place of a split.
-        scale: Multiplies the size of generated instances.
-        split_seed: Seeds the split and the generators. `seed_everything` does not.
-        settings: A SCIP `.set` file. It applies everywhere, and becomes the baseline.
-        parameters: SCIP parameters by name, on top of `settings`.
-        rounds: How many root rounds the policy decides; null is all, and 0 leaves the cuts to
-            SCIP under the chosen settings.
-        measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
-            integral if the baseline hits a limit in validation.
-        train_cases: Instances to train on; null is 400 generated ones, or the rest of a folder.
-        validation_cases: The same for validation; null is 32, or a quarter.
-        test_cases: The same for the test; null is 100, or a quarter.
-        train_time_limit_s: The limit on a training solve. If the measure is time, null is three
-            times the baseline's mean in validation, and at most five times its median; otherwise
-            it is the validation limit.
-        validation_time_limit_s: The limit on a validation solve.
-        test_time_limit_s: The limit on a test solve.
-        scip_seeds: Each validation and test instance is solved with each of these seed shifts.
-        fixed_settings: The named settings that race against those that the run finds; null is
-            SCIP's emphasis presets.
-        fallback: Whether to deploy what validation supports; false is always the policy.
-        rival_settings: `.set` files of your own that join that race, on top of `settings`.
-        groups: More groups of settings for the policy: parameters by group and choice.
-        frozen_groups: Groups that the policy leaves alone.
-        blind_share: The share of training solves in which the policy is not shown the model. What
-            it learns from them is used on any kind of model that it has not seen.
-    """
-
-    instances: str = "mix"
-    _: KW_ONLY
-    validation_instances: str | None = None
-    test_instances: str | None = None
-    scale: float = 1.0
-    split_seed: int = 0
-    settings: str | None = None
-    parameters: dict[str, bool | int | float | str] = field(default_factory=dict)
-    rounds: int | None = None
-    measure: Literal["auto"] | MeasureName = "auto"
-    train_cases: int | None = None
-    validation_cases: int | None = None
-    test_cases: int | None = None
-    train_time_limit_s: float | None = None
-    validation_time_limit_s: float = 60.0
-    test_time_limit_s: float = 60.0
-    scip_seeds: list[int] = field(default_factory=lambda: [0])
-    fixed_settings: list[str] | None = None
-    fallback: bool = True
-    rival_settings: list[str] = field(default_factory=list)
-    groups: dict[str, dict[str, dict[str, bool | int | float | str]]] = field(default_factory=dict)
-    frozen_groups: list[str] = field(default_factory=list)
-    blind_share: float = 0.0
+class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting):
+    """Learn how SCIP should solve a set of MILPs. Its config keys are those of `Options`."""
 
     def __post_init__(self) -> None:
-        sizes = [name for name in vars(self) if name.endswith(("_cases", "_time_limit_s"))]
-        require_positive("task", **{name: vars(self)[name] for name in ["scale", *sizes]})
-        require((self.rounds or 0) >= 0, "task.rounds must be 0 or more")
-        require(self.split_seed >= 0, "task.split_seed must be 0 or more")
-        require(0 <= self.blind_share < 1, "task.blind_share must be at least 0, and under 1")
-        require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
-        require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
-        for name in self.fixed_settings or ():
-            fixed_setting(name)
+        super().__post_init__()
         self.columns, self.time_column = COLUMNS, "time"
         self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._splits: Splits = {}
@@ -140,11 +73,6 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
         self._rivals: dict[str, dict[str, Any]] = {}
         self._selection = Selection()
         self._calibration: Calibration | None = None
-
-    @staticmethod
-    def imports(options: dict[str, Any]) -> list[str]:
-        named = (options.get(name) for name in _SOURCES)
-        return [source for source in named if isinstance(source, str) and is_function(source)]
 
     def spaces(self) -> dict[str, Any]:
         if self._purpose == "resume" and self._earlier.get("table"):
@@ -311,12 +239,6 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
             used = state["split"]["train"] + state["split"]["validation"]
             self._seen |= {case["content"] for case in used}
 
-    def portable_options(self) -> dict[str, Any]:
-        settings = self.settings and str(Path(self.settings).expanduser().absolute())
-        rivals = [str(Path(file).expanduser().absolute()) for file in self.rival_settings]
-        named = {name: sources.absolute(vars(self)[name]) for name in _SOURCES}
-        return named | {"settings": settings, "rival_settings": rivals}
-
     def __getstate__(self) -> dict[str, Any]:
         # Workers are sent their cases one at a time.
         return vars(self) | {
@@ -363,17 +285,6 @@ class CutSelection(Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting
     def _stock(self) -> Contender:
         label = "SCIP with the given settings" if self._scip_parameters else "stock SCIP"
         return Fixed(label).contender(STOCK)
-
-    def _sources(self) -> Sources:
-        options = vars(self) | self.portable_options()
-        return Sources(
-            options["instances"],
-            {split: options[f"{split}_instances"] for split in sources.SPLITS[1:]},
-            {split: options[f"{split}_cases"] for split in sources.SPLITS},
-            self.scale,
-            self.split_seed,
-            tuple(dict.fromkeys(self.scip_seeds)),
-        )
 
     def _require_resumable(self) -> None:
         if self._purpose != "resume":

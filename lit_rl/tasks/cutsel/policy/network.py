@@ -88,7 +88,8 @@ class CutPolicy(StochasticPolicy):
         self.summary_size = len(CONTEXT_FEATURES) + len(CUT_FEATURES) + _CUT_QUESTIONS
         self.context_normaliser = Normaliser(len(CONTEXT_FEATURES), LEAST_CONTEXT_DEVIATION)
         self.cut_normaliser = Normaliser(len(CUT_FEATURES), LEAST_CUT_DEVIATION)
-        prior = torch.tensor([efficacy_prior * (name == "efficacy") for name in CUT_FEATURES])
+        prior = torch.zeros(len(CUT_FEATURES))
+        prior[CUT_FEATURES.index("efficacy")] = efficacy_prior
         end_token = high_level == "none" and share is None
         self.pointer = PointerNetwork(
             len(CUT_FEATURES),

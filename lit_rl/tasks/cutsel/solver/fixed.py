@@ -67,7 +67,7 @@ def fixed_setting(name: str) -> Fixed:
         return Fixed("separation off", {"separating/maxroundsroot": 0, "separating/maxrounds": 0})
     if match := re.fullmatch(r"(root_rounds|stop_after)_([1-9]\d{0,5})", name):
         rounds = int(match[2])
-        count = f"{rounds} round{'s' * (rounds > 1)}"
+        count = "1 round" if rounds == 1 else f"{rounds} rounds"
         if match[1] == "stop_after":
             return Fixed(f"stopping after {count}", schedule=Schedule(rounds, stop=True))
         # Unlike a stop, this limit starts anew after each restart.

@@ -1,0 +1,108 @@
+"""The config keys of cut selection."""
+
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from lit_rl.errors import require, require_positive
+from lit_rl.tasks.cutsel.instances import sources
+from lit_rl.tasks.cutsel.instances.functions import is_function
+from lit_rl.tasks.cutsel.instances.splits import Sources
+from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
+from lit_rl.tasks.cutsel.solver.measures import MeasureName
+
+_SOURCES = ("instances", "validation_instances", "test_instances")
+
+
+@dataclass(eq=False)
+class Options:
+    """Learn how SCIP should be set, escalate and select cuts on a set of MILPs.
+
+    Args:
+        instances: `mix`, a generator's name (join several with `+`), a folder, one file, or
+            `module:function`, which takes a seed and returns a `pyscipopt.Model`.
+        validation_instances: A folder or generator for validation, in place of a split.
+        test_instances: A folder or generator for the test, in place of a split.
+        scale: Multiplies the size of generated instances.
+        split_seed: Seeds the split and the generators. `seed_everything` does not.
+        settings: A SCIP `.set` file. It applies everywhere, and becomes the baseline.
+        parameters: SCIP parameters by name, on top of `settings`.
+        rounds: How many root rounds the policy decides; null is all, and 0 leaves the cuts to
+            SCIP under the chosen settings.
+        measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
+            integral if the baseline hits a limit in validation.
+        train_cases: Instances to train on; null is 400 generated ones, or the rest of a folder.
+        validation_cases: The same for validation; null is 32, or a quarter.
+        test_cases: The same for the test; null is 100, or a quarter.
+        train_time_limit_s: The limit on a training solve. If the measure is time, null is three
+            times the baseline's mean in validation, and at most five times its median; otherwise
+            it is the validation limit.
+        validation_time_limit_s: The limit on a validation solve.
+        test_time_limit_s: The limit on a test solve.
+        scip_seeds: Each validation and test instance is solved with each of these seed shifts.
+        fixed_settings: The named settings that race against those that the run finds; null is
+            SCIP's emphasis presets.
+        fallback: Whether to deploy what validation supports; false is always the policy.
+        rival_settings: `.set` files of your own that join that race, on top of `settings`.
+        groups: More groups of settings for the policy: parameters by group and choice.
+        frozen_groups: Groups that the policy leaves alone.
+        blind_share: The share of training solves in which the policy is not shown the model. What
+            it learns from them is used on any kind of model that it has not seen.
+    """
+
+    instances: str = "mix"
+    _: KW_ONLY
+    validation_instances: str | None = None
+    test_instances: str | None = None
+    scale: float = 1.0
+    split_seed: int = 0
+    settings: str | None = None
+    parameters: dict[str, bool | int | float | str] = field(default_factory=dict)
+    rounds: int | None = None
+    measure: Literal["auto"] | MeasureName = "auto"
+    train_cases: int | None = None
+    validation_cases: int | None = None
+    test_cases: int | None = None
+    train_time_limit_s: float | None = None
+    validation_time_limit_s: float = 60.0
+    test_time_limit_s: float = 60.0
+    scip_seeds: list[int] = field(default_factory=lambda: [0])
+    fixed_settings: list[str] | None = None
+    fallback: bool = True
+    rival_settings: list[str] = field(default_factory=list)
+    groups: dict[str, dict[str, dict[str, bool | int | float | str]]] = field(default_factory=dict)
+    frozen_groups: list[str] = field(default_factory=list)
+    blind_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        sizes = [name for name in vars(self) if name.endswith(("_cases", "_time_limit_s"))]
+        require_positive("task", **{name: vars(self)[name] for name in ["scale", *sizes]})
+        require((self.rounds or 0) >= 0, "task.rounds must be 0 or more")
+        require(self.split_seed >= 0, "task.split_seed must be 0 or more")
+        require(0 <= self.blind_share < 1, "task.blind_share must be at least 0, and under 1")
+        require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
+        require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
+        for name in self.fixed_settings or ():
+            fixed_setting(name)
+
+    @staticmethod
+    def imports(options: dict[str, Any]) -> list[str]:
+        named = (options.get(name) for name in _SOURCES)
+        return [source for source in named if isinstance(source, str) and is_function(source)]
+
+    def portable_options(self) -> dict[str, Any]:
+        settings = self.settings and str(Path(self.settings).expanduser().absolute())
+        rivals = [str(Path(file).expanduser().absolute()) for file in self.rival_settings]
+        named = {name: sources.absolute(vars(self)[name]) for name in _SOURCES}
+        return named | {"settings": settings, "rival_settings": rivals}
+
+    def _sources(self) -> Sources:
+        options = vars(self) | self.portable_options()
+        return Sources(
+            options["instances"],
+            {split: options[f"{split}_instances"] for split in sources.SPLITS[1:]},
+            {split: options[f"{split}_cases"] for split in sources.SPLITS},
+            self.scale,
+            self.split_seed,
+            tuple(dict.fromkeys(self.scip_seeds)),
+        )

@@ -1,0 +1,32 @@
+import torch
+
+from lit_rl.policies.cuts import CutPolicy
+from lit_rl.tasks.cutsel import CutSelection
+from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, SettingsTable
+
+
+def choices_of(policy):
+    logits = policy.tuner.settings(torch.zeros(len(PROBLEM_FEATURES)))
+    return policy.table.names(logits.argmax(-1).tolist())
+
+
+def test_a_shipped_choice_that_stalls_the_solves_goes_back_to_stock_and_the_others_stay():
+    # A heuristic ends these solves before their first LP. With none, they reach the limit.
+    task = CutSelection(
+        "paper_independent_set",
+        parameters={"limits/solutions": 1},
+        measure="time",
+        validation_cases=2,
+        validation_time_limit_s=0.3,
+    )
+    table = SettingsTable(**task.spaces())
+    groups = {name: table.groups[name] for name in ("heuristics", "pricing")}
+    policy = CutPolicy("solver", spaces={"groups": groups, "stop": table.stop})
+    policy.tuner.settings.set_prior(0, [1, 1, 100])
+    policy.tuner.settings.set_prior(1, [1, 100, 1])
+    assert choices_of(policy) == {"heuristics": "off", "pricing": "devex"}
+
+    task.adapt_to(policy)
+    task.prepare()
+
+    assert choices_of(policy) == {"heuristics": "stock", "pricing": "devex"}
