@@ -19,7 +19,8 @@ CORE = [
     "utils",
 ]
 TASKS_WORDS = re.compile(
-    r"scip(?!y)|cutsel|\bcuts?_|postgres|sql|joinorder|gongzhu|atari|\bgym", re.I
+    r"scip(?!y)|cutsel|\bcuts?_|postgres|sql|joinorder|gongzhu|spiel|connect.?four|atari|\bgym",
+    re.I,
 )
 # The released paths of two policies, and the versions that a report names.
 EXCEPTIONS = {"policies/cuts.py", "policies/joins.py", "evaluation/report.py"}
