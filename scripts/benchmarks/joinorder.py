@@ -62,7 +62,7 @@ def report(folder: Path) -> None:
         row |= {name: float(row[name] or row["time_ms"]) for name in ("execution_ms", "time_ms")}
     for column in ("time_ms", "execution_ms"):
         measure = Measure(column, column, "ratio", summed=True)
-        for baseline in ("postgres", "best_settings", "random"):
+        for baseline in ("postgres", "best_settings", "prepared", "random"):
             ratio = format_estimate(compare(rows, LEARNED, baseline, measure), measure)
             print(f"== {column} against {baseline}: {ratio}")
     own = {row["case"]: row["time_ms"] for row in rows if row["policy"] == "postgres"}
@@ -75,13 +75,14 @@ def report(folder: Path) -> None:
     )
 
 
-def as_deployed(run: Path) -> None:
+def as_deployed(run: Path, queries: Path | None = None) -> None:
     """Time the test queries by a client's clock, where the evaluation goes by EXPLAIN's.
 
     This process has the default thread pools, as a user's program would.
     """
     state = checkpoint.read(run)["lit_rl"]["task"]["state"]
-    task, planner = JoinOrdering(**state["sources"]), JoinPlanner.load(run)
+    sources = state["sources"] | ({"queries": str(queries)} if queries else {})
+    task, planner = JoinOrdering(**sources), JoinPlanner.load(run)
     task.load_state_dict(state, "evaluate")
     with closing(task), closing(psycopg2.connect(task._opened.database.access.dsn)) as connection:
         connection.autocommit, totals, largest = True, np.zeros(2), []
@@ -110,8 +111,10 @@ def templates(root: Path, flags: list[str], scratch: Path) -> None:
     into the test. So a folder's templates are taken from its names: 07a.sql is of template 07.
     """
     loads = [Path(flag.partition("=")[2]) for flag in flags if flag.startswith("--task.load=")]
+    # The network plans new templates only if those held out for validation showed a gain.
+    flags = [*flags, "--task.split_by=template"]
     if not loads:
-        report(fit(root, [*flags, "--task.split_by=template"]))
+        report(fit(root, flags))
         return
     for path in (loads[0] / "queries").glob("*.sql"):
         part = scratch / ("new" if int(re.sub(r"\D", "", path.stem)) % 4 == 0 else "seen")
@@ -120,6 +123,7 @@ def templates(root: Path, flags: list[str], scratch: Path) -> None:
     run = fit(root, [*flags, f"--task.queries={scratch / 'seen'}", "--task.repeats=1"])
     command("evaluate", run, f"--task.queries={scratch / 'new'}", "--task.repeats=3")
     report(run / "evaluations" / "version_0")
+    as_deployed(run, scratch / "new")
 
 
 def job(folder: Path, scratch: Path) -> None:

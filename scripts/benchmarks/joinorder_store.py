@@ -21,7 +21,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.evaluation.by_template import against
 from lit_rl.tasks.joinorder.sql.forcing import set_locally
 from lit_rl.tasks.joinorder.sql.query import Unchanged
+from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import by_template, names_of
 from lit_rl.tasks.joinorder.training.workload import Entry, Workload, read_statements
@@ -53,7 +54,7 @@ CREATE INDEX ON supplier (s_nationkey); CREATE INDEX ON partsupp (ps_suppkey);
 CREATE INDEX ON customer (c_nationkey); CREATE INDEX ON orders (o_custkey);
 CREATE INDEX ON lineitem (l_partkey, l_suppkey); CREATE INDEX ON lineitem (l_suppkey);
 """
-Sums = dict[str, dict[str, float]]  # milliseconds, by template and contender
+Sums = dict[str, dict[str, float]]  # mean milliseconds of a statement, by template and contender
 
 
 def fit(root: Path, flags: list[str]) -> Path:
@@ -126,12 +127,12 @@ def fresh(run: Path, folder: Path) -> None:
                 if any(one != rows[0] for one in rows):
                     print(f"== the contenders' rows differ on {names[template]}")
                 for name, (time_ms, _) in found.items():
-                    sums[names[template]][name] = sums[names[template]].get(name, 0) + time_ms
-        print(f"== {len(entries)} fresh statements; {cut_off} runs were cut off")
-        counts = {names[template]: len(group) for template, group in by_template(entries).items()}
+                    means = sums[names[template]]
+                    means[name] = means.get(name, 0) + time_ms / len(group)
+        print(f"== {len(entries)} statements of {len(sums)} templates; {cut_off} runs were cut off")
     report(sums, "store")
-    worst = max(sums, key=lambda n: sums[n]["store"] / (1.1 * sums[n]["postgres"] + counts[n]))
-    ours, theirs = (sums[worst][name] / counts[worst] for name in ("store", "postgres"))
+    worst = max(sums, key=lambda n: sums[n]["store"] / (1.1 * sums[n]["postgres"] + 1))
+    ours, theirs = sums[worst]["store"], sums[worst]["postgres"]
     print(
         f"== nearest to 1.1 times PostgreSQL's plus 1 ms: {worst}, {ours:.1f} against {theirs:.1f}"
     )
@@ -140,17 +141,19 @@ def fresh(run: Path, folder: Path) -> None:
 def report(sums: Sums, ours: str) -> None:
     contenders = list(next(iter(sums.values())))
     rows = [[name, *(f"{times[one]:,.1f}" for one in contenders)] for name, times in sums.items()]
-    totals = [f"{sum(times[one] for times in sums.values()):,.0f}" for one in contenders]
-    print(aligned([["ms", *contenders], *rows, ["total", *totals]]))
+    totals = {one: sum(times[one] for times in sums.values()) for one in contenders}
+    last = ["one of each", *(f"{total:,.0f}" for total in totals.values())]
+    print(aligned([["mean ms", *contenders], *rows, last]))
     for other in contenders:
         if other != ours:
             print(
-                f"== speed of {ours} against {other}, over templates: {against(sums, ours, other)}"
+                f"== {ours} against {other}: {against(sums, ours, other)} times the speed over "
+                f"templates, and {totals[ours] / totals[other]:.3f} of the total time"
             )
 
 
 def ablation(run: Path, folder: Path) -> None:
-    """Race each source of candidates on the run's own values, and time the winners on fresh ones."""
+    """Race each source of candidates on the run's values, and time the winners on fresh ones."""
     policy, sums = candidates.by_policy(JoinPlanner.load(run, guard=False)), {}
     with reopened(run) as prepared:
         groups, session = by_template(unseen(prepared, folder)), prepared.database.session
@@ -176,7 +179,7 @@ def ablation(run: Path, folder: Path) -> None:
                     [subject.time_ms(recipe, entry, limit_ms) or limit_ms for _ in range(REPEATS)]
                     for entry in groups[contested.template]
                 )
-                times[name] = sum(map(median, runs))
+                times[name] = fmean(map(median, runs))
     report(sums, "policy")
 
 
@@ -197,8 +200,12 @@ def tpch(kit: Path, folder: Path, scale: float) -> None:
             words = ["./qgen", "-s", str(scale), "-r", str(7919 * seed), str(number)]
             text = subprocess.check_output(words, cwd=kit, env=variables, text=True)
             text = re.sub(r"(?m)^--.*$", "", text).strip()
+            # The kit puts each LIMIT after the semicolon, and writes Q1's interval as SQL-92 does.
+            text = re.sub(r";\s*limit (\d+)", r"\nlimit \1", re.sub(r"\s*limit -1;", "", text))
+            text = text.replace("day (3)", "day")
             # Q15 makes a view, and a CTE says the same in one statement.
             text = re.sub(r"(?s)create view (.*?) as(.*?);(.*?;).*", r"with \1 as (\2) \3", text)
+            parse(text)  # or the run would skip it, and report on fewer templates
             found[text] = None
             if len(found) == TPCH_SEEN + TPCH_FRESH:
                 break
@@ -222,13 +229,14 @@ def main() -> None:
         {"fresh": fresh, "ablation": ablation}[options.part](*options.paths)
         return
     data, queries = options.paths[0], options.paths[0] / "application"
-    limits = ["--trainer.max_time=00:00:03:00", "--task.budget_s=1100", "--task.timeout_s=5"]
+    # The budgets keep the whole fit near 15 and 30 minutes on two cores.
+    limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=840", "--task.timeout_s=5"]
     if options.part == "tpch":
         data = queries = options.root / f"tpch-{options.scale}"
         tpch(options.paths[0], data, options.scale)
-        limits = ["--trainer.max_time=00:00:05:00", "--task.budget_s=1600"]
+        limits = ["--trainer.max_time=00:00:03:00", "--task.budget_s=1550", "--task.timeout_s=15"]
     sources = [f"--task.load={data}", f"--task.queries={queries / 'seen'}"]
-    quicker = ["--task.repeats=1", "--benchmark.every_steps=1500"]
+    quicker = ["--task.repeats=1", "--benchmark.every_steps=1500", "--model.lr_decay_frames=8000"]
     fresh(fit(options.root, [*sources, *limits, *quicker, *flags]), queries / "fresh")
 
 

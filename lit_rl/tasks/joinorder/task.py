@@ -177,6 +177,7 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         if summary["comparisons"] and summary["comparisons"][0]["outcome"] == "worse":
             notes += verdict.advice(results)
         notes += by_template.notes(self._store, verdict.read(results), summary)
+        notes += by_template.not_raced(prepared.too_rare)
         if self._purpose == "evaluate" and self.executes and folder != self.run_folder:
             notes += self._recheck(folder)
         return summary["verdict"] + notes

@@ -17,7 +17,7 @@ from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import RACING_ENDS, share_spent
 from lit_rl.tasks.joinorder.serving import hints, plans_file
-from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
+from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Measured, Plans
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
 from lit_rl.tasks.joinorder.sql.query import Unchanged
 from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
@@ -103,9 +103,13 @@ def race(
     )
     known = _known_settings(session)
     orders = propose(subject.query, values) if subject.query else []
-    return Race(subject, values, limit_ms, known, lambda: share_spent(session) < ends).winner(
-        orders
-    )
+    starts = share_spent(session)
+
+    def time_used() -> float:
+        return (share_spent(session) - starts) / (ends - starts) if ends > starts else 1.0
+
+    contest = Race(subject, values, limit_ms, known, time_used)
+    return contest.winner(orders, prepared.profile.best_settings)
 
 
 def _decide(
@@ -118,11 +122,7 @@ def _decide(
     template, (raced, tried) = contested.template, contested.values()
     try:
         subject = Subject.of(prepared.database.session, template, contested.entries)
-        recipe, settings_do_as_well = race(prepared, subject, raced, propose, ends)
-        if recipe == Recipe():
-            raise trial.Rejected("no candidate beat PostgreSQL's own plan")
-        forced = [subject.forced(recipe, entry) for entry in tried]
-        measured = trial.judge(trial.measure(subject, forced, tried))
+        recipe, measured = _approved(subject, race(prepared, subject, raced, propose, ends), tried)
         explained = [subject.explained(recipe, entry) for entry in tried]
     except (Unchanged, trial.Rejected) as reason:
         progress.content.left.append(_left(contested, str(reason)))
@@ -130,7 +130,6 @@ def _decide(
     except psycopg2.Error as error:  # its message may quote a value
         progress.content.left.append(_left(contested, f"it raised {type(error).__name__}"))
         return
-    measured = replace(measured, settings_do_as_well=settings_do_as_well)
     flags = subject.needs_savepoint(recipe), any(one.is_parallel for one in explained)
     progress.content.plans.append(ApprovedPlan(contested.name, template, recipe, measured, *flags))
     if recipe.joins:
@@ -138,6 +137,25 @@ def _decide(
     progress.keys[template.id] = hint_keys.describe(
         subject, recipe, explained[0], contested.entries
     )
+
+
+def _approved(subject: Subject, winner: Winner, values: list[Entry]) -> tuple[Recipe, Measured]:
+    """Try the winner, and failing that the best settings. Raise `Rejected` if neither gains."""
+
+    def tried(recipe: Recipe, settings_do_as_well: bool) -> tuple[Recipe, Measured]:
+        forced = [subject.forced(recipe, entry) for entry in values]
+        measured = trial.judge(trial.measure(subject, forced, values))
+        return recipe, replace(measured, settings_do_as_well=settings_do_as_well)
+
+    if winner.recipe == Recipe():
+        raise trial.Rejected("no candidate beat PostgreSQL's own plan")
+    try:
+        return tried(winner.recipe, winner.settings_do_as_well)
+    except trial.Rejected:
+        if winner.fallback not in (Recipe(), winner.recipe):
+            with suppress(trial.Rejected):
+                return tried(winner.fallback, True)
+        raise
 
 
 def _left(contested: Contested, reason: str) -> dict[str, str]:

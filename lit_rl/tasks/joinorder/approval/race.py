@@ -1,12 +1,16 @@
 """Choosing one recipe for a template, by running the candidates on a few of its values."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
+import psycopg2
+
 from lit_rl.tasks.joinorder.approval import candidates
 from lit_rl.tasks.joinorder.approval.subject import Subject
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import LITTLE_PLANNING
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
 from lit_rl.tasks.joinorder.sql.settings import Settings
 from lit_rl.tasks.joinorder.training.workload import Entry
@@ -15,6 +19,8 @@ _CUT_OFF, _GRACE_MS = 1.3, 3.0  # times the best total so far, plus room for noi
 _MUST_WIN_BY = 0.05  # or noise alone would add settings
 _AS_WELL = 1.1
 _FINALISTS, _FINAL_ROUNDS = 4, 2
+# As shares of a race's time, so that many slow orders cannot crowd out the settings.
+_ORDERS_END, _REFINING_ENDS, _SETTINGS_END = 0.35, 0.55, 0.9
 
 
 class Winner(NamedTuple):
@@ -22,6 +28,7 @@ class Winner(NamedTuple):
 
     recipe: Recipe  # empty if PostgreSQL's own plan won
     settings_do_as_well: bool
+    fallback: Recipe  # the best of settings alone, in case the winner is not approved
 
 
 @dataclass
@@ -31,58 +38,94 @@ class Race:
     Attributes:
         first_limit_ms: What all the values together may take, until one candidate has finished.
         known: The settings that the server has.
-        may_go_on: Whether time is left for another candidate.
+        time_used: Returns the share of the race's time that has passed.
     """
 
     subject: Subject
     entries: Sequence[Entry]
     first_limit_ms: float
     known: Collection[str]
-    may_go_on: Callable[[], bool]
+    time_used: Callable[[], float]
     _totals: dict[str, list[float]] = field(default_factory=dict)  # of each recipe that was tried
     _finished: list[Recipe] = field(default_factory=list)
+    _shapes: dict[str, list[str] | None] = field(default_factory=dict)  # of each one's plans
 
-    def winner(self, orders: Sequence[Recipe]) -> Winner:
-        """Race the join orders, then settings on top of the best, and then settings alone."""
+    def winner(self, orders: Sequence[Recipe], best_settings: Settings) -> Winner:
+        """Race the join orders, then settings on top of the best, and then settings alone.
+
+        Args:
+            best_settings: Those that suit the whole workload best, which a plan has to beat.
+        """
         if orders:
             self._race_orders(orders)
-        self._try(Recipe(), must=True)
-        query = self.subject.query
-        many = query is None or query.relations > 3  # or the search is too small to limit
-        searches = candidates.SEARCHES if many else ()
-        self._improve(Recipe(), (*candidates.BESIDE_JOINS, *candidates.METHODS, *searches))
+        tuned = candidates.with_change(Recipe(), best_settings, self.known)
+        self._race_settings(tuned)
         finalists = self._ranked()[:_FINALISTS]
         for recipe in finalists * _FINAL_ROUNDS if len(finalists) > 1 else ():
-            if self.may_go_on():
+            if self.time_used() < 1:
                 self._totals[str(recipe)].append(self._run(recipe) or 2 * self._total(recipe))
         if not finalists:
-            return Winner(Recipe(), False)
+            return Winner(Recipe(), False, Recipe())
         best = min(finalists, key=self._total)
-        plain = [self._total(recipe) for recipe in self._finished if not recipe.joins]
-        return Winner(best, bool(plain) and min(plain) <= _AS_WELL * self._total(best))
+        plain = [recipe for recipe in self._ranked() if not recipe.joins]
+        as_well = bool(plain) and self._total(plain[0]) <= _AS_WELL * self._total(best)
+        return Winner(best, as_well, plain[0] if plain else tuned)
 
     def _race_orders(self, orders: Sequence[Recipe]) -> None:
         query = self.subject.query
         assert query is not None
         for recipe in orders:
-            self._try(recipe)
+            self._try(recipe, _ORDERS_END)
         for recipe in self._ranked()[:_FINALISTS]:
-            self._try(candidates.with_free_methods(query, recipe))
+            self._try(candidates.with_free_methods(query, recipe), _REFINING_ENDS)
         for best in self._ranked()[:1]:
             is_free = best == candidates.with_free_methods(query, best)
-            self._improve(best, candidates.BESIDE_JOINS + (candidates.METHODS if is_free else ()))
+            changes = candidates.BESIDE_JOINS + (candidates.METHODS if is_free else ())
+            self._improve(best, changes, _REFINING_ENDS)
 
-    def _improve(self, best: Recipe, changes: Sequence[Settings]) -> None:
+    def _race_settings(self, tuned: Recipe) -> None:
+        for recipe in (tuned, Recipe()):
+            self._try(recipe, math.inf)
+        query = self.subject.query
+        many = query is None or query.relations > 3  # or the search is too small to limit
+        searches = candidates.SEARCHES if many else ()
+        start = tuned if self._beats(tuned, Recipe()) else Recipe()
+        changes = (*candidates.BESIDE_JOINS, *candidates.METHODS, *searches)
+        self._improve(start, changes, _SETTINGS_END)
+
+    def _improve(self, best: Recipe, changes: Sequence[Settings], until: float) -> None:
         for change in changes:
             changed = candidates.with_change(best, change, self.known)
-            self._try(changed)
-            if self._total(changed) < (1 - _MUST_WIN_BY) * self._total(best):
+            if self.time_used() >= until or self._same_work(changed, best):
+                continue
+            self._try(changed, until)
+            if self._beats(changed, best):
                 best = changed
-            elif changed != best and changed in self._finished:
+            elif changed != best and changed.settings and changed in self._finished:
                 self._finished.remove(changed)
 
-    def _try(self, recipe: Recipe, must: bool = False) -> None:
-        if str(recipe) not in self._totals and (must or self.may_go_on()):
+    def _beats(self, one: Recipe, other: Recipe) -> bool:
+        return self._total(one) < (1 - _MUST_WIN_BY) * self._total(other)
+
+    def _same_work(self, changed: Recipe, best: Recipe) -> bool:
+        """Most settings leave a plan as it was, and EXPLAIN shows that without running it."""
+        if best not in self._finished:
+            return False
+        if str(best) not in self._shapes:
+            self._shapes[str(best)] = self._shapes_of(best, self._total(best))
+        shapes = self._shapes[str(best)]
+        return shapes is not None and shapes == self._shapes_of(changed, self._total(best))
+
+    def _shapes_of(self, recipe: Recipe, total_ms: float) -> list[str] | None:
+        """Return None where planning is slow, since the same plan could then be found sooner."""
+        limit_s = LITTLE_PLANNING * total_ms / len(self.entries) / 1000
+        try:
+            return [self.subject.explained(recipe, one, limit_s).shape for one in self.entries]
+        except psycopg2.Error:
+            return None
+
+    def _try(self, recipe: Recipe, until: float) -> None:
+        if str(recipe) not in self._totals and self.time_used() < until:
             total = self._run(recipe)
             self._totals[str(recipe)] = [total] if total else []
             if total:

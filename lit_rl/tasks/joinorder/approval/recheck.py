@@ -15,6 +15,10 @@ from lit_rl.tasks.joinorder.training.templates import MOST_TRIED, by_template
 from lit_rl.tasks.joinorder.training.workload import Entry
 
 
+class _NoStatement(Exception):
+    """Today's workload lacks the template, or each of its statements fails as it was written."""
+
+
 def recheck(session: Session, content: Plans, entries: Sequence[Entry]) -> tuple[Plans, list[str]]:
     """Return the store with each plan that fails switched off, and what a verdict says of it.
 
@@ -24,11 +28,11 @@ def recheck(session: Session, content: Plans, entries: Sequence[Entry]) -> tuple
     groups, plans, lines, held = by_template(entries), [], [], 0
     for plan in content.plans:
         try:
-            if plan.enabled and plan.template not in groups:
-                lines.append(f"  {plan.name}: not rechecked, as none of its statements can be run.")
-            elif plan.enabled:
-                plan = _tried(session, content, plan, groups[plan.template][:MOST_TRIED])
+            if plan.enabled:
+                plan = _tried(session, content, plan, groups.get(plan.template, [])[:MOST_TRIED])
                 held += 1
+        except _NoStatement:
+            lines.append(f"  {plan.name}: not rechecked, as none of its statements can be run.")
         except BudgetSpent:
             lines.append(f"  {plan.name}: not rechecked, as task.budget_s ran out.")
         except (Unchanged, trial.Rejected, psycopg2.Error) as reason:
@@ -43,6 +47,8 @@ def recheck(session: Session, content: Plans, entries: Sequence[Entry]) -> tuple
 def _tried(
     session: Session, content: Plans, plan: ApprovedPlan, entries: list[Entry]
 ) -> ApprovedPlan:
+    if not entries:
+        raise _NoStatement
     subject = Subject.of(session, plan.template, entries)
     if plan.recipe.joins:
         stored = reorderable(plan.template, content.tables)
@@ -54,6 +60,8 @@ def _tried(
             raise trial.Rejected("its tables have changed in a way that bears on its rewriting")
     forced = [subject.forced(plan.recipe, entry) for entry in entries]
     pairs = trial.measure(subject, forced, entries)
+    if not pairs:
+        raise _NoStatement
     if len(pairs) < trial.LEAST_VALUES:  # too few for an interval, but enough to find a fault
         trial.require_no_harm(pairs)
         return plan

@@ -88,10 +88,10 @@ class Subject:
         except psycopg2.Error:
             return None
 
-    def explained(self, recipe: Recipe, entry: Entry) -> Explained:
+    def explained(self, recipe: Recipe, entry: Entry, limit_s: float | None = None) -> Explained:
         """Return the plan that PostgreSQL makes of a recipe."""
         forced = self.forced(recipe, entry)
-        return self.session.with_retry(lambda cursor: explain(cursor, forced, "estimate"))
+        return self.session.with_retry(lambda cursor: explain(cursor, forced, "estimate"), limit_s)
 
 
 def _as_written(query: Query) -> Recipe:

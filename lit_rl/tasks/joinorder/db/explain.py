@@ -31,6 +31,17 @@ class Explained:
     planning_ms: float
     execution_ms: float | None
     forced: Forced
+    jit: dict[str, bool] | None = None  # what is compiled, if anything
+
+    @property
+    def shape(self) -> str:
+        """Equal for two estimates of one statement if the same work would be done."""
+        ignored = ("Startup Cost", "Total Cost", "Disabled")
+        nodes = [
+            {key: len(v) if key == "Plans" else v for key, v in node.items() if key not in ignored}
+            for node in _nodes(self.root)
+        ]
+        return repr((nodes, self.jit))
 
     @property
     def cost(self) -> float:
@@ -96,7 +107,7 @@ def explain(cursor: Any, forced: Forced, depth: Depth) -> Explained:
     cursor.execute(forced.for_transaction(f"EXPLAIN ({_OPTIONS[depth]}, FORMAT JSON) "))
     answer = cursor.fetchone()[0][0]
     times = answer["Planning Time"], answer.get("Execution Time")
-    return Explained(answer["Plan"], *times, forced)
+    return Explained(answer["Plan"], *times, forced, answer.get("JIT", {}).get("Options"))
 
 
 def explain_prepared(cursor: Any, forced: Forced, depth: Depth) -> Explained:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import Any
 
@@ -25,6 +25,7 @@ log = get_logger(__name__)
 PROFILING_ENDS, TUNING_ENDS, PREPARING_ENDS = 0.3, 0.4, 0.45
 TRAINING_ENDS, TRAINING_ENDS_BEFORE_RACING, RACING_ENDS, GUARD_ENDS = 0.7, 0.55, 0.8, 0.85
 _MOST_PREPARED = 24  # queries that choose its settings, and as many again that confirm them
+LITTLE_PLANNING = 0.1  # of a query's time. Below it, asking for a plan is cheap beside running it
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,7 @@ def profile_baseline(
 ) -> BaselineProfile:
     """Run each query under PostgreSQL's own plan, and tune its settings on the validation ones."""
     rows, unforced = dict[str, Row](), scoring.with_settings({})
+    warmed = {entry.template for entry in training}
     entries = [(entry, True) for entry in training] + [(entry, False) for entry in validation]
     for entry, trains in tqdm(entries, "PostgreSQL's own plans", leave=False, disable=None):
         require(
@@ -84,17 +86,40 @@ def profile_baseline(
         if trains:
             rows[entry.key] = _demonstration(session, entry, timing)
         else:
-            rows[entry.key] = scoring.score(
-                session, unforced, entry.sql, replace(timing, repeats=1)
-            )
+            once = replace(timing, repeats=0 if entry.template in warmed else 1)
+            rows[entry.key] = scoring.score(session, unforced, entry.sql, once)
+            warmed.add(entry.template)
     column = "time_ms" if timing.executes else "cost"
     usable = [entry for entry in validation if column in rows[entry.key]]
-    best = _tuned(session, usable, [rows[e.key][column] for e in usable], timing)
+    runs = _Runs(session, rows)
+    best = _tuned(runs, usable, [rows[e.key][column] for e in usable], timing)
     if not timing.executes:
         return BaselineProfile(rows, best, {})
-    return BaselineProfile(
-        rows, best, _tuned_for_execution(session, usable, training, rows, timing)
-    )
+    return BaselineProfile(rows, best, _tuned_for_execution(runs, usable, training, timing))
+
+
+@dataclass
+class _Runs:
+    """Runs a query under some settings, unless they leave it with a plan that was timed before."""
+
+    session: Session
+    stock: dict[str, Row]
+    _execution_ms: dict[tuple[str, str], float] = field(default_factory=dict)  # by query and plan
+
+    def score(self, entry: Entry, settings: dict[str, str], timing: Timing) -> Row:
+        decide, stock = scoring.with_settings(settings), self.stock[entry.key]
+        if stock.get("planning_ms", math.inf) > LITTLE_PLANNING * stock.get("time_ms", 0):
+            return scoring.score(self.session, decide, entry.sql, timing)
+        _, _, answer = scoring.run(self.session, decide, entry.sql, replace(timing, executes=False))
+        if answer is None:
+            return {"finished": False}
+        if (execution_ms := self._execution_ms.get((entry.key, answer.shape))) is not None:
+            time_ms = answer.planning_ms + execution_ms
+            return {"finished": True, "execution_ms": execution_ms, "time_ms": time_ms}
+        row = scoring.score(self.session, decide, entry.sql, timing)
+        if row["finished"]:
+            self._execution_ms[entry.key, answer.shape] = row["execution_ms"]
+        return row
 
 
 def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
@@ -116,19 +141,16 @@ def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
     }
 
 
-def _tuned(
-    session: Session, entries: list[Entry], costs: list[float], timing: Timing
-) -> dict[str, str]:
+def _tuned(runs: _Runs, entries: list[Entry], costs: list[float], timing: Timing) -> dict[str, str]:
+    session = runs.session
     log.info(f"Tuning PostgreSQL's settings on {len(entries)} validation queries.")
 
     def measure(number: int, settings: dict[str, str], most: float) -> float | None:
         entry, limit_s = entries[number], timing.limit_s
         if timing.executes:
             limit_s = min(limit_s, most / entry.weight / 1000 + 0.001)
-        decide, once = scoring.with_settings(settings), Timing(timing.executes, 0, limit_s)
-        cost = scoring.score(session, decide, entry.sql, once).get(
-            "time_ms" if timing.executes else "cost"
-        )
+        row = runs.score(entry, settings, Timing(timing.executes, 0, limit_s))
+        cost = row.get("time_ms" if timing.executes else "cost")
         return cost and entry.weight * cost
 
     settings = session.with_retry(_present)
@@ -141,13 +163,10 @@ def _tuned(
 
 
 def _tuned_for_execution(
-    session: Session,
-    validation: Sequence[Entry],
-    training: Sequence[Entry],
-    rows: dict[str, Row],
-    timing: Timing,
+    runs: _Runs, validation: Sequence[Entry], training: Sequence[Entry], timing: Timing
 ) -> dict[str, str]:
     """Search on some queries, and keep the stock settings unless the winner wins on others too."""
+    session, rows = runs.session, runs.stock
 
     def spread(entries: Sequence[Entry]) -> list[Entry]:
         timed = [entry for entry in entries if rows[entry.key].get("execution_ms")]
@@ -157,8 +176,7 @@ def _tuned_for_execution(
         # Planning is free here, but must have its time.
         planning_ms = rows[entry.key].get("planning_ms", 0)
         limit_s = min(timing.limit_s, (most / entry.weight + 2 * planning_ms + 1) / 1000)
-        once = Timing(True, 0, limit_s)
-        row = scoring.score(session, scoring.with_settings(settings), entry.sql, once)
+        row = runs.score(entry, settings, Timing(True, 0, limit_s))
         return entry.weight * max(row["execution_ms"], 0.001) if row["finished"] else None
 
     chosen, others = spread(validation), spread(training)

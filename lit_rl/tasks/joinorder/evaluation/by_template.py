@@ -8,6 +8,7 @@ from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.task import LEARNED, Exhibit, Measure, Row
 from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, POSTGRES, PREPARED
 from lit_rl.tasks.joinorder.serving.plans_file import Plans
+from lit_rl.tasks.joinorder.training.templates import LEAST_STATEMENTS
 
 _MOST_LISTED = 10
 _RATIO = Measure("time_ms", "time", "ratio")
@@ -66,6 +67,16 @@ def notes(content: Plans, rows: Sequence[Row], summary: dict[str, Any]) -> list[
     if plans and outcomes.get(BEST_SETTINGS) in ("no different", "worse"):
         lines.append("Plain server settings would do as well, as far as this test shows.")
     return lines
+
+
+def not_raced(names: Sequence[str]) -> list[str]:
+    """Say which templates the store could not consider, and what they lack."""
+    if not names:
+        return []
+    return [
+        f"{len(names)} templates were not raced, such as {names[0]}: a race needs "
+        f"{LEAST_STATEMENTS} statements with different values, beside those of the test."
+    ]
 
 
 def exhibits(content: Plans, rows: Sequence[Row]) -> list[Exhibit]:

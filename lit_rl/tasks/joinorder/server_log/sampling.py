@@ -18,10 +18,13 @@ from lit_rl.tasks.joinorder.server_log.records import Record, format_of, records
 from lit_rl.tasks.joinorder.serving.stored_plan import MARK
 from lit_rl.tasks.joinorder.sql.template import take_apart
 from lit_rl.tasks.joinorder.sql.text import tokens
+from lit_rl.utils.logs import get_logger
 
+log = get_logger(__name__)
 SAMPLE_SIZE = 16  # distinct statements of each template
 _MOST_TEMPLATES, _MOST_KEPT = 5000, 20_000_000  # the second counts the samples' characters
 _MOST_PROCESSES = 10_000
+_PREFERRED_TO = {"jsonlog": (), "csvlog": ("jsonlog",), "stderr": ("jsonlog", "csvlog")}
 _MESSAGE = re.compile(
     r"(?:duration: (?P<ms>\d+\.?\d*) ms(?:  |$))?"
     r"(?:(?P<verb>statement|execute fetch from|execute|bind|parse)(?: [^\n]*?)??: )?"
@@ -76,6 +79,7 @@ class LogSummary:
     total_ms: float = 0.0  # of the queries
     _kept: int = 0
     _awaiting: dict[str, LoggedTemplate | None] = field(default_factory=dict)  # by process
+    _bound: set[int] = field(default_factory=set)  # hashes of the binds that await their execute
 
     def add(self, record: Record | None) -> None:
         """Take in one record."""
@@ -91,7 +95,7 @@ class LogSummary:
                 self._charge(timed, ms)
         elif record.application != APPLICATION_NAME and MARK not in sent:
             # Planning is timed under `bind`, and a cursor's later rows under `execute fetch`.
-            template = self._note(sent, record.detail, is_call=verb in ("statement", "execute"))
+            template = self._note(sent, record.detail, self._is_call(verb, sent, record))
             if template:
                 self._charge(template, ms)
             if len(self._awaiting) > _MOST_PROCESSES:
@@ -106,6 +110,20 @@ class LogSummary:
             f"which took {self.total_ms / 1000:,.1f} s. Ignored: {others}."
         ]
         return lines + [f"  left out {count:,} {why}" for why, count in self.left_out.items()]
+
+    def _is_call(self, verb: str, sent: str, record: Record) -> bool:
+        """A call that is slow to plan and quick to run leaves only its `bind` above a threshold."""
+        if verb not in ("bind", "execute"):
+            return verb == "statement"
+        call = hash((record.process, sent, record.detail))
+        if verb == "bind":
+            if len(self._bound) > _MOST_PROCESSES:
+                self._bound.clear()
+            self._bound.add(call)
+        elif call in self._bound:
+            self._bound.remove(call)
+            return False
+        return True
 
     def _charge(self, template: LoggedTemplate, ms: float) -> None:
         template.total_ms += ms
@@ -175,7 +193,22 @@ def log_files(source: Path) -> list[tuple[Path, str]]:
         files = [p for p in found if not any(x[0] == "." for x in p.relative_to(source).parts)]
     if not source.exists() or any(path.suffix.lower() == ".sql" for path in files):
         return []
-    return [(path, kind) for path in files if (kind := format_of(path))]
+    kinds = {path: format_of(path) for path in files}
+    logs = [(path, kind) for path, kind in kinds.items() if kind]
+    for path, kind in kinds.items():
+        if logs and not kind and path.stat().st_size:
+            log.warning(f"task.queries: {path} is left out: it is no log, plain or gzipped.")
+    # A server with several destinations writes each record to NAME.log, NAME.csv and NAME.json.
+    written = {(_rotation(path), kind) for path, kind in logs}
+    return [
+        (path, kind)
+        for path, kind in logs
+        if not any((_rotation(path), better) in written for better in _PREFERRED_TO[kind])
+    ]
+
+
+def _rotation(path: Path) -> Path:
+    return path.with_name(re.sub(r"(\.(log|csv|json))?(\.gz)?$", "", path.name))
 
 
 def read_logs(files: Sequence[tuple[Path, str]], most_records: int | None = None) -> LogSummary:

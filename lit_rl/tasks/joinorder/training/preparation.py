@@ -55,6 +55,7 @@ class PreparedWorkload:
             self._seen |= {case["content"] for case in used}
         # It names a run through its resumptions, each of which has a folder of its own.
         self.lineage = (purpose == "resume" and earlier.get("lineage")) or uuid4().hex
+        self.too_rare: list[str] = []  # the templates with too few values for a race
         self._log_records: int | None = None  # how many were read, if the workload is a log
         self.workload = self._read()
         self.database = Database(
@@ -218,9 +219,10 @@ class PreparedWorkload:
             return {}
         shuffled = sorted(self.splits["train"], key=lambda entry: entry.key)
         groups = templates.by_template(shuffled + self.splits["validation"])
-        return {
-            key: some for key, some in groups.items() if len(some) >= templates.LEAST_STATEMENTS
-        }
+        least = templates.LEAST_STATEMENTS
+        contested = {key: some for key, some in groups.items() if len(some) >= least}
+        self.too_rare = [self.names[key] for key in self.names if key not in contested]
+        return contested
 
     def _require_hints(self) -> None:
         if self._options.forcing == "hints":

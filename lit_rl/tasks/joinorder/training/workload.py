@@ -26,7 +26,7 @@ from lit_rl.utils.files import digest, read_text
 SplitBy = Literal["query", "template"]
 _HELD_OUT = 0.2  # for validation, and as much again for the test
 _QUICK_PLANNING = {"geqo": "on", "geqo_threshold": "4", "geqo_pool_size": "2", "jit": "off"}
-_MOST_LISTED = 20
+_MOST_LISTED, _MOST_SKIPPED = 20, 50
 _MOST_MEGABYTES = 250  # of one file, which is read whole
 
 
@@ -98,7 +98,10 @@ class Workload:
         for reason, count in reasons.most_common(_MOST_LISTED):
             first = next(entry.name for entry in self.entries if entry.reason == reason)
             lines.append(f"  {count} unchanged, such as {first}: {reason}")
-        lines += [f"  skipped {name}: {why}" for name, why in self.skipped.items()]
+        skipped = [f"  skipped {name}: {why}" for name, why in self.skipped.items()]
+        lines += skipped[:_MOST_SKIPPED]
+        if len(skipped) > _MOST_SKIPPED:
+            lines.append(f"  skipped {len(skipped) - _MOST_SKIPPED} more, which summary.json lists")
         return lines
 
     def split(self, by: SplitBy, seed: int) -> dict[Split, list[Entry]]:

@@ -1,0 +1,83 @@
+"""The race and the trial, on a real server."""
+
+import pytest
+
+from lit_rl.tasks.joinorder.approval import building, trial
+from lit_rl.tasks.joinorder.approval.race import Race, Winner
+from lit_rl.tasks.joinorder.approval.subject import Subject
+from lit_rl.tasks.joinorder.approval.trial import Pair, Rejected
+from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
+from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
+from lit_rl.tasks.joinorder.training.templates import Contested, template_of
+from lit_rl.tasks.joinorder.training.workload import Workload
+from tests.tasks.joinorder.application import LOOKUP
+
+# PostgreSQL plans this for many times as long as it runs it, unless it keeps the written order.
+_JOINS = " ".join(f"JOIN item {alias} USING (id)" for alias in "bcdefgh")
+JOINS = f"SELECT count(*) FROM item a {_JOINS} WHERE a.price > %s"
+QUICK_SEARCH = {"join_collapse_limit": "1"}
+
+
+def subject_of(database, sql, count):
+    entries = Workload.of((str(n), sql % n) for n in range(count)).entries
+    return Subject.of(database.session, template_of(entries[0]), entries), entries
+
+
+def test_the_gain_is_a_geometric_mean_with_students_interval():
+    measured = trial.judge([Pair(ms, 10, True) for ms in (20, 20, 80, 80)])
+    # The logarithms have a standard error of ln 2 / sqrt 3, and t is 3.182: a factor of 3.573.
+    assert measured.speedup == 4
+    assert (measured.low, measured.high) == pytest.approx((4 / 3.573, 4 * 3.573), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("last", "reason"),
+    [
+        ([], "too few"),
+        ([Pair(40, 10, False)], "other rows"),
+        ([Pair(40, 10, True)] * 20 + [Pair(10, 22, True)], "over twice"),
+        ([Pair(10, 15, True)], "no gain"),
+    ],
+)
+def test_three_wins_are_not_enough(last, reason):
+    with pytest.raises(Rejected, match=reason):
+        trial.judge([Pair(40, 10, True)] * 3 + last)
+
+
+@pytest.mark.parametrize("count", [6, 9, 16])
+def test_no_value_both_chooses_and_approves_a_plan(count):
+    raced, tried = Contested("", None, list(range(count)), 0).values()
+    assert len(raced) >= 2 and len(tried) >= trial.LEAST_VALUES and not {*raced} & {*tried}
+
+
+def test_rows_are_compared_with_their_repeats_and_in_any_order(application):
+    subject, entries = subject_of(application, "SELECT unnest(ARRAY[%s, 1, 1])", 1)
+    plans = [Forced(f"SELECT unnest(ARRAY[{rows}])") for rows in ("1, 1, 0", "0, 0, 1")]
+    assert [pair.same_rows for pair in trial.measure(subject, plans, entries * 2)] == [True, False]
+
+
+def test_a_plans_shape_changes_only_with_its_work(application):
+    subject, (entry,) = subject_of(application, LOOKUP, 1)
+
+    def shape(**settings):
+        return subject.explained(Recipe((), settings), entry).shape
+
+    scan = {"enable_indexscan": "off", "enable_bitmapscan": "off", "jit": "off"}
+    assert shape(**scan) == shape(**scan, random_page_cost="9", enable_hashjoin="off")
+    assert shape(**scan) != shape(enable_seqscan="off", jit="off")
+
+
+def test_the_workloads_best_settings_enter_a_race_that_has_no_time(application):
+    subject, entries = subject_of(application, JOINS, 2)
+    winner = Race(subject, entries, 30_000, ADJUSTABLE, lambda: 1).winner([], QUICK_SEARCH)
+    assert winner.recipe == Recipe((), QUICK_SEARCH) and winner.settings_do_as_well
+
+
+def test_the_best_settings_are_tried_when_the_winner_is_rejected(application):
+    subject, entries = subject_of(application, JOINS, 5)
+    quick = Recipe((), QUICK_SEARCH)
+    scans = dict.fromkeys(("enable_seqscan", "enable_indexscan", "enable_indexonlyscan"), "off")
+    winner = Winner(Recipe((), scans), False, quick)  # its cost of 1e10 sets off JIT
+    recipe, measured = building._approved(subject, winner, entries)
+    assert recipe == quick and measured.settings_do_as_well
