@@ -169,7 +169,8 @@ class ActorCritic(Policy):
 
 
 def _rows(part: Tensor) -> Tensor:  # [B, ...] -> [B, F]
-    return part.reshape(part.shape[0], -1).float()
+    # B is 0 if every environment spent the batch resetting, and -1 could then be any size.
+    return part.reshape(part.shape[0], math.prod(part.shape[1:])).float()
 
 
 def _orthogonal(module: nn.Module) -> None:

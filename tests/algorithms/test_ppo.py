@@ -162,6 +162,12 @@ def test_a_large_kl_ends_the_passes_and_minibatches_need_not_divide_a_batch(tmp_
         fit(tmp_path, task, 1, model={"minibatches": 17})
 
 
+def test_a_batch_of_nothing_but_resets_is_passed_over(tmp_path):
+    task = task_of("Steady", {"ends": True})
+    module, _, run = fit(tmp_path, task, 12, data={"steps_per_job": 1})
+    assert run.global_step == 12 and module.policy.normalisers[0].count == 2 * 4
+
+
 def test_a_resume_keeps_the_normalisers_the_frames_and_the_schedule(tmp_path):
     task, model = Gym("Pendulum-v1", envs_per_worker=4), {"final_lr": 0, "decay_frames": 320}
     fit(tmp_path, task, 12, model=model)

@@ -103,7 +103,7 @@ def test_a_users_own_parts_apply_everywhere_and_need_trust_later(cli):
         ("--task.wrappers=[os.system]", "not a Wrapper"),
         ("--task.wrappers=[gymnasium.wrappers.NormalizeObservation]", "statistics anew"),
         ("--task.action_mask=info", "mask is missing"),
-        ("--task.baseline=nothing", "`random` or another run"),
+        ("--task.baseline=nothing", "`random`, module:function or another run"),
         ("--data.capacity=100000000000000", "needs 3,400,000.0 GB"),
         ("--data.warmup_frames=200000", "larger than data.capacity"),
         ("--trainer.precision=bf16-true", "use bf16-mixed, not bf16-true"),

@@ -5,9 +5,12 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from PIL import Image
 
+from lit_rl import checkpoint
 from lit_rl.errors import InputError
 from lit_rl.tasks.gym import Agent
+from tests.processes import command, output_of
 
 ENVS = "tests.tasks.gym.envs"
 QUICK = ["--task.validation_cases=2", "--task.test_cases=2", "--trainer.max_steps=3"]
@@ -26,6 +29,9 @@ def test_a_continuous_agent_acts_alike_alone_and_in_a_batch_and_another_logger_g
         agent.act_batch(observations[0])
     with Path("logs/lightning_logs/version_0/metrics.csv").open() as file:
         assert {"train/kl", "validation/return"} <= set(next(csv.reader(file)))
+    cli("evaluate", "runs/ppo/version_0", "--gif=swing.gif", "--task.max_evaluation_steps=4")
+    with Image.open("swing.gif") as gif:
+        assert gif.n_frames > 1
 
 
 def test_the_users_controller_is_the_baseline(cli):
@@ -35,6 +41,11 @@ def test_the_users_controller_is_the_baseline(cli):
     assert summary["policies"][f"{ENVS}:push_towards_the_fall"]["mean"] == 100
     assert f"--trust {ENVS}" in cli("evaluate", "runs/ppo/version_0", expect=2)
     assert "has no function absent" in cli(*flags, f"--task.baseline={ENVS}:absent", expect=2)
+    other = f"--task.baseline={ENVS}:halfway"
+    assert "halfway returned 0.5" in cli(*flags, other, expect=2)
+    resume = "fit", "--ckpt_path=runs/ppo/version_0", f"--trust={ENVS}"
+    assert "another task scoring" in cli(*resume, "--task.baseline=random", expect=2)
+    assert not Path("runs/ppo/version_1").exists()
 
 
 def test_minigrids_text_is_left_out_with_a_note(cli):
@@ -56,3 +67,20 @@ def test_minigrids_text_is_left_out_with_a_note(cli):
 def test_the_other_configs_train(words, cli):
     short = ["--task.max_evaluation_steps=3", "--data.steps_per_job=8"]
     assert "Validation at step 3" in cli(*words, *short)
+
+
+@pytest.mark.slow
+def test_two_ranks_share_their_normalisers_and_one_can_resume_them(cli, tmp_path):
+    # Episodes end at different steps, so the ranks' batches differ in size.
+    flags = ["--task.env_id=CartPole-v1", "--data.steps_per_job=32", "--trainer.max_steps=60"]
+    flags += ["--trainer.devices=2", "--replicas.check_every_batches=1", "--data.workers=1"]
+    output_of(command(*PPO, *flags), tmp_path)
+    resume = "--ckpt_path=runs/ppo/version_0", "--trainer.devices=1", "--trainer.max_steps=70"
+    cli("fit", *resume, "--data.workers=0")
+    counts = []
+    for version in (0, 1):
+        content = checkpoint.read(f"runs/ppo/version_{version}/checkpoints/last.ckpt")
+        counts.append(frames := content["lit_rl"]["training"]["frames"])
+        for name in ("normalisers.0", "return_normaliser"):
+            assert content["state_dict"][f"policy.{name}.count"] == frames
+    assert 2 * 64 * 2 < counts[0] < counts[1]

@@ -18,6 +18,7 @@ from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.gym.task.Gym"
 State = dict[str, np.ndarray]  # one observation, from `Codec.encode_one`
+Infos = Sequence[Mapping[str, Any]] | Mapping[str, Any]  # one each, or a vector environment's
 
 
 class Agent:
@@ -48,25 +49,21 @@ class Agent:
         """Return the greedy action. `info` is needed only if the action mask comes from it."""
         return self._choose([self._observe(observation, info or {})])[0]
 
-    def act_batch(
-        self,
-        observations: Any,
-        infos: Sequence[Mapping[str, Any]] | Mapping[str, Any] | None = None,
-    ) -> np.ndarray:
+    def act_batch(self, observations: Any, infos: Infos | None = None) -> np.ndarray:
         """Return the actions [N, ...] for several observations, in one pass of the network.
 
         Args:
             observations: A list of them, or a batch as a Gymnasium vector environment gives it.
             infos: Likewise. They are needed only if the action mask comes from them.
         """
+        masks = self._masks_in(infos)
         if isinstance(observations, list):
-            each = infos if isinstance(infos, Sequence) else [{}] * len(observations)
+            each = [{self._codec.mask_key: mask} for mask in masks] or [{}] * len(observations)
             require(len(each) == len(observations) > 0, "give observations, and an info for each")
             state = _joined([self._observe(*pair) for pair in zip(observations, each, strict=True)])
         else:
-            state = self._codec.encode_many(
-                observations, infos if isinstance(infos, Mapping) else {}
-            )
+            info = {self._codec.mask_key: masks} if masks else {}
+            state = self._codec.encode_many(observations, info)
         return self._codec.decode(self._greedy(state))
 
     def make_env(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
@@ -74,6 +71,14 @@ class Agent:
         for name in self._recipe.imports():
             self._trust.require(name, "the checkpoint")
         return self._recipe.single(render_mode)
+
+    def _masks_in(self, infos: Infos | None) -> list[Any]:
+        """Return each environment's mask, or none. The codec reports one that is missing."""
+        if (key := self._codec.info_key) is None or infos is None:
+            return []
+        if isinstance(infos, Mapping):
+            return list(infos.get(key, ()))
+        return [info[key] for info in infos] if all(key in info for info in infos) else []
 
     def _observe(self, observation: Any, info: Mapping[str, Any]) -> State:
         return self._codec.encode_one(observation, info)

@@ -39,9 +39,9 @@ class RandomAgent:
 class Controller:
     """The user's `module:function`, from an observation to an action."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, codec: Codec) -> None:
         module, _, name = source.partition(":")
-        self._source = source
+        self._source, self._codec = source, codec
         self._function: Any = getattr(import_module(module, "task.baseline"), name, None)
         require(callable(self._function), f"task.baseline: {module} has no function {name}")
 
@@ -53,9 +53,28 @@ class Controller:
             actions = [self._function(observation) for observation in observations]
         except Exception as error:  # a user's function may raise anything
             raise InputError(f"task.baseline: {self._source} failed: {error!r}") from None
-        if any(action is None for action in actions):
-            raise InputError(f"task.baseline: {self._source} returned None, and no action")
-        return actions
+        return [self._checked(action) for action in actions]
+
+    def _checked(self, action: Any) -> Any:
+        """A cast would make 1.7 the action 1, and the environment would be blamed for a NaN."""
+        codec, is_box = self._codec, self._codec.action_bounds is not None
+        shape = codec.box.low.shape if is_box else np.shape(codec.action_sizes)
+        try:
+            values = np.asarray(action, float).reshape(shape)
+        except (TypeError, ValueError, RuntimeError):
+            values = np.full(shape, np.nan)
+        fits = np.isfinite(values).all()
+        if np.dtype(codec.action_dtype).kind != "f":
+            fits &= (values == values.round()).all()
+        if not is_box:  # a Box's bounds are left to the environment, as in the user's own loop
+            choices = values - codec.action_starts
+            fits &= ((choices >= 0) & (choices < codec.action_sizes)).all()
+        if not fits:
+            raise InputError(
+                f"task.baseline: {self._source} returned {action!r:.80}, "
+                f"which is not one of this environment's actions, of shape {shape}"
+            )
+        return values.astype(codec.action_dtype)[()]
 
 
 def is_function(source: object) -> bool:

@@ -20,9 +20,14 @@ class BoxScaling(NamedTuple):
     @classmethod
     def of(cls, low: np.ndarray, high: np.ndarray) -> "BoxScaling":
         """Work the scaling out from the bounds."""
-        is_bounded = high / 2 - low / 2 <= _WIDEST / 2
+        is_bounded = _is_bounded(low, high)
         least, most = np.where(is_bounded, low, -1), np.where(is_bounded, high, 1)
         return cls(low, high, ((least + most) / 2).clip(low, high), (most - least) / 2)
+
+    def has_placeholders(self) -> bool:
+        """Whether some finite bounds are so far apart that they are not scaled to."""
+        is_finite = np.isfinite(self.low) & np.isfinite(self.high)
+        return bool((is_finite & ~_is_bounded(self.low, self.high)).any())
 
     def apply(self, chosen: np.ndarray, dtype: str) -> np.ndarray:  # [N, D] -> [N, ...]
         """Scale actions, and clip them to the bounds."""
@@ -32,3 +37,7 @@ class BoxScaling(NamedTuple):
         if np.dtype(dtype).kind != "f":
             actions = actions.round()
         return actions.clip(self.low, self.high).astype(dtype)
+
+
+def _is_bounded(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return high / 2 - low / 2 <= _WIDEST / 2  # halves, since the whole span could overflow

@@ -63,7 +63,13 @@ class Codec:
             require(source is None, "continuous actions take no mask: set task.action_mask=null")
             require(0 < actions.low.size <= MOST_ACTIONS, f"its actions have shape {actions.shape}")
             bounds = [actions.low.tolist(), actions.high.tolist()]
-            return cls(parts, 1, 0, None, key, False, str(actions.dtype), bounds)
+            codec = cls(parts, 1, 0, None, key, False, str(actions.dtype), bounds)
+            if codec.box.has_placeholders():
+                log.info(
+                    "Some actions' bounds are over a million apart, so those actions are not "
+                    "scaled to them. If they are meant, add gymnasium.wrappers.RescaleAction."
+                )
+            return codec
         sizes, starts = _choices(actions)
         codec = cls(parts, sizes, starts, source, key, is_stacked, str(actions.dtype))
         outputs = codec.actions if source else int(np.sum(sizes))  # a mask is over combinations
@@ -82,7 +88,7 @@ class Codec:
         }
 
     @cached_property
-    def box(self) -> "BoxScaling":
+    def box(self) -> BoxScaling:
         """How a policy's continuous actions become the environment's."""
         return BoxScaling.of(*np.array(self.action_bounds, float))
 
@@ -118,11 +124,15 @@ class Codec:
     def encode_one(self, observation: Any, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Flatten one observation into a batch of one, and check it."""
         state = self._checked(observation, info, is_batch=False)
+        require(MASK not in state or state[MASK].any(), "the action mask allows no action")
         return {key: value[None].copy() for key, value in state.items()}
 
     def encode_many(self, observations: Any, info: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """Flatten a vector environment's batch, and check it."""
         state = self._checked(observations, info, is_batch=True)
+        require(len(next(iter(state.values()))), "the batch has no observations")
+        if MASK in state:  # an episode's last observation is in the batch, and its action ignored
+            state[MASK] = state[MASK] | ~state[MASK].any(-1, keepdims=True)
         return {key: value.copy() for key, value in state.items()}
 
     def _checked(
@@ -140,7 +150,6 @@ class Codec:
                 hint = "; to go without, set task.action_mask=null" if key == MASK else ""
                 raise InputError(f"expected {key} of shape {shape}, not {state[key].shape}{hint}")
         self.check_values(state)
-        require(MASK not in state or state[MASK].any(-1).all(), "the action mask allows no action")
         return state
 
     def check_values(self, state: dict[str, np.ndarray]) -> None:

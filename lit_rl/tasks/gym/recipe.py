@@ -81,7 +81,8 @@ class Recipe:
             require(
                 not issubclass(kind, _RUNNING_STATISTICS),
                 f"task.wrappers: {kind.__name__} would start its statistics anew in each "
-                "evaluation episode; use a fixed scale, such as RescaleObservation",
+                "evaluation episode; use a fixed scale, such as RescaleObservation, or "
+                "--config ppo, which normalises by itself",
             )
         # Copies, since an environment may change a list that it is given.
         kwargs = copy.deepcopy(self.env_kwargs)

@@ -20,11 +20,13 @@ from lit_rl.tasks.gym.baselines import Controller, RandomAgent, is_function
 from lit_rl.tasks.gym.codec import Codec, MaskSource
 from lit_rl.tasks.gym.recipe import Recipe, Wrapper
 from lit_rl.tasks.gym.wrappers import Checked
+from lit_rl.utils.logs import get_logger
 from lit_rl.utils.specs import Field
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
 
+log = get_logger(__name__)
 RANDOM = "random"
 _MOST_CASES = 100_000  # in a split, so that all seeds stay below those of training
 _MOST_SPLIT_SEED = 5000
@@ -96,6 +98,9 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         if self._purpose == "resume":
             require_resumable(now, self._earlier, "recipe", "split", "scoring")
         self.baselines()
+        if is_function(self.baseline):  # or a wrong one would show only at the first validation
+            with closing(self._recipe.checked(self._codec.info_key)) as env:
+                playing.play([env], [0], Controller(self.baseline, self._codec), 1)
 
     def cases(self, split: Split) -> list[Case]:
         if split == "train":
@@ -176,11 +181,12 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return {"baseline": str(Path(self.baseline).expanduser().absolute())}
 
     def state_dict(self) -> dict[str, Any]:
+        controller = {"baseline": self.baseline} if is_function(self.baseline) else {}
         return {
             "recipe": asdict(self._recipe.without_threads()),
             "codec": asdict(self._codec),
             "split": {"seed": self.split_seed, "validation": self.validation_cases},
-            "scoring": self.portable_options() | {"steps": self.max_evaluation_steps},
+            "scoring": self.portable_options() | controller | {"steps": self.max_evaluation_steps},
         }
 
     @cached_property
@@ -198,6 +204,15 @@ class Gym(StreamTask, Batched, Recording, Solvable):
                     "its wrappers hide the action mask, or that is not one array; "
                     "to go without, set task.action_mask=null",
                 )
+                if (
+                    self.action_mask
+                    and not codec.mask_source
+                    and env.has_wrapper_attr("action_masks")
+                ):
+                    log.info(
+                        "The environment's action_masks() is not used. To mask actions, return "
+                        "them as info['action_mask'], and set task.action_mask=info."
+                    )
                 codec.encode_one(*Checked(env, self.env_id, codec.info_key).reset(seed=0))
             except (InputError, WorkerError) as error:
                 cause = str(error).removeprefix(f"{self.env_id}: ")
@@ -208,14 +223,14 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         if contender.recipe is None:
             return RandomAgent(self._codec, case.seed)
         if isinstance(contender.recipe, str):
-            return Controller(contender.recipe)
+            return Controller(contender.recipe, self._codec)
         return Agent(contender.recipe, self._codec, self._recipe)
 
     def _contender(self, source: str, name: str) -> Contender:
         if source == RANDOM:
             return Contender(RANDOM, "a random policy", None, RANDOM)
         if is_function(source):
-            Controller(source)  # so that a wrong name is refused now
+            Controller(source, self._codec)  # so that a wrong name is refused now
             return Contender(source, f"the controller {source}", source, source)
         try:
             content = checkpoint.read(source, TASK_CLASS)

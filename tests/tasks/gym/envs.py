@@ -80,6 +80,9 @@ class Masked(gymnasium.Env):
         observation, info = self._offer()
         return observation, action - 5.0, not self.left, False, info
 
+    def action_masks(self):
+        return self.mask
+
     def _offer(self):
         self.mask = self.np_random.permutation([1, 1, 0, 0]).astype("int8") * bool(self.left)
         if self.where == "observation":
@@ -130,6 +133,7 @@ ACTIONS = {
     "binary": (spaces.MultiBinary(20), [[1, 0] * 10, [0, 1] * 10]),
     "box": (spaces.Box(np.float32([10, -0.1]), np.float32([20, 0.1])), [[12, 0.05], [20, -0.1]]),
     "open": (spaces.Box(np.float32([[-np.inf], [2]]), np.inf), [[[-1], [2.5]], [[1], [3]]]),
+    "scalar": (spaces.Box(-3, 5, ()), [-1, 4]),
     "whole": (spaces.Box(0, 4, (1,), np.int32), [[1], [4]]),
 }
 
@@ -142,7 +146,7 @@ class Aim(Cue):
         self.action_space, self.answers = ACTIONS[actions]
 
     def step(self, action):
-        assert self.action_space.contains(action), action
+        assert self.action_space.contains(np.asarray(action)), action
         miss = np.abs(np.subtract(action, self.answers[self.cue], dtype=float))
         if isinstance(space := self.action_space, spaces.Box):
             miss /= np.where(space.bounded_above, space.high - space.low, 1)
@@ -163,6 +167,10 @@ class Branching(torch.nn.Linear):
 
 def push_towards_the_fall(observation):
     return int(observation[2] + observation[3] > 0)
+
+
+def halfway(observation):
+    return 0.5
 
 
 class Scaled(gymnasium.RewardWrapper):

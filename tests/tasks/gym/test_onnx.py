@@ -30,6 +30,7 @@ def raw_inputs(agent, observations):
         ("ppo", "Aim", {"actions": "box", "kind": "dict"}),
         ("ppo", "Aim", {"actions": "multi", "kind": "discrete"}),
         ("dqn", "Cue", {"pairs": True, "kind": "image_stack"}),
+        pytest.param("ppo", "Aim", {"actions": "scalar", "kind": "box"}, marks=SLOW),
         pytest.param("ppo", "Masked", {}, marks=SLOW),
         pytest.param("dqn", "Masked", {}, marks=SLOW),
         pytest.param("ppo", "Aim", {"actions": "open", "kind": "tuple"}, marks=SLOW),
