@@ -8,10 +8,12 @@ from contextlib import closing
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from lit_rl.commands.fit import parsed
+from lit_rl.commands.parsing.fit_cli import FitCLI
 from lit_rl.errors import InputError, WorkerError, missing_extra, require, require_positive
 from lit_rl.evaluation import evaluate
 from lit_rl.evaluation.tables import as_text
@@ -43,26 +45,46 @@ def run(argv: list[str]) -> None:
 
 
 def _open(options: argparse.Namespace, words: list[str]) -> Path:
-    from lit_rl.commands.sweeping.space import as_flags, distributions, extremes, read_space
+    from lit_rl.commands.sweeping.space import read_space
     from lit_rl.commands.sweeping.study import Sweep
 
     require(options.space, "give --space FILE, or --resume FOLDER")
-    written, cli = read_space(options.space.expanduser()), parsed(words)
-    require(
-        cli.resumed is None, "a sweep takes no --ckpt_path: use --init_from, or --resume FOLDER"
-    )
-    require(cli.trainer.world_size == 1, "a sweep runs each trial on one device")
-    for key, distribution in distributions(written).items():
-        for value in extremes(distribution):
-            try:
-                parsed([*words, *as_flags({key: value})])
-            except InputError as error:
-                raise InputError(f"{options.space}: {error}") from None
+    written, cli = read_space(options.space.expanduser()), _trial(words)
+    try:
+        written = {key: _checked(key, values, words) for key, values in written.items()}
+    except InputError as error:
+        raise InputError(f"{options.space}: {error}") from None
     root = Path(cli.config.trainer.default_root_dir).expanduser().absolute()
     folder = claim_version(root / "sweeps" / cli.name)
     budget_s = options.budget_s or _DEFAULT_BUDGET_S
     Sweep(words, written, budget_s, options.trials, str(Path.cwd())).write(folder)
     return folder
+
+
+def _trial(words: list[str]) -> FitCLI:
+    cli = parsed(words)
+    require(
+        cli.resumed is None, "a sweep takes no --ckpt_path: use --init_from, or --resume FOLDER"
+    )
+    require(cli.trainer.world_size == 1, "a sweep runs each trial on one device")
+    return cli
+
+
+def _checked(key: str, values: Any, words: list[str]) -> Any:
+    """Try a key's choices, or the ends of its range. Return them, in the key's own type."""
+    from lit_rl.commands.sweeping.space import as_flags, distributions, extremes
+
+    setting: Any = None
+    for value in extremes(distributions({key: values})[key]):
+        setting = _trial([*words, *as_flags({key: value})]).config.as_dict()
+    if isinstance(values, list):
+        return values
+    for name in key.split("."):
+        if isinstance(setting, dict):  # a flag may leave out `init_args`
+            setting = (setting.get("init_args", {}) | setting).get(name)
+    if isinstance(setting, float):  # so that a range from 0 to 1 is not just those two
+        return values | {end: float(values[end]) for end in ("low", "high")}
+    return values
 
 
 def _reopen(options: argparse.Namespace, words: list[str]) -> Path:
@@ -79,7 +101,7 @@ def _reopen(options: argparse.Namespace, words: list[str]) -> Path:
 def _search(folder: Path) -> None:
     """Run the trials in another process, so that even a crash in native code costs only one."""
     from lit_rl.commands.sweeping.study import Sweep, fail_unfinished, open_study
-    from lit_rl.commands.sweeping.trials import is_over
+    from lit_rl.commands.sweeping.trials import FAILURES_IN_A_ROW, is_over, only_fails
 
     program = "from lit_rl.cli import main; main()"
     line = [sys.executable, "-P", "-c", program, "sweep", f"--trials_of={folder}"]
@@ -96,6 +118,8 @@ def _search(folder: Path) -> None:
             sys.exit(code)  # it has said why
         for trial in lost:
             print(f"Trial {trial.number} failed: its process ended with status {code}", flush=True)
+    if only_fails(open_study(folder)):
+        print(f"The search ends here, since {FAILURES_IN_A_ROW} trials in a row have failed.")
 
 
 def _test_winner(folder: Path) -> None:

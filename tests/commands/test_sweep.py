@@ -62,6 +62,16 @@ def test_a_sweep_outlives_failures_resumes_and_tests_only_its_winner(cli):
     )
 
 
+def test_whole_ends_give_fractions_to_a_key_that_takes_them(cli):
+    from lit_rl.commands.sweep import _checked
+
+    ends = {"low": 1, "high": 2}
+    kinds = {"model.policy.deviation": "Float", "model.init_args.epochs": "Int"}
+    kinds |= {"model.final_clip": "Float", "task.env_kwargs.g": "Int"}
+    space = distributions({key: _checked(key, ends, QUICK) for key in kinds})
+    assert {key: type(one).__name__[:-12] for key, one in space.items()} == kinds
+
+
 def test_a_trial_behind_the_median_is_pruned(cli):
     from lit_rl.commands.sweeping.study import Sweep
     from lit_rl.commands.sweeping.trials import run_trials
@@ -101,6 +111,8 @@ def test_a_space_has_ranges_and_choices_of_any_type(encoding, tmp_path):
         ("model.epochs: {low: 0.5, high: 4}", "model.epochs"),
         ("model.gamma: [0.9, 2]", "must be 0 to 1"),
         ("model: {lr: [0.1]}", "write a list of values"),
+        ("trainer.devices: [2]", "on one device"),
+        ("trainer.default_root_dir: [a, b]", "cannot be searched"),
         ("- model.lr", "expected config keys"),
     ],
 )

@@ -18,6 +18,7 @@ from lit_rl.errors import InputError, require
 
 MOST_KEYS, MOST_CHOICES = 32, 32
 _FORMS = "write a list of values, or {low: A, high: B} with an optional log: true"
+_NOT_SEARCHED = ("help", "print_config", "trust", "trainer.default_root_dir")
 Space = dict[str, BaseDistribution]
 
 
@@ -38,6 +39,7 @@ def distributions(written: dict[str, Any]) -> Space:
     space: Space = {}
     for key, value in written.items():
         require(re.fullmatch(r"\w+(\.\w+)*", str(key)), f"{key!r} is not a config key")
+        require(key not in _NOT_SEARCHED, f"{key} cannot be searched")
         if isinstance(value, list):
             require(0 < len(value) <= MOST_CHOICES, f"{key} needs 1 to {MOST_CHOICES} values")
             space[key] = CategoricalDistribution(list(dict.fromkeys(map(_as_text, value))))
@@ -62,11 +64,8 @@ def as_flags(values: dict[str, Any]) -> list[str]:
 def _range(key: str, value: Any) -> BaseDistribution:
     is_range = isinstance(value, dict) and value.keys() - {"log"} == {"low", "high"}
     require(is_range and isinstance(value.get("log", False), bool), f"{key}: {_FORMS}")
-    low, high, log = (
-        _number(key, value["low"]),
-        _number(key, value["high"]),
-        value.get("log", False),
-    )
+    low, high = _number(key, value["low"]), _number(key, value["high"])
+    log = value.get("log", False)
     require(low < high, f"{key}: the range from {low} to {high} is empty")
     require(low > 0 or not log, f"{key}: a logarithmic range must lie above 0")
     if isinstance(low, int) and isinstance(high, int):
@@ -75,8 +74,8 @@ def _range(key: str, value: Any) -> BaseDistribution:
 
 
 def _number(key: str, value: Any) -> float:
-    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+[eE][-+]?\d+", value):
-        value = float(value) if value.count(".") < 2 else value  # YAML 1.1 reads 1e-4 as text
+    if isinstance(value, str) and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", value):
+        value = float(value)  # YAML 1.1 reads 1e-4 as text
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     require(is_number and math.isfinite(value), f"{key}: {value!r} is not a finite number")
     return value

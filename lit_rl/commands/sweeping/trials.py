@@ -23,7 +23,7 @@ from lit_rl.evaluation.tables import number_format
 from lit_rl.task import Measure
 from lit_rl.utils.files import digest
 
-_FAILURES_IN_A_ROW = 10
+FAILURES_IN_A_ROW = 10
 _STAGES = 10  # trials are compared at each such part of their length
 
 
@@ -61,12 +61,16 @@ class _Pruning(Callback):
 
 def is_over(sweep: Sweep, study: optuna.Study) -> bool:
     """Whether its time or its number of trials is used up, or trials only ever fail."""
-    states = [trial.state for trial in study.trials if trial.state != TrialState.WAITING]
     return (
         spent_s(study) >= sweep.budget_s
-        or (sweep.trials is not None and len(states) >= sweep.trials)
-        or states[-_FAILURES_IN_A_ROW:] == [TrialState.FAIL] * _FAILURES_IN_A_ROW
+        or (sweep.trials is not None and len(_states(study)) >= sweep.trials)
+        or only_fails(study)
     )
+
+
+def only_fails(study: optuna.Study) -> bool:
+    """Whether so many trials in a row have failed that the fault is unlikely to be their values."""
+    return _states(study)[-FAILURES_IN_A_ROW:] == [TrialState.FAIL] * FAILURES_IN_A_ROW
 
 
 def run_trials(folder: Path) -> None:
@@ -100,6 +104,10 @@ def describe(values: dict[str, Any]) -> str:
     """Write a trial's values."""
     short = {key: f"{one:.3g}" if isinstance(one, float) else one for key, one in values.items()}
     return ", ".join(f"{key}={one}" for key, one in short.items()) or "the config as given"
+
+
+def _states(study: optuna.Study) -> list[TrialState]:
+    return [trial.state for trial in study.trials if trial.state != TrialState.WAITING]
 
 
 def _train(sweep: Sweep, folder: Path, trial: optuna.Trial, pruning: _Pruning) -> tuple[float, str]:
