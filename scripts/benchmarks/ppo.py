@@ -5,6 +5,7 @@
     python scripts/benchmarks/ppo.py sweep MINUTES     # a sweep's winner against the default
 
 Run it on an otherwise idle machine. `--seeds`, `--threads` and `--limit_s` size the comparison.
+A run whose test falls short of the goal counts as taking `--limit_s`.
 """
 
 import argparse
@@ -64,8 +65,11 @@ def peer(env: str, seed: int, goal: float, limit_s: float, threads: int) -> Resu
     return Result(time.monotonic() - started, float(said.split()[-1]))
 
 
-def report(name: str, results: list[Result], goal: float) -> float:
-    seconds = [one.seconds for one in results]
+def report(name: str, results: list[Result], goal: float, limit_s: float) -> float:
+    # A run that gives up early, as ours does at its last frame, must not count as quick.
+    seconds = [
+        one.seconds if one.test_mean >= goal else max(one.seconds, limit_s) for one in results
+    ]
     print(
         f"== {name}: median {median(seconds):.0f} s ({min(seconds):.0f} to {max(seconds):.0f}); "
         f"{sum(one.test_mean >= goal for one in results)} of {len(results)} tested at the goal: "
@@ -79,11 +83,11 @@ def goals(options: argparse.Namespace) -> None:
     ratios, seeds, limit_s = [], range(options.seeds), options.limit_s
     for env in options.words or GOALS:
         goal = GOALS[env]
-        own_s = report(f"{env}, lit_rl", [ours(env, s, goal, limit_s) for s in seeds], goal)
-        peers_s = [
-            report(f"{env}, peer on {n}", [peer(env, s, goal, limit_s, n) for s in seeds], goal)
-            for n in options.threads
-        ]
+        results = [ours(env, seed, goal, limit_s) for seed in seeds]
+        own_s, peers_s = report(f"{env}, lit_rl", results, goal, limit_s), []
+        for threads in options.threads:
+            results = [peer(env, seed, goal, limit_s, threads) for seed in seeds]
+            peers_s.append(report(f"{env}, peer on {threads}", results, goal, limit_s))
         if peers_s:
             ratios.append(min(peers_s) / own_s)
     if ratios:

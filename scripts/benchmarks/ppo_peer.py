@@ -1,7 +1,8 @@
 """Stable-Baselines3's PPO with RL Zoo's settings, as one command. It prints its test mean.
 
 Like `fit`, it validates on 32 episodes, stops once the whole 95% interval reaches the goal, and
-tests its best weights on 100. It does so every 25,000 frames, with all episodes in one batch.
+tests its best weights on 100. It does so every 25,000 frames, with all episodes in one batch,
+and for HalfCheetah, whose episodes are long and which has no goal, every 200,000.
 """
 
 import argparse
@@ -52,7 +53,6 @@ ZOO: dict[str, tuple[int, bool, dict[str, Any]]] = {
         },
     ),
 }
-_VALIDATE_EVERY_FRAMES = 25_000
 
 
 def environments(name: str, count: int, seed: int) -> Any:
@@ -80,7 +80,7 @@ def main(env: str, seed: int, threads: int, limit_s: float, goal: float) -> None
     deadline, best_mean = time.monotonic() + limit_s, -np.inf
     while time.monotonic() < deadline:
         model.learn(
-            _VALIDATE_EVERY_FRAMES,
+            200_000 if env == "HalfCheetah-v5" else 25_000,
             lambda *args: time.monotonic() < deadline,
             reset_num_timesteps=False,
         )
