@@ -16,7 +16,7 @@ _SOURCES = ("instances", "validation_instances", "test_instances")
 
 @dataclass(eq=False)
 class Options:
-    """Learn how SCIP should be set, escalate and select cuts on a set of MILPs.
+    """What `CutSelection` is built with.
 
     Args:
         instances: `mix`, a generator's name (join several with `+`), a folder, one file, or

@@ -60,7 +60,7 @@ if TYPE_CHECKING:
 
 
 class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting):
-    """Learn how SCIP should solve a set of MILPs. Its config keys are those of `Options`."""
+    """Learn how SCIP should be set, escalate and select cuts on a set of MILPs."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
