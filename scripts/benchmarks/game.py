@@ -17,7 +17,12 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,51 +30,62 @@ from scipy.stats import binomtest
 
 from lit_rl import checkpoint
 from lit_rl.evaluation.paired import bootstrap_interval
+from lit_rl.parallel.pool import usable_cores
 from lit_rl.search.matches import Positions, play_both_sides
+from lit_rl.task import Row
 from lit_rl.tasks.game import GamePlayer
 from lit_rl.tasks.game.open_spiel import OpenSpielGame
 
 ROOT = Path(__file__).resolve().parents[2]
 OPEN_SPIEL_GAMES = "breakthrough(rows=6,columns=6)", "hex(board_size=7)"
-ROOTS_AT_ONCE = 250
+ROOTS_AT_ONCE, OPENINGS_AT_ONCE = 125, 25
 
 
 def fit(root: Path, config: str, *flags: str, cwd: Path | None = None) -> Path:
     started = time.monotonic()
     words = [sys.executable, str(ROOT / "scripts/fit.py"), f"--config={config}", *flags]
     subprocess.run([*words, f"--trainer.default_root_dir={root}"], check=True, cwd=cwd)
-    print(f"== {time.monotonic() - started:.0f} s in all", flush=True)
-    return max(root.glob(f"{config}/version_*"), key=lambda one: one.stat().st_mtime)
+    run = max(root.glob(f"{config}/version_*"), key=lambda one: one.stat().st_mtime)
+    print(f"== {time.monotonic() - started:.0f} s in all, for {run}", flush=True)
+    return run
+
+
+def on_all_cores(function: Callable[..., np.ndarray], jobs: list[Any]) -> np.ndarray:
+    pool = ProcessPoolExecutor(usable_cores(), get_context("spawn"), torch.set_num_threads, (1,))
+    with pool:
+        return np.concatenate(list(pool.map(function, jobs)))
+
+
+def mistakes(saved: checkpoint.SavedPolicy, simulations: int, rows: list[Row]) -> np.ndarray:
+    """A move is a mistake if another has a better outcome: a win, a draw or a loss."""
+    player = GamePlayer(saved, simulations)
+    states = np.concatenate([player._replay(list(map(int, row["moves"]))) for row in rows])
+    outcomes = np.sign([[float(row[f"column_{c}"] or "nan") for c in range(7)] for row in rows])
+    return outcomes[np.arange(len(rows)), player._best(states)] != np.nanmax(outcomes, 1)
 
 
 def positions(run: Path, options: argparse.Namespace) -> None:
-    """A move is a mistake if another has a better outcome: a win, a draw or a loss."""
     sets = defaultdict(list)
     for row in csv.DictReader(options.positions.read_text().splitlines()):
         sets[row["set"]].append(row)
+    rows = [row for one in sets.values() for row in one[: options.limit]]
+    jobs = [rows[first : first + ROOTS_AT_ONCE] for first in range(0, len(rows), ROOTS_AT_ONCE)]
+    titles = np.array([row["set"] for row in rows])
     saved = checkpoint.SavedPolicy.from_checkpoint(checkpoint.read(run), run)
     for name, weights in (("trained", saved), ("untrained", saved.untrained())):
-        player, mistakes = GamePlayer(weights, options.simulations), dict[str, list[bool]]()
-        for title, rows in sets.items():
-            rows = rows[: options.limit]
-            states = np.concatenate([player._replay(list(map(int, r["moves"]))) for r in rows])
-            batches = np.array_split(states, 1 + len(states) // ROOTS_AT_ONCE)
-            actions = np.concatenate([player._best(batch) for batch in batches])
-            outcomes = np.sign([[float(r[f"column_{c}"] or "nan") for c in range(7)] for r in rows])
-            taken = outcomes[np.arange(len(rows)), actions]
-            mistakes[title] = (taken != np.nanmax(outcomes, 1)).tolist()
-        mistakes["all"] = [wrong for one in mistakes.values() for wrong in one]
-        for title, wrong in mistakes.items():
-            low, high = binomtest(sum(wrong), len(wrong)).proportion_ci(method="wilson")
-            share = f"{np.mean(wrong):.1%} ({low:.1%} to {high:.1%})"
+        is_wrong = on_all_cores(partial(mistakes, weights, options.simulations), jobs)
+        groups = {title: is_wrong[titles == title] for title in sets} | {"all": is_wrong}
+        for title, wrong in groups.items():
+            low, high = binomtest(int(wrong.sum()), len(wrong)).proportion_ci(method="wilson")
+            share = f"{wrong.mean():.2%} ({low:.1%} to {high:.1%})"
             print(f"== {name}, {title}: {share} of {len(wrong)}", flush=True)
 
 
-def match(run: Path, options: argparse.Namespace) -> None:
-    """Each opening of two random moves is played from both sides. OpenSpiel keeps its own board."""
-    player, theirs = GamePlayer.load(run, options.simulations), OpenSpielGame("connect_four", {})
-    rules, rng = player._rules, np.random.default_rng(0)
-    openings = rng.integers(7, size=(options.limit or 100, 2)).tolist()
+def results_from(run: Path, simulations: int, seeds: range) -> np.ndarray:  # [openings, 2]
+    """Play each seed's two random moves from both sides. OpenSpiel keeps its own board."""
+    player, theirs = GamePlayer.load(run, simulations), OpenSpielGame("connect_four", {})
+    rules, rngs = player._rules, [np.random.default_rng(seed) for seed in seeds]
+    openings = [rng.integers(7, size=2).tolist() for rng in rngs]
     starts = np.concatenate([player._replay(opening) for opening in openings])
     moves_to = {start["state"].tobytes(): one for start, one in zip(starts, openings, strict=True)}
 
@@ -78,17 +94,23 @@ def match(run: Path, options: argparse.Namespace) -> None:
         for state, start, played in zip(states, games.starts, games.played, strict=True):
             for action in (*moves_to[start["state"].tobytes()], *played.tolist()):
                 state.apply_action(action)
-        return np.array(theirs.mcts_actions(states, 10_000, int(rng.integers(2**31))))
+        return np.array(theirs.mcts_actions(states, 10_000, int(rngs[0].integers(2**31))))
 
-    first, second = map(
-        rules.lead, play_both_sides(rules, starts, player._actions, open_spiel_mcts)
-    )
-    results, points = np.concatenate([first, -second]), (2 + first - second) / 4
+    first, second = play_both_sides(rules, starts, player._actions, open_spiel_mcts)
+    return np.column_stack([rules.lead(first), -rules.lead(second)])
+
+
+def match(run: Path, options: argparse.Namespace) -> None:
+    seeds = range(options.limit or 100)
+    jobs = [seeds[first : first + OPENINGS_AT_ONCE] for first in seeds[::OPENINGS_AT_ONCE]]
+    results = on_all_cores(partial(results_from, run, options.simulations), jobs)
+    points = (1 + results.mean(1)) / 2
     low, high = bootstrap_interval(points)
     won, drawn, lost = (int((results == one).sum()) for one in (1, 0, -1))
     print(
         f"== against OpenSpiel's MCTS with 10,000 simulations: {points.mean():.1%} of the points "
-        f"({low:.1%} to {high:.1%}), with {won} games won, {drawn} drawn and {lost} lost"
+        f"({low:.1%} to {high:.1%}), with {won} games won, {drawn} drawn and {lost} lost",
+        flush=True,
     )
 
 
@@ -146,6 +168,8 @@ def main() -> None:
     if options.part in on_a_run:
         if options.run is None:
             parser.error(f"{options.part} needs --run")
+        if flags:
+            parser.error(f"{options.part} runs no fit, so it takes no {flags[0]}")
         on_a_run[options.part](options.run, options)
     elif options.part == "connect_four":
         run = fit(root, "connect_four", *flags)
