@@ -19,7 +19,9 @@ from lit_rl.utils.files import digest
 
 _LONGEST_CACHED = 10_000  # characters, which bounds the caches' memory
 _WIDTH = 92
-_REST = r"[a-z0-9_$\x80-\U0010ffff]"
+# A name starts with a letter, `_` or anything beyond ASCII, and may go on with digits and `$`.
+# These list what it may not hold, since `re` takes milliseconds to compile each wide range.
+_START, _REST = r"[^\x00-@\[-^`{-\x7f]", r"[^\x00-#%-/:-@\[-^`{-\x7f]"
 _END = rf"(?!{_REST})"
 _ZONE = r"(?:\s+with(?:out)?\s+time\s+zone)?"
 _TYPE = (
@@ -63,7 +65,7 @@ def _pattern(placeholder: str, percent: str) -> re.Pattern[str]:
     atoms = rf"\s*+(?:-\s*)?{atom}(?:\s*+,\s*+(?:-\s*)?{atom})*+\s*+"
     value = rf"{atom}|array\s*\[{atoms}\](?:{_CAST})*+"
     listed = rf"in\s*+(?:\({atoms}\)|{placeholder})"
-    word = rf"[a-z_\x80-\U0010ffff]{_REST}*+"
+    word = f"{_START}{_REST}*+"
     # A qualified name comes first, since it is the commonest word and can be no value.
     run = (
         rf"""(?:[\s(),=<>+*;:\[\]|!~@#^&?]++|{word}\.{word}(?!\s*['"&(]|\s*%[(sbt])"""
