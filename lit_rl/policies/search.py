@@ -20,11 +20,12 @@ from lit_rl.networks.policy_value import PolicyValue
 from lit_rl.networks.residual_tower import ResidualTower
 from lit_rl.policies.base import Policy
 from lit_rl.policies.greedy import best_legal, epsilon_greedy
-from lit_rl.search.cache import EvaluationCache
+from lit_rl.search.cache import EvaluationCache, Network
 from lit_rl.search.game import Game
 from lit_rl.search.gumbel import GumbelResult, gumbel_search
 from lit_rl.search.mcts import Evaluate, SearchResult, SimulationBudget, search
 from lit_rl.search.states import states_of
+from lit_rl.search.symmetries import under_symmetries
 from lit_rl.utils.imports import import_class
 
 __all__ = ["SearchPolicy"]
@@ -197,7 +198,10 @@ class SearchPolicy(Policy):
 
     def _cached_evaluator(self) -> Evaluate:
         game = self.game
-        cache = EvaluationCache(partial(self._run, self.network), game.features, game.actions)
+        network: Network = partial(self._run, self.network)
+        if game.symmetries is not None:
+            network = under_symmetries(network, game.symmetries)
+        cache = EvaluationCache(network, game.features, game.actions)
         return lambda states: cache(game.observe(states))
 
     def _in_points(self, output: Tensor) -> Tensor:

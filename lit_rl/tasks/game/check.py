@@ -51,6 +51,8 @@ class _Checker:
             if self._facts(state) != facts:
                 self._fail("legal_actions, to_play or observe changes its input, or is random")
             action = int(self._rng.choice(facts.legal))
+            self._call("board_text", state)  # or `play` would be the first to meet their faults
+            self._call("move_text", state, action)
             states.append(self._next(state, action))
             if self._facts(state) != facts:
                 self._fail("next_state changes the state that it is given: return a changed copy")

@@ -30,11 +30,11 @@ def play(player: GamePlayer, opponents: str, seed: int, watch: bool, second: boo
         rival = fixed_program(rules, opponents, player._simulations, rng)
     seats = [player._actions if watch else None, rival]
     names = [_NAMES["learned"] if watch else "You", _NAMES.get(opponents, "Plain MCTS")]
-    if watch and opponents == "learned":
-        names = ["Player 1", "Player 0"] if second else ["Player 0", "Player 1"]
     start = rules.openings(np.array([_WATCHED_OPENING_MOVES]), rng) if watch else rules.initial
     if second != bool(rules.team(rules.initial)[0]):
         seats, names = seats[::-1], names[::-1]
+    if watch and opponents == "learned":
+        names = ["Player 0", "Player 1"]
     opening = f"It starts after random moves. For those again, add --seed={seed}."
     print(f"{rules.name}. {opening if watch else _HELP}", flush=True)
     # Numba loads its code, or compiles it the first time: better now than during a move.

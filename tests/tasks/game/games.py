@@ -120,6 +120,11 @@ class Crashing(Pile):
         return state["winner"]
 
 
+class Unspeakable(Pile):
+    def move_text(self, state, action):
+        return ["one", "two"][action]
+
+
 class HalfMirrored(TicTacToe):
     def symmetries(self, observation, policy):
         return [(observation[:, ::-1], policy)]

@@ -34,6 +34,7 @@ from tests.tasks.game.games import CONNECT_FOUR, PILE, TIC_TAC_TOE
         ("SignedPlayers", "to_play must be 0 or 1, not -1"),
         ("InPoints", "from -1 to 1, not 10"),
         ("Crashing", r"result raised KeyError\('winner'\) \(games.py, line \d+\)"),
+        ("Unspeakable", "move_text raised IndexError"),
         ("HalfMirrored", "rearranges the policy otherwise than the observation"),
         ("Negating", "must only rearrange"),
         ("Unfinished", "does not define legal_actions, next_state, observe"),

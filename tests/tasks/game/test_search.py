@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from lit_rl.search.gumbel import gumbel_search
 from lit_rl.search.matches import Positions, play_both_sides
+from lit_rl.search.symmetries import under_symmetries
 from lit_rl.tasks.game.programs import fixed_program
 from lit_rl.tasks.game.rules import Rules
 from tests.tasks.game.games import CONNECT_FOUR, PILE, TIC_TAC_TOE, minimax, untrained_player
@@ -45,6 +46,22 @@ def test_gumbel_search_agrees_with_minimax_whatever_the_network_says(seed):
     assert (found.values[found.exact] == exact[found.exact]).all()
     np.testing.assert_allclose((found.policy * is_best).sum(1), 1)
     assert found.visits.sum(1).max() < 2000  # it stops once it knows
+
+
+def test_a_network_sees_varied_symmetries_and_its_logits_are_turned_back():
+    rng, shown = np.random.default_rng(0), []
+    states = RULES.openings(np.full(100, 4), rng)
+    observations = RULES.observe(states)
+
+    def marks_empty_cells(rows):
+        shown.append(rows)
+        return rows[:, 18:].astype(np.float32), np.zeros(len(rows))
+
+    network = under_symmetries(marks_empty_cells, RULES.symmetries)
+    assert (network(observations)[0] == RULES.legal(states)).all()
+    assert 0.7 < (shown[0] != observations).any(1).mean() < 1
+    network(observations[::-1])
+    assert (shown[1] == shown[0][::-1]).all()  # whatever else is in the batch
 
 
 def test_plain_mcts_agrees_with_minimax():
