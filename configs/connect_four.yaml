@@ -9,6 +9,8 @@ task:
     envs_per_worker: 256
     opponents: [mcts, random, untrained]
     simulations: 100
+    opening_moves: 4 # two would give only 49 openings
+    validation_cases: 75
 
 model:
   class_path: lit_rl.algorithms.AlphaZero
@@ -16,8 +18,8 @@ model:
     policy:
       class_path: lit_rl.policies.search.SearchPolicy
       init_args:
-        channels: 32
-        blocks: 3
+        channels: 24
+        blocks: 4
         simulations: 32
     value_weight: 1.5
     trace: 0.7
@@ -32,21 +34,22 @@ data:
   init_args:
     workers: 2 # the learner needs only a part of a core
     asynchronous: true
+    learner_threads: 1 # a second would only wait for a core that a worker has
     batch_size: 256
     warmup_frames: 0
     sampler:
       class_path: lit_rl.data.WindowSampler
       init_args:
-        generations: 6
+        generations: 12
         passes: 4
 
 weights:
   every_steps: 20
 benchmark:
   every_steps: 1000000
-  times: 5
+  times: 3 # few and far apart, or the noise of the ratings would choose the best
 
 trainer:
-  max_time: "00:00:27:00"
+  max_time: "00:00:27:30" # the start and the test take up to two more minutes
   accelerator: cpu
   log_every_n_steps: 50

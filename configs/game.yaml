@@ -31,6 +31,7 @@ data:
   init_args:
     workers: 2 # the learner needs only a part of a core
     asynchronous: true
+    learner_threads: 1 # a second would only wait for a core that a worker has
     batch_size: 128
     warmup_frames: 0
     sampler:

@@ -29,6 +29,7 @@ data:
   init_args:
     workers: 1 # the learner has the other core
     asynchronous: true
+    learner_threads: 1
     batch_size: 512
     warmup_frames: 0
     max_frames: 1800000 # moves that offered a choice: about 38 a game
