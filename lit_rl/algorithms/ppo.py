@@ -94,6 +94,10 @@ class PPO(LightningModule):
     def needs(self) -> Segments:
         return Segments(least_frames=2 * self.minibatches)  # every second step may be a reset
 
+    def setup(self, stage: str) -> None:
+        # Lightning's cast of a batch to doubles would also drop its shape [T, N].
+        require(self.trainer.precision != "64-true", "trainer.precision: PPO cannot use 64-true")
+
     def on_train_end(self) -> None:
         require_no_skipped_step(self)
 

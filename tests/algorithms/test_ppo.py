@@ -168,6 +168,14 @@ def test_a_batch_of_nothing_but_resets_is_passed_over(tmp_path):
     assert run.global_step == 12 and module.policy.normalisers[0].count == 2 * 4
 
 
+def test_double_precision_is_refused(tmp_path):
+    task = Gym("CartPole-v1")
+    with pytest.raises(InputError, match="cannot use 64-true"):
+        trainer(tmp_path, max_steps=1, precision="64-true").fit(
+            PPO(ActorCritic(task.spaces())), RolloutData(task, workers=0)
+        )
+
+
 def test_a_resume_keeps_the_normalisers_the_frames_and_the_schedule(tmp_path):
     task, model = Gym("Pendulum-v1", envs_per_worker=4), {"final_lr": 0, "decay_frames": 320}
     fit(tmp_path, task, 12, model=model)
