@@ -13,7 +13,7 @@ from tests.compatibility.stored import RUNS, STEPS, cut_plans, decisions
 from tests.compatibility.surface import public, surface
 from tests.processes import ROOT
 from tests.tasks.cutsel.problems import generated
-from tests.tasks.cutsel.test_steering import changes
+from tests.tasks.cutsel.solver.test_steering import changes
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)

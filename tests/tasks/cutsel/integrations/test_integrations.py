@@ -5,7 +5,7 @@ import pytest
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
-from tests.tasks.cutsel.test_steering import changes
+from tests.tasks.cutsel.solver.test_steering import changes
 
 VALUES, WEIGHTS, ROOM = [15, 13, 10, 5], [7, 6, 6, 3], 16
 OWN = {"separating/maxroundsroot": 77}

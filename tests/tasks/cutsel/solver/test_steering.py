@@ -19,7 +19,7 @@ from lit_rl.tasks.cutsel.solver.solving import score_case, solve
 from lit_rl.tasks.cutsel.solver.statistics import savings
 from lit_rl.tasks.cutsel.solver.table import build_table
 from tests.tasks.cutsel.problems import TABLE, Steered, generated, logical, run, tour
-from tests.tasks.cutsel.test_plugin import work
+from tests.tasks.cutsel.solver.test_plugin import work
 
 LIGHT = {"rounds": "off", "heuristics": "off", "presolving": "off", "branching": "pscost"}
 
