@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from typing import Any
@@ -17,7 +16,7 @@ from lit_rl.evaluation.tables import number_format, tables_of
 from lit_rl.task import LEARNED, Exhibit, Measure, Row
 
 _MOST_REGRESSIONS = 10
-_LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "numpy", "gymnasium", "ale-py")
+_LIBRARIES = ("torch", "lightning", "torchrl", "tensordict", "numpy")
 
 
 def as_html(summary: dict[str, Any], rows: Sequence[Row], exhibits: Sequence[Exhibit]) -> str:
@@ -58,11 +57,8 @@ def _template() -> Template:
 
 def versions() -> dict[str, str]:
     """Name what a result was measured with."""
-    found = {"lit_rl": __version__, "Python": platform.python_version()}
-    for name in _LIBRARIES:
-        with suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
+    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    return {"lit_rl": __version__, "Python": platform.python_version(), **libraries}
 
 
 def _regressions(rows: Sequence[Row], baseline: str, measure: Measure) -> Exhibit:

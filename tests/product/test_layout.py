@@ -22,8 +22,8 @@ TASKS_WORDS = re.compile(
     r"scip(?!y)|cutsel|\bcuts?_|postgres|sql|joinorder|gongzhu|spiel|connect.?four|atari|\bgym",
     re.I,
 )
-# The released paths of two policies, and the versions that a report names.
-EXCEPTIONS = {"policies/cuts.py", "policies/joins.py", "evaluation/report.py"}
+# The released paths of two policies.
+EXCEPTIONS = {"policies/cuts.py", "policies/joins.py"}
 
 
 def sources(*packages):

@@ -3,6 +3,7 @@
 from contextlib import ExitStack, closing
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from functools import cached_property, partial
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -174,6 +175,10 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         side = "reaches" if mean >= goal else "is short of"
         note = f"Its mean return of {mean:.4g} {side} the environment's threshold of {goal:g}."
         return [*summary["verdict"], note]
+
+    def versions(self) -> dict[str, str]:
+        names = ["gymnasium", "ale-py"] if self._recipe.is_atari else ["gymnasium"]
+        return {name: metadata.version(name) for name in names}
 
     def portable_options(self) -> dict[str, Any]:
         if self.baseline == RANDOM or is_function(self.baseline):
