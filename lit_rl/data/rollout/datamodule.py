@@ -73,6 +73,7 @@ class RolloutData(CollectorDataModule):
         self._weights = Weights(0, {})
         self._source: BatchSource
         if isinstance(task, StreamTask):
+            require(cap is None, f"data.cap does not apply to {type(task).__name__}")
             self._source = StreamSegments(self, steps_per_job, max_frames)
         else:
             require(max_frames is None, f"data.max_frames does not apply to {type(task).__name__}")
