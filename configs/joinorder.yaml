@@ -1,5 +1,5 @@
 # Join ordering in PostgreSQL, on a generated film database. See docs/joinorder.md.
-# Your own database: --task.dsn="host=... dbname=..." --task.queries=DIR
+# Your own database: --task.dsn="host=... dbname=..." --task.queries=LOG (or a folder of SQL)
 # Your own files, in a private server: --task.load=DIR
 seed_everything: 0
 

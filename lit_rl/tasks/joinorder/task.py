@@ -60,6 +60,7 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         super().__post_init__()
         self.most_scorers = self.concurrency
         self._earlier = {}
+        self._repeats = self.repeats  # fewer, if the budget is short
         self._prepared: PreparedWorkload | None = None  # stays in this process
         self._access: Access | None = None
         self._setup: PlannerSetup | None = None
@@ -90,7 +91,7 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
             source["template"] = names[one] if (one := template_of(entry)) else ""
             limit_s, group = self.timeout_s, ""
             if split == "test":
-                source["repeats"] = self.repeats
+                source["repeats"] = self._repeats
                 source["random_s"] = min(
                     limit_s, _RANDOM_TIMEOUT_FACTOR * prepared.profile.mean_ms() / 1000 + 0.1
                 )
@@ -161,6 +162,10 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         raced = {plan.template.id for plan in content.plans} | {one["id"] for one in content.left}
         self._setup = guarded(self._opened, planner, self.executes, raced)
         self._guarded = _weights_key(policy)
+        left = 1 - share_spent(self._opened.database.session)
+        if self.executes and self.repeats > 1 and self._opened.test_share(self.repeats) > left:
+            log.info("The test times each query once, to stay within task.budget_s.")
+            self._repeats = 1
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         prepared = self._opened
@@ -168,7 +173,7 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         summary["database_s"] = round(prepared.database.access.gate.spent_s(), 1)
         if any(scoring.OVER_BUDGET in one["statuses"] for one in summary["policies"].values()):
             summary["comparisons"] = []
-            return [verdict.OVER_BUDGET]
+            return [verdict.OVER_BUDGET, *by_template.notes(self._store, [], summary)]
         setup, results = cast(PlannerSetup, self._setup), folder / "results.csv"
         is_guarded = setup != setup.unguarded() and len(summary.get("checkpoints", ())) < 2
         notes = verdict.notes(results, prepared.profile, is_guarded)

@@ -18,6 +18,7 @@ from lit_rl.tasks.joinorder.approval import building
 from lit_rl.tasks.joinorder.approval.candidates import by_policy
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.serving.hints import export
+from lit_rl.utils.trust import Trust
 from tests.tasks.joinorder.application import ANY_ROWS, JOINED, LOOKUP, RECURSIVE, SECRET, logged
 from tests.tasks.joinorder.stores import counting
 
@@ -136,6 +137,23 @@ def test_a_race_that_the_budget_ends_goes_on_when_resumed_on_a_grown_log(trained
     second = resumed("second", is_short=False)
     assert len(raced) == 1 and len(second.plans) + len(second.left) == 4
     assert building.NO_TIME not in [one["reason"] for one in second.left]
+
+
+def test_a_short_budget_lowers_the_tests_repeats_and_still_lists_the_plans(trained, tmp_path):
+    state = checkpoint.read(trained.run)["lit_rl"]["task"]["state"]
+    policy = checkpoint.SavedPolicy.from_checkpoint(
+        checkpoint.read(trained.run), trained.run, Trust.of(())
+    )
+    with closing(JoinOrdering(**state["sources"])) as task:
+        task.load_state_dict(state | {"lineage": "short"}, "resume")
+        task.prepare()
+        task.run_folder = tmp_path
+        assert task.cases("test")[0].source["repeats"] == 3
+        task._access.gate.spent_s(adding=task.budget_s)
+        task.tune(policy.contender())
+        assert task.cases("test")[0].source["repeats"] == 1
+        summary = {"policies": {"learned": {"statuses": {"over budget": 1}}}}
+        assert "a plan for 0 of the 4 templates" in task.conclude(tmp_path, summary)[1]
 
 
 def test_pg_hint_plan_uses_the_exported_rows_for_an_unedited_client(

@@ -31,6 +31,7 @@ log = get_logger(__name__)
 NO_TIME = "task.budget_s ran out before its race; resuming the run goes on from there"
 _PROGRESS_FORMAT = 1
 _RACE_SHARE = 0.7  # of a template's time. Its trial has the rest
+_EARLIEST_END = 0.7  # of the budget, however much the test will need
 
 
 @dataclass
@@ -64,8 +65,9 @@ def build(prepared: PreparedWorkload, propose: Proposer, folder: Path) -> Plans:
         log.info(f"{earlier} templates were decided before this run was resumed.")
     if waiting:
         log.info(f"Racing plans for {len(waiting)} templates.")
+    racing_ends = min(RACING_ENDS, max(1 - prepared.test_share(repeats=1), _EARLIEST_END))
     for contested in tqdm(list(waiting), "Racing", leave=False, disable=None):
-        left = RACING_ENDS - share_spent(session)
+        left = racing_ends - share_spent(session)
         if left <= 0:
             break
         # Half of the time is shared evenly, and half by what the templates cost the workload.

@@ -38,6 +38,7 @@ from lit_rl.utils.specs import Field
 
 log = get_logger(__name__)
 _VALIDATION_TIMEOUT_FACTOR = 5  # times PostgreSQL's own time
+_TIMED_CONTENDERS, _RANDOM_RUNS = 4, 3  # a random order is cut off at three times the mean
 
 
 class PreparedWorkload:
@@ -151,6 +152,12 @@ class PreparedWorkload:
             template = templates.template_of(entry)
             chosen.setdefault(template if template in self._contested else entry.key, entry)
         return list(chosen.values())
+
+    def test_share(self, repeats: int) -> float:
+        """Forecast the share of the budget that the test takes, if nothing beats PostgreSQL."""
+        mean_ms, runs = self.profile.mean_ms(), _TIMED_CONTENDERS * (1 + repeats) + _RANDOM_RUNS
+        once_ms = sum(entry.logged_ms or mean_ms for entry in self.splits["test"])
+        return runs * once_ms / 1000 / (self._options.budget_s or float("inf"))
 
     def postgres_ms(self, entry: Entry) -> float | None:
         """Return the time of PostgreSQL's own plan, if it was measured before training."""

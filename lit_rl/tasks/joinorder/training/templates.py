@@ -17,7 +17,9 @@ from lit_rl.tasks.joinorder.training.workload import Entry, Workload
 MOST_TEMPLATES = 100  # of a log; and of any workload, those that are raced
 LEAST_STATEMENTS, _MOST_RACED, MOST_TRIED = 6, 4, 8  # of one template
 _LEAST_TEMPLATES = 3
-_SHARE_OF_BUDGET = 0.15  # that one run of every sampled statement may take, by the log's times
+# What one run of every sampled statement may take, by the log's times. The baselines, the races
+# and the test together run them about ten times.
+_SHARE_OF_BUDGET = 0.08
 _TABLES_IN_NAME = 3
 
 
