@@ -152,7 +152,7 @@ class LogSummary:
         self, template: LoggedTemplate, sent: str, detail: str, values: Sequence[str]
     ) -> None:
         """The lowest hashes are a uniform sample of the distinct values, in any order of files."""
-        bound = dict(_PARAMETER.findall(detail)) if detail[1:10] == "arameters" else {}
+        bound = dict(_PARAMETER.findall(detail.rstrip())) if detail[1:10] == "arameters" else {}
         if any(value.endswith("...'") for value in bound.values()):
             self.left_out[_TRUNCATED] += 1
             return
