@@ -123,6 +123,7 @@ def _quieten_lightning() -> None:
         "You're resuming from a checkpoint that ended",
         "Trying to infer the `batch_size`",
         r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
+        r"Be aware that when using .ckpt_path.*\['Timer'\]",  # resumed with no time limit
         "GPU available but not used",
         "You called `self.log",  # on a rank with no logger
         r"Found \d+ module\(s\) in eval mode",  # a target network
