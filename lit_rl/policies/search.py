@@ -21,9 +21,9 @@ from lit_rl.networks.residual_tower import ResidualTower
 from lit_rl.policies.base import Policy
 from lit_rl.policies.greedy import best_legal, epsilon_greedy
 from lit_rl.search.cache import EvaluationCache, Network
-from lit_rl.search.game import Game
 from lit_rl.search.gumbel import GumbelResult, gumbel_search
 from lit_rl.search.mcts import Evaluate, SearchResult, SimulationBudget, search
+from lit_rl.search.simulator import Simulator
 from lit_rl.search.states import states_of
 from lit_rl.search.symmetries import under_symmetries
 from lit_rl.utils.imports import import_class
@@ -50,7 +50,7 @@ class SearchPolicy(Policy):
     can see. A player can then ask how likely another's move was.
 
     Args:
-        spaces: Names the `Game`; the task supplies it.
+        spaces: Names the `Simulator`; the task supplies it.
         widths: Of the MLP's first layers.
         blocks: Residual blocks after them, or those of the convolutional network.
         channels: A game whose observations are planes gets a convolutional network of so many
@@ -102,8 +102,10 @@ class SearchPolicy(Policy):
         )
         self.in_keys = ["state"]
         self.out_keys = ["action", "search_policy", "best_value", "action_value", "simulations"]
-        game = import_class(spaces["game"], Game, "the policy's game")(**spaces.get("options", {}))
-        self.game: Game = game
+        game = import_class(spaces["game"], Simulator, "the policy's game")(
+            **spaces.get("options", {})
+        )
+        self.game: Simulator = game
         self.budget = SimulationBudget(base_simulations, simulations_per_move)
         self.simulations, self.temperature = simulations, temperature
         self.network: nn.Module
@@ -123,7 +125,7 @@ class SearchPolicy(Policy):
             return []
         if not game.startswith("lit_rl."):  # whose module must not be imported yet
             return [game]
-        kind = import_class(game, Game, "the policy's game")
+        kind = import_class(game, Simulator, "the policy's game")
         return [game, *kind.imports(spaces.get("options", {}))]
 
     def predict(self, observation: Tensor) -> Prediction:  # [B, F]

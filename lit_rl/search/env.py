@@ -8,7 +8,7 @@ from tensordict import TensorDict
 from torchrl.data import Binary, Categorical, Composite, NonTensor, Unbounded
 from torchrl.envs import EnvBase
 
-from lit_rl.search.game import Game, play_forced_moves, sign_of
+from lit_rl.search.simulator import Simulator, play_forced_moves, sign_of
 from lit_rl.search.states import as_entry, states_of
 from lit_rl.utils.specs import MASK
 
@@ -25,7 +25,7 @@ class GameEnv(EnvBase):
         skips_forced: Whether a step goes on through moves that have no alternative.
     """
 
-    def __init__(self, game: Game, count: int, skips_forced: bool = False) -> None:
+    def __init__(self, game: Simulator, count: int, skips_forced: bool = False) -> None:
         super().__init__(batch_size=[count], device="cpu")
         self.game, self._skips_forced, self._rng = game, skips_forced, np.random.default_rng(0)
         states = game.start(count, self._rng)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.search.game import Game
 from lit_rl.search.mcts import Evaluate, SearchResult, TreeSearch, batches_of, undominated
+from lit_rl.search.simulator import Simulator
 
 MOST_CANDIDATES = 16  # the paper's m
 _VISIT_OFFSET = 50  # its c_visit
@@ -30,7 +30,7 @@ class GumbelResult(NamedTuple):
 
 
 def gumbel_search(
-    game: Game,
+    game: Simulator,
     evaluate: Evaluate,
     roots: np.ndarray,
     simulations: int,
@@ -57,7 +57,7 @@ def completed_values(
 
 
 def _search(
-    game: Game, evaluate: Evaluate, roots: np.ndarray, simulations: int, noise: np.ndarray
+    game: Simulator, evaluate: Evaluate, roots: np.ndarray, simulations: int, noise: np.ndarray
 ) -> GumbelResult:
     from lit_rl.search.halving import Halving, next_round  # brings in Numba
     from lit_rl.search.trees import select

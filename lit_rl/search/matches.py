@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lit_rl.parallel.heartbeat import beat
-from lit_rl.search.game import Game
+from lit_rl.search.simulator import Simulator
 
 
 class Positions(NamedTuple):
@@ -21,7 +21,7 @@ Program = Callable[[Positions], np.ndarray]  # returns a legal action for each
 
 
 def play_out(
-    game: Game, starts: np.ndarray, sides: Sequence[Program], first_team: np.ndarray
+    game: Simulator, starts: np.ndarray, sides: Sequence[Program], first_team: np.ndarray
 ) -> np.ndarray:
     """Return the final states, with the first of two sides as the given team [B] of each game.
 
@@ -43,7 +43,7 @@ def play_out(
 
 
 def play_both_sides(
-    game: Game, starts: np.ndarray, first: Program, second: Program
+    game: Simulator, starts: np.ndarray, first: Program, second: Program
 ) -> tuple[np.ndarray, np.ndarray]:
     """Play each start twice. Return the final states with `first` as team 0, and as team 1."""
     teams = np.repeat([0, 1], len(starts))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.search.game import Game, play_forced_moves, sign_of
+from lit_rl.search.simulator import Simulator, play_forced_moves, sign_of
 
 # From states to logits [B, A], and the points still to come for the team to move [B].
 Evaluate = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -38,7 +38,9 @@ class TreeSearch:
     Forced moves below a root cost nothing, and no node is made for them.
     """
 
-    def __init__(self, game: Game, evaluate: Evaluate, roots: np.ndarray, simulations: int) -> None:
+    def __init__(
+        self, game: Simulator, evaluate: Evaluate, roots: np.ndarray, simulations: int
+    ) -> None:
         from lit_rl.search.trees import Trees  # brings in Numba
 
         self._game, self._evaluate, self._roots = game, evaluate, roots
@@ -82,7 +84,7 @@ class TreeSearch:
 
 
 def search(
-    game: Game, evaluate: Evaluate, roots: np.ndarray, budget: SimulationBudget
+    game: Simulator, evaluate: Evaluate, roots: np.ndarray, budget: SimulationBudget
 ) -> SearchResult:
     """Value each legal action: try each once, and then follow PUCT."""
     from lit_rl.search.trees import select
@@ -98,13 +100,13 @@ def search(
     return tree_search.result()
 
 
-def batches_of(game: Game, roots: int, simulations: int) -> list[slice]:
+def batches_of(game: Simulator, roots: int, simulations: int) -> list[slice]:
     """Split roots into groups whose trees fit in a bounded amount of memory."""
     size = max(_MOST_EDGES // ((simulations + 1) * max(game.actions, 32)), 1)
     return [slice(first, first + size) for first in range(0, roots, size)]
 
 
-def undominated(game: Game, found: SearchResult) -> np.ndarray:  # [B, A] bool
+def undominated(game: Simulator, found: SearchResult) -> np.ndarray:  # [B, A] bool
     """Mark the legal actions but those of which it is proven that another is no worse."""
     assured = np.where(found.exact, found.values, -np.inf).max(1, keepdims=True)
     unknown = found.legal & ~found.exact & (assured < game.best_result)

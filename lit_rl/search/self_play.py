@@ -10,7 +10,7 @@ from torchrl.envs import EnvBase
 from lit_rl.collectors.rollout import rollout, until_done
 from lit_rl.collectors.streams import SegmentJob, Stream, segment
 from lit_rl.policies.base import Policy
-from lit_rl.search.game import Game
+from lit_rl.search.simulator import Simulator
 from lit_rl.search.states import states_of
 from lit_rl.utils.specs import MASK, Field
 
@@ -23,7 +23,7 @@ class SelfPlay(Stream):
     longest: int  # moves
 
     @classmethod
-    def of(cls, game: Game, games: int) -> "SelfPlay":
+    def of(cls, game: Simulator, games: int) -> "SelfPlay":
         """Describe so many games at once."""
         observations = {
             "observation": Field((game.features,), game.dtype),

@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 
 from lit_rl.search.cache import Network
-from lit_rl.search.game import Symmetries
+from lit_rl.search.simulator import Symmetries
 
 
 def under_symmetries(network: Network, symmetries: Symmetries) -> Network:

@@ -9,8 +9,8 @@ from contextlib import suppress
 import numpy as np
 
 from lit_rl.errors import InputError
-from lit_rl.search.game import Game
 from lit_rl.search.matches import Positions, Program
+from lit_rl.search.simulator import Simulator
 
 
 class _Quit(Exception):
@@ -29,7 +29,7 @@ class Terminal(ABC):
     prompt: str
     help_text: str
 
-    def __init__(self, game: Game, start: np.ndarray, seats: Sequence[Program | None]) -> None:
+    def __init__(self, game: Simulator, start: np.ndarray, seats: Sequence[Program | None]) -> None:
         self.game, self.seats, self.is_watched = game, seats, None not in seats
         self.position = Positions(start, start, np.zeros((1, 0), np.int64))
 

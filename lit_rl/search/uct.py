@@ -8,14 +8,14 @@ from collections.abc import Callable
 import numpy as np
 
 from lit_rl.parallel.heartbeat import beat
-from lit_rl.search.game import Game
 from lit_rl.search.mcts import TreeSearch, batches_of, undominated
+from lit_rl.search.simulator import Simulator
 
 _EXPLORATION = 2**0.5  # times the game's scale
 
 
 def uct(
-    game: Game,
+    game: Simulator,
     roll_out: Callable[[np.ndarray], np.ndarray],
     roots: np.ndarray,
     simulations: int,

@@ -1,6 +1,6 @@
 """What the plan store costs an application, and what reading a large log costs `fit`.
 
-    python scripts/benchmarks/joinorder_cost.py store RUN DIR  # DIR has statements of RUN's templates
+    python scripts/benchmarks/joinorder_cost.py store RUN DIR  # DIR has its templates
     python scripts/benchmarks/joinorder_cost.py log DIR        # a jsonlog made of DIR's statements
 
 This imports only what an application would, so that its own memory is the figure.

@@ -10,7 +10,7 @@ from lit_rl.algorithms import AlphaZero
 from lit_rl.algorithms.search_targets import masked_kl, rmse, value_targets
 from lit_rl.callbacks import LastCheckpoint
 from lit_rl.data import ReplayData, WindowSampler
-from lit_rl.search.game import Symmetries
+from lit_rl.search.simulator import Symmetries
 from tests.search.nim import Nim, NimTask, heaps, nim_policy
 from tests.toy import Recorder, trainer
 

@@ -12,14 +12,14 @@ import numpy as np
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.search.env import GameEnv
-from lit_rl.search.game import Game
 from lit_rl.search.self_play import SelfPlay
+from lit_rl.search.simulator import Simulator
 from tests.toy import ToyTask
 
 MOST = 15
 
 
-class Nim(Game):
+class Nim(Simulator):
     actions, longest, scale = 3, MOST, 1.0
     features = public_features = MOST + 1
 

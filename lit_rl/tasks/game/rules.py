@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.search import game as engine
+from lit_rl.search.simulator import Simulator, Symmetries, play_forced_moves, sign_of
 from lit_rl.tasks.game.interface import BatchedGame, Game
 from lit_rl.tasks.game.loading import imports_of, load_game
 
 
-class Rules(engine.Game):
+class Rules(Simulator):
     """States are records: the user's `state`, with its `legal` actions, `player` and `result`.
 
     So the user's code is asked each question once, and only where it has an answer.
@@ -56,11 +56,11 @@ class Rules(engine.Game):
     def openings(self, lengths: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Make so many [B] random moves, but none after which nobody has a choice."""
         states = np.repeat(self.initial, len(lengths))
-        engine.play_forced_moves(self, states)
+        play_forced_moves(self, states)
         for move in range(lengths.max()):
             rows = np.flatnonzero(lengths > move)
             after = self.step(states[rows], random_actions(self.legal(states[rows]), rng))
-            goes_on = engine.play_forced_moves(self, after).any(1)
+            goes_on = play_forced_moves(self, after).any(1)
             states[rows[goes_on]] = after[goes_on]
         return states
 
@@ -87,7 +87,7 @@ class Rules(engine.Game):
         """Play unfinished games to the end at random, and score them for the player to move."""
         if isinstance(self.source, Game):
             results = np.array([_roll_out(self.source, one, rng) for one in states["state"]])
-            return engine.sign_of(self, states) * results
+            return sign_of(self, states) * results
         results, rows = np.zeros(len(states)), np.arange(len(states))
         now, legal = states["state"].copy(), states["legal"]
         for _ in range(self.source.max_moves):
@@ -98,7 +98,7 @@ class Rules(engine.Game):
                 now, legal, rows = now[live], legal[live], rows[live]
                 if not len(rows):
                     break
-        return engine.sign_of(self, states) * results
+        return sign_of(self, states) * results
 
     def _records(self, states: np.ndarray) -> np.ndarray:
         records = np.zeros(len(states), self._record)
@@ -116,7 +116,7 @@ def random_actions(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:  
     return (rng.random(legal.shape, np.float32) + legal).argmax(1)
 
 
-def symmetries_of(game: Game | BatchedGame, shape: tuple[int, ...]) -> engine.Symmetries | None:
+def symmetries_of(game: Game | BatchedGame, shape: tuple[int, ...]) -> Symmetries | None:
     """Find where a game's symmetries move each entry, by giving them the entries' numbers."""
     features, actions = np.arange(math.prod(shape)), np.arange(game.num_actions)
     pairs = [(features, actions), *game.symmetries(features.reshape(shape).copy(), actions.copy())]
@@ -124,7 +124,7 @@ def symmetries_of(game: Game | BatchedGame, shape: tuple[int, ...]) -> engine.Sy
     distinct = np.unique(np.array(joined, np.int64), axis=0)  # sorted, so the identity is first
     if len(distinct) == 1:
         return None
-    return engine.Symmetries(*(part.copy() for part in np.hsplit(distinct, [len(features)])))
+    return Symmetries(*(part.copy() for part in np.hsplit(distinct, [len(features)])))
 
 
 class _OneByOne(BatchedGame):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from lit_rl.search.game import Game
+from lit_rl.search.simulator import Simulator
 from lit_rl.tasks.gongzhu import engine, features
 
 _TEAM_0 = np.array([1, -1, 1, -1])
 
 
-class GongzhuGame(Game):
+class GongzhuGame(Simulator):
     """Seats 0 and 2 are team 0. An action is a card."""
 
     actions = longest = 52

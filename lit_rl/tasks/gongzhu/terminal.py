@@ -66,7 +66,7 @@ class GongzhuTerminal(Terminal):
         state, screen = self._state, self._screen
         if not self._trick:
             print(screen.heading(f"Trick {self.position.played.size // 4 + 1}"))
-            for seat in range(4 * self.is_watched):
+            for seat in range(4) if self.is_watched else ():
                 print(f"  {screen.seats[seat]:<9}{screen.cards(listed(state[seat]))}")
         if self.seats[self.seat()] is None:
             legal = engine.playable(hand := state[self.seat()], state[BEST])

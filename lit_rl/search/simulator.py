@@ -17,7 +17,7 @@ class Symmetries(NamedTuple):
     actions: np.ndarray  # [K, A]
 
 
-class Game(ABC):
+class Simulator(ABC):
     """Pure functions over a batch of states [B, S] of int64, with nothing hidden in them.
 
     Two teams play for points, and one's gain is the other's loss. Teams need not take turns. The
@@ -68,12 +68,12 @@ class Game(ABC):
         return self.observe(states)[:, : self.public_features]
 
 
-def sign_of(game: Game, states: np.ndarray) -> np.ndarray:  # [B]
+def sign_of(game: Simulator, states: np.ndarray) -> np.ndarray:  # [B]
     """Return what turns team 0's points into those of the team to move, and back."""
     return 1.0 - 2.0 * game.team(states)
 
 
-def play_forced_moves(game: Game, states: np.ndarray) -> np.ndarray:
+def play_forced_moves(game: Simulator, states: np.ndarray) -> np.ndarray:
     """Advance states in place until each offers a choice or is over. Return the legal actions."""
     legal = latest = game.legal(states)
     rows = np.arange(len(states))
