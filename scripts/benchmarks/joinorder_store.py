@@ -154,7 +154,7 @@ def report(sums: Sums, ours: str) -> None:
 
 def ablation(run: Path, folder: Path) -> None:
     """Race each source of candidates on the run's values, and time the winners on fresh ones."""
-    policy, sums = candidates.by_policy(JoinPlanner.load(run, guard=False)), {}
+    policy, sums = candidates.by_policy(JoinPlanner.load(run, guard=False)), Sums()
     with reopened(run) as prepared:
         groups, session = by_template(unseen(prepared, folder)), prepared.database.session
         limit_ms, rng = 1000 * session.access.timeout_s, np.random.default_rng(0)

@@ -43,7 +43,7 @@ def describe(
     subject: Subject, recipe: Recipe, explained: Explained, entries: Sequence[Entry]
 ) -> dict[str, Any]:
     """Return a template's keys, and its hint or the reason why it can have none."""
-    texts = set()
+    texts: set[str] = set()
     for entry in entries:  # a file does not show whether a client would send the semicolon
         spellings = [entry.sent] if entry.sent else [entry.sql, f"{entry.sql};"]
         texts.update(map(normalised, spellings))

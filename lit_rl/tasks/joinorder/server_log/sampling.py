@@ -240,7 +240,7 @@ def _kind(sent: str) -> str:
 
 def _sample(sent: str, bound: dict[str, str]) -> Sample:
     def written(values: dict[str, str]) -> str:
-        pieces, done = [], 0
+        pieces, done = list[str](), 0
         for token in tokens(sent):
             if token.name == "PARAM":
                 pieces += sent[done : token.start], values[sent[token.start + 1 : token.end + 1]]

@@ -30,12 +30,12 @@ class PlanFailed(Exception):
 def unwrapped(connection: Any) -> Any:
     """Return the driver's own connection, also from within a pool's proxy, or refuse it."""
     found = connection
-    if not (is_psycopg2(found) or _descends_from(type(found), "Connection")):
+    if not (is_psycopg2(found) or _descends_from(found.__class__, "Connection")):
         with suppress(AttributeError, TypeError), connection.cursor() as cursor:
             found = cursor.connection
     # An asynchronous `execute` returns before the rows have come, which would pass for none.
     require(
-        not found.async_ if is_psycopg2(found) else _descends_from(type(found), "Connection"),
+        not found.async_ if is_psycopg2(found) else _descends_from(found.__class__, "Connection"),
         "a synchronous connection of psycopg2 or psycopg 3 is needed, not "
         f"{type(connection).__module__}.{type(connection).__name__}",
     )
@@ -50,7 +50,7 @@ def is_psycopg2(connection: Any) -> bool:
 def binds_on_server(cursor: Any) -> bool:
     """Whether a cursor sends its parameters apart from the statement."""
     return not is_psycopg2(cursor.connection) and not _descends_from(
-        type(cursor), "ClientCursorMixin"
+        cursor.__class__, "ClientCursorMixin"
     )
 
 

@@ -161,7 +161,9 @@ def _table(name: str, entry: Any) -> Table:
         len(entry["columns"]) == len(entry["types"]) == len(entry["modifiers"]),
         f"the table {name} needs a type and a modifier for each column",
     )
-    parts = {key: tuple(one) if isinstance(one, list) else one for key, one in entry.items()}
+    parts: dict[str, Any] = {
+        key: tuple(one) if isinstance(one, list) else one for key, one in entry.items()
+    }
     return Table(**parts, indexes=(), definition=None, rows=0)
 
 

@@ -149,7 +149,7 @@ def take_apart(sql: str, escapes: bool = False) -> Call | None:
             template, signed = read(tuple(pieces), lists, escapes)
             for number in signed:
                 values[number] = f"-{values[number]}"
-            return template and Call(template, tuple(values), tuple(comments))
+            return Call(template, tuple(values), tuple(comments)) if template else None
         at = found.end()
     return None
 
