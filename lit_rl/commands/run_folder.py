@@ -9,6 +9,7 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lit_rl import checkpoint
 from lit_rl.algorithms.target import HasTarget
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.collectors.streams import StreamTask
 from lit_rl.commands.parsing.fit_cli import SCHEDULES, FitCLI
 from lit_rl.commands.parsing.trainer_options import as_list
 from lit_rl.data import ReplayData
@@ -67,7 +68,8 @@ def _check_schedules(cli: FitCLI) -> None:
         require("target" in given, f"{type(cli.model).__name__} needs the `target` section")
     elif not isinstance(cli.datamodule, ReplayData):
         for name in given:
-            require(name == "stop", f"{name}: does not apply to {type(cli.model).__name__}")
+            applies = name == "stop" and isinstance(cli.datamodule.task, StreamTask)
+            require(applies, f"{name}: does not apply to {type(cli.model).__name__}")
 
 
 def _require_same_classes(cli: FitCLI) -> None:
