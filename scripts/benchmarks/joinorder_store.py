@@ -36,6 +36,7 @@ from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.evaluation.by_template import against
 from lit_rl.tasks.joinorder.sql.forcing import set_locally
 from lit_rl.tasks.joinorder.sql.query import Unchanged
+from lit_rl.tasks.joinorder.sql.settings import Settings
 from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import by_template, names_of
@@ -105,23 +106,30 @@ def fresh(run: Path, folder: Path) -> None:
             cursor.execute(sql)
             return cursor.fetchall()
 
+        def as_prepared(sql: str, settings: Settings) -> tuple[float, Any]:
+            cursor.execute(f"PREPARE fresh AS {sql}")
+            cursor.execute(
+                f"SET LOCAL statement_timeout = 0; {set_locally(settings)}EXPLAIN EXECUTE fresh"
+            )
+            found = timed(partial(fetched, f"{set_locally(settings)}EXECUTE fresh"))
+            cursor.execute("DEALLOCATE fresh")
+            return found
+
+        # A second chance for preparing: the best settings, less those that only shorten the search.
+        best = profile.best_settings
+        unhurried = {k: v for k, v in best.items() if "geqo" not in k and "collapse" not in k}
         names = names_of(entries := unseen(prepared, folder))
         for template, group in by_template(entries).items():
             for sql in (entry.sql for entry in group):
-                settings = set_locally(profile.prepared_settings)
-                cursor.execute(f"PREPARE fresh AS {sql}")
-                fetched(f"{settings}EXPLAIN EXECUTE fresh")
                 served = partial(store.execute, db, sql)
                 timed(served)  # it warms the caches for all
                 found = {
                     "postgres": timed(partial(fetched, sql)),
-                    "best_settings": timed(
-                        partial(fetched, set_locally(profile.best_settings) + sql)
-                    ),
-                    "prepared": timed(partial(fetched, f"{settings}EXECUTE fresh")),
+                    "best_settings": timed(partial(fetched, set_locally(best) + sql)),
+                    "prepared": as_prepared(sql, profile.prepared_settings),
+                    "prepared_best": as_prepared(sql, unhurried),
                     "store": timed(served),
                 }
-                cursor.execute("DEALLOCATE fresh")
                 rows = [sorted(map(repr, one)) for _, one in found.values() if one is not None]
                 cut_off += len(found) - len(rows)
                 if any(one != rows[0] for one in rows):
@@ -174,7 +182,9 @@ def ablation(run: Path, folder: Path) -> None:
             }
             times = sums[contested.name] = {}
             for name, propose in sources.items():
-                recipe = building.race(prepared, subject, values, propose, ends=1).recipe
+                recipe = building.race(
+                    prepared, subject, values, propose, 1, most_neighbours=0
+                ).recipe
                 runs = (
                     [subject.time_ms(recipe, entry, limit_ms) or limit_ms for _ in range(REPEATS)]
                     for entry in groups[contested.template]
@@ -230,7 +240,7 @@ def main() -> None:
         return
     data, queries = options.paths[0], options.paths[0] / "application"
     # The budgets keep the whole fit near 15 and 30 minutes on two cores.
-    limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=840", "--task.timeout_s=5"]
+    limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=800", "--task.timeout_s=5"]
     if options.part == "tpch":
         data = queries = options.root / f"tpch-{options.scale}"
         tpch(options.paths[0], data, options.scale)

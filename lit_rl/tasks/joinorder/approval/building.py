@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from lit_rl.tasks.joinorder.approval import hint_keys, trial
 from lit_rl.tasks.joinorder.approval.candidates import Proposer
-from lit_rl.tasks.joinorder.approval.race import Race, Winner
+from lit_rl.tasks.joinorder.approval.race import MOST_NEIGHBOURS, Race, Winner
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import RACING_ENDS, share_spent
@@ -97,6 +97,7 @@ def race(
     values: Sequence[Entry],
     propose: Proposer,
     ends: float,
+    most_neighbours: int = MOST_NEIGHBOURS,
 ) -> Winner:
     """Race until the share `ends` of the budget is spent."""
     session = subject.session
@@ -110,7 +111,7 @@ def race(
     def time_used() -> float:
         return (share_spent(session) - starts) / (ends - starts) if ends > starts else 1.0
 
-    contest = Race(subject, values, limit_ms, known, time_used)
+    contest = Race(subject, values, limit_ms, known, time_used, most_neighbours)
     return contest.winner(orders, prepared.profile.best_settings)
 
 

@@ -6,6 +6,7 @@ from itertools import chain, zip_longest
 
 import numpy as np
 
+from lit_rl.tasks.joinorder.approval.neighbours import neighbours
 from lit_rl.tasks.joinorder.planning import search
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import Problem
@@ -97,6 +98,20 @@ def with_free_methods(query: Query, recipe: Recipe) -> Recipe:
         moves = tuple(move._replace(operator=Operator.ANY) for move in join_tree.read(block, text))
         trees.append(join_tree.written(block, moves))
     return replace(recipe, joins=tuple(trees))
+
+
+def near(query: Query, entry: Entry, recipe: Recipe) -> list[Recipe]:
+    """Move one relation of a recipe, or change its method. `entry` gives the estimates."""
+    if entry.query is None or len(entry.query.blocks) != len(query.blocks):
+        return []
+    mode: ForcingMode = "order" if recipe == with_free_methods(query, recipe) else "rewrite"
+    found, trees = [], recipe.joins
+    for number, block in enumerate(query.blocks):
+        start = Forest(Problem(entry.query.blocks[number], entry.sizes[number], {}), mode)
+        for moves in neighbours(start, join_tree.read(block, trees[number])):
+            joins = (*trees[:number], join_tree.written(block, moves), *trees[number + 1 :])
+            found.append(replace(recipe, joins=joins))
+    return found
 
 
 def with_change(recipe: Recipe, change: Settings, known: Collection[str]) -> Recipe:

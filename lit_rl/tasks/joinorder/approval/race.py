@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import psycopg2
 
 from lit_rl.tasks.joinorder.approval import candidates
@@ -20,7 +21,8 @@ _MUST_WIN_BY = 0.05  # or noise alone would add settings
 _AS_WELL = 1.1
 _FINALISTS, _FINAL_ROUNDS = 4, 2
 # As shares of a race's time, so that many slow orders cannot crowd out the settings.
-_ORDERS_END, _REFINING_ENDS, _SETTINGS_END = 0.35, 0.55, 0.9
+_ORDERS_END, _REFINING_ENDS, _SETTINGS_END, _CLIMBING_ENDS = 0.35, 0.55, 0.85, 0.9
+MOST_NEIGHBOURS = 300
 
 
 class Winner(NamedTuple):
@@ -46,12 +48,14 @@ class Race:
     first_limit_ms: float
     known: Collection[str]
     time_used: Callable[[], float]
+    most_neighbours: int = MOST_NEIGHBOURS
     _totals: dict[str, list[float]] = field(default_factory=dict)  # of each recipe that was tried
+    _times: dict[str, list[float]] = field(default_factory=dict)  # its latest, for each value
     _finished: list[Recipe] = field(default_factory=list)
     _shapes: dict[str, list[str] | None] = field(default_factory=dict)  # of each one's plans
 
     def winner(self, orders: Sequence[Recipe], best_settings: Settings) -> Winner:
-        """Race the join orders, then settings on top of the best, and then settings alone.
+        """Race the join orders, settings on top of the best, settings alone, and nearby orders.
 
         Args:
             best_settings: Those that suit the whole workload best, which a plan has to beat.
@@ -60,10 +64,11 @@ class Race:
             self._race_orders(orders)
         tuned = candidates.with_change(Recipe(), best_settings, self.known)
         self._race_settings(tuned)
+        self._climb()
         finalists = self._ranked()[:_FINALISTS]
         for recipe in finalists * _FINAL_ROUNDS if len(finalists) > 1 else ():
             if self.time_used() < 1:
-                self._totals[str(recipe)].append(self._run(recipe) or 2 * self._total(recipe))
+                self._repeat(recipe)
         if not finalists:
             return Winner(Recipe(), False, Recipe())
         best = min(finalists, key=self._total)
@@ -92,6 +97,26 @@ class Race:
         start = tuned if self._beats(tuned, Recipe()) else Recipe()
         changes = (*candidates.BESIDE_JOINS, *candidates.METHODS, *searches)
         self._improve(start, changes, _SETTINGS_END)
+
+    def _climb(self) -> None:
+        """Step from the best join order to its first neighbour that beats it twice, and so on."""
+        query, best = self.subject.query, next((r for r in self._ranked() if r.joins), None)
+        if query is None or best is None:
+            return
+        waiting = candidates.near(query, self.entries[0], best)
+        most = len(self._totals) + self.most_neighbours
+        while waiting and len(self._totals) < most and self.time_used() < _CLIMBING_ENDS:
+            if str(other := waiting.pop(0)) in self._totals:
+                continue
+            self._try(other, _CLIMBING_ENDS)
+            if self._beats(other, best):
+                for recipe in (best, other):
+                    self._repeat(recipe)
+            if self._beats(other, best):
+                best, waiting = other, candidates.near(query, self.entries[0], other)
+
+    def _repeat(self, recipe: Recipe) -> None:
+        self._totals[str(recipe)].append(self._run(recipe) or 2 * self._total(recipe))
 
     def _improve(self, best: Recipe, changes: Sequence[Settings], until: float) -> None:
         for change in changes:
@@ -132,13 +157,23 @@ class Race:
                 self._finished.append(recipe)
 
     def _run(self, recipe: Recipe) -> float | None:
-        best_ms = min(map(self._total, self._finished), default=self.first_limit_ms)
-        limit_ms, total = _CUT_OFF * best_ms + _GRACE_MS, 0.0
-        for entry in self.entries:
-            time_ms = self.subject.time_ms(recipe, entry, limit_ms - total)
-            if time_ms is None or (total := total + time_ms) >= limit_ms:
+        """The values that cost the leader most come first, so that a loser leaves early."""
+        leader = min(self._finished, key=self._total, default=None)
+        if leader is None:
+            order, limits = range(len(self.entries)), [self.first_limit_ms] * len(self.entries)
+        else:
+            known = np.array(self._times[str(leader)])
+            order = np.argsort(-known).tolist()
+            limits = (known[order].cumsum() * self._total(leader) / known.sum()).tolist()
+        times = [0.0] * len(self.entries)
+        for number, limit_ms in zip(order, limits, strict=True):
+            left_ms = _CUT_OFF * limit_ms + _GRACE_MS - sum(times)
+            time_ms = self.subject.time_ms(recipe, self.entries[number], left_ms)
+            if time_ms is None or time_ms >= left_ms:
                 return None
-        return total
+            times[number] = time_ms
+        self._times[str(recipe)] = times
+        return sum(times)
 
     def _total(self, recipe: Recipe) -> float:
         return median(self._totals.get(str(recipe)) or [float("inf")])

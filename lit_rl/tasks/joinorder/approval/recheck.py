@@ -11,7 +11,7 @@ from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
 from lit_rl.tasks.joinorder.serving.stored_plan import Rewriter, reorderable
 from lit_rl.tasks.joinorder.sql.query import Unchanged
-from lit_rl.tasks.joinorder.training.templates import MOST_TRIED, by_template
+from lit_rl.tasks.joinorder.training.templates import LEAST_TRIED, MOST_TRIED, by_template
 from lit_rl.tasks.joinorder.training.workload import Entry
 
 
@@ -62,7 +62,7 @@ def _tried(
     pairs = trial.measure(subject, forced, entries)
     if not pairs:
         raise _NoStatement
-    if len(pairs) < trial.LEAST_VALUES:  # too few for an interval, but enough to find a fault
+    if len(pairs) < LEAST_TRIED:  # too few for an interval, but enough to find a fault
         trial.require_no_harm(pairs)
         return plan
     measured = replace(trial.judge(pairs), settings_do_as_well=plan.measured.settings_do_as_well)

@@ -15,9 +15,9 @@ from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.session import Interrupted, Session
 from lit_rl.tasks.joinorder.serving.plans_file import Measured
 from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.training.templates import LEAST_TRIED
 from lit_rl.tasks.joinorder.training.workload import Entry
 
-LEAST_VALUES = 4
 _LEAST_GAIN = 1.05
 _WORST_FACTOR, _WORST_MARGIN_MS = 2.0, 1.0  # on any one value
 _SERVING_MS = 0.3  # what the store may add to a statement
@@ -56,7 +56,7 @@ def require_no_harm(pairs: Sequence[Pair]) -> None:
 def judge(pairs: Sequence[Pair]) -> Measured:
     """Return the gain, or raise `Rejected` unless it is shown and the rows are the same."""
     require_no_harm(pairs)
-    if len(pairs) < LEAST_VALUES or not any(pair.same_rows for pair in pairs):
+    if len(pairs) < LEAST_TRIED or not any(pair.same_rows for pair in pairs):
         raise Rejected("too few of its statements finished under PostgreSQL's own plan")
     theirs, ours = np.array([pair[:2] for pair in pairs]).T
     gains = np.log(theirs / ours)

@@ -15,7 +15,7 @@ from lit_rl.tasks.joinorder.sql.template import Template, take_apart
 from lit_rl.tasks.joinorder.training.workload import Entry, Workload
 
 MOST_TEMPLATES = 100  # of a log; and of any workload, those that are raced
-LEAST_STATEMENTS, _MOST_RACED, MOST_TRIED = 6, 4, 8  # of one template
+LEAST_STATEMENTS, _MOST_RACED, LEAST_TRIED, MOST_TRIED = 6, 6, 4, 8  # of one template
 _LEAST_TEMPLATES = 3
 # What one run of every sampled statement may take, by the log's times. The baselines, the races
 # and the test together run them about ten times.
@@ -34,7 +34,7 @@ class Contested:
 
     def values(self) -> tuple[list[Entry], list[Entry]]:
         """Return those of the race, and those of the trial: the ones that training saw least."""
-        count = min(len(self.entries) // 3, _MOST_RACED)
+        count = min(len(self.entries) // 2, len(self.entries) - LEAST_TRIED, _MOST_RACED)
         return self.entries[:count], self.entries[count:][-MOST_TRIED:]
 
 

@@ -9,7 +9,7 @@ from lit_rl.tasks.joinorder.approval.trial import Pair, Rejected
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
-from lit_rl.tasks.joinorder.training.templates import Contested, template_of
+from lit_rl.tasks.joinorder.training.templates import LEAST_TRIED, Contested, template_of
 from lit_rl.tasks.joinorder.training.workload import Workload
 from tests.tasks.joinorder.application import LOOKUP
 
@@ -48,7 +48,7 @@ def test_three_wins_are_not_enough(last, reason):
 @pytest.mark.parametrize("count", [6, 9, 16])
 def test_no_value_both_chooses_and_approves_a_plan(count):
     raced, tried = Contested("", None, list(range(count)), 0).values()
-    assert len(raced) >= 2 and len(tried) >= trial.LEAST_VALUES and not {*raced} & {*tried}
+    assert len(raced) >= 2 and len(tried) >= LEAST_TRIED and not {*raced} & {*tried}
 
 
 def test_rows_are_compared_with_their_repeats_and_in_any_order(application):
