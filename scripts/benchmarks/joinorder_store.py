@@ -20,6 +20,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -36,14 +37,13 @@ from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.evaluation.by_template import against
 from lit_rl.tasks.joinorder.sql.forcing import set_locally
 from lit_rl.tasks.joinorder.sql.query import Unchanged
-from lit_rl.tasks.joinorder.sql.settings import Settings
 from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import by_template, names_of
 from lit_rl.tasks.joinorder.training.workload import Entry, Workload, read_statements
 
 SCRIPTS = Path(__file__).parents[1]
-REPEATS, REPEATED_UNDER_MS = 3, 200
+REPEATS, REPEATED_UNDER_MS = 3, 2000
 TPCH_SEEN, TPCH_FRESH = 12, 4
 TPCH_KEYS = """
 ALTER TABLE region ADD PRIMARY KEY (r_regionkey); ALTER TABLE nation ADD PRIMARY KEY (n_nationkey);
@@ -82,54 +82,54 @@ def unseen(prepared: PreparedWorkload, folder: Path) -> list[Entry]:
     return [e for e in Workload.of(read_statements(folder)).entries if e.key not in seen]
 
 
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """Return the median time of a quick statement, or the one time of a slow one, and its rows."""
-    times: list[float] = []
-    while len(times) < REPEATS and sum(times[:1]) < REPEATED_UNDER_MS:
-        started = time.perf_counter()
-        try:
-            rows = work()
-        except QueryCanceled:  # it counts as its limit
-            rows = None
-        times.append(1000 * (time.perf_counter() - started))
-    return median(times), rows
+def in_turn(contenders: dict[str, Callable[[], Any]]) -> dict[str, tuple[float, Any]]:
+    """Return each one's median time and its rows. They go first in turn, and a slow one runs once."""
+    names, times, rows = list(contenders), defaultdict[str, list[float]](list), {}
+    for turn in range(REPEATS):
+        for name in names[turn:] + names[:turn]:
+            if sum(times[name][:1]) < REPEATED_UNDER_MS:
+                started = time.perf_counter()
+                try:
+                    rows[name] = contenders[name]()
+                except QueryCanceled:  # it counts as its limit
+                    rows[name] = None
+                times[name].append(1000 * (time.perf_counter() - started))
+    return {name: (median(times[name]), rows[name]) for name in names}
 
 
 def fresh(run: Path, folder: Path) -> None:
-    """The prepared statement has its constants, and is planned off the clock: its best case."""
+    """The prepared statement has its constants, and is planned off the clock: its best case.
+
+    A contender whose settings make it the same as another is left out.
+    """
     store, sums = PlanStore.load(run), defaultdict[str, dict[str, float]](dict)
     with reopened(run) as prepared, closing(psycopg2.connect(prepared.database.access.dsn)) as db:
-        db.autocommit, cursor, profile, cut_off = True, db.cursor(), prepared.profile, 0
+        db.autocommit, cursor, cut_off = True, db.cursor(), 0
         cursor.execute(f"SET statement_timeout = {1000 * prepared.database.access.timeout_s:.0f}")
 
         def fetched(sql: str) -> list[Any]:
             cursor.execute(sql)
             return cursor.fetchall()
 
-        def as_prepared(sql: str, settings: Settings) -> tuple[float, Any]:
-            cursor.execute(f"PREPARE fresh AS {sql}")
-            cursor.execute(
-                f"SET LOCAL statement_timeout = 0; {set_locally(settings)}EXPLAIN EXECUTE fresh"
-            )
-            found = timed(partial(fetched, f"{set_locally(settings)}EXECUTE fresh"))
-            cursor.execute("DEALLOCATE fresh")
-            return found
-
+        best, preparing = prepared.profile.best_settings, {}
         # A second chance for preparing: the best settings, less those that only shorten the search.
-        best = profile.best_settings
         unhurried = {k: v for k, v in best.items() if "geqo" not in k and "collapse" not in k}
+        preparing["prepared"] = set_locally(prepared.profile.prepared_settings)
+        if unhurried != prepared.profile.prepared_settings:
+            preparing["prepared_too"] = set_locally(unhurried)
         names = names_of(entries := unseen(prepared, folder))
         for template, group in by_template(entries).items():
             for sql in (entry.sql for entry in group):
-                served = partial(store.execute, db, sql)
-                timed(served)  # it warms the caches for all
-                found = {
-                    "postgres": timed(partial(fetched, sql)),
-                    "best_settings": timed(partial(fetched, set_locally(best) + sql)),
-                    "prepared": as_prepared(sql, profile.prepared_settings),
-                    "prepared_best": as_prepared(sql, unhurried),
-                    "store": timed(served),
-                }
+                contenders = {"store": partial(store.execute, db, sql)}
+                contenders["postgres"] = partial(fetched, sql)
+                if best:
+                    contenders["best_settings"] = partial(fetched, set_locally(best) + sql)
+                for name, settings in preparing.items():
+                    cursor.execute(f"PREPARE {name} AS {sql}")
+                    fetched(f"SET LOCAL statement_timeout = 0; {settings}EXPLAIN EXECUTE {name}")
+                    contenders[name] = partial(fetched, f"{settings}EXECUTE {name}")
+                found = in_turn(contenders)
+                cursor.execute("DEALLOCATE ALL")
                 rows = [sorted(map(repr, one)) for _, one in found.values() if one is not None]
                 cut_off += len(found) - len(rows)
                 if any(one != rows[0] for one in rows):
@@ -219,8 +219,10 @@ def tpch(kit: Path, folder: Path, scale: float) -> None:
             found[text] = None
             if len(found) == TPCH_SEEN + TPCH_FRESH:
                 break
-        statements, held = list(found), min(TPCH_FRESH, len(found) // 2)
-        for part, some in (("fresh", statements[:held]), ("seen", statements[held:])):
+        # Q18 has only four values, which recur as they would in a log.
+        statements, held = list(found), min(TPCH_FRESH, len(found) // 4)
+        seen = list(islice(cycle(statements[held:]), TPCH_SEEN))
+        for part, some in (("fresh", statements[:held]), ("seen", seen)):
             (folder / part / f"q{number:02}.sql").write_text("\n\n".join(some))
 
 
@@ -244,7 +246,7 @@ def main() -> None:
     if options.part == "tpch":
         data = queries = options.root / f"tpch-{options.scale}"
         tpch(options.paths[0], data, options.scale)
-        limits = ["--trainer.max_time=00:00:03:00", "--task.budget_s=1550", "--task.timeout_s=15"]
+        limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=1550", "--task.timeout_s=15"]
     sources = [f"--task.load={data}", f"--task.queries={queries / 'seen'}"]
     quicker = ["--task.repeats=1", "--benchmark.every_steps=1500", "--model.lr_decay_frames=8000"]
     fresh(fit(options.root, [*sources, *limits, *quicker, *flags]), queries / "fresh")

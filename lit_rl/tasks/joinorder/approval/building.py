@@ -148,7 +148,8 @@ def _approved(subject: Subject, winner: Winner, values: list[Entry]) -> tuple[Re
     def tried(recipe: Recipe, settings_do_as_well: bool) -> tuple[Recipe, Measured]:
         forced = [subject.forced(recipe, entry) for entry in values]
         measured = trial.judge(trial.measure(subject, forced, values))
-        return recipe, replace(measured, settings_do_as_well=settings_do_as_well)
+        distinct = min(measured.values, len({entry.key for entry in values}))
+        return recipe, replace(measured, values=distinct, settings_do_as_well=settings_do_as_well)
 
     if winner.recipe == Recipe():
         raise trial.Rejected("no candidate beat PostgreSQL's own plan")

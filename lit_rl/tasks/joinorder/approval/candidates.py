@@ -30,12 +30,16 @@ BESIDE_JOINS: tuple[Settings, ...] = (
     {"jit": "off"},
     {"max_parallel_workers_per_gather": "0"},
     {"random_page_cost": "1.1"},
+    {"parallel_setup_cost": "0", "parallel_tuple_cost": "0"},
+    {"max_parallel_workers_per_gather": "1"},
     {"max_parallel_workers_per_gather": "4"},
     *_SWITCHED_OFF,
 )
 # And these where PostgreSQL chooses the joins' methods,
-METHODS: tuple[Settings, ...] = tuple(
-    {f"enable_{name}": "off", "jit": "off"} for name in ("mergejoin", "nestloop", "hashjoin")
+METHODS: tuple[Settings, ...] = (
+    # First, since with only one of the two off, some values would get the other.
+    {"enable_hashjoin": "off", "enable_mergejoin": "off", "jit": "off"},
+    *({f"enable_{name}": "off", "jit": "off"} for name in ("mergejoin", "nestloop", "hashjoin")),
 )
 # or their order too.
 SEARCHES: tuple[Settings, ...] = (

@@ -85,7 +85,7 @@ class Race:
             self._try(candidates.with_free_methods(query, recipe), _REFINING_ENDS)
         for best in self._ranked()[:1]:
             is_free = best == candidates.with_free_methods(query, best)
-            changes = candidates.BESIDE_JOINS + (candidates.METHODS if is_free else ())
+            changes = (candidates.METHODS if is_free else ()) + candidates.BESIDE_JOINS
             self._improve(best, changes, _REFINING_ENDS)
 
     def _race_settings(self, tuned: Recipe) -> None:
@@ -95,7 +95,7 @@ class Race:
         many = query is None or query.relations > 3  # or the search is too small to limit
         searches = candidates.SEARCHES if many else ()
         start = tuned if self._beats(tuned, Recipe()) else Recipe()
-        changes = (*candidates.BESIDE_JOINS, *candidates.METHODS, *searches)
+        changes = (*candidates.METHODS, *candidates.BESIDE_JOINS, *searches)
         self._improve(start, changes, _SETTINGS_END)
 
     def _climb(self) -> None:

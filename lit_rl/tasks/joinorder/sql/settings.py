@@ -16,7 +16,8 @@ _WHOLE = {
     "geqo_threshold": (2, 1000),
     "geqo_effort": (1, 10),
 }
-ADJUSTABLE = frozenset((*_SWITCHES, *_WHOLE, "random_page_cost"))
+_COSTS = "random_page_cost", "parallel_setup_cost", "parallel_tuple_cost"
+ADJUSTABLE = frozenset((*_SWITCHES, *_WHOLE, *_COSTS))
 
 
 def fault_in(name: str, value: object) -> str | None:

@@ -226,8 +226,7 @@ class PreparedWorkload:
             return {}
         shuffled = sorted(self.splits["train"], key=lambda entry: entry.key)
         groups = templates.by_template(shuffled + self.splits["validation"])
-        least = templates.LEAST_STATEMENTS
-        contested = {key: some for key, some in groups.items() if len(some) >= least}
+        contested = {key: some for key, some in groups.items() if templates.can_race(some)}
         self.too_rare = [self.names[key] for key in self.names if key not in contested]
         return contested
 

@@ -16,7 +16,7 @@ from lit_rl.tasks.joinorder.training.workload import Entry, Workload
 
 MOST_TEMPLATES = 100  # of a log; and of any workload, those that are raced
 LEAST_STATEMENTS, _MOST_RACED, LEAST_TRIED, MOST_TRIED = 6, 6, 4, 8  # of one template
-_LEAST_TEMPLATES = 3
+_LEAST_TEMPLATES, _LEAST_RECURRENCES = 3, 3
 # What one run of every sampled statement may take, by the log's times. The baselines, the races
 # and the test together run them about ten times.
 _SHARE_OF_BUDGET = 0.08
@@ -34,8 +34,16 @@ class Contested:
 
     def values(self) -> tuple[list[Entry], list[Entry]]:
         """Return those of the race, and those of the trial: the ones that training saw least."""
+        if (count := len(self.entries)) < LEAST_STATEMENTS:  # then repeats give the interval
+            return self.entries[: count // 2], self.entries[count // 2 :] * LEAST_TRIED
         count = min(len(self.entries) // 2, len(self.entries) - LEAST_TRIED, _MOST_RACED)
         return self.entries[:count], self.entries[count:][-MOST_TRIED:]
+
+
+def can_race(entries: list[Entry]) -> bool:
+    """A few values will do if each of them recurs, since a new one is then unlikely."""
+    recur = all(entry.weight >= _LEAST_RECURRENCES for entry in entries)
+    return len(entries) >= (2 if recur else LEAST_STATEMENTS)
 
 
 def template_of(entry: Entry) -> Template | None:

@@ -9,7 +9,7 @@ from lit_rl.tasks.joinorder.approval.trial import Pair, Rejected
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
-from lit_rl.tasks.joinorder.training.templates import LEAST_TRIED, Contested, template_of
+from lit_rl.tasks.joinorder.training.templates import LEAST_TRIED, Contested, can_race, template_of
 from lit_rl.tasks.joinorder.training.workload import Workload
 from tests.tasks.joinorder.application import LOOKUP
 
@@ -45,10 +45,18 @@ def test_three_wins_are_not_enough(last, reason):
         trial.judge([Pair(40, 10, True)] * 3 + last)
 
 
-@pytest.mark.parametrize("count", [6, 9, 16])
+@pytest.mark.parametrize("count", [2, 5, 6, 9, 16])
 def test_no_value_both_chooses_and_approves_a_plan(count):
     raced, tried = Contested("", None, list(range(count)), 0).values()
-    assert len(raced) >= 2 and len(tried) >= LEAST_TRIED and not {*raced} & {*tried}
+    assert raced and len(tried) >= LEAST_TRIED and not {*raced} & {*tried}
+
+
+@pytest.mark.parametrize(
+    ("values", "times", "races"), [(6, 1, True), (5, 2, False), (2, 3, True), (1, 9, False)]
+)
+def test_a_few_values_are_enough_only_if_they_recur(values, times, races):
+    statements = [(f"{n}.{turn}", f"SELECT {n}") for n in range(values) for turn in range(times)]
+    assert can_race(Workload.of(statements).entries) == races
 
 
 def test_rows_are_compared_with_their_repeats_and_in_any_order(application):
