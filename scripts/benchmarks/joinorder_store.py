@@ -83,7 +83,7 @@ def unseen(prepared: PreparedWorkload, folder: Path) -> list[Entry]:
 
 
 def in_turn(contenders: dict[str, Callable[[], Any]]) -> dict[str, tuple[float, Any]]:
-    """Return each one's median time and its rows. They go first in turn, and a slow one runs once."""
+    """Return each one's median time and its rows. Each goes first in turn; a slow one runs once."""
     names, times, rows = list(contenders), defaultdict[str, list[float]](list), {}
     for turn in range(REPEATS):
         for name in names[turn:] + names[:turn]:

@@ -74,8 +74,8 @@ def not_raced(names: Sequence[str]) -> list[str]:
     if not names:
         return []
     return [
-        f"{len(names)} templates were not raced, such as {names[0]}: a race needs "
-        f"{LEAST_STATEMENTS} statements with different values, beside those of the test."
+        f"Not raced: {len(names)} of the templates, such as {names[0]}. A race needs "
+        f"{LEAST_STATEMENTS} different values, or two that recur, beside those of the test."
     ]
 
 
