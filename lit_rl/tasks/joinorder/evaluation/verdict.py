@@ -1,6 +1,7 @@
 """What the verdict adds for join ordering: where the time went, and what was forced."""
 
 import csv
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -28,7 +29,9 @@ def notes(results: Path, profile: BaselineProfile, is_guarded: bool) -> list[str
             sums = {n: sum(float(r[n]) * float(r["weight"]) for r in policy_rows) for n in TIMES}
             parts = (f"{n.removesuffix('_ms')} {ms:,.0f}" for n, ms in list(sums.items())[1:])
             lines.append(f"Summed, {policy} takes {sums['time_ms']:,.0f} ms: {', '.join(parts)}.")
-    plans = Counter(row["plan"] for row in rows if row["policy"] == LEARNED and row["plan"])
+    reasons = (row["plan"] for row in rows if row["policy"] == LEARNED and row["plan"])
+    # Without each template's own figures, so that equal reasons are counted together.
+    plans = Counter(re.sub(r"on \d+ other values \(.*", "on other values", why) for why in reasons)
     count, forced, stored = plans.total(), plans.pop("forced", 0), plans.pop(STORED, 0)
     lines.append(
         f"Of {count} queries, {stored} ran with a stored plan, and {forced} with the network's, as "
