@@ -17,7 +17,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import cycle, islice
@@ -82,7 +82,7 @@ def unseen(prepared: PreparedWorkload, folder: Path) -> list[Entry]:
     return [e for e in Workload.of(read_statements(folder)).entries if e.key not in seen]
 
 
-def in_turn(contenders: dict[str, Callable[[], Any]]) -> dict[str, tuple[float, Any]]:
+def in_turn(contenders: Mapping[str, Callable[[], Any]]) -> dict[str, tuple[float, Any]]:
     """Return each one's median time and its rows. Each goes first in turn; a slow one runs once."""
     names, times, rows = list(contenders), defaultdict[str, list[float]](list), {}
     for turn in range(REPEATS):
