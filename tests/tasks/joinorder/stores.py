@@ -50,7 +50,9 @@ def counting(dsn):
             far.connect(f"{server['host']}/.s.PGSQL.{server['port']}")
             last = far
             while True:
-                source = select.select([client, far], [], [])[0][0]
+                # As on a network, what the client sends without waiting goes before any reply.
+                sending = select.select([client], [], [], 0.2 if last is client else 0)[0]
+                source = (sending or select.select([client, far], [], [])[0])[0]
                 if not (data := source.recv(1 << 16)):
                     return
                 if source is client and last is far:

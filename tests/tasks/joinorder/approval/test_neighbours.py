@@ -33,8 +33,8 @@ def test_a_neighbour_may_change_a_method_or_the_first_relation(shop):
 
 
 def test_a_race_climbs_from_an_order_with_a_cross_product(shop):
-    sql = "SELECT count(*) FROM val x, val y, attr z WHERE x.k = z.k AND y.id = z.k "
-    subject, entries = subject_of(shop, sql + "AND z.name = 'none' AND x.id < %s")
+    sql = "SELECT count(*) FROM val x, val y, attr z WHERE x.k = z.k AND y.v = z.name "
+    subject, entries = subject_of(shop, sql + "AND x.id < %s")
     race = Race(subject, entries, 30_000, (), lambda: 0)
     race._try(Recipe(("((x join y) join z)",)), 1)
     race._climb()

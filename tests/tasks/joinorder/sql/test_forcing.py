@@ -94,7 +94,7 @@ ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
             False,
         ),
         (
-            f"SELECT v FROM {ABC} WHERE w IN (SELECT p FROM parted) AND v + w IN (SELECT k FROM a)",
+            f"SELECT v FROM {ABC} WHERE v IN (SELECT p FROM parted) AND v + c.j IN (SELECT 5)",
             1,
             False,
         ),
