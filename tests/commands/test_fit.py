@@ -82,7 +82,15 @@ def test_tensorboard_gets_the_curves_and_the_config(finished):
     assert b"high_lr" in b"".join(events.PluginTagToContent("hparams").values())
 
 
-@pytest.mark.parametrize("overlay", OVERLAYS)
+@pytest.mark.parametrize(
+    "overlay",
+    [
+        pytest.param(
+            one, marks=() if one in ("cutsel_cuts_only", "cutsel_paper") else pytest.mark.slow
+        )
+        for one in OVERLAYS
+    ],
+)
 def test_every_overlay_trains(overlay, cli):
     cli("fit", "--config", "cutsel", "--config", overlay, *LOTS)
     assert checkpoint.read("runs/cutsel/version_0")["global_step"] == 2

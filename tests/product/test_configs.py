@@ -22,7 +22,9 @@ ON_THE_CPU = {
 }
 
 
-@pytest.mark.parametrize("overlay", ON_THE_CPU)
+@pytest.mark.parametrize(
+    "overlay", ["atari_gpu", pytest.param("gongzhu_gpu", marks=pytest.mark.slow)]
+)
 def test_a_gpu_overlay_trains_at_a_size_that_a_cpu_can_take(overlay, cli):
     system, flags = overlay.removesuffix("_gpu"), ON_THE_CPU[overlay].split()
     flags += ["--trainer.accelerator=cpu", "--data.devices=[cpu]", "--data.workers=0"]

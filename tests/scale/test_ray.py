@@ -36,9 +36,8 @@ def cluster():
             yield variables | {"RAY_ADDRESS": address}, ray
 
 
-@pytest.mark.parametrize(
-    "options", [CUTSEL, pytest.param(DQN, marks=pytest.mark.slow)], ids=["cutsel", "dqn"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [CUTSEL, DQN], ids=["cutsel", "dqn"])
 def test_a_run_outlives_a_node(cluster, options, tmp_path):
     (variables, nodes), options = cluster, options.split()
     flags = "--data.backend=ray", "--data.workers=2", "--checkpoint.every_s=0.1"

@@ -38,7 +38,7 @@ def shared_segments(processes):
         case(CUTSEL, signal.SIGKILL, slow=True),
         case(DDP, signal.SIGINT, slow=True),
         case(DDP, signal.SIGTERM),
-        case(DDP, signal.SIGKILL),
+        case(DDP, signal.SIGKILL, slow=True),
         case(JOINS, signal.SIGKILL, slow=True),
     ],
 )
