@@ -20,10 +20,9 @@ def neighbours(start: Forest, moves: Moves) -> list[Moves]:
         for operator in operators
         for tree in _with(_without(nodes[-1], relation), operator, relation)
     )
-    built = (_built(start, tree) for tree in dict.fromkeys([nodes[-1], *trees]))
-    own, *others = built
-    found = {forest.trees(): forest for forest, _ in filter(None, others)}
-    if own is not None:
+    built = (_built(start, tree) for tree in dict.fromkeys(trees))
+    found = {forest.trees(): forest for forest, _ in filter(None, built)}
+    if own := _built(start, nodes[-1]):
         found.pop(own[0].trees(), None)
     return [forest.moves for forest in sorted(found.values(), key=lambda one: sum(one.work))]
 
