@@ -1,6 +1,6 @@
-"""Another run as the opponent in a contest."""
+"""The opponents in a contest, among which may be other runs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,25 @@ from lit_rl.task import Contender, Task
 def portable(run: str | Path) -> str:
     """Spell a run's path so that it holds in any folder."""
     return str(Path(run).expanduser().absolute())
+
+
+def line_up(
+    names: Iterable[str],
+    built_in: Iterable[str],
+    known: dict[str, Contender],
+    read: Callable[[str], Contender],
+    test_only: str,
+) -> list[Contender]:
+    """Return each named opponent once, where `all` stands for those built in.
+
+    Args:
+        known: Those read so far. It gets the others, so that a run is read only once.
+        test_only: The one that validation leaves out, unless it comes first.
+    """
+    wanted = [one for name in names for one in (built_in if name == "all" else [name])]
+    known |= {name: read(name) for name in wanted if name not in known}
+    first, *others = {known[name].name: known[name] for name in wanted}.values()
+    return [first, *(replace(other, test_only=other.name == test_only) for other in others)]
 
 
 def run_as_opponent(

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,7 @@ from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Rated
-from lit_rl.evaluation.opponents import portable, run_as_opponent
+from lit_rl.evaluation.opponents import line_up, portable, run_as_opponent
 from lit_rl.policies.search import MOST_SIMULATIONS
 from lit_rl.search.matches import Program, play_both_sides
 from lit_rl.search.self_play import SelfPlay
@@ -139,10 +139,7 @@ class GameTask(Contest, StreamTask, Rated):
         return Measure("lead", "mean point", "difference", higher_is_better=True, head_to_head=True)
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        names = [one for n in names or self.opponents for one in (_BUILT_IN if n == "all" else [n])]
-        self._read |= {name: self._contender(name) for name in names if name not in self._read}
-        first, *others = {self._read[name].name: self._read[name] for name in names}.values()
-        return [first, *(replace(other, test_only=other.name == "untrained") for other in others)]
+        return line_up(names or self.opponents, _BUILT_IN, self._read, self._contender, "untrained")
 
     named_baselines = baselines
 

@@ -8,7 +8,7 @@ import numpy as np
 from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import InputError, require, require_positive
-from lit_rl.evaluation.opponents import portable, run_as_opponent
+from lit_rl.evaluation.opponents import line_up, portable, run_as_opponent
 from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import Case, Contender, Contest, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
@@ -110,10 +110,7 @@ class Gongzhu(Contest, StreamTask):
         return Measure("lead", "mean point", "difference", higher_is_better=True, head_to_head=True)
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        names = [one for n in names or self.opponents for one in (OPPONENTS if n == "all" else [n])]
-        self._read |= {name: self._contender(name) for name in names if name not in self._read}
-        first, *others = {self._read[name].name: self._read[name] for name in names}.values()
-        return [first, *(replace(other, test_only=other.name == "random") for other in others)]
+        return line_up(names or self.opponents, OPPONENTS, self._read, self._contender, "random")
 
     named_baselines = baselines
 
