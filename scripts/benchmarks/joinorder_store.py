@@ -183,7 +183,7 @@ def ablation(run: Path, folder: Path) -> None:
             times = sums[contested.name] = {}
             for name, propose in sources.items():
                 recipe = building.race(
-                    prepared, subject, values, propose, 1, most_neighbours=0
+                    prepared, subject, values, propose, 1, goes_further=False
                 ).recipe
                 runs = (
                     [subject.time_ms(recipe, entry, limit_ms) or limit_ms for _ in range(REPEATS)]
@@ -207,7 +207,7 @@ def tpch(kit: Path, folder: Path, scale: float) -> None:
     for number in range(1, 23):
         found: dict[str, None] = {}
         for seed in range(1, 200):
-            words = ["./qgen", "-s", str(scale), "-r", str(7919 * seed), str(number)]
+            words = ["./qgen", "-s", str(scale), "-r", str(104729 * seed), str(number)]
             text = subprocess.check_output(words, cwd=kit, env=variables, text=True)
             text = re.sub(r"(?m)^--.*$", "", text).strip()
             # The kit puts each LIMIT after the semicolon, and writes Q1's interval as SQL-92 does.

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from lit_rl.tasks.joinorder.approval import hint_keys, trial
 from lit_rl.tasks.joinorder.approval.candidates import Proposer
-from lit_rl.tasks.joinorder.approval.race import MOST_NEIGHBOURS, Race, Winner
+from lit_rl.tasks.joinorder.approval.race import Race, Winner
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import RACING_ENDS, share_spent
@@ -73,9 +73,8 @@ def build(prepared: PreparedWorkload, propose: Proposer, folder: Path) -> Plans:
         # Half of the time is shared evenly, and half by what the templates cost the workload.
         costs = sum(one.total_ms for one in waiting)
         share = (1 / len(waiting) + (contested.total_ms + 1) / (costs + len(waiting))) / 2
-        ends = share_spent(session) + _RACE_SHARE * share * left
         try:
-            _decide(prepared, contested, propose, ends, progress)
+            _decide(prepared, contested, propose, share * left, progress)
         except BudgetSpent:
             break
         waiting.remove(contested)
@@ -97,7 +96,7 @@ def race(
     values: Sequence[Entry],
     propose: Proposer,
     ends: float,
-    most_neighbours: int = MOST_NEIGHBOURS,
+    goes_further: bool = True,
 ) -> Winner:
     """Race until the share `ends` of the budget is spent."""
     session = subject.session
@@ -111,7 +110,7 @@ def race(
     def time_used() -> float:
         return (share_spent(session) - starts) / (ends - starts) if ends > starts else 1.0
 
-    contest = Race(subject, values, limit_ms, known, time_used, most_neighbours)
+    contest = Race(subject, values, limit_ms, known, time_used, goes_further)
     return contest.winner(orders, prepared.profile.best_settings)
 
 
@@ -119,13 +118,17 @@ def _decide(
     prepared: PreparedWorkload,
     contested: Contested,
     propose: Proposer,
-    ends: float,
+    share: float,
     progress: _Progress,
 ) -> None:
+    """Race and try one template, within a share of the budget."""
     template, (raced, tried) = contested.template, contested.values()
+    session = prepared.database.session
+    starts = share_spent(session)
     try:
-        subject = Subject.of(prepared.database.session, template, contested.entries)
-        recipe, measured = _approved(subject, race(prepared, subject, raced, propose, ends), tried)
+        subject = Subject.of(session, template, contested.entries)
+        winner = race(prepared, subject, raced, propose, starts + _RACE_SHARE * share)
+        recipe, measured = _approved(subject, winner, tried, starts + share)
         explained = [subject.explained(recipe, entry) for entry in tried]
     except (Unchanged, trial.Rejected) as reason:
         progress.content.left.append(_left(contested, str(reason)))
@@ -142,12 +145,16 @@ def _decide(
     )
 
 
-def _approved(subject: Subject, winner: Winner, values: list[Entry]) -> tuple[Recipe, Measured]:
+def _approved(
+    subject: Subject, winner: Winner, values: list[Entry], ends: float
+) -> tuple[Recipe, Measured]:
     """Try the winner, and failing that the best settings. Raise `Rejected` if neither gains."""
+    budget_s = subject.session.access.gate.budget_s or 0
 
     def tried(recipe: Recipe, settings_do_as_well: bool) -> tuple[Recipe, Measured]:
         forced = [subject.forced(recipe, entry) for entry in values]
-        measured = trial.judge(trial.measure(subject, forced, values))
+        spare_s = (ends - share_spent(subject.session)) * budget_s
+        measured = trial.judge(trial.measure(subject, forced, values, spare_s))
         distinct = min(measured.values, len({entry.key for entry in values}))
         return recipe, replace(measured, values=distinct, settings_do_as_well=settings_do_as_well)
 

@@ -23,10 +23,13 @@ _BEAMS = (1, 4, 12)
 # A disabled node that is used anyway costs 1e10, which would set off JIT.
 _SWITCHED_OFF = tuple(
     {f"enable_{name}": "off", "jit": "off"}
-    for name in ("seqscan", "bitmapscan", "indexscan", "memoize", "material", "hashagg", "sort")
+    for name in (
+        *("seqscan", "bitmapscan", "indexscan", "memoize", "material", "hashagg", "sort"),
+        *("parallel_hash", "gathermerge"),
+    )
 )
 # These are tried in turn on top of the best so far, as changes that suit any join order.
-BESIDE_JOINS: tuple[Settings, ...] = (
+_BESIDE_JOINS: tuple[Settings, ...] = (
     {"jit": "off"},
     {"max_parallel_workers_per_gather": "0"},
     {"random_page_cost": "1.1"},
@@ -36,13 +39,13 @@ BESIDE_JOINS: tuple[Settings, ...] = (
     *_SWITCHED_OFF,
 )
 # And these where PostgreSQL chooses the joins' methods,
-METHODS: tuple[Settings, ...] = (
+_METHODS: tuple[Settings, ...] = (
     # First, since with only one of the two off, some values would get the other.
     {"enable_hashjoin": "off", "enable_mergejoin": "off", "jit": "off"},
     *({f"enable_{name}": "off", "jit": "off"} for name in ("mergejoin", "nestloop", "hashjoin")),
 )
 # or their order too.
-SEARCHES: tuple[Settings, ...] = (
+_SEARCHES: tuple[Settings, ...] = (
     {"geqo_threshold": "7", "geqo_effort": "1"},
     {"join_collapse_limit": "1", "from_collapse_limit": "1"},
     {"join_collapse_limit": "20", "from_collapse_limit": "20"},
@@ -116,6 +119,14 @@ def near(query: Query, entry: Entry, recipe: Recipe) -> list[Recipe]:
             joins = (*trees[:number], join_tree.written(block, moves), *trees[number + 1 :])
             found.append(replace(recipe, joins=joins))
     return found
+
+
+def changes_for(query: Query | None, recipe: Recipe) -> tuple[Settings, ...]:
+    """Return the changes of settings that can bear on what a recipe leaves to PostgreSQL."""
+    if query is not None and recipe.joins:
+        return (_METHODS if recipe == with_free_methods(query, recipe) else ()) + _BESIDE_JOINS
+    many = query is None or query.relations > 3  # or the search is too small to limit
+    return _METHODS + _BESIDE_JOINS + (_SEARCHES if many else ())
 
 
 def with_change(recipe: Recipe, change: Settings, known: Collection[str]) -> Recipe:

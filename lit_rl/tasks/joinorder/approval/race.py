@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from statistics import median
 from typing import NamedTuple
 
@@ -19,10 +20,10 @@ from lit_rl.tasks.joinorder.training.workload import Entry
 _CUT_OFF, _GRACE_MS = 1.3, 3.0  # times the best total so far, plus room for noise
 _MUST_WIN_BY = 0.05  # or noise alone would add settings
 _AS_WELL = 1.1
-_FINALISTS, _FINAL_ROUNDS = 4, 2
+_FINALISTS, _FINAL_ROUNDS = 4, 4
 # As shares of a race's time, so that many slow orders cannot crowd out the settings.
-_ORDERS_END, _REFINING_ENDS, _SETTINGS_END, _CLIMBING_ENDS = 0.35, 0.55, 0.85, 0.9
-MOST_NEIGHBOURS = 300
+_ORDERS_END, _REFINING_ENDS, _SETTINGS_END, _SEARCH_ENDS = 0.35, 0.55, 0.8, 0.85
+_MOST_NEIGHBOURS = 300
 
 
 class Winner(NamedTuple):
@@ -41,6 +42,7 @@ class Race:
         first_limit_ms: What all the values together may take, until one candidate has finished.
         known: The settings that the server has.
         time_used: Returns the share of the race's time that has passed.
+        goes_further: Whether nearby orders and pairs of settings follow the first candidates.
     """
 
     subject: Subject
@@ -48,14 +50,15 @@ class Race:
     first_limit_ms: float
     known: Collection[str]
     time_used: Callable[[], float]
-    most_neighbours: int = MOST_NEIGHBOURS
+    goes_further: bool = True
     _totals: dict[str, list[float]] = field(default_factory=dict)  # of each recipe that was tried
     _times: dict[str, list[float]] = field(default_factory=dict)  # its latest, for each value
     _finished: list[Recipe] = field(default_factory=list)
-    _shapes: dict[str, list[str] | None] = field(default_factory=dict)  # of each one's plans
 
     def winner(self, orders: Sequence[Recipe], best_settings: Settings) -> Winner:
         """Race the join orders, settings on top of the best, settings alone, and nearby orders.
+
+        What time is left goes to pairs of settings, since a better plan may need two at once.
 
         Args:
             best_settings: Those that suit the whole workload best, which a plan has to beat.
@@ -64,7 +67,9 @@ class Race:
             self._race_orders(orders)
         tuned = candidates.with_change(Recipe(), best_settings, self.known)
         self._race_settings(tuned)
-        self._climb()
+        if self.goes_further:
+            self._climb()
+            self._race_pairs()
         finalists = self._ranked()[:_FINALISTS]
         for recipe in finalists * _FINAL_ROUNDS if len(finalists) > 1 else ():
             if self.time_used() < 1:
@@ -84,68 +89,75 @@ class Race:
         for recipe in self._ranked()[:_FINALISTS]:
             self._try(candidates.with_free_methods(query, recipe), _REFINING_ENDS)
         for best in self._ranked()[:1]:
-            is_free = best == candidates.with_free_methods(query, best)
-            changes = (candidates.METHODS if is_free else ()) + candidates.BESIDE_JOINS
-            self._improve(best, changes, _REFINING_ENDS)
+            self._improve(best, candidates.changes_for(query, best), _REFINING_ENDS)
 
     def _race_settings(self, tuned: Recipe) -> None:
         for recipe in (tuned, Recipe()):
             self._try(recipe, math.inf)
-        query = self.subject.query
-        many = query is None or query.relations > 3  # or the search is too small to limit
-        searches = candidates.SEARCHES if many else ()
         start = tuned if self._beats(tuned, Recipe()) else Recipe()
-        changes = (*candidates.METHODS, *candidates.BESIDE_JOINS, *searches)
-        self._improve(start, changes, _SETTINGS_END)
+        self._improve(start, candidates.changes_for(self.subject.query, start), _SETTINGS_END)
+
+    def _race_pairs(self) -> None:
+        """Start from the best of settings alone and from the best order, the better one first."""
+        starts: dict[bool, Recipe] = {}
+        for recipe in self._ranked():
+            starts.setdefault(bool(recipe.joins), recipe)
+        for start in starts.values():
+            changes = candidates.changes_for(self.subject.query, start)
+            pairs = [one | other for one, other in combinations(changes, 2)]
+            self._improve(start, pairs, _SEARCH_ENDS)
 
     def _climb(self) -> None:
-        """Step from the best join order to its first neighbour that beats it twice, and so on."""
+        """Step from the best join order to its first neighbour that beats it, and so on."""
         query, best = self.subject.query, next((r for r in self._ranked() if r.joins), None)
-        if query is None or best is None:
+        if query is None or best is None or self.time_used() >= _SEARCH_ENDS:
             return
         waiting = candidates.near(query, self.entries[0], best)
-        most = len(self._totals) + self.most_neighbours
-        while waiting and len(self._totals) < most and self.time_used() < _CLIMBING_ENDS:
+        most = len(self._totals) + _MOST_NEIGHBOURS
+        while waiting and len(self._totals) < most and self.time_used() < _SEARCH_ENDS:
             if str(other := waiting.pop(0)) in self._totals:
                 continue
-            self._try(other, _CLIMBING_ENDS)
-            if self._beats(other, best):
-                for recipe in (best, other):
-                    self._repeat(recipe)
-            if self._beats(other, best):
+            self._try(other, _SEARCH_ENDS)
+            if self._beats_twice(other, best):
                 best, waiting = other, candidates.near(query, self.entries[0], other)
 
     def _repeat(self, recipe: Recipe) -> None:
         self._totals[str(recipe)].append(self._run(recipe) or 2 * self._total(recipe))
 
     def _improve(self, best: Recipe, changes: Sequence[Settings], until: float) -> None:
+        """Most settings give plans that were run already, and EXPLAIN shows that cheaply."""
+        if self.time_used() >= until:
+            return
+        seen = {self._shapes(best, best)}
         for change in changes:
             changed = candidates.with_change(best, change, self.known)
-            if self.time_used() >= until or self._same_work(changed, best):
+            if self.time_used() >= until or str(changed) in self._totals:
                 continue
+            if (shapes := self._shapes(changed, best)) and shapes in seen:
+                continue
+            seen.add(shapes)
             self._try(changed, until)
-            if self._beats(changed, best):
+            if self._beats_twice(changed, best):
                 best = changed
-            elif changed != best and changed.settings and changed in self._finished:
+            elif changed in self._finished:
                 self._finished.remove(changed)
+
+    def _beats_twice(self, one: Recipe, other: Recipe) -> bool:
+        if self._beats(one, other) and other in self._finished:
+            for recipe in (other, one):
+                self._repeat(recipe)
+        return self._beats(one, other)
 
     def _beats(self, one: Recipe, other: Recipe) -> bool:
         return self._total(one) < (1 - _MUST_WIN_BY) * self._total(other)
 
-    def _same_work(self, changed: Recipe, best: Recipe) -> bool:
-        """Most settings leave a plan as it was, and EXPLAIN shows that without running it."""
-        if best not in self._finished:
-            return False
-        if str(best) not in self._shapes:
-            self._shapes[str(best)] = self._shapes_of(best, self._total(best))
-        shapes = self._shapes[str(best)]
-        return shapes is not None and shapes == self._shapes_of(changed, self._total(best))
-
-    def _shapes_of(self, recipe: Recipe, total_ms: float) -> list[str] | None:
+    def _shapes(self, recipe: Recipe, best: Recipe) -> tuple[str, ...] | None:
         """Return None where planning is slow, since the same plan could then be found sooner."""
-        limit_s = LITTLE_PLANNING * total_ms / len(self.entries) / 1000
+        if best not in self._finished:
+            return None
+        limit_s = LITTLE_PLANNING * self._total(best) / len(self.entries) / 1000
         try:
-            return [self.subject.explained(recipe, one, limit_s).shape for one in self.entries]
+            return tuple(self.subject.explained(recipe, one, limit_s).shape for one in self.entries)
         except psycopg2.Error:
             return None
 

@@ -21,7 +21,7 @@ from lit_rl.tasks.joinorder.training.workload import Entry
 _LEAST_GAIN = 1.05
 _WORST_FACTOR, _WORST_MARGIN_MS = 2.0, 1.0  # on any one value
 _SERVING_MS = 0.3  # what the store may add to a statement
-_REPEATS, _REPEATED_UNDER_MS = 3, 200.0  # a longer run is steady enough, and dear
+_REPEATS, _REPEATED_UNDER_MS = 3, 200.0  # a longer run is steadier, and dear
 
 
 class Pair(NamedTuple):
@@ -36,11 +36,18 @@ class Rejected(Exception):
     """The message says why a plan must not be served. It quotes no value."""
 
 
-def measure(subject: Subject, forced: Sequence[Forced], entries: Sequence[Entry]) -> list[Pair]:
-    """Run each statement under both plans. One that fails as it was written is left out."""
+def measure(
+    subject: Subject, forced: Sequence[Forced], entries: Sequence[Entry], spare_s: float = 0.0
+) -> list[Pair]:
+    """Run each statement under both plans. One that fails as it was written is left out.
+
+    Args:
+        spare_s: Time for repeating the longer statements too, so that noise hides no small gain.
+    """
     pairs = []
     for planned, entry in zip(forced, entries, strict=True):
-        if pair := _pair(subject.session, Forced(entry.sql), planned):
+        under_ms = max(_REPEATED_UNDER_MS, 1000 * spare_s / (2 * _REPEATS * len(entries)))
+        if pair := _pair(subject.session, Forced(entry.sql), planned, under_ms):
             pairs.append(pair)
     return pairs
 
@@ -71,7 +78,9 @@ def judge(pairs: Sequence[Pair]) -> Measured:
     return Measured(speedup, low, high, len(pairs), postgres_ms, plan_ms, slowest_ms)
 
 
-def _pair(session: Session, original: Forced, planned: Forced) -> Pair | None:
+def _pair(
+    session: Session, original: Forced, planned: Forced, repeated_under_ms: float
+) -> Pair | None:
     def both(cursor: Any) -> Pair | None:
         # One snapshot, or a write between the two would pass for other rows.
         cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
@@ -97,7 +106,7 @@ def _pair(session: Session, original: Forced, planned: Forced) -> Pair | None:
         if rows is None:
             raise Rejected(f"its plan failed on other values, with {failure}")
         times = [(postgres_ms, plan_ms)]
-        while len(times) < _REPEATS and postgres_ms < _REPEATED_UNDER_MS:
+        while len(times) < _REPEATS and postgres_ms < repeated_under_ms:
             times.append((_run(cursor, original)[0], _run(cursor, planned)[0]))
         theirs, ours = map(median, zip(*times, strict=True))
         return Pair(theirs, ours + _SERVING_MS, rows == expected)

@@ -87,5 +87,13 @@ def test_the_best_settings_are_tried_when_the_winner_is_rejected(application):
     quick = Recipe((), QUICK_SEARCH)
     scans = dict.fromkeys(("enable_seqscan", "enable_indexscan", "enable_indexonlyscan"), "off")
     winner = Winner(Recipe((), scans), False, quick)  # its cost of 1e10 sets off JIT
-    recipe, measured = building._approved(subject, winner, entries)
+    recipe, measured = building._approved(subject, winner, entries, ends=1)
     assert recipe == quick and measured.settings_do_as_well
+
+
+def test_a_race_runs_no_plan_twice_however_many_settings_give_it(application):
+    subject, entries = subject_of(
+        application, "SELECT count(*) + %s FROM generate_series(1, 500000)", 1
+    )
+    race = Race(subject, entries, 30_000, ADJUSTABLE, lambda: 0)
+    assert race.winner([], {}).recipe == Recipe() and len(race._totals) < 10
