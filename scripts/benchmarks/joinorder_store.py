@@ -242,11 +242,11 @@ def main() -> None:
         return
     data, queries = options.paths[0], options.paths[0] / "application"
     # The budgets keep the whole fit near 15 and 30 minutes on two cores.
-    limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=800", "--task.timeout_s=5"]
+    limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=850", "--task.timeout_s=5"]
     if options.part == "tpch":
         data = queries = options.root / f"tpch-{options.scale}"
         tpch(options.paths[0], data, options.scale)
-        limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=1550", "--task.timeout_s=15"]
+        limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=1650", "--task.timeout_s=15"]
     sources = [f"--task.load={data}", f"--task.queries={queries / 'seen'}"]
     quicker = ["--task.repeats=1", "--benchmark.every_steps=1500", "--model.lr_decay_frames=8000"]
     fresh(fit(options.root, [*sources, *limits, *quicker, *flags]), queries / "fresh")
