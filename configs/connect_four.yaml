@@ -20,7 +20,7 @@ model:
       init_args:
         channels: 24
         blocks: 4
-        simulations: 32
+        simulations: 24
     value_weight: 1.5
     trace: 0.7
     lr: 0.002
@@ -41,7 +41,7 @@ data:
       class_path: lit_rl.data.WindowSampler
       init_args:
         generations: 12
-        passes: 4
+        passes: 3
 
 weights:
   every_steps: 20
