@@ -5,9 +5,13 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import leaky_relu_
 
 _HEAD_CHANNELS = 8
 _VALUE_WIDTH = 64
+# The heads' ReLUs leak. While early targets are nearly flat, training switches all of a narrow
+# layer's units off, and no gradient would ever pass them again.
+_LEAK = 0.1
 _LEAST_ROWS_IN_16_BITS = 12  # with fewer, converting the weights costs more than it saves
 
 
@@ -43,11 +47,11 @@ class ResidualTower(nn.Module):
             hidden = torch.relu_(self.stem(hidden))
             for inner, outer in zip(self.inner, self.outer, strict=True):
                 hidden = outer(torch.relu_(inner(hidden))).add_(hidden)
-            hidden = torch.relu_(self.squeeze(hidden))
+            hidden = leaky_relu_(self.squeeze(hidden), _LEAK)
         # In full precision, since a search compares the values of nearly equal positions.
         with torch.autocast(hidden.device.type, enabled=False):
             flat = hidden.permute(0, 2, 3, 1).flatten(1).to(self.policy.weight.dtype)
-            return self.policy(flat), self.value(torch.relu_(self.value_hidden(flat)))[:, 0]
+            return self.policy(flat), self.value(leaky_relu_(self.value_hidden(flat), _LEAK))[:, 0]
 
 
 @cache
