@@ -19,3 +19,12 @@ def test_it_starts_without_an_opinion_and_learns_where_a_stone_lies(in_16_bits, 
         ).backward()
         optimiser.step()
     assert torch.equal(logits.argmax(1), cells) and torch.equal(values.sign(), signs)
+
+
+@pytest.mark.parametrize("layer", ["squeeze", "value_hidden"])
+def test_gradients_pass_a_head_whose_units_are_all_off(layer):
+    network = ResidualTower((2, 2, 3), 12, 8, 1)
+    torch.nn.init.ones_(network.value.weight)
+    torch.nn.init.constant_(network.get_parameter(f"{layer}.bias"), -100)
+    network(torch.eye(12))[1].sum().backward()
+    assert network.stem.weight.grad.any()
