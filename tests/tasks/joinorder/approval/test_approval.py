@@ -85,8 +85,8 @@ def test_the_workloads_best_settings_enter_a_race_that_has_no_time(application):
 def test_the_best_settings_are_tried_when_the_winner_is_rejected(application):
     subject, entries = subject_of(application, JOINS, 5)
     quick = Recipe((), QUICK_SEARCH)
-    scans = dict.fromkeys(("enable_seqscan", "enable_indexscan", "enable_indexonlyscan"), "off")
-    winner = Winner(Recipe((), scans), False, quick)  # its cost of 1e10 sets off JIT
+    longest_search = {"geqo_threshold": "2", "geqo_effort": "10"}
+    winner = Winner(Recipe((), longest_search), False, quick)
     recipe, measured = building._approved(subject, winner, entries, ends=1)
     assert recipe == quick and measured.settings_do_as_well
 
