@@ -242,7 +242,7 @@ def main() -> None:
         return
     data, queries = options.paths[0], options.paths[0] / "application"
     # The budgets keep the whole fit near 15 and 30 minutes on two cores.
-    limits = ["--trainer.max_time=00:00:02:00", "--task.budget_s=850", "--task.timeout_s=5"]
+    limits = ["--trainer.max_time=00:00:03:00", "--task.budget_s=1040", "--task.timeout_s=5"]
     if options.part == "tpch":
         data = queries = options.root / f"tpch-{options.scale}"
         tpch(options.paths[0], data, options.scale)
