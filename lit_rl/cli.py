@@ -19,6 +19,7 @@ from lit_rl.errors import InputError, WorkerError, require
 from lit_rl.parallel.fork_server import exit_with_parent, start_server
 from lit_rl.utils.imports import import_for_good, search_current_folder
 from lit_rl.utils.logs import log_to_console
+from lit_rl.utils.memory import keep_freed_memory
 
 _COMMANDS = {
     "fit": "train, then evaluate on the test split",
@@ -61,6 +62,8 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     command = _parser().parse_args(argv[:1]).command
     # Cores go to processes. Spinning threads would also inflate the CPU time of a solve.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    if command in ("fit", "sweep"):
+        keep_freed_memory()
     search_current_folder()
     log_to_console()
     if "LOCAL_RANK" in os.environ:
