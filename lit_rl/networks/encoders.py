@@ -101,7 +101,7 @@ class _Image(nn.Module):
         if motion_gain:
             colours = channels // shape[0] if len(shape) == 4 else 1
             mixing[:-colours] = motion_gain * (mixing[colours:] - mixing[:-colours])
-        self.register_buffer("mixing", mixing, persistent=False)
+        self.register_buffer("mixing", mixing / 255, persistent=False)
         for width, kernel, stride in convolutions:
             require(
                 min(sides) >= kernel,
@@ -119,9 +119,9 @@ class _Image(nn.Module):
             )
         elif images.ndim == 5:  # a stack of colour frames
             images = torch.cat(images.unbind(1), -1)
-        hidden = images.permute(0, 3, 1, 2).float().div_(255)
+        hidden = images.permute(0, 3, 1, 2).float()
         first: Any = self.layers[0]
-        # Mixing the weights equals mixing the channels, and costs next to nothing.
+        # Mixing and scaling the weights equals doing so to the image, and costs next to nothing.
         weight = torch.einsum("oshw,sc->ochw", first.weight, self.mixing)
         hidden = F.conv2d(hidden, weight, first.bias, first.stride).relu_()
         for layer in islice(self.layers, 1, None):
