@@ -106,6 +106,10 @@ class ActorCritic(Policy):
         self.actor, width = torso()
         self.critic = None if shared else torso()[0]
         self.value_head = nn.Linear(width, 1)
+        # Until a first reward, advantages would be the critic's noise, which standardising would
+        # blow up, and the policy would stop exploring.
+        for parameter in self.value_head.parameters():
+            nn.init.zeros_(parameter)
         self.head: CategoricalHead | GaussianHead
         if "box" in spaces:
             self.head = GaussianHead(width, spaces["box"], deviation)
