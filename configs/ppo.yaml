@@ -17,8 +17,8 @@ model:
         widths: [64, 64]
         activation: relu
         layer_norm: true
-    gamma: 0.999 # with a shorter horizon a lander learns to hover, and not to land
-    gae_lambda: 0.98
+    gamma: 0.995 # with a shorter horizon a lander learns to hover, and not to land
+    gae_lambda: 0.95
     epochs: 6
     minibatches: 4
     target_kl: 0.05
@@ -31,7 +31,7 @@ data:
   class_path: lit_rl.data.RolloutData
   init_args:
     workers: 0
-    steps_per_job: 64
+    steps_per_job: 32
     max_frames: 1000000
 
 stop:
