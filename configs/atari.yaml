@@ -1,5 +1,6 @@
 # Atari as Actor-Sharer-Learner, sized for two CPU cores: one acts while the other learns.
-# Another game: --task.env_id=ALE/Breakout-v5. The published scale: --config atari_gpu.
+# Another game: --task.env_id=ALE/Breakout-v5. Smaller frames, which learn Pong better in the same
+# time: --config atari_small. The published scale: --config atari_gpu.
 seed_everything: 0
 
 task:
@@ -21,11 +22,11 @@ model:
         motion_gain: 4
         widths: [256]
         dueling: true
-    n_step: 5
+    n_step: 8
     double: false # saves a pass through the network
-    lr: 0.0005
-    final_lr: 0.0001
-    lr_decay_frames: 3000000
+    lr: 0.001
+    final_lr: 0.00005
+    lr_decay_frames: 1000000
     adam_eps: 0.00001
 
 data:
@@ -34,22 +35,23 @@ data:
     workers: 1
     asynchronous: true
     batch_size: 64
-    samples_per_frame: 4
+    samples_per_frame: 3
     steps_per_job: 16
-    warmup_frames: 10000
+    warmup_frames: 5000
     capacity: 300000
+    sampler: lit_rl.data.PrioritisedSampler
     learner_threads: 1
 
 target:
-  every_steps: 250
+  every_steps: 100
 epsilon:
   end: 0.01
-  decay_frames: 150000
+  decay_frames: 50000
 weights:
   every_steps: 20
 benchmark:
-  every_steps: 15000
+  every_steps: 7000
 
 trainer:
-  max_time: "00:00:30:00"
+  max_time: "00:00:18:30"
   log_every_n_steps: 200

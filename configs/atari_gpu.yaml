@@ -33,6 +33,7 @@ data:
     warmup_frames: 150000
     max_frames: 50000000
     capacity: 1000000
+    sampler: null
 
 target:
   every_steps: 2000
