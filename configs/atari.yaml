@@ -1,6 +1,5 @@
 # Atari as Actor-Sharer-Learner, sized for two CPU cores: one acts while the other learns.
-# Another game: --task.env_id=ALE/Breakout-v5. Smaller frames, which learn Pong better in the same
-# time: --config atari_small. The published scale: --config atari_gpu.
+# Another game: --task.env_id=ALE/Breakout-v5. The published scale: --config atari_gpu.
 seed_everything: 0
 
 task:
