@@ -11,7 +11,7 @@ from lit_rl.errors import InputError
 from lit_rl.tasks.gym import Gym
 from tests.search.nim import NimTask, nim_policy
 from tests.tasks.gym.envs import learner
-from tests.toy import ToyPolicy, ToyTask, trainer
+from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 
 def parts(kind, **options):
@@ -48,6 +48,20 @@ def test_a_run_resumed_twice_equals_an_unbroken_one_bit_for_bit(kind, tmp_path):
         assert_close(resumed, fit(kind, tmp_path, 80, seed=2), equal_nan=True)
 
 
+@pytest.mark.parametrize("steps", [1, 40], ids=["partly_filled", "wrapped"])
+def test_a_prioritised_run_takes_over_a_uniform_buffer(steps, tmp_path):
+    fit("uniform", tmp_path, steps)
+    module, data, callbacks = parts("prioritised")
+    recorder, last = Recorder(), tmp_path / "checkpoints/last.ckpt"
+    run = trainer(tmp_path, *callbacks, recorder, max_steps=steps + 1)
+    run.fit(module, datamodule=data, ckpt_path=last)
+    (batch,) = recorder.batches
+    assert (batch["priority_weight"] == 1).all() and (batch["steps"] > 0).all()
+    assert len(batch["index"].unique()) > 8  # the newest job alone has fewer
+    with pytest.raises(InputError, match="another capacity, sampler"):
+        fit("cluster", tmp_path, steps + 2, resumes=True)
+
+
 def test_a_snapshot_that_does_not_fit_is_refused_and_a_missing_one_reported(tmp_path, capsys):
     fit("uniform", tmp_path, 3)
     with pytest.raises(InputError, match=r"replay-0.pt: saved with another capacity"):
@@ -66,7 +80,8 @@ def test_a_snapshot_that_does_not_fit_is_refused_and_a_missing_one_reported(tmp_
 
 @pytest.mark.slow
 def test_cut_selection_resumes_exactly_and_its_curves_join_up(cli, monkeypatch):
-    monkeypatch.setattr("lit_rl.commands.fit.evaluate", lambda *args: exit(0))  # it only takes time
+    # The test after training only takes time.
+    monkeypatch.setattr("lit_rl.commands.fit.evaluate", lambda *args, **options: exit(0))
     flags = ["--config=cutsel", "--task.instances=lot_sizing", "--task.scale=0.3"]
     flags += ["--task.measure=lp_iterations", "--task.fixed_settings=[no_cuts]"]
     flags += ["--task.validation_cases=1", "--data.workers=0", "--data.cases_per_batch=1"]

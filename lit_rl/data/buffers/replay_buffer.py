@@ -56,13 +56,14 @@ class ReplayBuffer(TensorDictReplayBuffer):
 
     def read_snapshot(self, path: Path) -> dict[str, Any]:
         """Fill the empty buffer, and return the values that were saved with it."""
-        content, kind = snapshot.read(path), type(self.sampler).__name__
+        content = snapshot.read(path)
+        state = self.sampler.state_among(content["sampler"])
         require(
-            self.storage.fits(content["ring"]) and kind in content["sampler"],
+            self.storage.fits(content["ring"]) and state is not None,
             f"{path}: saved with another capacity, sampler or number of environments. To resume "
             "with an empty buffer, add --data.save_buffer=false",
         )
         self.storage.load_state_dict(content["ring"])
-        self.sampler.load_state_dict(content["sampler"][kind])
+        self.sampler.load_state_dict(state or {})
         self._draws.bit_generator.state = content["rng"]
         return content["extras"]

@@ -63,6 +63,13 @@ class PrioritisedSampler(UniformSampler):
     def state_dict(self) -> dict[str, Any]:
         return {"priorities": self._tree.leaves(), "highest": self._highest}
 
+    def state_among(self, saved: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
+        return super().state_among(saved) or saved.get(UniformSampler.__name__)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if not state_dict:  # a uniform sampler's buffer, in which all count as new
+            slots = np.arange(self._storage.max_size)
+            held = self._storage.contains(self._storage.index_of(slots))
+            state_dict = {"priorities": held.astype(float), "highest": 1.0}
         self._tree.set(np.arange(len(state_dict["priorities"])), state_dict["priorities"])
         self._highest = state_dict["highest"]

@@ -48,6 +48,10 @@ class UniformSampler(Sampler):
         """Return what it knows of the buffer, as arrays and plain values."""
         return {}
 
+    def state_among(self, saved: dict[str, dict[str, Any]]) -> dict[str, Any] | None:
+        """Pick what it can go on from, of a snapshot's states by their sampler's class."""
+        return saved.get(type(self).__name__)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Go on from there, after `start`."""
 
