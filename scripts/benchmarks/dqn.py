@@ -34,6 +34,7 @@ LIKE_THE_PEER = [
     "--model.policy.layer_norm=false",
     "--model.policy.dueling=false",
     "--model.n_step=1",
+    "--data.sampler=null",
     "--trainer.accelerator=cpu",
     "--data.workers=0",  # at this ratio the learner needs both cores
     "--data.learner_threads=2",

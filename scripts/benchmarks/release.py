@@ -67,6 +67,8 @@ def throughput(trees: dict[str, Path]) -> None:
         watcher = {"class_path": "release.Throughput", "init_args": {"seconds": seconds}}
         flags = [f"--config={config}", f"--trainer.callbacks={[watcher]}", "--stop=null"]
         flags.append("--benchmark.every_steps=999999999")
+        if config == "atari":  # the same work for a frame, whatever each version's config says
+            flags += ["--data.samples_per_frame=4", "--data.sampler=null", "--model.n_step=5"]
         speeds: dict[str, list[int]] = {name: [] for name in trees}
         for _ in range(ROUNDS):
             for name, tree in trees.items():
