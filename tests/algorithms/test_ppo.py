@@ -123,6 +123,14 @@ def test_it_takes_only_legal_actions_and_learns_the_best(tmp_path):
     assert Agent.load(tmp_path).act_batch(observations).tolist() == [1, 2, 3]
 
 
+def test_it_explores_evenly_until_a_first_reward(tmp_path):
+    nothing = {"gymnasium.wrappers.ClipReward": {"min_reward": 0, "max_reward": 0}}
+    recorder = Recorder()
+    fit(tmp_path, Gym("CartPole-v1", wrappers=[nothing]), 60, recorder)
+    log_prob = recorder.batches[-1]["action_log_prob"][recorder.batches[-1]["valid"]]
+    assert_close(log_prob.exp(), torch.full_like(log_prob, 0.5), atol=0.03, rtol=0)
+
+
 @pytest.mark.parametrize(("ends", "expected"), [(False, 2), (True, 1)])
 def test_the_critic_looks_past_a_time_limit_and_not_past_an_end(ends, expected, tmp_path):
     task = task_of("Steady", {"ends": ends}, max_episode_steps=1)
