@@ -49,7 +49,8 @@ def test_a_sweep_outlives_failures_resumes_and_tests_only_its_winner(cli):
 
     out = cli("sweep", f"--resume={folder}", "--budget_s=999", "--trials=4")
 
-    assert "ZeroDivisionError" in out and "Trial 3 failed" in out and "is trial 2" in out
+    assert "ZeroDivisionError" in out and "is trial 2" in out
+    assert "fault=exit): failed: its process ended with status 7" in out
     assert [t.state.name[0] for t in open_study(folder).trials] == list("CFCF")
     tested = {path.parent.name for path in folder.glob("trials/*/*/summary.json")}
     assert tested == {"version_0", "version_2"}  # the winner of each sitting
@@ -85,6 +86,18 @@ def test_a_trial_behind_the_median_is_pruned(cli):
     assert open_study(folder).trials[-1].state.name == "PRUNED"
     header = checkpoint.read(folder / "trials/ppo/version_0/checkpoints/last.ckpt")["lit_rl"]
     assert 6000 <= header["training"]["frames"] < 20000
+
+
+def test_a_score_counts_for_the_stage_of_its_weights(cli):
+    from lit_rl.commands.sweeping.study import Sweep
+    from lit_rl.commands.sweeping.trials import run_trials
+
+    words = [*QUICK, "--task.env_id=CartPole-v1", "--trainer.max_steps=1000"]
+    words += ["--data.max_frames=null", "--benchmark.every_steps=210", "--stop=null"]
+    (folder := Path("sweep").absolute()).mkdir()
+    Sweep(words, {"model.epochs": [2]}, 999, 1, "").write(folder)
+    run_trials(folder)
+    assert min(open_study(folder).trials[0].intermediate_values) == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from bisect import bisect_right
 from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class _Pruning(Callback):
     def __init__(self, trial: optuna.Trial, left_s: float) -> None:
         self._trial, self._started, self._left_s = trial, time.monotonic(), left_s
         self._stage, self._best = 0, -float("inf")
+        self._stage_starts: list[int] = []  # the step at which each stage so far was reached
         self.is_pruned = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -41,6 +43,8 @@ class _Pruning(Callback):
                 one.listeners.append(lambda score: self._judge(trainer, score))
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
+        while len(self._stage_starts) < int(_STAGES * share_done(trainer)):
+            self._stage_starts.append(trainer.global_step)
         datamodule_of(trainer).stop_wanted |= time.monotonic() - self._started > self._left_s
 
     def note_time(self) -> None:
@@ -52,9 +56,10 @@ class _Pruning(Callback):
         data, estimate = datamodule_of(trainer), next(iter(score.comparisons.values())).estimate
         if estimate is not None:
             self._best = max(self._best, _signed(estimate, data.task.objective()))
-            while self._stage < int(_STAGES * share_done(trainer)):
-                self._stage += 1
-                self._trial.report(self._best, self._stage)
+            # A score stands for the stage of its weights alone, however late it arrives.
+            if (stage := bisect_right(self._stage_starts, score.taken.step)) > self._stage:
+                self._stage = stage
+                self._trial.report(self._best, stage)
         if not data.stop_wanted and self._trial.should_prune():
             self.is_pruned = data.stop_wanted = True
 
