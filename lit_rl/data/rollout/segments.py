@@ -60,7 +60,11 @@ class StreamSegments(BatchSource):
         name = type(data.task).__name__
         require(isinstance(stream, VectorStream), f"RolloutData cannot play a {name}")
         frames = self._steps * stream.envs * max(data.workers, 1)
-        require(frames >= least, f"a batch has {frames} frames, and the model needs {least}")
+        require(
+            frames >= least,
+            f"a batch has {frames} frames, and the model needs {least}: "
+            "raise data.steps_per_job, or lower model.minibatches",
+        )
 
     def shared_setup(self) -> Stream:
         return cast(StreamTask, self._data.task).stream()
