@@ -79,7 +79,11 @@ def export(run: Path, out: Path, trust: Sequence[str]) -> None:
             # Exported here, since `torch.onnx` would go on to fix the batch size if this failed.
             traced = torch.export.export(module, (example,), dynamic_shapes=shapes, strict=False)
             program = torch.onnx.export(
-                traced, input_names=list(fields), output_names=["action"], verbose=False
+                traced,
+                input_names=list(fields),
+                output_names=["action"],
+                dynamic_shapes=shapes,  # for the axis's name
+                verbose=False,
             )
     except Exception as error:  # a user's encoder may raise anything
         raise InputError(f"{run}: ONNX cannot express its network: {_cause(error)}") from None

@@ -58,6 +58,7 @@ def test_onnxruntime_acts_as_the_agent_does(algorithm, name, options, cli, tmp_p
     observations = [one for one in observations if name != "Masked" or one["action_mask"].any()]
     expected = np.array([agent.act(one) for one in observations])
     session = onnxruntime.InferenceSession("agent.onnx")
+    assert {one.shape[0] for one in session.get_inputs()} == {"batch"}
     assert len(np.unique(expected, axis=0)) > 1
     for count in (1, len(observations)):
         (actions,) = session.run(["action"], raw_inputs(agent, observations[:count]))
