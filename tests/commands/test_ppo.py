@@ -60,9 +60,10 @@ def test_minigrids_text_is_left_out_with_a_note(cli):
     "words",
     [
         [*PPO, "--config=ppo_atari", "--data.workers=0", "--task.envs_per_worker=2", *QUICK],
+        [*PPO, "--config=ppo_mujoco", "--task.env_id=Pendulum-v1", "--data.workers=0", *QUICK],
         ["fit", "--config=dqn", *QUICK, "--data.warmup_frames=100"],
     ],
-    ids=["ppo_atari", "dqn"],
+    ids=["ppo_atari", "ppo_mujoco", "dqn"],
 )
 def test_the_other_configs_train(words, cli):
     short = ["--task.max_evaluation_steps=3", "--data.steps_per_job=8"]

@@ -1,0 +1,26 @@
+# Overlay: PPO on MuJoCo's robots, sized for two CPU cores: one acts while the other learns.
+#   --config ppo --config ppo_mujoco
+task:
+  init_args:
+    env_id: HalfCheetah-v5
+
+model:
+  init_args:
+    policy:
+      init_args:
+        deviation: 0.5
+    gamma: 0.98
+    entropy_bonus: 0
+    decay_frames: 3000000
+
+data:
+  init_args:
+    workers: 1
+    max_frames: null
+
+stop: null
+benchmark:
+  every_steps: 8000
+
+trainer:
+  max_time: "00:00:15:00"
