@@ -5,7 +5,8 @@
     python scripts/benchmarks/ppo.py sweep MINUTES     # a sweep's winner against the default
 
 Run it on an otherwise idle machine. `--seeds`, `--threads` and `--limit_s` size the comparison.
-A run whose test falls short of the goal counts as taking `--limit_s`.
+A run of ours whose test falls short of the goal counts as taking `--limit_s`. The peer's time
+stands whatever its test says.
 """
 
 import argparse
@@ -18,6 +19,8 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
+from lit_rl import checkpoint
+
 SCRIPTS = Path(__file__).parents[1]
 GOALS = {
     "LunarLander-v3": 200,
@@ -25,17 +28,18 @@ GOALS = {
     "Pendulum-v1": -200,
     "MiniGrid-DoorKey-5x5-v0": 0.9,
 }
-MUJOCO, SWEPT = "HalfCheetah-v5", "Pendulum-v1"
+MUJOCO, SWEPT = "HalfCheetah-v5", "MountainCarContinuous-v0"
 SPACE = """
-model.lr: {low: 0.0003, high: 0.01, log: true}
-model.gamma: [0.9, 0.95, 0.98, 0.99]
-model.epochs: {low: 4, high: 20}
-data.steps_per_job: [16, 32, 64]
+model.lr: {low: 0.0003, high: 0.005, log: true}
+model.gamma: [0.99, 0.995, 0.9999]
+model.entropy_bonus: {low: 0.001, high: 0.3, log: true}
+model.policy.deviation: {low: 0.5, high: 4.0, log: true}
 """
 
 
 class Result(NamedTuple):
     seconds: float
+    frames: int
     test_mean: float
 
 
@@ -48,30 +52,39 @@ def max_time(seconds: float) -> str:
     return f"--trainer.max_time=00:{time.strftime('%H:%M:%S', time.gmtime(seconds))}"
 
 
-def ours(env: str, seed: int, goal: float, limit_s: float, *flags: str) -> Result:
+def ours(env: str, seed: int, limit_s: float, *flags: str) -> Result:
     with tempfile.TemporaryDirectory() as root:
-        words = [f"--task.env_id={env}", f"--seed_everything={seed}", f"--stop.threshold={goal}"]
-        words += [max_time(limit_s), f"--trainer.default_root_dir={root}", *flags]
+        words = [*flags, f"--task.env_id={env}", f"--seed_everything={seed}", max_time(limit_s)]
+        words += [f"--trainer.default_root_dir={root}"]
         started = time.monotonic()
         command("fit", "--config=ppo", *words)
         seconds = time.monotonic() - started
-        summary = json.loads(Path(root, "ppo/version_0/summary.json").read_text())
-    return Result(seconds, summary["policies"]["learned"]["mean"])
+        run = Path(root, "ppo/version_0")
+        summary = json.loads((run / "summary.json").read_text())
+        frames = checkpoint.read(run / "checkpoints/last.ckpt")["lit_rl"]["training"]["frames"]
+    return Result(seconds, frames, summary["policies"]["learned"]["mean"])
+
+
+def ours_to_goal(env: str, seed: int, limit_s: float) -> Result:
+    result = ours(env, seed, limit_s, f"--stop.threshold={GOALS[env]}")
+    if result.test_mean >= GOALS[env]:
+        return result
+    # A run that gives up at its last frame must not count as quick.
+    return result._replace(seconds=max(result.seconds, limit_s))
 
 
 def peer(env: str, seed: int, goal: float, limit_s: float, threads: int) -> Result:
     started = time.monotonic()
     said = command("benchmarks/ppo_peer", env, seed, threads, limit_s, f"--goal={goal}")
-    return Result(time.monotonic() - started, float(said.split()[-1]))
+    frames, validating_s, test_mean = map(float, said.split()[-3:])
+    return Result(time.monotonic() - started - validating_s, int(frames), test_mean)
 
 
-def report(name: str, results: list[Result], goal: float, limit_s: float) -> float:
-    # A run that gives up early, as ours does at its last frame, must not count as quick.
-    seconds = [
-        one.seconds if one.test_mean >= goal else max(one.seconds, limit_s) for one in results
-    ]
+def report(name: str, results: list[Result], goal: float) -> float:
+    seconds = [one.seconds for one in results]
     print(
-        f"== {name}: median {median(seconds):.0f} s ({min(seconds):.0f} to {max(seconds):.0f}); "
+        f"== {name}: median {median(seconds):.0f} s ({', '.join(f'{s:.0f}' for s in seconds)}) "
+        f"and {median(one.frames for one in results):,.0f} frames; "
         f"{sum(one.test_mean >= goal for one in results)} of {len(results)} tested at the goal: "
         f"{', '.join(f'{one.test_mean:.4g}' for one in results)}",
         flush=True,
@@ -80,37 +93,38 @@ def report(name: str, results: list[Result], goal: float, limit_s: float) -> flo
 
 
 def goals(options: argparse.Namespace) -> None:
-    ratios, seeds, limit_s = [], range(options.seeds), options.limit_s
+    medians, seeds, limit_s = [], range(options.seeds), options.limit_s
     for env in options.words or GOALS:
         goal = GOALS[env]
-        results = [ours(env, seed, goal, limit_s) for seed in seeds]
-        own_s, peers_s = report(f"{env}, lit_rl", results, goal, limit_s), []
+        results = [ours_to_goal(env, seed, limit_s) for seed in seeds]
+        own_s, peers_s = report(f"{env}, lit_rl", results, goal), []
         for threads in options.threads:
             results = [peer(env, seed, goal, limit_s, threads) for seed in seeds]
-            peers_s.append(report(f"{env}, peer on {threads}", results, goal, limit_s))
+            peers_s.append(report(f"{env}, peer on {threads}", results, goal))
         if peers_s:
-            ratios.append(min(peers_s) / own_s)
-    if ratios:
-        print(f"== {geometric_mean(ratios):.1f} times sooner, as a geometric mean")
+            medians.append((min(peers_s), own_s))
+    if medians:
+        in_all = sum(theirs for theirs, _ in medians) / sum(own for _, own in medians)
+        typical = geometric_mean(theirs / own for theirs, own in medians)
+        print(f"== {in_all:.1f} times sooner in all, and {typical:.1f} as a geometric mean")
 
 
 def mujoco(options: argparse.Namespace) -> None:
     limit_s, never = 60 * float(options.words[0]), 1e9
-    endless = "--data.max_frames=null", "--data.workers=1", "--benchmark.every_steps=8000"
-    print(f"== lit_rl: {ours(MUJOCO, 0, never, limit_s, *endless)}", flush=True)
+    print(f"== lit_rl: {ours(MUJOCO, 0, limit_s, '--config=ppo_mujoco')}", flush=True)
     for threads in options.threads:
         print(f"== peer on {threads}: {peer(MUJOCO, 0, never, limit_s, threads)}", flush=True)
 
 
 def sweep(options: argparse.Namespace) -> None:
-    """Trials are short, which is where the default falls short."""
+    """The default gets its whole length, and a trial a fifth of that."""
     with tempfile.TemporaryDirectory() as root:
         Path(root, "space.yaml").write_text(SPACE)
-        words = ["--config=ppo", f"--task.env_id={SWEPT}", "--data.max_frames=40000"]
+        words = ["--config=ppo", f"--task.env_id={SWEPT}", f"--trainer.default_root_dir={root}"]
+        print(command("fit", *words), flush=True)
         words += [f"--space={root}/space.yaml", f"--budget_s={60 * float(options.words[0])}"]
-        print(said := command("sweep", *words, f"--trainer.default_root_dir={root}"))
-        default = Path(root, "sweeps/ppo/version_0/trials/ppo/version_0")
-        print(command("evaluate", said.split()[-1], f"--baselines={default}"))
+        print(said := command("sweep", *words, "--data.max_frames=200000"), flush=True)
+        print(command("evaluate", said.split()[-1], f"--baselines={root}/ppo/version_0"))
 
 
 if __name__ == "__main__":

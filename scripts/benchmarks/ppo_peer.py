@@ -1,8 +1,9 @@
-"""Stable-Baselines3's PPO with RL Zoo's settings, as one command. It prints its test mean.
+"""Stable-Baselines3's PPO with RL Zoo's settings, as one command.
 
-Like `fit`, it validates on 32 episodes, stops once the whole 95% interval reaches the goal, and
-tests its best weights on 100. It does so every 25,000 frames, with all episodes in one batch,
-and for HalfCheetah, whose episodes are long and which has no goal, every 200,000.
+It validates on the same 32 episodes as `fit`, and tests its best weights on the same 100. It stops
+once the validation mean reaches the goal, which is sooner than by `fit`'s rule. Since `fit`
+validates beside training, the clock is stopped for that here. It prints its frames, the seconds of
+validation, and its test mean.
 """
 
 import argparse
@@ -16,8 +17,7 @@ import numpy as np
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
+from stable_baselines3.common.vec_env import VecNormalize
 
 _LANDER = {"n_steps": 1024, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98, "ent_coef": 0.01}
 # By environment: how many copies, whether they are normalised, and PPO's arguments.
@@ -53,46 +53,57 @@ ZOO: dict[str, tuple[int, bool, dict[str, Any]]] = {
         },
     ),
 }
+VALIDATE_EVERY = {"Pendulum-v1": 4096, "MiniGrid-DoorKey-5x5-v0": 4096, "HalfCheetah-v5": 102_400}
 
 
-def environments(name: str, count: int, seed: int) -> Any:
-    def make() -> gymnasium.Env[Any, Any]:
-        if not name.startswith("MiniGrid"):
-            return gymnasium.make(name)
-        return importlib.import_module("minigrid.wrappers").FlatObsWrapper(gymnasium.make(name))
-
-    envs = make_vec_env(make, count, seed)
-    return VecNormalize(envs, gamma=ZOO[name][2].get("gamma", 0.99)) if ZOO[name][1] else envs
+def environment(name: str) -> gymnasium.Env[Any, Any]:
+    if not name.startswith("MiniGrid"):
+        return gymnasium.make(name)
+    return importlib.import_module("minigrid.wrappers").FlatObsWrapper(gymnasium.make(name))
 
 
-def returns(policy: Any, trained: Any, name: str, count: int, seed: int) -> np.ndarray:
-    envs = environments(name, count, seed)
-    if isinstance(envs, VecNormalize):
-        sync_envs_normalization(trained, envs)
-        envs.training = envs.norm_reward = False
-    return np.array(evaluate_policy(policy, envs, count, return_episode_rewards=True)[0])
+def mean_return(model: PPO, name: str, seeds: range) -> float:
+    """Play the episodes as one batch, which each leaves as it ends."""
+    envs, total = [environment(name) for _ in seeds], 0.0
+    playing = {env: env.reset(seed=seed)[0] for env, seed in zip(envs, seeds, strict=True)}
+    while playing:
+        seen: Any = np.stack(list(playing.values()))
+        if normaliser := model.get_vec_normalize_env():
+            seen = normaliser.normalize_obs(seen)
+        for env, action in zip(
+            list(playing), model.predict(seen, deterministic=True)[0], strict=True
+        ):
+            playing[env], reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                del playing[env]
+    return total / len(seeds)
 
 
 def main(env: str, seed: int, threads: int, limit_s: float, goal: float) -> None:
     torch.set_num_threads(threads)
-    envs = environments(env, ZOO[env][0], 2**30 + 1000 * seed)
-    model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **ZOO[env][2])
-    deadline, best_mean = time.monotonic() + limit_s, -np.inf
-    while time.monotonic() < deadline:
-        model.learn(
-            200_000 if env == "HalfCheetah-v5" else 25_000,
-            lambda *args: time.monotonic() < deadline,
-            reset_num_timesteps=False,
-        )
-        found = returns(model.policy, envs, env, 32, 200_000)
-        if found.mean() >= best_mean:
-            best_mean, weights = found.mean(), copy.deepcopy(model.policy.state_dict())
+    count, is_normalised, settings = ZOO[env]
+    envs: Any = make_vec_env(lambda: environment(env), count)
+    if is_normalised:
+        envs = VecNormalize(envs, gamma=settings.get("gamma", 0.99))
+    model = PPO("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+    envs.seed(2**30 + 1000 * seed)  # the model's seed would train on validation episodes
+    deadline, best_mean, validating_s = time.monotonic() + limit_s, -np.inf, 0.0
+
+    def has_time(*args: object) -> bool:
+        return time.monotonic() < deadline + validating_s
+
+    while has_time() and best_mean < goal:
+        model.learn(VALIDATE_EVERY.get(env, 32_768), has_time, reset_num_timesteps=False)
+        started = time.monotonic()
+        if (mean := mean_return(model, env, range(32))) >= best_mean:
+            best_mean, weights = mean, copy.deepcopy(model.policy.state_dict())
             statistics = copy.deepcopy(getattr(envs, "obs_rms", None))
-        if found.mean() - 2.04 * found.std(ddof=1) / len(found) ** 0.5 >= goal:
-            break
+        validating_s += time.monotonic() - started
     model.policy.load_state_dict(weights)
     envs.obs_rms = statistics
-    print(model.num_timesteps, returns(model.policy, envs, env, 100, 100_000).mean())
+    tested = mean_return(model, env, range(100_000, 100_100))
+    print(model.num_timesteps, validating_s, tested)
 
 
 if __name__ == "__main__":
