@@ -114,7 +114,7 @@ class PPO(LightningModule):
             kl = ranks.mean(float(torch.stack([one["kl"] for one in latest]).mean()))
             if self.target_kl is not None and kl > self.target_kl:
                 break
-        # Only now, so that the passes saw observations as the policy did when it acted.
+        # Only now, so that the statistics do not shift between acting and the passes.
         self.policy.observe(batch.select(*self.policy.in_keys)[batch["valid"]])
         if figures:
             means = {
