@@ -53,7 +53,7 @@ ZOO: dict[str, tuple[int, bool, dict[str, Any]]] = {
         },
     ),
 }
-VALIDATE_EVERY = {"Pendulum-v1": 4096, "MiniGrid-DoorKey-5x5-v0": 4096, "HalfCheetah-v5": 102_400}
+VALIDATE_EVERY = {"Pendulum-v1": 4096, "MiniGrid-DoorKey-5x5-v0": 8192, "HalfCheetah-v5": 102_400}
 
 
 def environment(name: str) -> gymnasium.Env[Any, Any]:
