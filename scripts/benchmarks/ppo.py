@@ -19,8 +19,6 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
-from lit_rl import checkpoint
-
 SCRIPTS = Path(__file__).parents[1]
 GOALS = {
     "LunarLander-v3": 200,
@@ -59,10 +57,8 @@ def ours(env: str, seed: int, limit_s: float, *flags: str) -> Result:
         started = time.monotonic()
         command("fit", "--config=ppo", *words)
         seconds = time.monotonic() - started
-        run = Path(root, "ppo/version_0")
-        summary = json.loads((run / "summary.json").read_text())
-        frames = checkpoint.read(run / "checkpoints/last.ckpt")["lit_rl"]["training"]["frames"]
-    return Result(seconds, frames, summary["policies"]["learned"]["mean"])
+        summary = json.loads(Path(root, "ppo/version_0/summary.json").read_text())
+    return Result(seconds, summary["training"]["frames"], summary["policies"]["learned"]["mean"])
 
 
 def ours_to_goal(env: str, seed: int, limit_s: float) -> Result:
