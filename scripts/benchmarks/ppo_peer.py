@@ -53,13 +53,15 @@ ZOO: dict[str, tuple[int, bool, dict[str, Any]]] = {
         },
     ),
 }
-VALIDATE_EVERY = {"Pendulum-v1": 4096, "MiniGrid-DoorKey-5x5-v0": 8192, "HalfCheetah-v5": 102_400}
+VALIDATE_EVERY = {"Pendulum-v1": 4096, "MiniGrid-DoorKey-5x5-v0": 4096, "HalfCheetah-v5": 102_400}
 
 
 def environment(name: str) -> gymnasium.Env[Any, Any]:
     if not name.startswith("MiniGrid"):
         return gymnasium.make(name)
-    return importlib.import_module("minigrid.wrappers").FlatObsWrapper(gymnasium.make(name))
+    flat = importlib.import_module("minigrid.wrappers").FlatObsWrapper(gymnasium.make(name))
+    # Its buffer keeps the space's type. As bytes, normalised observations would teach it nothing.
+    return gymnasium.wrappers.DtypeObservation(flat, np.float32)
 
 
 def mean_return(model: PPO, name: str, seeds: range) -> float:
@@ -70,9 +72,9 @@ def mean_return(model: PPO, name: str, seeds: range) -> float:
         seen: Any = np.stack(list(playing.values()))
         if normaliser := model.get_vec_normalize_env():
             seen = normaliser.normalize_obs(seen)
-        for env, action in zip(
-            list(playing), model.predict(seen, deterministic=True)[0], strict=True
-        ):
+        # RL Zoo samples actions in MiniGrid, where a greedy agent can repeat one for ever.
+        actions, _ = model.predict(seen, deterministic=not name.startswith("MiniGrid"))
+        for env, action in zip(list(playing), actions, strict=True):
             playing[env], reward, terminated, truncated, _ = env.step(action)
             total += float(reward)
             if terminated or truncated:
