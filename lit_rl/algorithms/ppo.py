@@ -92,7 +92,8 @@ class PPO(LightningModule):
         self._discounted: Tensor | float = 0.0  # [N] each environment's rewards so far
 
     def needs(self) -> Segments:
-        return Segments(least_frames=2 * self.minibatches)  # every second step may be a reset
+        # Every second step may be a reset.
+        return Segments(least_frames=2 * self.minibatches, set_by="model.minibatches")
 
     def setup(self, stage: str) -> None:
         # Lightning's cast of a batch to doubles would also drop its shape [T, N].

@@ -31,9 +31,11 @@ class Segments:
 
     Args:
         least_frames: How many steps of all environments a batch must hold.
+        set_by: The model's option that decides that number, to be named if a batch is too small.
     """
 
     least_frames: int = 1
+    set_by: str | None = None
 
 
 @dataclass(frozen=True)

@@ -56,14 +56,14 @@ class StreamSegments(BatchSource):
 
     def check(self, module: LightningModule) -> None:
         data, stream = self._data, self.shared_setup()
-        least = needs_of(module, Segments, data).least_frames
+        needs = needs_of(module, Segments, data)
         name = type(data.task).__name__
         require(isinstance(stream, VectorStream), f"RolloutData cannot play a {name}")
         frames = self._steps * stream.envs * max(data.workers, 1)
         require(
-            frames >= least,
-            f"a batch has {frames} frames, and the model needs {least}: "
-            "raise data.steps_per_job, or lower model.minibatches",
+            frames >= needs.least_frames,
+            f"a batch has {frames} frames, and the model needs {needs.least_frames}: "
+            "raise data.steps_per_job" + (f", or lower {needs.set_by}" if needs.set_by else ""),
         )
 
     def shared_setup(self) -> Stream:
