@@ -101,7 +101,7 @@ def _reopen(options: argparse.Namespace, words: list[str]) -> Path:
 def _search(folder: Path) -> None:
     """Run the trials in another process, so that even a crash in native code costs only one."""
     from lit_rl.commands.sweeping.study import Sweep, fail_unfinished, open_study
-    from lit_rl.commands.sweeping.trials import FAILURES_IN_A_ROW, describe, is_over, only_fails
+    from lit_rl.commands.sweeping.trials import FAILURES_IN_A_ROW, announce, is_over, only_fails
 
     program = "from lit_rl.cli import main; main()"
     line = [sys.executable, "-P", "-c", program, "sweep", f"--trials_of={folder}"]
@@ -117,8 +117,7 @@ def _search(folder: Path) -> None:
         if code and not lost:
             sys.exit(code)  # it has said why
         for trial in lost:
-            name = f"Trial {trial.number} ({describe(trial.params)})"
-            print(f"{name}: failed: its process ended with status {code}", flush=True)
+            announce(trial, f"failed: its process ended with status {code}")
     if only_fails(open_study(folder)):
         print(f"The search ends here, since {FAILURES_IN_A_ROW} trials in a row have failed.")
 

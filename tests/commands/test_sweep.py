@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +9,8 @@ from lit_rl import checkpoint
 
 optuna = pytest.importorskip("optuna")
 from lit_rl.commands.sweeping.space import distributions, read_space  # noqa: E402
-from lit_rl.commands.sweeping.study import open_study  # noqa: E402
+from lit_rl.commands.sweeping.study import Sweep, open_study  # noqa: E402
+from lit_rl.commands.sweeping.trials import run_trials  # noqa: E402
 
 BANDIT = """
 import os, gymnasium, numpy as np
@@ -50,7 +52,7 @@ def test_a_sweep_outlives_failures_resumes_and_tests_only_its_winner(cli):
     out = cli("sweep", f"--resume={folder}", "--budget_s=999", "--trials=4")
 
     assert "ZeroDivisionError" in out and "is trial 2" in out
-    assert "fault=exit): failed: its process ended with status 7" in out
+    assert re.search(r"Trial 3 \(.*fault=exit\): failed: its process ended with status 7", out)
     assert [t.state.name[0] for t in open_study(folder).trials] == list("CFCF")
     tested = {path.parent.name for path in folder.glob("trials/*/*/summary.json")}
     assert tested == {"version_0", "version_2"}  # the winner of each sitting
@@ -73,13 +75,16 @@ def test_whole_ends_give_fractions_to_a_key_that_takes_them(cli):
     assert {key: type(one).__name__[:-12] for key, one in space.items()} == kinds
 
 
-def test_a_trial_behind_the_median_is_pruned(cli):
-    from lit_rl.commands.sweeping.study import Sweep
-    from lit_rl.commands.sweeping.trials import run_trials
-
-    words = [*QUICK, "--task.env_id=CartPole-v1", "--data.max_frames=20000", "--model.lr=1e-9"]
+def cartpole_sweep(*flags, trials):
     (folder := Path("sweep").absolute()).mkdir()
-    Sweep([*words, "--benchmark.every_steps=2"], {"model.epochs": [2]}, 999, 4, "").write(folder)
+    words = [*QUICK, "--task.env_id=CartPole-v1", *flags]
+    Sweep(words, {"model.epochs": [2]}, 999, trials, "").write(folder)
+    return folder
+
+
+def test_a_trial_behind_the_median_is_pruned(cli):
+    flags = ["--data.max_frames=20000", "--model.lr=1e-9", "--benchmark.every_steps=2"]
+    folder = cartpole_sweep(*flags, trials=4)
     ahead = {"value": 1e3, "intermediate_values": dict.fromkeys(range(11), 1e3)}
     open_study(folder).add_trials([optuna.create_trial(**ahead)] * 3)
     run_trials(folder)
@@ -89,13 +94,8 @@ def test_a_trial_behind_the_median_is_pruned(cli):
 
 
 def test_a_score_counts_for_the_stage_of_its_weights(cli):
-    from lit_rl.commands.sweeping.study import Sweep
-    from lit_rl.commands.sweeping.trials import run_trials
-
-    words = [*QUICK, "--task.env_id=CartPole-v1", "--trainer.max_steps=1000"]
-    words += ["--data.max_frames=null", "--benchmark.every_steps=210", "--stop=null"]
-    (folder := Path("sweep").absolute()).mkdir()
-    Sweep(words, {"model.epochs": [2]}, 999, 1, "").write(folder)
+    flags = ["--trainer.max_steps=1000", "--data.max_frames=null", "--benchmark.every_steps=210"]
+    folder = cartpole_sweep(*flags, "--stop=null", trials=1)
     run_trials(folder)
     assert min(open_study(folder).trials[0].intermediate_values) == 2
 

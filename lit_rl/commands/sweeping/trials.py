@@ -102,7 +102,12 @@ def run_trials(folder: Path) -> None:
                 shown += ", pruned"
             else:
                 study.tell(trial, value)
-        print(f"Trial {trial.number} ({describe(trial.params)}): {shown}", flush=True)
+        announce(trial, shown)
+
+
+def announce(trial: optuna.trial.BaseTrial, outcome: str) -> None:
+    """Print how a trial ended."""
+    print(f"Trial {trial.number} ({describe(trial.params)}): {outcome}", flush=True)
 
 
 def describe(values: dict[str, Any]) -> str:
