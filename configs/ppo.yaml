@@ -20,10 +20,10 @@ model:
     gamma: 0.995 # with a shorter horizon a lander learns to hover, and not to land
     gae_lambda: 0.95
     epochs: 6
-    minibatches: 4
+    minibatches: 8
     target_kl: 0.05
-    entropy_bonus: 0.003
-    lr: 0.002
+    entropy_bonus: 0.01
+    lr: 0.0015
     final_lr: 0.0002
     decay_frames: 1000000
 
@@ -31,7 +31,7 @@ data:
   class_path: lit_rl.data.RolloutData
   init_args:
     workers: 0
-    steps_per_job: 32
+    steps_per_job: 64 # with half this batch, a lander's return swings widely
     max_frames: 1000000
 
 stop:

@@ -10,12 +10,15 @@ model:
       init_args:
         deviation: 0.5
     gamma: 0.98
+    minibatches: 4
     entropy_bonus: 0
+    lr: 0.002
     decay_frames: 3000000
 
 data:
   init_args:
     workers: 1
+    steps_per_job: 32
     max_frames: null
 
 stop: null
