@@ -166,7 +166,8 @@ def test_a_large_kl_ends_the_passes_and_minibatches_need_not_divide_a_batch(tmp_
         model, data = {"target_kl": target_kl, "minibatches": 5}, {"max_frames": 1}
         steps.append(fit(tmp_path, task, -1, model=model, data=data)[2].global_step)
     assert steps == [15, 5]
-    with pytest.raises(InputError, match=r"has 32 frames, and the model needs 34.*minibatches"):
+    message = r"a batch has 32 frames, and the model needs 34.*lower model\.minibatches"
+    with pytest.raises(InputError, match=message):
         fit(tmp_path, task, 1, model={"minibatches": 17})
 
 
