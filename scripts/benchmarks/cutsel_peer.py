@@ -13,13 +13,14 @@ from typing import NamedTuple
 
 from ConfigSpace import Categorical, Configuration, ConfigurationSpace
 from smac import AlgorithmConfigurationFacade, Scenario
+from smac.model.random_forest import RandomForest
 from smac.runhistory import TrialValue
 from smac.runhistory.encoder import RunHistoryLogEncoder
 
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
 from lit_rl.tasks.cutsel.solver.fixed import Fixed
-from lit_rl.tasks.cutsel.solver.parameters import Parameters
+from lit_rl.tasks.cutsel.solver.parameters import Parameters, defaults
 from lit_rl.tasks.cutsel.solver.solving import score_case
 
 SLACK = 1.3  # of a challenger's time over the incumbent's, as in earlier versions of SMAC
@@ -38,11 +39,20 @@ def as_fixed(table: SettingsTable, configuration: Configuration) -> Fixed:
     return Fixed(", ".join(changes), table.parameters(choices))
 
 
+def compare_by_vector() -> None:
+    """SMAC compares each challenger with all before it. By name, that would outweigh the solves."""
+    Configuration.__eq__ = lambda a, b: b is not None and hash(a) == hash(b)
+    Configuration.__hash__ = lambda a: hash(a.get_array().tobytes())
+
+
 def tune(table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: float) -> Tuned:
     """Search for so much of this process's CPU time."""
     deadline, by_name = time.process_time() + cpu_s, {case.name: case for case in cases}
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
+    compare_by_vector()
+    # SMAC has no use for SCIP's statistics, so it does not pay for them.
+    given = given | {name: False for name in defaults() if name.startswith("table/")}
     space = ConfigurationSpace(seed=0)
     space.add([Categorical(g, list(c), default=STOCK_CHOICE) for g, c in table.groups.items()])
     with tempfile.TemporaryDirectory() as folder:
@@ -58,6 +68,9 @@ def tune(table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: floa
         smac = AlgorithmConfigurationFacade(
             scenario,
             lambda config, instance, seed, cutoff: 0,  # `ask` and `tell` never call it
+            # SMAC's own forest for this facade. With its default limit of 2**20 leaves, which never
+            # binds, scikit-learn would spend most of each refit on clearing memory for them.
+            model=RandomForest(space, n_trees=10, max_depth=20, max_leaf_nodes=None),
             intensifier=AlgorithmConfigurationFacade.get_intensifier(
                 scenario, max_config_calls=MOST_CALLS
             ),
