@@ -21,7 +21,7 @@ from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.statistics import Statistics, read_statistics
 
 _SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
-# SCIP's wall clock still ends a solve after so many times its limit: a long LP ignores interrupts.
+# SCIP's wall clock ends a solve after so many times its limit: LPs and sub-MIPs ignore interrupts.
 _WALL_FACTOR = 3
 STARVED = "wall_timelimit"  # that happened, on a busy machine, before the CPU time was used
 
