@@ -13,9 +13,11 @@ from lit_rl.task import Case
 
 _LEAST_S = 0.03  # added to every cap, as so short a time is mostly noise
 _OTHER_SEED = 2  # a cap from the same case's other seeds is this much looser
-_UNKNOWN_CASE = 3  # and one from the upper quartile of its group's cases
 _LEAST_KNOWN = 4  # cases of a group, before anything is concluded from them
-_HARD = 2  # times its group's median, above which a case is drawn less often
+_HARD = 2  # times the time of its group's usual case, above which a case is drawn less often
+_UNFINISHED = 4  # a case that no sample has finished counts as this many times its limit
+# Usual is at first a quick case, as those teach most in a second. It rises to the median.
+_FIRST_QUANTILE, _EPISODES_TO_MEDIAN = 0.2, 3000
 
 
 class AdaptiveCapping:
@@ -31,6 +33,7 @@ class AdaptiveCapping:
         self.seconds: dict[str, dict[str, float]] = {}
         self._finished: dict[str, tuple[int, float]] = {}  # by case: that seed, and its quickest
         self._seeds: dict[str, int] = {}
+        self._episodes = 0
         self._lock = threading.Lock()
 
     def limited(self, job: EpisodeJob) -> EpisodeJob:
@@ -39,19 +42,20 @@ class AdaptiveCapping:
         with self._lock:
             known = self.seconds.get(case.group, {})
             seed, quickest_s = self._finished.get(case.name, (None, math.inf))
+            if seed != job.env_seed == self._seeds.get(case.name):
+                # A longer limit than its fellow samples had would not compare with theirs.
+                return _within(job, known[case.name])
             if seed != job.env_seed and case.name in known:
                 quickest_s = _OTHER_SEED * known[case.name]
-            elif seed != job.env_seed and len(known) >= _LEAST_KNOWN:
-                quickest_s = _UNKNOWN_CASE * float(np.quantile(list(known.values()), 0.75))
-        limit_s = self.cap * quickest_s + _LEAST_S
-        if limit_s >= (case.time_limit_s or math.inf):
-            return job
-        return replace(job, case=replace(case, time_limit_s=limit_s))
+            elif seed != job.env_seed:
+                quickest_s = self._hard_s(case.group)
+        return _within(job, self.cap * quickest_s + _LEAST_S)
 
     def record(self, job: EpisodeJob, seconds: float, finished: bool) -> None:
         """Take note of an episode."""
         name, seed = job.case.name, job.env_seed
         with self._lock:
+            self._episodes += 1
             known = self.seconds.setdefault(job.case.group, {})
             if self._seeds.get(name) != seed:
                 self._seeds[name], known[name] = seed, seconds
@@ -62,10 +66,23 @@ class AdaptiveCapping:
     def chance(self, case: Case) -> float:
         """Return how likely a case is to be played in its turn: in inverse ratio to its cost."""
         with self._lock:
-            known = self.seconds.get(case.group, {})
-            if case.name not in known or len(known) < _LEAST_KNOWN:
+            if (seconds := self.seconds.get(case.group, {}).get(case.name)) is None:
                 return 1.0
-            return min(1.0, _HARD * float(np.median(list(known.values()))) / known[case.name])
+            if self._finished.get(case.name, (None,))[0] != self._seeds[case.name]:
+                seconds *= _UNFINISHED
+            return min(1.0, self._hard_s(case.group) / seconds)
+
+    def _hard_s(self, group: str) -> float:
+        if len(known := self.seconds.get(group, {})) < _LEAST_KNOWN:
+            return math.inf
+        quantile = np.interp(self._episodes, [0, _EPISODES_TO_MEDIAN], [_FIRST_QUANTILE, 0.5])
+        return _HARD * float(np.quantile(list(known.values()), quantile))
+
+
+def _within(job: EpisodeJob, limit_s: float) -> EpisodeJob:
+    if limit_s >= (job.case.time_limit_s or math.inf):
+        return job
+    return replace(job, case=replace(job.case, time_limit_s=limit_s))
 
 
 class CappedWorker:
