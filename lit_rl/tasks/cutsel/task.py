@@ -116,7 +116,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def cases(self, split: Split) -> list[Case]:
         calibration, cases = self._calibrated, self._splits[split]
         if split == "validation":
-            return calibration.capped(cases, self.validation_time_limit_s)
+            return calibration.within_reach(self._whole_validation())
         limit = self.test_time_limit_s
         if split == "train":
             limit = self.train_time_limit_s or calibration.train_limit(self.validation_time_limit_s)
@@ -175,11 +175,12 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             entries |= {name: self._named(name) for name in self.fixed_settings or EMPHASES}
             for file in self.portable_options()["rival_settings"]:
                 entries[file] = Fixed(Path(file).name, self._rivals[file])
-            cases = self.cases("validation")
-            self._selection = select(runner, policy, self._stock(), entries, cases)
+            raced, cases = self.cases("validation"), self._whole_validation()
+            self._selection = select(runner, policy, self._stock(), entries, raced, cases)
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
         cases = {split: self.cases(split) for split in sources.SPLITS}
+        cases["validation"] = self._whole_validation()
         lines = advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
         return lines + advice.too_few(self._calibrated) if self.fallback else lines
 
@@ -268,6 +269,9 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         if self._purpose in ("resume", "evaluate") and file == self._earlier["settings_file"]:
             return self._earlier["settings"]  # the file may have changed or gone
         return {} if file is None else read_settings(Path(file))
+
+    def _whole_validation(self) -> list[Case]:
+        return self._calibrated.capped(self._splits["validation"], self.validation_time_limit_s)
 
     def _check_prior(self, runner: Runner, policy: Any) -> None:
         saved, cases = SavedPolicy.of(policy), self.cases("validation")

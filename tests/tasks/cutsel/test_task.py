@@ -8,6 +8,7 @@ from lit_rl.errors import InputError
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
+from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelection, CutSelector
 from lit_rl.tasks.cutsel.instances.generators import ASSORTED
 from lit_rl.tasks.cutsel.instances.reading import read_settings
@@ -142,3 +143,15 @@ def test_a_baseline_that_fails_on_every_case_stops_the_run():
 )
 def test_a_few_hard_instances_do_not_raise_the_limit_on_training_solves(seconds, limit_s):
     assert Calibration("time", dict(enumerate(seconds)), 0).train_limit(60) == limit_s
+
+
+@pytest.mark.parametrize(
+    ("measure", "quick", "kept"), [("time", 6, 6), ("time", 5, 8), ("primal_dual_integral", 6, 8)]
+)
+def test_checkpoints_skip_what_the_baseline_could_not_solve_if_six_cases_remain(
+    measure, quick, kept
+):
+    seconds = dict(zip("abcdefgh", [1] * quick + [60] * (8 - quick), strict=True))
+    calibration = Calibration(measure, seconds, 8 - quick)
+    cases = calibration.capped([Case(name, seed) for name in seconds for seed in (0, 1)], 60)
+    assert calibration.within_reach(cases) == cases[: 2 * kept]

@@ -50,14 +50,16 @@ def forecast(
             training += (
                 " (few batches: raise --trainer.max_time, or lower --task.train_time_limit_s)"
             )
-    validation, test = len(cases["validation"]), len(cases["test"])
+    raced, test = calibration.within_reach(cases["validation"]), len(cases["test"])
+    validation_s = sum(calibration.baseline_s[case.name] for case in raced)
     test_s = 3 * test * solve_s("test") / usable_cores()  # the policy and two baselines
-    race_s = _RACERS * validation * solve_s("validation") / usable_cores()
+    verdict_s = 3 * len(cases["validation"]) * solve_s("validation")
+    race_s = (_RACERS * validation_s + verdict_s) / usable_cores()
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
         "Expected cost, if all goes at the baseline's pace in validation:",
         f"  training    {training}",
-        f"  validation  {validation} cases, about {duration(validation * solve_s('validation'))} "
+        f"  validation  {len(raced)} cases, about {duration(validation_s)} "
         "of one core for each checkpoint",
         f"  race        single settings on the validation cases, about {duration(race_s)}",
         f"  test        {test} cases, about {duration(test_s)}",

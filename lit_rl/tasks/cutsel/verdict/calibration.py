@@ -7,6 +7,7 @@ from statistics import fmean, median
 from tqdm import tqdm
 
 from lit_rl.errors import require
+from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.runner import CRASHED, Runner
 from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import Case, Contender
@@ -33,6 +34,15 @@ class Calibration:
             name: round(_HOPELESS * seconds + 1, 1) for name, seconds in self.baseline_s.items()
         }
         return [replace(case, time_limit_s=min(limit_s, caps[case.name])) for case in cases]
+
+    def within_reach(self, cases: list[Case]) -> list[Case]:
+        """Leave out the capped cases on which the baseline timed out, if enough others remain.
+
+        Each checkpoint and setting would spend its whole limit on them, and mostly tie.
+        """
+        kept = [case for case in cases if self.baseline_s[case.name] < (case.time_limit_s or 0)]
+        is_enough = len({case.name for case in kept}) >= LEAST_CASES
+        return kept if self.measure == "time" and is_enough else cases
 
     def train_limit(self, validation_limit_s: float) -> float:
         """Return the default limit on a training solve."""

@@ -54,18 +54,19 @@ def select(
     policy: Contender,
     stock: Contender,
     candidates: Mapping[str, Fixed],
+    raced: list[Case],
     cases: list[Case],
 ) -> Selection:
-    """Race the candidates, then set the winner beside the policy and the baseline on new seeds."""
+    """Race the candidates, then set the winner beside the policy and the baseline on all cases."""
     measure = runner.task.objective()
     cap = _RACE_CAP if measure.column == "time" else None
     entries = [fixed.contender(name) for name, fixed in candidates.items()]
     distinct = list({entry.key: entry for entry in reversed(entries)}.values())[::-1]
     settings = [one for one in distinct if one.recipe.schedule is None and one.key != stock.key]
     rules = [one for one in distinct if one.recipe.schedule is not None]
-    log.info(f"Racing {len(distinct)} fixed settings on {len(cases)} validation cases.")
-    best = race(runner, [*settings, stock], cases, measure, cap, survivor=stock)
-    rule = race(runner, rules, cases, measure, cap).name if rules else None
+    log.info(f"Racing {len(distinct)} fixed settings on {len(raced)} validation cases.")
+    best = race(runner, [*settings, stock], raced, measure, cap, survivor=stock)
+    rule = race(runner, rules, raced, measure, cap).name if rules else None
     fresh = [replace(case, seed=case.seed + _FRESH_SEEDS) for case in cases]
     rows = list(runner.rows([policy, replace(best, name=BEST_FIXED), stock], fresh))
     if _has_failed(rows, BEST_FIXED, stock.name, measure):
