@@ -24,6 +24,10 @@ model:
     high_entropy_bonus: 0.06
     entropy_half_life_batches: 300
 
+data:
+  init_args:
+    cap: 5 # so that the larger instances count, and a choice that ruins one pays for it
+
 benchmark:
   every_steps: 100000
   times: 1

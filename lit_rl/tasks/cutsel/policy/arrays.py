@@ -58,11 +58,12 @@ def heads(weights: Arrays, features: np.ndarray) -> np.ndarray:  # [F] -> [G, W]
     def apply(network: str, prefix: str) -> np.ndarray:
         shown = known_models(weights[f"{prefix}models.known"], features)
         inputs = normalise(weights, f"{prefix}normaliser", shown, LEAST_CONTEXT_DEVIATION)
-        return mlp(weights, network, inputs)
+        logits = mlp(weights, network, inputs).reshape(closed.shape)
+        return logits if shown[: len(KIND_TOLERANCE)].any() else logits + weights["closed_if_blank"]
 
-    closed, prior, learned = weights["closed"], apply("prior", "prior_"), apply("network", "")
-    floored = np.maximum(log_softmax(prior.reshape(closed.shape) + closed), LEAST_PRIOR_LOG_PROB)
-    return floored + OFFSET_GAIN * weights["offset"] + learned.reshape(closed.shape) + closed
+    closed = weights["closed"]
+    floored = np.maximum(log_softmax(apply("prior", "prior_") + closed), LEAST_PRIOR_LOG_PROB)
+    return floored + OFFSET_GAIN * weights["offset"] + apply("network", "") + closed
 
 
 def lstm_inputs(weights: Arrays, name: str, rows: np.ndarray) -> np.ndarray:  # [..., 4 H]

@@ -1,6 +1,6 @@
 """Several independent choices from one set of features, learned on top of a fixed prior."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -56,16 +56,27 @@ class Heads(nn.Module):
         features: Numbers in the input, of which the problem's come first.
         hidden: The width of the learned network.
         odds: Each group's prior odds of its choices, until `adopt` replaces them.
+        bets: The group and place of each choice that a network does not make on a blank.
     """
 
     closed: Tensor
+    closed_if_blank: Tensor
 
-    def __init__(self, features: int, hidden: int, odds: Sequence[Sequence[float]]) -> None:
+    def __init__(
+        self,
+        features: int,
+        hidden: int,
+        odds: Sequence[Sequence[float]],
+        bets: Collection[tuple[int, int]] = (),
+    ) -> None:
         super().__init__()
         widest = max(map(len, odds), default=1)
         padded = torch.tensor([[*head, *[0] * (widest - len(head))] for head in odds])
         padded = padded.reshape(len(odds), widest).float()  # [G, W]
         self.register_buffer("closed", torch.where(padded > 0, 0.0, -1e9))
+        self.register_buffer("closed_if_blank", torch.zeros_like(padded))
+        for place in bets:
+            self.closed_if_blank[place] = -1e9
         self.models, self.prior_models = KnownModels(), KnownModels()
         self.normaliser = Normaliser(features, LEAST_CONTEXT_DEVIATION)
         self.network = mlp(features, hidden, padded.numel())
@@ -76,9 +87,8 @@ class Heads(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:  # [..., F] -> [..., G, W]
         """Return the logits."""
-        shape = features.shape[:-1] + self.closed.shape
-        prior = self.prior(self.prior_normaliser(self.prior_models(features))).reshape(shape)
-        learned = self.network(self.normaliser(self.models(features))).reshape(shape)
+        prior = self._logits(self.prior, self.prior_normaliser, self.prior_models(features))
+        learned = self._logits(self.network, self.normaliser, self.models(features))
         floored = (prior + self.closed).log_softmax(-1).clamp(min=LEAST_PRIOR_LOG_PROB)
         return floored + OFFSET_GAIN * self.offset + learned + self.closed
 
@@ -125,6 +135,11 @@ class Heads(nn.Module):
         weights, biases = self._output(self.prior)
         weights[group] = 0
         biases[group, : len(odds)] = biases.new_tensor(odds).log()
+
+    def _logits(self, network: nn.Module, normaliser: Normaliser, shown: Tensor) -> Tensor:
+        logits = network(normaliser(shown)).reshape(shown.shape[:-1] + self.closed.shape)
+        is_blank = ~shown[..., : len(KIND_TOLERANCE)].any(-1)
+        return logits + is_blank[..., None, None] * self.closed_if_blank
 
     def _by_choice(self) -> list[Tensor]:  # each [G, W, ...]
         return [self.offset, *self._output(self.network), *self._output(self.prior)]

@@ -20,6 +20,8 @@ from lit_rl.tasks.cutsel.policy.terms import (
 _STOCK_ODDS = 1.5  # against each other choice of its group
 _RESET_ODDS = 4  # the same, where stock has been seen to beat the shipped prior
 _STAY_ODDS = {"branching": 10, "heuristics": 10, "restart": 20}  # against the move, at first
+# These win on small models and can ruin others, so a model of an unknown kind does not get them.
+_BETS = (("heuristics", "off"), ("branching", "pscost"))
 
 
 class Tuner(nn.Module):
@@ -29,7 +31,8 @@ class Tuner(nn.Module):
         super().__init__()
         self.table = table
         odds = [[_STOCK_ODDS, *[1] * (size - 1)] for size in table.sizes]
-        self.settings = Heads(len(PROBLEM_FEATURES), hidden, odds)
+        bets = [place for name, place in _places(table).items() if name in _BETS]
+        self.settings = Heads(len(PROBLEM_FEATURES), hidden, odds, bets)
         features = len(PROBLEM_FEATURES) + len(TREE_FEATURES)
         self.escalation = Heads(features, hidden, [[_STAY_ODDS[move], 1] for move in MOVES])
 

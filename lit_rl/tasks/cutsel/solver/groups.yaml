@@ -29,6 +29,12 @@ aggregation:
     separating/cmir/freq: -1
     separating/flowcover/freq: -1
     separating/knapsackcover/freq: -1
+  often: # also when `rounds` has switched all others off
+    separating/aggregation/freq: 3
+    separating/cmir/freq: 3
+    separating/flowcover/freq: 3
+mir_scalings:
+  few: {separating/aggregation/maxtestdelta: 3, separating/aggregation/trynegscaling: false}
 gomory:
   "off": {separating/gomory/freq: -1, separating/gomorymi/freq: -1, separating/strongcg/freq: -1}
 zerohalf:
@@ -60,6 +66,11 @@ sub_mips:
     heuristics/rins/freq: -1
 diving:
   "off": {heuristics/*diving/freq: -1}
+  often: # also when `heuristics` has switched all others off
+    heuristics/guideddiving/freq: 3
+    heuristics/guideddiving/freqofs: 0
+    heuristics/pscostdiving/freq: 3
+    heuristics/pscostdiving/freqofs: 0
 first_heuristics: # those that run before the first LP
   "off":
     heuristics/clique/freq: -1

@@ -88,6 +88,21 @@ def test_an_unknown_kind_of_model_gets_the_choices_learned_blind_if_there_are_an
     assert not is_blind_to(alike) and is_blind_to(unlike)
 
 
+def test_an_unknown_kind_of_model_gets_no_bet_but_training_may_still_find_it():
+    trained = CutPolicy("solver", spaces=SPACES, pretrained=False)
+    heads, seen = trained.tuner.settings, problem_features(generated("auction"))
+    heads.observe(torch.from_numpy(np.stack([seen, 0 * seen])))
+    row = list(TABLE.groups).index("branching")
+    heads.offset.data[row, :4] = torch.tensor([0, 0, 0.5, 1])  # `pscost`, and next `light`
+    new = CutPolicy("solver", spaces=SPACES, pretrained=False)
+    new.tuner.adopt(trained.tuner)
+
+    for policy in map(deployed, (trained, new)):
+        assert TABLE.names(policy.settings(seen))["branching"] == "pscost"
+        assert TABLE.names(policy.settings(seen + 1))["branching"] == "light"
+    assert new.tuner.settings(torch.from_numpy(seen + 1))[row].softmax(-1)[3] > 0.03
+
+
 def test_the_shipped_policy_is_small_and_has_the_packaged_table():
     assert SHIPPED.stat().st_size < 1_000_000
     assert read_export(SHIPPED)[0].init_args["spaces"] == SPACES
@@ -101,7 +116,7 @@ def test_a_hint_is_the_expected_saving_and_moves_only_the_heads_that_it_concerns
     savings[0, row, 1] = 0.3
     steps = TensorDict(
         question=torch.tensor([Question.SETTINGS]),
-        problem=torch.zeros(1, len(PROBLEM_FEATURES)),
+        problem=torch.ones(1, len(PROBLEM_FEATURES)),
         tree=torch.ones(1, len(TREE_FEATURES)),
         choices=torch.zeros(1, groups, dtype=torch.long),
         moves=torch.ones(1, 3, dtype=torch.long),
