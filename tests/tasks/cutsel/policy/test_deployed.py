@@ -80,7 +80,7 @@ def test_an_unknown_kind_of_model_gets_the_choices_learned_blind_if_there_are_an
     def is_blind_to(problem):
         in_numpy = deployed(policy).settings_logits(problem.numpy())
         torch.testing.assert_close(torch.from_numpy(in_numpy), heads(problem))
-        return heads(problem).equal(heads(blank))
+        return heads(problem).softmax(-1).allclose(heads(blank).softmax(-1), atol=1e-6)
 
     heads.observe(seen[None])
     assert not is_blind_to(alike) and not is_blind_to(unlike)
