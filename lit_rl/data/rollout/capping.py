@@ -41,13 +41,15 @@ class AdaptiveCapping:
         case = job.case
         with self._lock:
             known = self.seconds.get(case.group, {})
-            seed, quickest_s = self._finished.get(case.name, (None, math.inf))
-            if seed != job.env_seed == self._seeds.get(case.name):
-                # A longer limit than its fellow samples had would not compare with theirs.
+            seed, finished_s = self._finished.get(case.name, (None, math.inf))
+            if seed == job.env_seed:
+                quickest_s = finished_s
+            elif self._seeds.get(case.name) == job.env_seed:
+                # Its fellow samples timed out, and a longer limit would not compare with theirs.
                 return _within(job, known[case.name])
-            if seed != job.env_seed and case.name in known:
+            elif case.name in known:
                 quickest_s = _OTHER_SEED * known[case.name]
-            elif seed != job.env_seed:
+            else:
                 quickest_s = self._hard_s(case.group)
         return _within(job, self.cap * quickest_s + _LEAST_S)
 
