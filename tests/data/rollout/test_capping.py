@@ -39,26 +39,26 @@ def test_the_samples_after_one_that_hit_its_cap_get_no_longer_than_it_had():
     assert limit(budget, "a") == pytest.approx(2.53)
 
 
-def six_cases():
+def seven_cases():
     budget = AdaptiveCapping(2)
-    for name, seconds in zip("abcdef", (1, 1, 3, 3, 20, 20), strict=True):
+    for name, seconds in zip("abcdefg", (1, 1, 3, 3, 20, 20, 1), strict=True):
         budget.record(job(name), seconds, finished=name != "f")
     return budget
 
 
 def chances(budget):
-    return pytest.approx([budget.chance(Case(name)) for name in "acefz"], rel=0.01)
+    return [budget.chance(Case(name)) for name in "acefz"]
 
 
 def test_hard_cases_are_drawn_less_often_and_new_ones_are_capped_by_their_group():
-    budget = six_cases()  # hard is over twice the quickest fifth: 2 s
+    budget = seven_cases()  # hard is over twice the quickest fifth: 2 s
     assert chances(budget) == [1, 2 / 3, 2 / 20, 2 / 80, 1]
-    assert limit(budget, "z") == pytest.approx(2 * 2 + 0.03, rel=0.01)
+    assert limit(budget, "z") == pytest.approx(2 * 2 + 0.03)
     assert limit(budget, "z", 0, "another group") == 100
 
 
 def test_a_long_run_thins_only_what_takes_over_twice_the_median():
-    budget = six_cases()
+    budget = seven_cases()
     for _ in range(5000):
         budget.record(job("a"), 1, True)
     assert chances(budget) == [1, 1, 6 / 20, 6 / 80, 1]

@@ -75,12 +75,13 @@ def test_an_unknown_kind_of_model_gets_the_choices_learned_blind_if_there_are_an
     policy = CutPolicy("solver", spaces=SPACES, pretrained=False)
     heads, seen = policy.tuner.settings, torch.from_numpy(problem_features(generated("auction")))
     torch.nn.init.normal_(heads.network[2].weight)
+    heads.closed_if_blank.zero_()  # bets shift the prior's logits, and have a test of their own
     blank, alike, unlike = 0 * seen, seen + 0.1, seen + 0.3
 
     def is_blind_to(problem):
         in_numpy = deployed(policy).settings_logits(problem.numpy())
         torch.testing.assert_close(torch.from_numpy(in_numpy), heads(problem))
-        return heads(problem).softmax(-1).allclose(heads(blank).softmax(-1), atol=1e-6)
+        return heads(problem).equal(heads(blank))
 
     heads.observe(seen[None])
     assert not is_blind_to(alike) and not is_blind_to(unlike)

@@ -22,7 +22,7 @@ def test_a_shipped_choice_that_stalls_the_solves_goes_back_to_stock_and_the_othe
     table = SettingsTable(**task.spaces())
     groups = {name: table.groups[name] for name in ("heuristics", "pricing")}
     policy = CutPolicy("solver", spaces={"groups": groups, "stop": table.stop})
-    policy.tuner.settings.closed_if_blank.zero_()
+    policy.tuner.settings.closed_if_blank.zero_()  # or an unknown model could not get `off`
     policy.tuner.settings.set_prior(0, [1, 1, 100])
     policy.tuner.settings.set_prior(1, [1, 100, 1])
     assert choices_of(policy) == {"heuristics": "off", "pricing": "devex"}
