@@ -122,7 +122,9 @@ def test_a_warm_start_takes_the_weights_and_nothing_else(finished, cli):
 
 
 def test_a_run_that_ends_before_its_first_step_says_so_and_leaves_the_shipped_policy(cli):
-    out = cli("fit", "--config=cutsel", *LOTS, "--trainer.max_time=00:00:00:00")
+    # By time, the check of the prior could reset a group on the noise of one short solve.
+    flags = "--task.measure=lp_iterations", "--trainer.max_time=00:00:00:00"
+    out = cli("fit", "--config=cutsel", *LOTS, *flags)
     assert "No training happened" in out
     own, shipped = CutSelector.load("runs/cutsel/version_0", fallback=False), CutSelector.load()
     choices = [one.attach(problems.generated()).steering.choices for one in (own, shipped)]
