@@ -5,9 +5,11 @@
 A family is a generator or a folder, with its settings after a comma. The peer gets every core's
 seconds from the start of `fit` to the start of its test, so validation and the race count too.
 Then all sides are timed in turn on the test split, with more seeds where it is small.
+A family's solves are kept. With `--pool`, the report also covers those that earlier calls left.
 """
 
 import argparse
+import json
 import math
 import os
 import subprocess
@@ -31,7 +33,7 @@ from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
 
-OUT, PEER = Path("runs/benchmarks/families"), "smac"
+OUT, ROWS, PEER = Path("runs/benchmarks/families"), "rows.json", "smac"
 LEAST_SOLVES = 20  # of each side, in a family's test
 
 
@@ -80,24 +82,25 @@ def train(flags: list[str], root: Path) -> float:
     sys.exit("fit ended before its test")
 
 
-def main(minutes: int, named: list[str], limit_s: float) -> None:
+def main(minutes: int, named: list[str], limit_s: float, pool: bool) -> None:
     families = [Family(words, minutes, limit_s) for words in named]
-    with closing(Processes()) as pool:  # a core each: SMAC counts its own CPU time
+    with closing(Processes()) as cores:  # a core each: SMAC counts its own CPU time
         searches = []
         for one in families:
             cases = one.trained.cases("train") + one.trained.cases("validation")
             cases = [replace(case, time_limit_s=one.trained.test_time_limit_s) for case in cases]
             table = SettingsTable(**one.trained.spaces())
-            searches.append(pool.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s))
+            searches.append(cores.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s))
         peers = [search.result() for search in searches]
-    rows = []
     for family, (peer, solves_s) in zip(families, peers, strict=True):
         print(
             f"== {family.name}: SMAC's {len(solves_s)} solves took {sum(solves_s):.0f} of its "
             f"{family.cpu_s:.0f} s: {peer.label}",
             flush=True,
         )
-        rows += family.test(peer)
+        (OUT / family.name / ROWS).write_text(json.dumps(family.test(peer)))
+    files = sorted(OUT.glob(f"*/{ROWS}")) if pool else [OUT / one.name / ROWS for one in families]
+    rows = [row for file in files for row in json.loads(file.read_text())]
     report(rows, [STOCK, BEST_FIXED, PEER])
     report(rows, [STOCK, PEER], BEST_FIXED)
     report(rows, [STOCK], PEER)
@@ -110,6 +113,7 @@ if __name__ == "__main__":
     parser.add_argument("minutes", type=int, help="of training, for each family")
     parser.add_argument("named", nargs="+", metavar="family")
     parser.add_argument("--limit_s", type=float, default=60, help="on each solve but training's")
+    parser.add_argument("--pool", action="store_true", help="report earlier families too")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["LIT_RL_CACHE"] = cache
