@@ -29,11 +29,11 @@ class AdaptiveCapping:
 
     def __init__(self, cap: float) -> None:
         self.cap = cap
+        self.episodes = 0  # so far. A resumed run keeps this, and measures its seconds anew
         # By group and case: the quickest episode of the latest seed, finished or not.
         self.seconds: dict[str, dict[str, float]] = {}
         self._finished: dict[str, tuple[int, float]] = {}  # by case: that seed, and its quickest
         self._seeds: dict[str, int] = {}
-        self._episodes = 0
         self._lock = threading.Lock()
 
     def limited(self, job: EpisodeJob) -> EpisodeJob:
@@ -57,7 +57,7 @@ class AdaptiveCapping:
         """Take note of an episode."""
         name, seed = job.case.name, job.env_seed
         with self._lock:
-            self._episodes += 1
+            self.episodes += 1
             known = self.seconds.setdefault(job.case.group, {})
             if self._seeds.get(name) != seed:
                 self._seeds[name], known[name] = seed, seconds
@@ -77,7 +77,7 @@ class AdaptiveCapping:
     def _hard_s(self, group: str) -> float:
         if len(known := self.seconds.get(group, {})) < _LEAST_KNOWN:
             return math.inf
-        quantile = np.interp(self._episodes, [0, _EPISODES_TO_MEDIAN], [_FIRST_QUANTILE, 0.5])
+        quantile = np.interp(self.episodes, [0, _EPISODES_TO_MEDIAN], [_FIRST_QUANTILE, 0.5])
         return _HARD * float(np.quantile(list(known.values()), quantile))
 
 

@@ -86,6 +86,8 @@ class EpisodeGroups(BatchSource):
         self._skips = Skips(**state_dict["skips"])
         self._groups_drawn = self._groups_taken = state_dict["groups_taken"]
         self._episodes, self._times.seconds = state_dict["episodes"], dict(state_dict["seconds"])
+        if self._capping is not None:
+            self._capping.episodes = self._episodes // ranks.count()
 
     def close(self) -> None:
         self._pending.clear()

@@ -1,8 +1,11 @@
 import pytest
 
 from lit_rl.collectors.jobs import EpisodeJob
+from lit_rl.data import RolloutData
 from lit_rl.data.rollout.capping import AdaptiveCapping
+from lit_rl.data.rollout.episodes import EpisodeGroups
 from lit_rl.task import Case
+from tests.toy import ToyTask
 
 
 def job(name, seed=0, group=""):
@@ -39,8 +42,7 @@ def test_the_samples_after_one_that_hit_its_cap_get_no_longer_than_it_had():
     assert limit(budget, "a") == pytest.approx(2.53)
 
 
-def seven_cases():
-    budget = AdaptiveCapping(2)
+def seven_cases(budget):
     for name, seconds in zip("abcdefg", (1, 1, 3, 3, 20, 20, 1), strict=True):
         budget.record(job(name), seconds, finished=name != "f")
     return budget
@@ -51,14 +53,20 @@ def chances(budget):
 
 
 def test_hard_cases_are_drawn_less_often_and_new_ones_are_capped_by_their_group():
-    budget = seven_cases()  # hard is over twice the quickest fifth: 2 s
+    budget = seven_cases(AdaptiveCapping(2))  # hard is over twice the quickest fifth: 2 s
     assert chances(budget) == [1, 2 / 3, 2 / 20, 2 / 80, 1]
     assert limit(budget, "z") == pytest.approx(2 * 2 + 0.03)
     assert limit(budget, "z", 0, "another group") == 100
 
 
 def test_a_long_run_thins_only_what_takes_over_twice_the_median():
-    budget = seven_cases()
+    budget = seven_cases(AdaptiveCapping(2))
     for _ in range(5000):
         budget.record(job("a"), 1, True)
     assert chances(budget) == [1, 1, 6 / 20, 6 / 80, 1]
+
+
+def test_a_resumed_run_does_not_go_back_to_favouring_the_quickest_cases():
+    source = EpisodeGroups(RolloutData(ToyTask()), cap=2)
+    source.load_state_dict(source.state_dict() | {"episodes": 5000})
+    assert chances(seven_cases(source._capping)) == [1, 1, 6 / 20, 6 / 80, 1]
