@@ -1,6 +1,7 @@
 import gzip
 import os
 import resource
+import subprocess
 import sys
 
 import psutil
@@ -233,6 +234,15 @@ def test_a_file_that_crashes_scips_reader_is_named(tmp_path):
     (tmp_path / "a.mps").write_text(BAKERY.replace(" L  oven", " Loven"))
     with pytest.raises(InputError, match=r"a.mps: (malformed: .* crashed|SCIP cannot read it)"):
         find(str(tmp_path), "task.instances")
+
+
+def test_a_script_with_no_main_guard_is_told_so_and_its_file_is_not_blamed(tmp_path):
+    (tmp_path / "a.mps").write_text(BAKERY)
+    (script := tmp_path / "script.py").write_text(
+        f"from lit_rl.tasks.cutsel import CutSelection\nCutSelection({str(tmp_path)!r}).prepare()"
+    )
+    said = subprocess.run([sys.executable, script], capture_output=True, text=True).stderr
+    assert "__main__" in said.splitlines()[-1] and "malformed" not in said
 
 
 def test_a_syntax_error_comes_with_scips_reason_and_no_noise(tmp_path, capfd):
