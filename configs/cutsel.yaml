@@ -6,7 +6,7 @@ task:
   class_path: lit_rl.tasks.cutsel.CutSelection
   init_args:
     instances: mix # lot sizing, auctions, independent set and set cover
-    measure: auto # time, or the primal-dual integral if the baseline hits a limit
+    measure: auto # time, or the primal-dual integral if the baseline often hits a limit
 
 model:
   class_path: lit_rl.algorithms.HierarchicalReinforce

@@ -30,7 +30,8 @@ class Options:
         rounds: How many root rounds the policy decides; null is all, and 0 leaves the cuts to
             SCIP under the chosen settings.
         measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
-            integral if the baseline hits a limit in validation.
+            integral if the baseline hits a limit on over a third of validation (on any of it, for
+            a policy that decides cuts alone).
         train_cases: Instances to train on; null is 400 generated ones, or the rest of a folder.
         validation_cases: The same for validation; null is 32, or a quarter.
         test_cases: The same for the test; null is 100, or a quarter.

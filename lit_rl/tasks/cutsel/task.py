@@ -1,5 +1,6 @@
 """The task of learning how SCIP should solve a family of MILPs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
@@ -106,10 +107,10 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             self._calibration = Calibration(**without(earlier["calibration"], ["best_fixed"]))
             self._require_resumable()
             return
-        limit_s = self.validation_time_limit_s
+        limit_s, is_tuning = self.validation_time_limit_s, self._policy_table is not None
         cases = [replace(case, time_limit_s=limit_s) for case in self._splits["validation"]]
         with Runner(self) as runner:
-            self._calibration = calibrate(runner, self._stock(), cases, self.measure)
+            self._calibration = calibrate(runner, self._stock(), cases, self.measure, is_tuning)
             if self._untrained is not None and self.objective().column == "time":
                 self._check_prior(runner, self._untrained)
 
@@ -271,7 +272,9 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         return {} if file is None else read_settings(Path(file))
 
     def _whole_validation(self) -> list[Case]:
-        return self._calibrated.capped(self._splits["validation"], self.validation_time_limit_s)
+        own_s = self._scip_parameters.get("limits/time", math.inf)
+        limit_s = min(self.validation_time_limit_s, own_s)
+        return self._calibrated.capped(self._splits["validation"], limit_s)
 
     def _check_prior(self, runner: Runner, policy: Any) -> None:
         saved, cases = SavedPolicy.of(policy), self.cases("validation")

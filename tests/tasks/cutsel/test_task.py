@@ -155,3 +155,28 @@ def test_checkpoints_skip_what_the_baseline_could_not_solve_if_six_cases_remain(
     calibration = Calibration(measure, seconds, 8 - quick)
     cases = calibration.capped([Case(name, seed) for name in seconds for seed in (0, 1)], 60)
     assert calibration.within_reach(cases) == cases[: 2 * kept]
+
+
+@pytest.mark.parametrize(
+    ("easy", "tunes", "measure"),
+    [(2, True, "time"), (1, True, "primal_dual_integral"), (2, False, "primal_dual_integral")],
+)
+def test_a_policy_with_settings_goes_by_time_unless_over_a_third_time_out(
+    easy, tunes, measure, tmp_path
+):
+    write_instances(tmp_path, easy, scale=0.1)
+    write_instances(tmp_path, 1, "paper_independent_set", 3.0)
+    task = CutSelection(validation_instances=str(tmp_path), validation_time_limit_s=1)
+    options = {"spaces": task.spaces(), "pretrained": False}
+    task.adapt_to(CutPolicy("solver", **options) if tunes else CutPolicy())
+    task.prepare()
+    assert task.objective().column == measure
+
+
+def test_checkpoints_also_skip_what_timed_out_at_the_users_own_limit(tmp_path):
+    write_instances(tmp_path, 6, scale=0.1)
+    write_instances(tmp_path, 1, "paper_independent_set", 3.0)
+    options = {"measure": "time", "parameters": {"limits/time": 1}}
+    task = prepared(validation_instances=str(tmp_path), validation_cases=None, **options)
+    names = [case.name for case in task.cases("validation")]
+    assert len(names) == 6 and not any("independent_set" in name for name in names)

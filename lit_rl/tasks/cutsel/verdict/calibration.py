@@ -53,8 +53,10 @@ class Calibration:
         return min(validation_limit_s, max(1.0, min(3 * fmean(seconds), 5 * median(seconds))))
 
 
-def calibrate(runner: Runner, stock: Contender, cases: list[Case], measure: str) -> Calibration:
-    """Solve the validation cases with the baseline."""
+def calibrate(
+    runner: Runner, stock: Contender, cases: list[Case], measure: str, is_tuning: bool
+) -> Calibration:
+    """Solve the validation cases with the baseline. `is_tuning`: the policy chooses settings."""
     limit_s = cases[0].time_limit_s or 0.0
     log.info(
         f"Baseline: solving {len(cases)} validation cases with {stock.label}, "
@@ -69,7 +71,9 @@ def calibrate(runner: Runner, stock: Contender, cases: list[Case], measure: str)
     )
     unfinished = sum(not row["finished"] for row in rows)
     if measure == "auto":
-        measure = "primal_dual_integral" if unfinished else "time"
+        # Capping, hints and the prior's check need time, so a few hard cases must not cost them.
+        tolerated = len(rows) // 3 if is_tuning else 0
+        measure = "primal_dual_integral" if unfinished > tolerated else "time"
     slowest: dict[str, float] = {}
     for row in rows:
         slowest[row["case"]] = max(slowest.get(row["case"], 0), row.get("time", limit_s))
