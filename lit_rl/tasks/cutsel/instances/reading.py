@@ -17,6 +17,7 @@ from pyscipopt import Model
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel.instances.syntax import check_syntax
 from lit_rl.tasks.cutsel.instances.text import is_plain_text, text_blocks
+from lit_rl.tasks.cutsel.solver.parameters import defaults
 from lit_rl.utils.files import read_text
 
 _MAX_SETTINGS_BYTES = 10_000_000  # every parameter with its comments takes 0.5 MB
@@ -118,13 +119,12 @@ def checked_parameters(parameters: dict[str, Any], origin: object) -> dict[str, 
     if not parameters:
         return {}
     model, checked = new_model({}), {}
-    defaults = model.getParams()
     for name, value in parameters.items():
-        if name not in defaults:
-            hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, defaults, 1))
+        if name not in defaults():
+            hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, defaults(), 1))
             raise InputError(f"{origin}: SCIP has no parameter {name}{hint}")
         try:
-            checked[name] = _as_type_of(defaults[name], value)
+            checked[name] = _as_type_of(defaults()[name], value)
             with _captured_errors():
                 model.setParam(name, checked[name])
         except (ValueError, TypeError, KeyError, OverflowError):
@@ -135,12 +135,14 @@ def checked_parameters(parameters: dict[str, Any], origin: object) -> dict[str, 
 def format_settings(parameters: dict[str, Any]) -> str:
     """Write parameters as a `.set` file holds them."""
 
-    def text(value: Any) -> str:
+    def text(name: str, value: Any) -> str:
         if isinstance(value, bool):
             return str(value).upper()
-        return f'"{value}"' if isinstance(value, str) and len(value) != 1 else str(value)
+        # SCIP wants quotes around a string, even of one letter, and none around a character.
+        is_character = re.fullmatch("[a-z]", str(defaults().get(name)))
+        return f'"{value}"' if isinstance(value, str) and not is_character else str(value)
 
-    return "".join(f"{name} = {text(value)}\n" for name, value in sorted(parameters.items()))
+    return "".join(f"{name} = {text(name, value)}\n" for name, value in sorted(parameters.items()))
 
 
 def _as_type_of(default: Any, value: Any) -> Any:
@@ -160,7 +162,7 @@ def _as_type_of(default: Any, value: Any) -> Any:
 
 def _with_emphasis(parameters: dict[str, Any], emphasis: str, place: str) -> dict[str, Any]:
     """Return all that differs from the defaults once SCIP has applied an `emphasis:` line."""
-    model, defaults = new_model(parameters), new_model({}).getParams()
+    model, plain = new_model(parameters), new_model({}).getParams()
     with tempfile.NamedTemporaryFile() as file:
         file.write(f"emphasis: {' '.join(emphasis.split())} \n".encode())
         file.flush()
@@ -168,7 +170,7 @@ def _with_emphasis(parameters: dict[str, Any], emphasis: str, place: str) -> dic
             model.readParams(file.name)  # it prints its errors, and may still return success
     require(not errors, f"{place}: SCIP has no emphasis {emphasis.strip()[:80]!r}")
     model.setParam("misc/catchctrlc", False)  # `emphasis: default` resets it
-    return {name: value for name, value in model.getParams().items() if value != defaults[name]}
+    return {name: value for name, value in model.getParams().items() if value != plain[name]}
 
 
 def _mps_header(path: Path) -> bytes:

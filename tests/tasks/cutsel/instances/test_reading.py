@@ -259,7 +259,7 @@ def test_a_syntax_error_comes_with_scips_reason_and_no_noise(tmp_path, capfd):
             "limits/nodes": st.integers(-1, 2**63 - 1),
             "randomization/permutevars": st.booleans(),
             "lp/initalgorithm": st.sampled_from("spd"),
-            "visual/vbcfilename": st.sampled_from(["a b#c", "tree.vbc"]),
+            "visual/vbcfilename": st.sampled_from(["a b#c", "tree.vbc", "-", "t"]),
         }
     )
 )
@@ -276,6 +276,13 @@ def test_scips_own_full_settings_file_is_read(tmp_path):
         str(tmp_path / "all.set"), onlychanged=False, verbose=False
     )
     assert read_settings(tmp_path / "all.set") == pytest.approx(model.getParams())
+
+
+def test_scip_reads_every_parameter_as_it_is_written_here(tmp_path, capfd):
+    every = new_model({"write/allconss": True}).getParams()  # its name sorts late
+    (tmp_path / "all.set").write_text(format_settings(every))
+    (model := new_model({})).readParams(str(tmp_path / "all.set"))
+    assert model.getParams() == every and not capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
