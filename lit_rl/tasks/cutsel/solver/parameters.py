@@ -39,6 +39,13 @@ def changed(parameters: Parameters) -> Parameters:
     return {name: value for name, value in parameters.items() if value != defaults()[name]}
 
 
+def named_by_user(given: Parameters) -> Parameters:
+    """Return those that are the user's. Of a file that lists all, only those that it changes."""
+    is_dump = len(given) > len(defaults()) / 2
+    # A run may come from another SCIP, whose parameters this one lacks.
+    return {n: v for n, v in given.items() if not is_dump or v != defaults().get(n, v)}
+
+
 class Overrides:
     """Our changes to one model. A value that is neither ours nor the default is the caller's.
 

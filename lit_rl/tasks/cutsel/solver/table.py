@@ -12,7 +12,14 @@ import yaml
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
-from lit_rl.tasks.cutsel.solver.parameters import PRESETS, Parameters, changed, defaults, preset
+from lit_rl.tasks.cutsel.solver.parameters import (
+    PRESETS,
+    Parameters,
+    changed,
+    defaults,
+    named_by_user,
+    preset,
+)
 
 Groups = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
@@ -33,12 +40,8 @@ _SWITCHES = {False: "off", True: "on"}  # as YAML reads these two words
 
 def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> SettingsTable:
     """Return the packaged groups and the user's, less the frozen and the `given` parameters."""
-    groups = _packaged() | {name: _checked(name, choices) for name, choices in own.items()}
-    taken, table = set(named_by_user(given)), {}
-    for name in frozen:
-        require(name in groups, f"task.frozen_groups: {name!r} is not one of {', '.join(groups)}")
-        taken.update(*map(changed, groups[name].values()))
-    for name, choices in groups.items():
+    taken, table = reserved(own, frozen, given), {}
+    for name, choices in _joined(own).items():
         distinct: dict[str, Parameters] = {STOCK_CHOICE: {}}
         for choice, parameters in choices.items():
             if (free := without(changed(parameters), taken)) not in distinct.values():
@@ -48,10 +51,13 @@ def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> Settin
     return SettingsTable(table, without(_packaged()["rounds"]["off"], taken))
 
 
-def named_by_user(given: Parameters) -> Collection[str]:
-    """Return the names that are the user's. Of a file that lists all, only those it changes."""
-    is_dump = len(given) > len(defaults()) / 2
-    return changed(given) if is_dump else given
+def reserved(own: Groups, frozen: Sequence[str], given: Parameters) -> set[str]:
+    """Return the parameters that no choice may set: the user's, and those of frozen groups."""
+    groups, taken = _joined(own), set(named_by_user(given))
+    for name in frozen:
+        require(name in groups, f"task.frozen_groups: {name!r} is not one of {', '.join(groups)}")
+        taken.update(*map(changed, groups[name].values()))
+    return taken
 
 
 def without(parameters: Parameters, names: Collection[str]) -> Parameters:
@@ -67,6 +73,10 @@ def require_harmless(parameters: Parameters, origin: object) -> None:
             f"{origin}: {name} is a tolerance, a limit, or otherwise no mere choice of how to "
             "search. If you want it, put it in task.settings, where it holds for all sides",
         )
+
+
+def _joined(own: Groups) -> dict[str, dict[str, Parameters]]:
+    return _packaged() | {name: _checked(name, choices) for name, choices in own.items()}
 
 
 @cache
