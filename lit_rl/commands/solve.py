@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lit_rl.errors import InputError, require
+from lit_rl.errors import InputError, WorkerError, require
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import (
@@ -17,14 +17,14 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_settings,
 )
 from lit_rl.tasks.cutsel.instances.sources import inspect_all, printable
-from lit_rl.tasks.cutsel.solver.solving import solve
-from lit_rl.tasks.cutsel.solver.table import named_by_user
+from lit_rl.tasks.cutsel.solver.parameters import named_by_user
+from lit_rl.tasks.cutsel.solver.solving import attempt
 from lit_rl.utils.files import replacing, require_writable
 
 
 def run(argv: list[str]) -> None:
     """Run the command."""
-    options = _parser().parse_args(argv)
+    options = _parser().parse_intermixed_args(argv)
     files, source = [file.expanduser() for file in options.files], options.run
     if instance_format(Path(source)) and not Path(source).is_dir():
         files, source = [Path(source).expanduser(), *files], None
@@ -47,13 +47,17 @@ def run(argv: list[str]) -> None:
     inspect_all(files)
     require_writable(solutions[0].parent)
     if selector.falls_back:
-        print("Validation did not show a gain, so this run leaves SCIP as it is.")
+        print("Validation supports no change, so this run leaves SCIP as it is.")
     elif selector.deploys == "setting":
         print("Validation supports the run's best fixed setting, so that is used.")
     elif not selector.validated:
         print("These weights were never validated, so they may be slower than SCIP alone.")
+    failed = []
     for file, solution in zip(files, solutions, strict=True):
         row = _solve_file(selector, parameters, file, solution)
+        if row["status"] == "error":
+            failed.append(printable(file))
+            continue
         found = "no solution"
         if row["objective"] is not None:
             found = f"objective {row['objective']:.12g}, gap {row['gap']:.2%}"
@@ -61,6 +65,8 @@ def run(argv: list[str]) -> None:
         print(f"{printable(file)}: {outcome} -> {printable(solution)}", flush=True)
         if row["status"] == "userinterrupt":
             raise KeyboardInterrupt
+    if failed:
+        raise WorkerError(f"SCIP failed on {', '.join(failed)}, for the reason that it gave above")
 
 
 def _solve_file(
@@ -72,9 +78,10 @@ def _solve_file(
     handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         read_instance(model, file)
-        row = solve(model, partial(selector.attach, keep=named_by_user(parameters))).row
-        with replacing(solution) as scratch:
-            model.writeBestSol(str(scratch))
+        row = attempt(model, partial(selector.attach, keep=named_by_user(parameters)), None).row
+        if row["status"] != "error":
+            with replacing(solution) as scratch:
+                model.writeBestSol(str(scratch))
     finally:
         signal.signal(signal.SIGTERM, handler)
         model.free()

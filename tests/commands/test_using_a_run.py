@@ -49,7 +49,7 @@ def test_solve_writes_solutions_that_scip_accepts(finished, cli, tmp_path):
     file = problems.write_instances(tmp_path, 1, first=60) / "lot_sizing60.mps"
     (tmp_path / "none.lp").write_text(problems.INFEASIBLE)
 
-    output = cli("solve", finished[0], file, "none.lp", "--task.fallback=false")
+    output = cli("solve", finished[0], "--task.fallback=false", file, "none.lp")
 
     (model := new_model({})).readProblem(str(file))
     solution = model.readSolFile("lot_sizing60.sol")
@@ -95,6 +95,19 @@ def test_solve_with_no_run_uses_the_shipped_policy(cli, tmp_path):
     assert "caf\\xe9.lp: optimal, objective 3," in cli("solve", latin_1)
     assert "objective value" in (tmp_path / latin_1).with_suffix(".sol").read_text()
     assert "name one after it" in cli("solve", tmp_path, expect=2)
+
+
+def test_solve_goes_on_after_a_file_on_which_scip_fails(cli, tmp_path):
+    def fail_once(*args):
+        monkeypatch.undo()
+        raise Exception("SCIP: error in LP solver!")  # as PySCIPOpt does
+
+    for name in "ab":
+        (tmp_path / f"{name}.lp").write_text(problems.PRESOLVED)
+    monkeypatch = pytest.MonkeyPatch()
+    monkeypatch.setattr("lit_rl.tasks.cutsel.solver.solving.solve", fail_once)
+    assert "SCIP failed on a.lp," in cli("solve", "a.lp", "b.lp", expect=1)
+    assert [path.name for path in tmp_path.glob("*.sol")] == ["b.sol"]
 
 
 def test_ctrl_c_within_a_solve_does_not_cut_it_short_to_be_scored():
