@@ -63,7 +63,7 @@ def solve(
     if limit_s is not None and row["status"] in ("userinterrupt", "timelimit"):
         if seconds > 0.9 * limit_s:
             row["status"] = "timelimit"
-        elif row["status"] == "timelimit":
+        elif row["status"] == "timelimit" and wall_s > limit_s:  # else it was `limits/softtime`
             row["status"] = STARVED
         row["time"] = max(seconds, limit_s)  # a solve that was cut short must not look fast
     if attachment.steering is not None:
