@@ -1,19 +1,22 @@
 """A trained selector in a user's own program."""
 
 import os
+import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pyscipopt import Model
 
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME, SHIPPED, Deployment, Export, read_export
-from lit_rl.tasks.cutsel.policy.terms import Decider
-from lit_rl.tasks.cutsel.solver.parameters import defaults
+from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, Decider
+from lit_rl.tasks.cutsel.solver.parameters import defaults, named_by_user
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.utils.outcome import warn_if_worse
 
@@ -32,7 +35,8 @@ class CutSelector:
     def __init__(self, export: Export, decider: Decider, fallback: bool | None = None) -> None:
         follows_validation = export.fallback if fallback is None else fallback
         self.deploys: Deployment = export.supported if follows_validation else "policy"
-        self.settings, self.parameters = dict(export.settings), export.settings | export.best
+        self.settings = dict(export.settings)
+        self.parameters = named_by_user(export.settings) | export.best
         self.validated, self.falls_back = export.validated, self.deploys == "stock"
         self._decider = decider if self.deploys == "policy" else None
         self._fixed = export.best if self.deploys == "setting" else {}
@@ -65,8 +69,14 @@ class CutSelector:
             from lit_rl.tasks.cutsel.policy.in_torch import read_checkpoint
 
             export, decider = read_checkpoint(path, trust)
+        if run is None and (table := decider.table) is not None:
+            # What won its race suits our generators. This is its choice for an unknown model.
+            unknown = decider.settings(np.zeros(len(PROBLEM_FEATURES), np.float32))
+            export = replace(export, best=table.parameters(unknown), supported="policy")
         selector = cls(export, decider, fallback)
         warn_if_worse(export.tests.get(selector.deploys), run)
+        if fault := export.faults.get(selector.deploys):
+            warnings.warn(f"{run}: in its test, what it deploys {fault}", stacklevel=2)
         return selector
 
     def attach(self, model: Model, *, keep: Collection[str] = ()) -> Attachment:

@@ -107,7 +107,13 @@ def test_an_unknown_kind_of_model_gets_no_bet_but_training_may_still_find_it():
 def test_the_shipped_policy_is_small_and_has_the_packaged_table():
     assert SHIPPED.stat().st_size < 1_000_000
     assert read_export(SHIPPED)[0].init_args["spaces"] == SPACES
-    assert CutSelector.load().deploys == "policy"
+    assert CutSelector.load().deploys == CutSelector.load(fallback=True).deploys == "policy"
+
+
+def test_the_shipped_policys_single_setting_makes_no_bet():
+    parameters = CutSelector.load().parameters
+    for group, bet in (("heuristics", "off"), ("branching", "pscost")):
+        assert parameters and not TABLE.groups[group][bet].items() <= parameters.items()
 
 
 def test_a_hint_is_the_expected_saving_and_moves_only_the_heads_that_it_concerns():
