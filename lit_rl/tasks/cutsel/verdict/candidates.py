@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.terms import MOVES, STOCK_CHOICE, SettingsTable, table_of
 from lit_rl.tasks.cutsel.solver.features import problem_features
 from lit_rl.tasks.cutsel.solver.fixed import Fixed
-from lit_rl.tasks.cutsel.solver.parameters import Parameters, changed
+from lit_rl.tasks.cutsel.solver.parameters import Parameters, changed, named_by_user
 from lit_rl.tasks.cutsel.solver.solving import open_case
-from lit_rl.tasks.cutsel.solver.table import named_by_user, require_harmless, without
+from lit_rl.tasks.cutsel.solver.table import require_harmless, without
 
 _FAVOURITES, _RUNNERS_UP = 4, 4
 _DESCRIBED_CASES = 24
@@ -67,7 +68,27 @@ def _near(policy: DeployedPolicy, problems: Sequence[np.ndarray]) -> list[Fixed]
             settings.append(np.where(np.arange(len(consensus)) == row, column, consensus))
     for prefixes in MOVES.values():
         settings.append(np.where(_touches(table, consensus.tolist(), prefixes), 0, consensus))
+    for pair in exceptions(table):
+        settings.append(np.array([pair.get(row, choice) for row, choice in enumerate(consensus)]))
     return [_as_fixed(table, choices.tolist()) for choices in settings]
+
+
+def exceptions(table: SettingsTable) -> list[dict[int, int]]:
+    """Pair each choice that switches plugins off with each later one that turns some back on.
+
+    "Only these plugins" takes both at once, and training moves by one choice at a time.
+    """
+    choices = [
+        (row, column, parameters)
+        for row, group in enumerate(table.groups.values())
+        for column, parameters in enumerate(group.values())
+    ]
+    return [
+        {row: column, later_row: later_column}
+        for (row, column, first), (later_row, later_column, later) in combinations(choices, 2)
+        if row != later_row
+        and any(n.endswith("freq") and first.get(n) == -1 and v > 0 for n, v in later.items())
+    ]
 
 
 def _touches(table: SettingsTable, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
