@@ -1,6 +1,7 @@
 """What a task may add to evaluation. It opts in by inheriting from these, beside `Task`."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,14 @@ class Tunable(ABC):
     @abstractmethod
     def tune(self, policy: Contender) -> None:
         """Do so. The result belongs in `state_dict`, which is then saved again."""
+
+
+class Audited(ABC):
+    """A task whose results can be wrong, and not only slow or poor."""
+
+    @abstractmethod
+    def faults(self, rows: Sequence[Row]) -> dict[str, str]:
+        """Say what is wrong in a test's rows, by contender. The summary gets it as `faults`."""
 
 
 class Exporting(ABC):

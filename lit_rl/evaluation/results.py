@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from lit_rl.evaluation.hooks import Exporting
+from lit_rl.evaluation.hooks import Audited, Exporting
 from lit_rl.evaluation.paired import compare, mean_of, verdict
 from lit_rl.evaluation.report import as_html, versions
 from lit_rl.evaluation.runner import TIMED_OUT, Runner
@@ -47,6 +47,8 @@ def run_test(
     summary = {"format": SUMMARY_FORMAT, **_summarise(task, rows, policy, baselines), **facts}
     summary["versions"] = versions() | task.versions()
     summary["reused_rows"] = runner.reused
+    if isinstance(task, Audited):
+        summary["faults"] = task.faults(rows)
     summary["verdict"] = task.conclude(folder, summary)
     if not facts.get("trained", True):
         summary["verdict"] = [_UNTRAINED]

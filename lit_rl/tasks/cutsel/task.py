@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.hooks import Forecasting, PolicyAware
-from lit_rl.evaluation.hooks import Cacheable, Exporting, Tunable
+from lit_rl.evaluation.hooks import Audited, Cacheable, Exporting, Tunable
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import (
     LEARNED,
@@ -41,11 +41,11 @@ from lit_rl.tasks.cutsel.solver.fixed import (
     fixed_setting,
 )
 from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES
-from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults
+from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults, named_by_user
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import machine, score_case, versions
-from lit_rl.tasks.cutsel.solver.table import build_table, named_by_user, without
-from lit_rl.tasks.cutsel.verdict import advice, candidates
+from lit_rl.tasks.cutsel.solver.table import build_table, reserved, without
+from lit_rl.tasks.cutsel.verdict import advice, audit, candidates
 from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from lit_rl.policies.base import Policy
 
 
-class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, Exporting):
+class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, Audited, Exporting):
     """Learn how SCIP should be set, escalate and select cuts on a set of MILPs."""
 
     def __post_init__(self) -> None:
@@ -185,10 +185,21 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         lines = advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
         return lines + advice.too_few(self._calibrated) if self.fallback else lines
 
+    def faults(self, rows: Sequence[Row]) -> dict[str, str]:
+        measure, names = self.objective(), (LEARNED, BEST_FIXED)
+        found = {name: text for name in names if (text := audit.fault(rows, name, STOCK, measure))}
+        is_built = isinstance(self._splits["test"][0].source, FunctionInstance)
+        if is_built and (count := audit.repeats(rows, STOCK)):
+            found[STOCK] = f"repeated {count} of its models, so training may have seen them too"
+        return found
+
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         deployment = self._selection.deployment(gained := summary.get("gained"))
         is_forced = not self.fallback or gained is None
-        sentences = [advice.deployed(deployment, is_forced, self._stock().label)]
+        faults = self._selection.faults
+        sentences = [advice.deployed(deployment, is_forced, self._stock().label, faults)]
+        if self._purpose == "evaluate" and self.fallback != self._earlier["fallback"]:
+            sentences.append(advice.NOT_THE_RUN)
         if not is_forced and deployment == "stock":
             sentences += advice.too_few(self._calibrated)
         sentences += summary["verdict"] + advice.notes(summary, self._selection)
@@ -197,14 +208,17 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         return sentences
 
     def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
-        best = self._scip_parameters | self._selection.parameters
+        best = named_by_user(self._scip_parameters) | self._selection.parameters
         write_text(folder / "best.set", format_settings(best))
-        tests = {}
+        tests, faults = {}, {}
         for deployment, name in (("policy", LEARNED), ("setting", BEST_FIXED)):
             if (pair := advice.against_stock(summary, name)) is not None:
                 tests[deployment] = outcome_of(summary | {"comparisons": [pair]})
+            if name in summary["faults"]:
+                faults[deployment] = summary["faults"][name]
         if runs_in_numpy(saved := policy.recipe):
-            export_of(saved, self.state_dict(), tests).write(saved.arrays, folder / FILE_NAME)
+            export = replace(export_of(saved, self.state_dict(), tests), faults=faults)
+            export.write(saved.arrays, folder / FILE_NAME)
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         return [*settings_exhibits(rows, self._selection, self.objective()), kinds.exhibit(rows)]
@@ -282,11 +296,11 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         policy.tuner.start_from_stock(groups)
 
     def _named(self, name: str) -> Fixed:
-        """Return a named setting. A preset leaves the user's own parameters as they are."""
+        """Return a named setting. A preset leaves alone the parameters that the table does."""
         fixed = fixed_setting(name)
         if name not in EMPHASES:
             return fixed
-        taken = named_by_user(self._scip_parameters)
+        taken = reserved(self.groups, self.frozen_groups, self._scip_parameters)
         return replace(fixed, parameters=without(fixed.parameters, taken))
 
     def _stock(self) -> Contender:

@@ -3,7 +3,7 @@
 from itertools import combinations
 
 import numpy as np
-from pyscipopt import SCIP_RESULT, Conshdlr, Model, quicksum
+from pyscipopt import SCIP_PROPTIMING, SCIP_RESULT, Conshdlr, Model, Prop, quicksum
 
 from lit_rl.tasks.cutsel.instances.generators import FAMILIES
 from lit_rl.tasks.cutsel.policy.terms import (
@@ -150,6 +150,29 @@ def tour(seed, cities=12):
 def broken_tour(seed):
     model = tour(seed, 5)
     model.data.edges = None
+    return model
+
+
+def auction(seed):
+    return generated("auction", 0.7, seed)
+
+
+def one_of_four(seed):
+    return auction(seed % 4)
+
+
+class NeedsCuts(Prop):
+    """A caller's mistake: it wrongly cuts off every node unless SCIP's Gomory cuts are on."""
+
+    def propexec(self, timing):
+        is_on = self.model.getParam("separating/gomory/freq") >= 0
+        return {"result": SCIP_RESULT.DIDNOTRUN if is_on else SCIP_RESULT.CUTOFF}
+
+
+def fragile(seed):
+    (model := auction(seed)).includeProp(
+        NeedsCuts(), "needs_cuts", "", 0, 0, SCIP_PROPTIMING.BEFORELP, priority=10**6, delay=False
+    )
     return model
 
 

@@ -6,19 +6,22 @@ from typing import Any
 
 from lit_rl.evaluation.paired import LEAST_CASES, Comparison, verdict
 from lit_rl.parallel.pool import usable_cores
-from lit_rl.task import Case, Measure, Split
+from lit_rl.task import LEARNED, Case, Measure, Split
 from lit_rl.tasks.cutsel.policy.export import Deployment
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
 from lit_rl.tasks.cutsel.solver.solving import STARVED
+from lit_rl.tasks.cutsel.verdict.audit import starvation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, duration
 from lit_rl.tasks.cutsel.verdict.selection import Selection
 
 BY_SEED = (
     "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
 )
+NOT_THE_RUN = "That holds for this evaluation's own folder: the run's is unchanged."
+_SUBJECTS = {LEARNED: "the policy", BEST_FIXED: "the race's winner", STOCK: "task.instances"}
 _FEW_BATCHES = 30
-_RACERS = 15  # about as many settings as race after training
+_RACERS = 15  # about as many settings as race after training, and parts as are then left out
 
 
 def forecast(
@@ -54,7 +57,8 @@ def forecast(
     validation_s = sum(calibration.baseline_s[case.name] for case in raced)
     test_s = 3 * test * solve_s("test") / usable_cores()  # the policy and two baselines
     verdict_s = 3 * len(cases["validation"]) * solve_s("validation")
-    race_s = (_RACERS * validation_s + verdict_s) / usable_cores()
+    worth_s = _RACERS * sum(sorted(calibration.baseline_s.values())[: min(len(raced) * 3 // 4, 12)])
+    race_s = (_RACERS * validation_s + verdict_s + worth_s) / usable_cores()
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
         "Expected cost, if all goes at the baseline's pace in validation:",
@@ -76,12 +80,15 @@ def too_few(calibration: Calibration) -> list[str]:
     ]
 
 
-def deployed(deployment: Deployment, is_forced: bool, stock: str) -> str:
+def deployed(deployment: Deployment, is_forced: bool, stock: str, faults: dict[str, str]) -> str:
     """Say what `load` and `solve` will use, and why."""
     if is_forced:
         return "Deployed: the learned policy, whether or not validation supports it."
     if deployment == "policy":
         return "Deployed: the learned policy, which validation supports."
+    if LEARNED in faults or (faults and deployment == "stock"):
+        what = stock if deployment == "stock" else "the best fixed setting, in best.set"
+        return f"Deployed: {what}, since validation found a fault."
     forcing = "(--task.fallback=false deploys the policy)."
     if deployment == "setting":
         return (
@@ -94,7 +101,11 @@ def deployed(deployment: Deployment, is_forced: bool, stock: str) -> str:
 def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
     """Return what follows the policy's own sentences."""
     policies, measure = summary["policies"], Measure(**summary["measure"])
-    sentences = []
+    sentences = [
+        f"Warning: in {phase}, {_SUBJECTS.get(name, name)} {text}."
+        for phase, faults in (("validation", selection.faults), ("the test", summary["faults"]))
+        for name, text in faults.items()
+    ]
     if summary.get("training", {}).get("steps") == 0:
         sentences.append(
             "No training happened, so all this is about the weights that the run started with: "
@@ -106,10 +117,7 @@ def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
         sentences.append(verdict(result, measure, *labels))
     sentences.append(f"The best fixed setting is: {selection.label}.")
     if starved := sum(policy["statuses"].get(STARVED, 0) for policy in policies.values()):
-        sentences.append(
-            f"Warning: the machine was so busy that {starved} solves ran out of wall time before "
-            "they had used their CPU time. They count as time-outs: test again on idle cores."
-        )
+        sentences.append(starvation(starved))
     return sentences
 
 

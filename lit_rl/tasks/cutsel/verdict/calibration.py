@@ -12,6 +12,7 @@ from lit_rl.evaluation.runner import CRASHED, Runner
 from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import Case, Contender
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
+from lit_rl.tasks.cutsel.verdict.audit import warn_if_starved
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -69,6 +70,7 @@ def calibrate(
         f"{stock.label} failed on every validation case, such as {cases[0].name}: "
         "see the errors above",
     )
+    warn_if_starved(rows)
     unfinished = sum(not row["finished"] for row in rows)
     if measure == "auto":
         # Capping, hints and the prior's check need time, so a few hard cases must not cost them.

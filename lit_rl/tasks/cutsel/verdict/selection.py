@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.evaluation.paired import Comparison, compare, has_value
+from lit_rl.evaluation.paired import Comparison, compare
 from lit_rl.evaluation.race import race
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender, Measure, Row
@@ -14,6 +14,7 @@ from lit_rl.tasks.cutsel.policy.export import Deployment
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.verdict.ablation import CUT_DECISIONS, ESCALATION, Ablation
+from lit_rl.tasks.cutsel.verdict.audit import fault, warn_if_starved
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -32,6 +33,7 @@ class Selection:
     rule: str | None = None  # the best of the fixed rules that need a plugin, if any raced
     supported: Deployment | None = None
     worth: dict[str, list[float | None]] = field(default_factory=dict)  # estimate, low and high
+    faults: dict[str, str] = field(default_factory=dict)  # by contender: why it is ruled out
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Selection":
@@ -67,28 +69,56 @@ def select(
     log.info(f"Racing {len(distinct)} fixed settings on {len(raced)} validation cases.")
     best = race(runner, [*settings, stock], raced, measure, cap, survivor=stock)
     rule = race(runner, rules, raced, measure, cap).name if rules else None
-    fresh = [replace(case, seed=case.seed + _FRESH_SEEDS) for case in cases]
-    rows = list(runner.rows([policy, replace(best, name=BEST_FIXED), stock], fresh))
-    if _has_failed(rows, BEST_FIXED, stock.name, measure):
-        best = stock
-    policy_gains, setting_gains = (
-        compare(rows, name, stock.name, measure).outcome == "better"
-        and not _has_failed(rows, name, stock.name, measure)
-        for name in (policy.name, BEST_FIXED)
-    )
-    supported: Deployment = "policy" if policy_gains else "stock"
-    policy_leads = _is_ahead(compare(rows, policy.name, BEST_FIXED, measure), measure)
-    if setting_gains and not (policy_gains and policy_leads):
-        supported = "setting"
-    label = UNCHANGED if best is stock else best.label
+    sides = [policy] if best is stock else [policy, replace(best, name=BEST_FIXED)]
+    rows = list(runner.rows([*sides, stock], fresh := _reseeded(cases, 1)))
     worth = _worth(runner, policy, [row for row in rows if row["policy"] == policy.name], fresh)
-    return Selection(label, best.recipe.parameters, rule, supported, worth)
+    deployment, faults = _judge(rows, sides, stock, measure)
+    if deployment == "stock" and _may_gain(rows, sides, stock, measure, faults):
+        log.info("Validation is not sure of a gain, so it tries two more seeds.")
+        rows += runner.rows([*sides, stock], _reseeded(raced, 2) + _reseeded(raced, 3))
+        deployment, faults = _judge(rows, sides, stock, measure)
+    warn_if_starved(rows)
+    if BEST_FIXED in faults:
+        best = stock
+    label = UNCHANGED if best is stock else best.label
+    return Selection(label, best.recipe.parameters, rule, deployment, worth, faults)
 
 
-def _has_failed(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> bool:
-    """Whether it crashed, or SCIP gave up under it, on a case that the baseline came through."""
-    failed = {(row["policy"], row["case"]) for row in rows if not has_value(row, measure)}
-    return any(policy == name and (baseline, case) not in failed for policy, case in failed)
+def _reseeded(cases: list[Case], turn: int) -> list[Case]:
+    return [replace(case, seed=case.seed + turn * _FRESH_SEEDS) for case in cases]
+
+
+def _judge(
+    rows: list[Row], sides: list[Contender], stock: Contender, measure: Measure
+) -> tuple[Deployment, dict[str, str]]:
+    """Return what the rows support, and the faults that rule a side out."""
+    faults = {s.name: text for s in sides if (text := fault(rows, s.name, stock.name, measure))}
+    sound = [side.name for side in sides if side.name not in faults]
+    return supported(rows, sound, stock.name, measure), faults
+
+
+def _may_gain(
+    rows: list[Row],
+    sides: list[Contender],
+    stock: Contender,
+    measure: Measure,
+    faults: dict[str, str],
+) -> bool:
+    """Whether a side is ahead, by too little to tell from the noise of SCIP's seeds."""
+    results = (compare(rows, s.name, stock.name, measure) for s in sides if s.name not in faults)
+    return any(one.outcome == "no different" and _is_ahead(one, measure) for one in results)
+
+
+def supported(rows: Sequence[Row], names: list[str], stock: str, measure: Measure) -> Deployment:
+    """Choose among the named, the policy first, and the baseline. The setting wins a tie."""
+    gaining = [name for name in names if compare(rows, name, stock, measure).outcome == "better"]
+    if not gaining:
+        return "stock"
+    if gaining[0] == BEST_FIXED:
+        return "setting"
+    if len(gaining) == 1 or _is_ahead(compare(rows, gaining[0], BEST_FIXED, measure), measure):
+        return "policy"
+    return "setting"
 
 
 def _is_ahead(comparison: Comparison, measure: Measure) -> bool:
@@ -111,8 +141,11 @@ def _worth(
     cases = [case for case in cases if (case.name, case.seed) in quick][:_ABLATION_CASES]
     used = [quick[case.name, case.seed] for case in cases]
     if measure.column == "time":
-        limits = [_ABLATION_CAP * row["time"] + 0.1 for row in used]
-        cases = [replace(case, time_limit_s=s) for case, s in zip(cases, limits, strict=True)]
+        caps = [_ABLATION_CAP * row["time"] + 0.1 for row in used]
+        cases = [
+            replace(case, time_limit_s=min(cap_s, case.time_limit_s or cap_s))
+            for case, cap_s in zip(cases, caps, strict=True)
+        ]
     parts = [g for g in used[0]["choices"] if any(r["choices"][g] != STOCK_CHOICE for r in used)]
     if any(row["moves"] for row in used):
         parts.append(ESCALATION)

@@ -1,0 +1,69 @@
+"""What no ratio shows: crashes, answers that differ, and models that repeat."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from lit_rl.evaluation.paired import has_value
+from lit_rl.task import Measure, Row
+from lit_rl.tasks.cutsel.solver.measures import NO_OPTIMUM
+from lit_rl.tasks.cutsel.solver.solving import STARVED
+from lit_rl.utils.logs import get_logger
+
+log = get_logger(__name__)
+_PROVEN = {"optimal", "gaplimit", *NO_OPTIMUM}
+_TOLERANCE = 1e-4  # relative. SCIP's tolerance on feasibility lets optima differ by less
+
+
+def fault(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> str | None:
+    """Say where a contender failed or gave another answer, though the baseline came through."""
+    theirs = {(row["case"], row["seed"]): row for row in rows if row["policy"] == baseline}
+    for row in sorted(rows, key=lambda row: row["case"]):
+        if row["policy"] != name or not has_value(
+            other := theirs[row["case"], row["seed"]], measure
+        ):
+            continue
+        if not has_value(row, measure):
+            return f"crashed or failed on {row['case']}"
+        if _contradict(row, other):
+            return f"answered {_answer(row)} on {row['case']}, where SCIP answered {_answer(other)}"
+    return None
+
+
+def repeats(rows: Sequence[Row], name: str) -> int:
+    """Count the cases whose solve was another's, step for step, and so very likely its model."""
+    marks = "seed", "objective", "bound_gain", "lp_iterations", "nodes"
+    own = [row for row in rows if row["policy"] == name and row["finished"] and row["bound_gain"]]
+    firsts = {tuple(row[mark] for mark in marks): row["case"] for row in own}
+    return len({row["case"] for row in own} - set(firsts.values()))
+
+
+def starvation(count: int) -> str:
+    """Warn of so many solves that a busy machine cut short."""
+    return (
+        f"Warning: the machine was so busy that {count} solves ran out of wall time before "
+        "they had used their CPU time. They count as time-outs: run again on idle cores."
+    )
+
+
+def warn_if_starved(rows: Iterable[Row]) -> None:
+    """Say so at once, in a phase whose rows are not kept."""
+    if count := sum(row["status"] == STARVED for row in rows):
+        log.warning(starvation(count))
+
+
+def _contradict(one: Row, other: Row) -> bool:
+    """Whether both ended with a proof, and one's objective lies beyond the other's bounds."""
+    if not {one["status"], other["status"]} <= _PROVEN:
+        return False
+    if one["objective"] is None or other["objective"] is None:
+        return one["objective"] != other["objective"]
+    return abs(one["objective"] - other["objective"]) > max(_slack(one), _slack(other))
+
+
+def _slack(row: Row) -> float:
+    size, gap = abs(row["objective"]), row["gap"]  # the gap is relative to the larger bound
+    return math.inf if gap >= 1 else size * gap / (1 - gap) + _TOLERANCE * max(size, 1)
+
+
+def _answer(row: Row) -> str:
+    return NO_OPTIMUM.get(row["status"]) or f"{row['objective']:.9g}"
