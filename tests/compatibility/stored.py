@@ -9,17 +9,20 @@ import shutil
 import sys
 import tempfile
 from contextlib import closing
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import psycopg2
 
 from lit_rl.tasks.cutsel import CutSelector
+from lit_rl.tasks.game import GamePlayer
 from lit_rl.tasks.gongzhu import Player
 from lit_rl.tasks.gongzhu.names import NAMES
 from lit_rl.tasks.gym import Agent
 from lit_rl.tasks.joinorder import JoinPlanner
 from lit_rl.tasks.joinorder.db.database import Database, Limits
+from tests.compatibility.served import served, store
 from tests.processes import command, output_of
 
 FEW = "--task.validation_cases=2 --task.test_cases=2"
@@ -35,6 +38,11 @@ RUNS = {
     "--task.max_evaluation_steps=5",
     "gongzhu": f"{FEW} --model.policy.widths=[8] --model.policy.blocks=1 --task.layouts=2 "
     "--task.envs_per_worker=4 --data.batch_size=32 --task.opponents=[rules]",
+    "ppo": f"{FEW} --model.policy.widths=[8] --task.envs_per_worker=2 --data.steps_per_job=8",
+    "connect_four": f"{FEW} --model.policy.channels=4 --model.policy.blocks=1 "
+    "--model.policy.simulations=4 --task.envs_per_worker=8 --task.simulations=2 "
+    "--task.validation_simulations=2 --task.opponents=[random] --data.batch_size=16 "
+    "--data.save_buffer=false",
 }
 STEPS = 20
 SQL = (
@@ -66,6 +74,12 @@ def decisions(name, path):
     if name == "gongzhu":
         player = Player.load(path)
         return [player.choose(0, NAMES[first::4], 0, []) for first in range(4)]
+    if name == "connect_four":
+        player = GamePlayer.load(path, 4)
+        # With the middle column full, as any network would play there.
+        return [player.choose([*[3] * 6, *two]) for two in permutations((0, 1, 2, 4, 5, 6), 2)]
+    if name == "ppo":
+        return [f"{Agent.load(path).act(one)[0]:.3f}" for one in ramp[:36].reshape(12, 3)]
     screens = (127 * ramp + 128).astype("uint8").reshape(12, 4, 84, 84)
     agent = Agent.load(path)
     return [
@@ -83,7 +97,10 @@ if __name__ == "__main__":
             shutil.copy(saved / "best.ckpt", folder / f"{name}.ckpt")
             for snapshot in saved.glob("replay-*"):
                 shutil.copy(snapshot, folder)
+            if name == "cutsel":
+                store(saved.parent, folder)
     answers = {name: decisions(name, folder / f"{name}.ckpt") for name in RUNS}
     (folder / "decisions.json").write_text(json.dumps(answers) + "\n")
+    (folder / "served.json").write_text(json.dumps(served(folder)) + "\n")
     plans = cut_plans(CutSelector.load(folder / "cutsel.ckpt", fallback=False)._decider)
     (folder.parent / f"plans-{folder.name}.json").write_text(json.dumps(plans) + "\n")

@@ -22,7 +22,7 @@ GAME = (
 MEMBERS = {
     "Agent": "load act act_batch make_env",
     "BatchedGame": GAME,
-    "CutSelector": "load attach",
+    "CutSelector": "load attach pulp pyomo cvxpy",
     "Game": GAME,
     "GamePlayer": "load choose",
     "JoinPlanner": "load plan",

@@ -9,16 +9,26 @@ import yaml
 
 from lit_rl import checkpoint
 from lit_rl.tasks.cutsel import CutSelector
-from tests.compatibility.stored import RUNS, STEPS, cut_plans, decisions
+from tests.compatibility.served import served
+from tests.compatibility.stored import STEPS, cut_plans, decisions
 from tests.compatibility.surface import public, surface
 from tests.processes import ROOT
 from tests.tasks.cutsel.problems import generated
 from tests.tasks.cutsel.solver.test_steering import changes
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+EACH_RELEASE = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
+def checkpoints(is_slow=lambda name: False):
+    return [
+        pytest.param(one, name, id=f"{one.name}-{name}", marks=[pytest.mark.slow] * is_slow(name))
+        for one in RELEASES
+        for name in json.loads((one / "decisions.json").read_text())
+    ]
+
+
+@EACH_RELEASE
 def test_names_signatures_and_flags_stay_and_anything_new_is_optional(release):
     pinned, now = json.loads((release / "surface.json").read_text()), surface()
     for name, before in pinned["signatures"].items():
@@ -33,7 +43,7 @@ def test_names_signatures_and_flags_stay_and_anything_new_is_optional(release):
     assert {path.rpartition(".")[2] for path, _ in public()} <= manual
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("release", "name"), checkpoints())
 def test_a_checkpoint_decides_as_it_did_and_its_config_still_parses(release, name, cli, capfd):
     path = release / f"{name}.ckpt"
     assert decisions(name, path) == json.loads((release / "decisions.json").read_text())[name]
@@ -45,6 +55,12 @@ def test_a_checkpoint_decides_as_it_did_and_its_config_still_parses(release, nam
     cli("compare", path)
 
 
+@pytest.mark.parametrize("release", RELEASES[1:], ids=lambda folder: folder.name)
+def test_a_shipped_selector_and_a_plan_store_decide_as_they_did(release):
+    assert served(release) == json.loads((release / "served.json").read_text())
+
+
+@EACH_RELEASE
 def test_a_cut_selector_plans_as_it_did_and_changes_no_parameter(release):
     selector = CutSelector.load(release / "cutsel.ckpt", fallback=False)
     pinned = json.loads((release.parent / f"plans-{release.name}.json").read_text())
@@ -55,9 +71,7 @@ def test_a_cut_selector_plans_as_it_did_and_changes_no_parameter(release):
         assert not changes(model)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "cartpole")) for name in RUNS]
-)
+@pytest.mark.parametrize(("release", "name"), checkpoints(lambda name: name != "cartpole"))
 def test_a_checkpoint_resumes(release, name, cli):
     out = cli("fit", f"--ckpt_path={release / name}.ckpt", f"--trainer.max_steps={STEPS + 2}")
     summary = json.loads(Path(f"runs/{name}/version_0/summary.json").read_text())
