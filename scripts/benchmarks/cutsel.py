@@ -32,6 +32,7 @@ from lit_rl.tasks.cutsel.instances.sources import find
 from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.solver.fixed import STOCK, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
+from lit_rl.tasks.cutsel.verdict.ablation import ESCALATION, Ablation
 
 SCRIPTS = Path(__file__).parents[1]
 TIME = MEASURES["time"]
@@ -112,13 +113,16 @@ def larger(out: Path, flags: list[str]) -> None:
 
 def shipped(out: Path, flags: list[str]) -> None:
     export, weights = read_export(SHIPPED)
-    policy = SavedPolicy(class_path(CutPolicy), export.init_args, weights).contender()
+    policy = SavedPolicy(class_path(CutPolicy), export.init_args, weights)
     others = [Fixed("stock SCIP").contender(STOCK), fixed_setting("easycip").contender("easycip")]
+    others.append(Ablation(policy, (ESCALATION,)).contender("no escalation"))
     cases = [
         Case(one.name, seed, "", one, 60) for one in find(flags[0], "FOLDER") for seed in (0, 1)
     ]
     with Runner(CutSelection(), reuse=False) as runner:
-        report(list(runner.rows([policy, *others], cases, TIME)), [STOCK, "easycip"])
+        rows = list(runner.rows([policy.contender(), *others], cases, TIME))
+    report(rows, [other.name for other in others])
+    report(rows, [STOCK], "no escalation")
 
 
 def load(out: Path, flags: list[str]) -> None:
