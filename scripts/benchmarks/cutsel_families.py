@@ -28,12 +28,13 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.evaluation.runner import Runner
 from lit_rl.parallel.pool import usable_cores
 from lit_rl.parallel.processes import Processes
-from lit_rl.task import Row
+from lit_rl.task import LEARNED, Row
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
 
 OUT, ROWS, PEER = Path("runs/benchmarks/families"), "rows.json", "smac"
+DEPLOYED, SIDES = "deployed", {"policy": LEARNED, "setting": BEST_FIXED, "stock": STOCK}
 LEAST_SOLVES = 20  # of each side, in a family's test
 
 
@@ -56,7 +57,8 @@ class Family:
             task.load_state_dict(state["state"], purpose)  # type: ignore[arg-type]
             task.prepare()
         self.given = state["state"]["settings"]
-        print(f"== {self.name}: deploys the {state['state']['selection']['supported']}")
+        self.deploys = state["state"]["selection"]["supported"]
+        print(f"== {self.name}: deploys the {self.deploys}")
 
     def test(self, peer: cutsel_peer.Fixed) -> list[Row]:
         cases = self.tested.cases("test")
@@ -65,6 +67,7 @@ class Family:
         sides = [self.policy.contender(), *self.tested.baselines(), peer.contender(PEER)]
         with Runner(self.tested, reuse=False) as runner:
             rows = list(runner.rows(sides, cases))
+        rows += [row | {"policy": DEPLOYED} for row in rows if row["policy"] == SIDES[self.deploys]]
         return [row | {"case": f"{self.name}/{row['case']}", "group": self.name} for row in rows]
 
 
@@ -101,6 +104,7 @@ def main(minutes: int, named: list[str], limit_s: float, pool: bool) -> None:
         (OUT / family.name / ROWS).write_text(json.dumps(family.test(peer)))
     files = sorted(OUT.glob(f"*/{ROWS}")) if pool else [OUT / one.name / ROWS for one in families]
     rows = [row for file in files for row in json.loads(file.read_text())]
+    report(rows, [STOCK, PEER], DEPLOYED)
     report(rows, [STOCK, BEST_FIXED, PEER])
     report(rows, [STOCK, PEER], BEST_FIXED)
     report(rows, [STOCK], PEER)
