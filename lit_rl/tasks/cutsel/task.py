@@ -186,8 +186,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         return lines + advice.too_few(self._calibrated) if self.fallback else lines
 
     def faults(self, rows: Sequence[Row]) -> dict[str, str]:
-        measure, names = self.objective(), (LEARNED, BEST_FIXED)
-        found = {name: text for name in names if (text := audit.fault(rows, name, STOCK, measure))}
+        found = audit.faults_of(rows, (LEARNED, BEST_FIXED), STOCK, self.objective())
         is_built = isinstance(self._splits["test"][0].source, FunctionInstance)
         if is_built and (count := audit.repeats(rows, STOCK)):
             found[STOCK] = f"repeated {count} of its models, so training may have seen them too"

@@ -13,7 +13,7 @@ from lit_rl.tasks.cutsel.solver.measures import MEASURES
 from lit_rl.tasks.cutsel.solver.solving import STARVED
 from lit_rl.tasks.cutsel.verdict.audit import starvation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, duration
-from lit_rl.tasks.cutsel.verdict.selection import Selection
+from lit_rl.tasks.cutsel.verdict.selection import ABLATION_CASES, Selection
 
 BY_SEED = (
     "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
@@ -57,7 +57,8 @@ def forecast(
     validation_s = sum(calibration.baseline_s[case.name] for case in raced)
     test_s = 3 * test * solve_s("test") / usable_cores()  # the policy and two baselines
     verdict_s = 3 * len(cases["validation"]) * solve_s("validation")
-    worth_s = _RACERS * sum(sorted(calibration.baseline_s.values())[: min(len(raced) * 3 // 4, 12)])
+    quick = min(len(raced) * 3 // 4, ABLATION_CASES)
+    worth_s = _RACERS * sum(sorted(calibration.baseline_s.values())[:quick])
     race_s = (_RACERS * validation_s + verdict_s + worth_s) / usable_cores()
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",

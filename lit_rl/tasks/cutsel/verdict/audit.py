@@ -14,13 +14,20 @@ _PROVEN = {"optimal", "gaplimit", *NO_OPTIMUM}
 _TOLERANCE = 1e-4  # relative. SCIP's tolerance on feasibility lets optima differ by less
 
 
+def faults_of(
+    rows: Sequence[Row], names: Iterable[str], baseline: str, measure: Measure
+) -> dict[str, str]:
+    """Return the `fault` of each named contender that has one."""
+    return {name: text for name in names if (text := fault(rows, name, baseline, measure))}
+
+
 def fault(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> str | None:
     """Say where a contender failed or gave another answer, though the baseline came through."""
     theirs = {(row["case"], row["seed"]): row for row in rows if row["policy"] == baseline}
-    for row in sorted(rows, key=lambda row: row["case"]):
-        if row["policy"] != name or not has_value(
-            other := theirs[row["case"], row["seed"]], measure
-        ):
+    own = [row for row in rows if row["policy"] == name]
+    for row in sorted(own, key=lambda row: row["case"]):
+        other = theirs[row["case"], row["seed"]]
+        if not has_value(other, measure):
             continue
         if not has_value(row, measure):
             return f"crashed or failed on {row['case']}"

@@ -14,14 +14,14 @@ from lit_rl.tasks.cutsel.policy.export import Deployment
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.verdict.ablation import CUT_DECISIONS, ESCALATION, Ablation
-from lit_rl.tasks.cutsel.verdict.audit import fault, warn_if_starved
+from lit_rl.tasks.cutsel.verdict.audit import faults_of, warn_if_starved
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
 UNCHANGED = "no change"
 _RACE_CAP = 2.5  # times the leader's time, after which another's solve is cut short
 _FRESH_SEEDS = 7919  # a shift, so that the race's winner does not keep the luck that it won by
-_ABLATION_CASES, _ABLATION_CAP = 12, 5
+ABLATION_CASES, _ABLATION_CAP = 12, 5
 
 
 @dataclass
@@ -92,7 +92,7 @@ def _judge(
     rows: list[Row], sides: list[Contender], stock: Contender, measure: Measure
 ) -> tuple[Deployment, dict[str, str]]:
     """Return what the rows support, and the faults that rule a side out."""
-    faults = {s.name: text for s in sides if (text := fault(rows, s.name, stock.name, measure))}
+    faults = faults_of(rows, [side.name for side in sides], stock.name, measure)
     sound = [side.name for side in sides if side.name not in faults]
     return supported(rows, sound, stock.name, measure), faults
 
@@ -138,7 +138,7 @@ def _worth(
         return {}
     slow_s = np.quantile([row["time"] for row in own], 0.75, method="higher")
     quick = {(row["case"], row["seed"]): row for row in own if row["time"] <= slow_s}
-    cases = [case for case in cases if (case.name, case.seed) in quick][:_ABLATION_CASES]
+    cases = [case for case in cases if (case.name, case.seed) in quick][:ABLATION_CASES]
     used = [quick[case.name, case.seed] for case in cases]
     if measure.column == "time":
         caps = [_ABLATION_CAP * row["time"] + 0.1 for row in used]
