@@ -14,12 +14,17 @@ def outcome_of(summary: Mapping[str, Any]) -> dict[str, Any] | None:
         **{key: first[key] for key in ("outcome", "estimate", "low", "high", "cases")},
         "baseline": summary["policies"][first["baseline"]]["label"],
         "measure": f"{measure['label']} {measure['scale']}",
+        "fault": summary.get("faults", {}).get(first["policy"]),
     }
 
 
 def warn_if_worse(test: Mapping[str, Any] | None, origin: object) -> None:
     """Warn the caller of a `load`, given a checkpoint's `test` entry and where it was read."""
-    if test is not None and test["outcome"] == "worse":
+    if test is None:
+        return
+    if fault := test.get("fault"):
+        warnings.warn(f"{origin}: in its test, what it deploys {fault}", stacklevel=3)
+    if test["outcome"] == "worse":
         warnings.warn(
             f"{origin} tested worse than {test['baseline']}: {test['measure']} "
             f"{test['estimate']:.4g} over {test['cases']} cases",

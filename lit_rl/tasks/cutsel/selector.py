@@ -1,7 +1,6 @@
 """A trained selector in a user's own program."""
 
 import os
-import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -75,8 +74,6 @@ class CutSelector:
             export = replace(export, best=table.parameters(unknown), supported="policy")
         selector = cls(export, decider, fallback)
         warn_if_worse(export.tests.get(selector.deploys), run)
-        if fault := export.faults.get(selector.deploys):
-            warnings.warn(f"{run}: in its test, what it deploys {fault}", stacklevel=2)
         return selector
 
     def attach(self, model: Model, *, keep: Collection[str] = ()) -> Attachment:

@@ -209,15 +209,12 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
         best = named_by_user(self._scip_parameters) | self._selection.parameters
         write_text(folder / "best.set", format_settings(best))
-        tests, faults = {}, {}
+        tests = {}
         for deployment, name in (("policy", LEARNED), ("setting", BEST_FIXED)):
             if (pair := advice.against_stock(summary, name)) is not None:
                 tests[deployment] = outcome_of(summary | {"comparisons": [pair]})
-            if name in summary["faults"]:
-                faults[deployment] = summary["faults"][name]
         if runs_in_numpy(saved := policy.recipe):
-            export = replace(export_of(saved, self.state_dict(), tests), faults=faults)
-            export.write(saved.arrays, folder / FILE_NAME)
+            export_of(saved, self.state_dict(), tests).write(saved.arrays, folder / FILE_NAME)
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         return [*settings_exhibits(rows, self._selection, self.objective()), kinds.exhibit(rows)]

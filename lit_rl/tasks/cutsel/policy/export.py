@@ -1,7 +1,7 @@
 """`selector.npz`: all that `CutSelector` needs of a run, in a file that NumPy reads."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -29,7 +29,6 @@ class Export:
     fallback: bool
     validated: bool
     tests: dict[str, Any]  # by deployment, how it did in the run's test
-    faults: dict[str, str] = field(default_factory=dict)  # and what it got wrong there
 
     def write(self, weights: Arrays, path: Path) -> None:
         """Save it with the weights."""

@@ -15,6 +15,7 @@ from lit_rl.tasks.cutsel.solver.measures import MEASURES
 from lit_rl.tasks.cutsel.verdict.audit import fault
 from lit_rl.tasks.cutsel.verdict.candidates import exceptions
 from lit_rl.tasks.cutsel.verdict.selection import select, supported
+from lit_rl.utils.outcome import outcome_of
 from tests.tasks.cutsel.problems import TABLE
 from tests.tasks.cutsel.solver.test_plugin import work
 
@@ -156,6 +157,7 @@ def test_what_gives_a_quick_wrong_answer_is_not_deployed_and_the_verdict_says_wh
     assert CutSelector.load(tmp_path).deploys != "policy"
     with pytest.warns(UserWarning, match="answered infeasible"):
         CutSelector.load(tmp_path, fallback=False)
+    assert "answered infeasible" in outcome_of(summary)["fault"]  # what `best.ckpt` is given
     assert json.loads((tmp_path / "summary.json").read_text())["faults"].keys() == {"learned"}
 
 
