@@ -1,8 +1,9 @@
 """What the core needs to know of a problem."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -30,6 +31,11 @@ class Case:
     group: str = ""  # results are also given for each group
     source: Any = None  # what the task needs to open it
     time_limit_s: float | None = None
+
+    def within(self, limit_s: float) -> "Case":
+        """Return it with this time limit, unless its own is lower."""
+        is_lower = limit_s < (self.time_limit_s or math.inf)
+        return replace(self, time_limit_s=limit_s) if is_lower else self
 
 
 @dataclass(frozen=True)

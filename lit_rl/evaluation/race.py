@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -73,11 +72,7 @@ def _capped_heat(
 ) -> list[Row]:
     rows = list(runner.rows([leader], heat, measure))
     taken = {(row["case"], row["seed"]): row[measure.column] for row in rows if row["finished"]}
-    capped = []
-    for case in heat:
-        cap_s = cap * taken.get((case.name, case.seed), math.inf) + _LEAST_CAP_S
-        is_lower = cap_s < (case.time_limit_s or math.inf)
-        capped.append(replace(case, time_limit_s=cap_s) if is_lower else case)
+    capped = [c.within(cap * taken.get((c.name, c.seed), math.inf) + _LEAST_CAP_S) for c in heat]
     if others := [one for one in alive if one is not leader]:
         rows += runner.rows(others, capped, measure)
     for row in rows:

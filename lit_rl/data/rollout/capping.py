@@ -46,12 +46,12 @@ class AdaptiveCapping:
                 quickest_s = finished_s
             elif self._seeds.get(case.name) == job.env_seed:
                 # Its fellow samples timed out, and a longer limit would not compare with theirs.
-                return _within(job, known[case.name])
+                return replace(job, case=case.within(known[case.name]))
             elif case.name in known:
                 quickest_s = _OTHER_SEED * known[case.name]
             else:
                 quickest_s = self._hard_s(case.group)
-        return _within(job, self.cap * quickest_s + _LEAST_S)
+        return replace(job, case=case.within(self.cap * quickest_s + _LEAST_S))
 
     def record(self, job: EpisodeJob, seconds: float, finished: bool) -> None:
         """Take note of an episode."""
@@ -79,12 +79,6 @@ class AdaptiveCapping:
             return math.inf
         quantile = np.interp(self.episodes, [0, _EPISODES_TO_MEDIAN], [_FIRST_QUANTILE, 0.5])
         return _HARD * float(np.quantile(list(known.values()), quantile))
-
-
-def _within(job: EpisodeJob, limit_s: float) -> EpisodeJob:
-    if limit_s >= (job.case.time_limit_s or math.inf):
-        return job
-    return replace(job, case=replace(job.case, time_limit_s=limit_s))
 
 
 class CappedWorker:

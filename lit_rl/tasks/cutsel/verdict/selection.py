@@ -141,11 +141,7 @@ def _worth(
     cases = [case for case in cases if (case.name, case.seed) in quick][:ABLATION_CASES]
     used = [quick[case.name, case.seed] for case in cases]
     if measure.column == "time":
-        caps = [_ABLATION_CAP * row["time"] + 0.1 for row in used]
-        cases = [
-            replace(case, time_limit_s=min(cap_s, case.time_limit_s or cap_s))
-            for case, cap_s in zip(cases, caps, strict=True)
-        ]
+        cases = [c.within(_ABLATION_CAP * quick[c.name, c.seed]["time"] + 0.1) for c in cases]
     parts = [g for g in used[0]["choices"] if any(r["choices"][g] != STOCK_CHOICE for r in used)]
     if any(row["moves"] for row in used):
         parts.append(ESCALATION)
