@@ -36,14 +36,13 @@ def preset(name: str) -> Parameters:
 
 def changed(parameters: Parameters) -> Parameters:
     """Keep the parameters that differ from SCIP's defaults."""
-    return {name: value for name, value in parameters.items() if value != defaults()[name]}
+    # A run may come from another SCIP, whose parameters this one lacks.
+    return {n: value for n, value in parameters.items() if value != defaults().get(n, value)}
 
 
 def named_by_user(given: Parameters) -> Parameters:
     """Return those that are the user's. Of a file that lists all, only those that it changes."""
-    is_dump = len(given) > len(defaults()) / 2
-    # A run may come from another SCIP, whose parameters this one lacks.
-    return {n: v for n, v in given.items() if not is_dump or v != defaults().get(n, v)}
+    return changed(given) if len(given) > len(defaults()) / 2 else given
 
 
 class Overrides:

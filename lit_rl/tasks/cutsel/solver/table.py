@@ -40,8 +40,9 @@ _SWITCHES = {False: "off", True: "on"}  # as YAML reads these two words
 
 def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> SettingsTable:
     """Return the packaged groups and the user's, less the frozen and the `given` parameters."""
-    taken, table = reserved(own, frozen, given), {}
-    for name, choices in _joined(own).items():
+    groups = _joined(own)
+    taken, table = _reserved(groups, frozen, given), {}
+    for name, choices in groups.items():
         distinct: dict[str, Parameters] = {STOCK_CHOICE: {}}
         for choice, parameters in choices.items():
             if (free := without(changed(parameters), taken)) not in distinct.values():
@@ -53,7 +54,13 @@ def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> Settin
 
 def reserved(own: Groups, frozen: Sequence[str], given: Parameters) -> set[str]:
     """Return the parameters that no choice may set: the user's, and those of frozen groups."""
-    groups, taken = _joined(own), set(named_by_user(given))
+    return _reserved(_joined(own), frozen, given)
+
+
+def _reserved(
+    groups: dict[str, dict[str, Parameters]], frozen: Sequence[str], given: Parameters
+) -> set[str]:
+    taken = set(named_by_user(given))
     for name in frozen:
         require(name in groups, f"task.frozen_groups: {name!r} is not one of {', '.join(groups)}")
         taken.update(*map(changed, groups[name].values()))
