@@ -10,11 +10,13 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from lit_rl.errors import WorkerHung, WorkerLost, as_result
+from lit_rl.errors import InputError, WorkerHung, WorkerLost, as_result
 from lit_rl.parallel import cluster, heartbeat
 from lit_rl.parallel.fork_server import worker_setup
 from lit_rl.parallel.pool import Pool, usable_cores
 from lit_rl.task import Backend
+
+_NO_WORKER = 'no worker process can start: a script needs `if __name__ == "__main__":` for its work'
 
 
 class Processes(Pool):
@@ -42,24 +44,31 @@ class _Process:
         self._process = context.Process(target=_serve, args=(theirs, worker_setup()), daemon=True)
         self._process.start()
         theirs.close()
+        self._has_started = False
 
     def run(self, job: Any) -> Any:
         deadline = time.monotonic() + job[0]
         try:
             self._pipe.send(job)
-            # A process that the job has forked may keep the pipe open after the worker's end.
-            if self._pipe not in wait([self._pipe, self._process.sentinel]):
-                raise EOFError
-            result = self._pipe.recv()
+            self._has_started = self._has_started or self._receive()
+            result = self._receive()
         except (EOFError, OSError):
             self._process.join()
             code = self._process.exitcode
+            if not self._has_started and code == 1:  # an exception while it imported the script
+                raise InputError(_NO_WORKER) from None
             is_hung = code == heartbeat.EXIT_CODE and time.monotonic() >= deadline
             kind = WorkerHung if is_hung else WorkerLost
             raise kind(f"a process ended with exit code {code}") from None
         if isinstance(result, Exception):
             raise result
         return result
+
+    def _receive(self) -> Any:
+        # A process that the job has forked may keep the pipe open after the worker's end.
+        if self._pipe not in wait([self._pipe, self._process.sentinel]):
+            raise EOFError
+        return self._pipe.recv()
 
     def kill(self) -> None:
         self._process.kill()
@@ -101,5 +110,6 @@ def _caller() -> Callable[..., Any]:
 def _serve(pipe: Connection, set_up: Callable[[], None]) -> None:
     set_up()
     with suppress(EOFError, BrokenPipeError):
+        pipe.send(True)  # it has started
         while True:
             pipe.send(as_result(partial(heartbeat.watched, *pipe.recv()), "an evaluation"))

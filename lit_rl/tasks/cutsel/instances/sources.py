@@ -33,7 +33,6 @@ SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 _GENERATOR_VERSION = 1  # raise it with any change to what a generator builds
 _ASSORTED_SCALES = (0.8, 0.5, 1.0, 0.65, 1.25)  # in turn, so that sizes vary too
 _FOLDER_NAMES = {"train": "train(ing)?", "validation": "val(id(ation)?)?", "test": "test(ing)?"}
-_NO_WORKER = 'no worker process can start: a script needs `if __name__ == "__main__":` for its work'
 
 
 @dataclass(frozen=True)
@@ -148,7 +147,6 @@ def inspect_all(paths: Sequence[Path]) -> list[str]:
             try:
                 contents.append(future.result())
             except WorkerLost:
-                require(pool.call(os.getpid).exception() is None, _NO_WORKER)
                 raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
     if maximised := [printable(path) for path in paths if is_maximised_by_comment(path)]:
         others = f" and {len(maximised) - 1} more" if len(maximised) > 1 else ""

@@ -236,12 +236,14 @@ def test_a_file_that_crashes_scips_reader_is_named(tmp_path):
         find(str(tmp_path), "task.instances")
 
 
-def test_a_script_with_no_main_guard_is_told_so_and_its_file_is_not_blamed(tmp_path):
+@pytest.mark.parametrize("instances", [".", "auction"])
+def test_a_script_with_no_main_guard_is_told_so_and_no_instance_is_blamed(tmp_path, instances):
     (tmp_path / "a.mps").write_text(BAKERY)
     (script := tmp_path / "script.py").write_text(
-        f"from lit_rl.tasks.cutsel import CutSelection\nCutSelection({str(tmp_path)!r}).prepare()"
+        f"from lit_rl.tasks.cutsel import CutSelection\nCutSelection({instances!r}).prepare()"
     )
-    said = subprocess.run([sys.executable, script], capture_output=True, text=True).stderr
+    line = [sys.executable, script]
+    said = subprocess.run(line, capture_output=True, text=True, cwd=tmp_path).stderr
     assert "__main__" in said.splitlines()[-1] and "malformed" not in said
 
 
