@@ -2,19 +2,17 @@
 
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pyscipopt import Model
 
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME, SHIPPED, Deployment, Export, read_export
-from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, Decider
+from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.solver.parameters import defaults, named_by_user
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.utils.outcome import warn_if_worse
@@ -68,10 +66,6 @@ class CutSelector:
             from lit_rl.tasks.cutsel.policy.in_torch import read_checkpoint
 
             export, decider = read_checkpoint(path, trust)
-        if run is None and (table := decider.table) is not None:
-            # What won its race suits our generators. This is its choice for an unknown model.
-            unknown = decider.settings(np.zeros(len(PROBLEM_FEATURES), np.float32))
-            export = replace(export, best=table.parameters(unknown), supported="policy")
         selector = cls(export, decider, fallback)
         warn_if_worse(export.tests.get(selector.deploys), run)
         return selector

@@ -111,7 +111,7 @@ def test_the_shipped_policy_is_small_and_has_the_packaged_table():
 
 
 def test_the_shipped_policys_single_setting_makes_no_bet():
-    parameters = CutSelector.load().parameters
+    parameters = CutSelector.load(SHIPPED).parameters
     for group, bet in (("heuristics", "off"), ("branching", "pscost")):
         assert parameters and not TABLE.groups[group][bet].items() <= parameters.items()
 
