@@ -86,15 +86,19 @@ class CutSelector:
 
     def pulp(self, **options: Any) -> Any:
         """Return a solver for `problem.solve(...)`. The options are those of `pulp.SCIP_PY`."""
-        return _integration("pulp").Solver(self.attach, **options)
+        return _integration("pulp").Solver(self._attach_beside, **options)
 
     def pyomo(self, **options: Any) -> Any:
         """Return a solver with `.solve(model)`. The options are those of Pyomo's `scip_direct`."""
-        return _integration("pyomo").Solver(self.attach, **options)
+        return _integration("pyomo").Solver(self._attach_beside, **options)
 
     def cvxpy(self) -> Any:
         """Return a solver for `problem.solve(solver=...)`."""
-        return _integration("cvxpy").Solver(self.attach)
+        return _integration("cvxpy").Solver(self._attach_beside)
+
+    def _attach_beside(self, model: Model, keep: Collection[str]) -> Attachment:
+        """Attach beside a library's options. It checks them itself, and PuLP's hold values too."""
+        return self.attach(model, keep=defaults().keys() & keep)
 
 
 def _integration(library: str) -> Any:

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from pyscipopt import Model
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel.instances.syntax import check_syntax
 from lit_rl.tasks.cutsel.instances.text import is_plain_text, text_blocks
-from lit_rl.tasks.cutsel.solver.parameters import defaults
+from lit_rl.tasks.cutsel.solver.parameters import defaults, require_known
 from lit_rl.utils.files import read_text
 
 _MAX_SETTINGS_BYTES = 10_000_000  # every parameter with its comments takes 0.5 MB
@@ -120,9 +119,7 @@ def checked_parameters(parameters: dict[str, Any], origin: object) -> dict[str, 
         return {}
     model, checked = new_model({}), {}
     for name, value in parameters.items():
-        if name not in defaults():
-            hint = "".join(f"; did you mean {n}?" for n in get_close_matches(name, defaults(), 1))
-            raise InputError(f"{origin}: SCIP has no parameter {name}{hint}")
+        require_known(name, defaults(), origin)
         try:
             checked[name] = _as_type_of(defaults()[name], value)
             with _captured_errors():

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
 from pyscipopt import SCIP_PARAMEMPHASIS, SCIP_PARAMSETTING, Model
+
+from lit_rl.errors import InputError
 
 Parameters = dict[str, Any]
 
@@ -38,6 +41,13 @@ def changed(parameters: Parameters) -> Parameters:
     """Keep the parameters that differ from SCIP's defaults."""
     # A run may come from another SCIP, whose parameters this one lacks.
     return {n: value for n, value in parameters.items() if value != defaults().get(n, value)}
+
+
+def require_known(name: str, known: Collection[str], origin: object) -> None:
+    """Refuse the name of a parameter that SCIP lacks."""
+    if name not in known:
+        hint = "".join(f"; did you mean {near}?" for near in get_close_matches(name, known, 1))
+        raise InputError(f"{origin}: SCIP has no parameter {name}{hint}")
 
 
 def named_by_user(given: Parameters) -> Parameters:

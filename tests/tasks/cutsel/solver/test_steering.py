@@ -111,6 +111,17 @@ def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_
     assert "heuristics/rins/freq" not in changes(model)
 
 
+def test_a_kept_name_must_be_scips_or_that_of_the_callers_plugin():
+    (model := generated()).includeSepa(Sepa(), "mine", "")
+    with pytest.raises(InputError, match=r"keep: .* lp/pricng; did you mean lp/pricing"):
+        Attachment(model, Steered(TABLE, LIGHT), keep=["lp/pricng"])
+    with pytest.raises(InputError, match=r"no parameter heuristics/\*"):
+        Attachment(model, Steered(TABLE, LIGHT), keep=["heuristics/*"])
+    assert not changes(model)
+    Attachment(model, Steered(TABLE, LIGHT), keep=["separating/mine/freq"])
+    assert changes(model)
+
+
 @pytest.mark.parametrize(
     ("choices", "plans"), [(LIGHT, []), ({"tree_cuts": "off"}, []), ({}, [Schedule(stop=True)])]
 )
