@@ -24,7 +24,7 @@ from lit_rl.task import (
     require_resumable,
 )
 from lit_rl.tasks.cutsel.instances import sources
-from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
+from lit_rl.tasks.cutsel.instances.functions import FunctionInstance, is_function
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters, format_settings, read_settings
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
 from lit_rl.tasks.cutsel.options import Options
@@ -41,7 +41,7 @@ from lit_rl.tasks.cutsel.solver.fixed import (
     fixed_setting,
 )
 from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES
-from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults, named_by_user
+from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, changed, defaults, named_by_user
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import machine, score_case, versions
 from lit_rl.tasks.cutsel.solver.table import build_table, reserved, without
@@ -78,7 +78,8 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def spaces(self) -> dict[str, Any]:
         if self._purpose == "resume" and self._earlier.get("table"):
             return self._earlier["table"]  # a later release may package another
-        return asdict(build_table(self.groups, self.frozen_groups, self._scip_parameters))
+        given = self._set_by_function | self._scip_parameters
+        return asdict(build_table(self.groups, self.frozen_groups, given))
 
     def adapt_to(self, policy: "Policy") -> None:
         self._policy_table = getattr(policy, "table", None)
@@ -176,6 +177,9 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             entries |= {name: self._named(name) for name in self.fixed_settings or EMPHASES}
             for file in self.portable_options()["rival_settings"]:
                 entries[file] = Fixed(Path(file).name, self._rivals[file])
+            for name, one in entries.items():  # they never applied, so `best.set` must lack them
+                own = without(one.parameters, self._set_by_function)
+                entries[name] = replace(one, parameters=own)
             raced, cases = self.cases("validation"), self._whole_validation()
             self._selection = select(runner, policy, self._stock(), entries, raced, cases)
 
@@ -273,6 +277,14 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     @cached_property
     def _parameters(self) -> dict[str, Any]:
         return checked_parameters(self.parameters, "task.parameters")
+
+    @cached_property
+    def _set_by_function(self) -> dict[str, Any]:
+        """The parameters that a `module:function` sets, going by one of its models."""
+        if not is_function(self.instances):
+            return {}
+        first = FunctionInstance(self.instances, self._sources().first_seed("train"))
+        return changed(first.open({}).getParams())
 
     @cached_property
     def _settings(self) -> dict[str, Any]:

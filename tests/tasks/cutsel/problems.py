@@ -157,6 +157,11 @@ def auction(seed):
     return generated("auction", 0.7, seed)
 
 
+def with_own_parameters(seed):
+    (model := auction(seed)).setParams({"lp/pricing": "s", "separating/maxroundsroot": 50})
+    return model
+
+
 def one_of_four(seed):
     return auction(seed % 4)
 

@@ -161,6 +161,20 @@ def test_what_gives_a_quick_wrong_answer_is_not_deployed_and_the_verdict_says_wh
     assert json.loads((tmp_path / "summary.json").read_text())["faults"].keys() == {"learned"}
 
 
+def test_no_setting_that_races_has_a_parameter_that_the_users_function_sets(monkeypatch):
+    options = {"train_cases": 2, "validation_cases": 1, "fixed_settings": ["root_rounds_3"]}
+    task = CutSelection("tests.tasks.cutsel.problems:with_own_parameters", **options)
+    task.prepare()
+    assert "pricing" not in task.spaces()["groups"]
+    entries = {}
+    monkeypatch.setattr("lit_rl.tasks.cutsel.task.select", lambda *args: entries.update(args[3]))
+    task.tune(SavedPolicy.of(CutPolicy("solver", spaces=task.spaces())).contender())
+
+    assert len(entries) > 5 and entries["root_rounds_3"].parameters
+    raced = {name for fixed in entries.values() for name in fixed.parameters}
+    assert not raced & {"lp/pricing", "separating/maxroundsroot"}
+
+
 @pytest.mark.parametrize(("function", "repeated"), [("one_of_four", 2), ("auction", 0)])
 def test_a_function_that_repeats_its_models_is_noticed(function, repeated):
     task = CutSelection(f"tests.tasks.cutsel.problems:{function}", validation_cases=1, test_cases=6)
