@@ -205,7 +205,12 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             sentences.append(advice.NOT_THE_RUN)
         if not is_forced and deployment == "stock":
             sentences += advice.too_few(self._calibrated)
-        sentences += summary["verdict"] + advice.notes(summary, self._selection)
+        files = self.portable_options()["rival_settings"]
+        rivals = [Path(file).name for file in files if file in self._rivals]
+        policy, setting = summary["verdict"], advice.about_setting(summary, self._selection, rivals)
+        setting_leads = deployment == "setting" and not is_forced
+        sentences += setting + policy if setting_leads else policy + setting
+        sentences += advice.notes(summary, self._selection)
         if is_by_seed(self._splits["test"]):
             sentences.append(advice.BY_SEED)
         return sentences

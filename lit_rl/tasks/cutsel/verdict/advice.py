@@ -100,8 +100,7 @@ def deployed(deployment: Deployment, is_forced: bool, stock: str, faults: dict[s
 
 
 def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
-    """Return what follows the policy's own sentences."""
-    policies, measure = summary["policies"], Measure(**summary["measure"])
+    """Return the warnings that end a verdict."""
     sentences = [
         f"Warning: in {phase}, {_SUBJECTS.get(name, name)} {text}."
         for phase, faults in (("validation", selection.faults), ("the test", summary["faults"]))
@@ -112,13 +111,21 @@ def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
             "No training happened, so all this is about the weights that the run started with: "
             "raise trainer.max_time."
         )
+    if starved := sum(one["statuses"].get(STARVED, 0) for one in summary["policies"].values()):
+        sentences.append(starvation(starved))
+    return sentences
+
+
+def about_setting(summary: dict[str, Any], selection: Selection, rivals: list[str]) -> list[str]:
+    """Say how the best fixed setting did, what it is, and which of the user's files raced."""
+    sentences = []
     if (pair := against_stock(summary, BEST_FIXED)) is not None and selection.parameters:
         result = Comparison(**{f.name: pair[f.name] for f in fields(Comparison)})
-        labels = policies[BEST_FIXED]["label"], policies[STOCK]["label"]
-        sentences.append(verdict(result, measure, *labels))
+        labels = (summary["policies"][name]["label"] for name in (BEST_FIXED, STOCK))
+        sentences.append(verdict(result, Measure(**summary["measure"]), *labels))
     sentences.append(f"The best fixed setting is: {selection.label}.")
-    if starved := sum(policy["statuses"].get(STARVED, 0) for policy in policies.values()):
-        sentences.append(starvation(starved))
+    if rivals and selection.supported is not None:
+        sentences.append(f"The race that chose it included your {', '.join(rivals)}.")
     return sentences
 
 

@@ -29,7 +29,7 @@ def settings_exhibits(rows: Sequence[Row], selection: Selection, measure: Measur
         "SCIP, on up to 12 of the quicker validation cases. It is blank where the policy left the "
         "group to SCIP there. Groups overlap, so the figures do not multiply up."
     )
-    return [Exhibit("Which settings are chosen", table, note), fixed]
+    return [Exhibit("Which settings the policy chooses", table, note), fixed]
 
 
 def _shares(choices: Iterable[str]) -> str:
