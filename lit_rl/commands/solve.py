@@ -50,6 +50,8 @@ def run(argv: list[str]) -> None:
         print("Validation supports no change, so this run leaves SCIP as it is.")
     elif selector.deploys == "setting":
         print("Validation supports the run's best fixed setting, so that is used.")
+    elif source is None:
+        print("No run was named, so the shipped policy is used.")
     elif not selector.validated:
         print("These weights were never validated, so they may be slower than SCIP alone.")
     failed = []

@@ -92,7 +92,8 @@ def test_a_users_program_needs_neither_torch_nor_numba_and_decides_as_the_checkp
 
 def test_solve_with_no_run_uses_the_shipped_policy(cli, tmp_path):
     (tmp_path / (latin_1 := os.fsdecode(b"caf\xe9.lp"))).write_text(problems.PRESOLVED)
-    assert "caf\\xe9.lp: optimal, objective 3," in cli("solve", latin_1)
+    said = cli("solve", latin_1)
+    assert "the shipped policy is used" in said and "caf\\xe9.lp: optimal, objective 3," in said
     assert "objective value" in (tmp_path / latin_1).with_suffix(".sol").read_text()
     assert "name one after it" in cli("solve", tmp_path, expect=2)
 
