@@ -86,7 +86,7 @@ def test_a_setting_that_validation_supports_is_deployed_and_its_file_repeats_the
     assert written == selector.parameters == task.parameters | best
     assert "#" not in (tmp_path / "best.set").read_text()
     assert summary["verdict"][0].startswith("Deployed: the best fixed setting")
-    assert summary["verdict"][1].startswith("The best fixed setting is ")
+    assert "tell the best fixed setting from SCIP" in summary["verdict"][1]
     assert summary["verdict"][3] == "The race that chose it included your mine.set."
     assert (selector.deploys, selector.falls_back) == ("setting", False)
     assert list(summary["policies"]) == ["learned", "scip", "best_fixed", "best_rule"]
