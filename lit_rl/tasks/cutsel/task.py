@@ -24,7 +24,7 @@ from lit_rl.task import (
     require_resumable,
 )
 from lit_rl.tasks.cutsel.instances import sources
-from lit_rl.tasks.cutsel.instances.functions import FunctionInstance, is_function
+from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters, format_settings, read_settings
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
 from lit_rl.tasks.cutsel.options import Options
@@ -78,8 +78,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def spaces(self) -> dict[str, Any]:
         if self._purpose == "resume" and self._earlier.get("table"):
             return self._earlier["table"]  # a later release may package another
-        given = self._set_by_function | self._scip_parameters
-        return asdict(build_table(self.groups, self.frozen_groups, given))
+        return asdict(build_table(self.groups, self.frozen_groups, self._users_own))
 
     def adapt_to(self, policy: "Policy") -> None:
         self._policy_table = getattr(policy, "table", None)
@@ -91,13 +90,13 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def prepare(self) -> None:
         if self._calibration is not None:
             return
-        earlier, given = self._earlier, self._scip_parameters
+        earlier = self._earlier
         if self._purpose == "resume":
             self._rivals = earlier.get("rivals", {})
         if self._purpose != "evaluate":
             for file in self.portable_options()["rival_settings"]:
                 if file not in self._rivals:
-                    self._rivals[file] = candidates.read_rival(Path(file), given)
+                    self._rivals[file] = candidates.read_rival(Path(file), self._users_own)
         if self._purpose == "evaluate":
             before, saved = Sources(**earlier["sources"]), earlier["split"]["test"]
             self._selection = Selection.of(earlier)
@@ -177,9 +176,6 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             entries |= {name: self._named(name) for name in self.fixed_settings or EMPHASES}
             for file in self.portable_options()["rival_settings"]:
                 entries[file] = Fixed(Path(file).name, self._rivals[file])
-            for name, one in entries.items():  # they never applied, so `best.set` must lack them
-                own = without(one.parameters, self._set_by_function)
-                entries[name] = replace(one, parameters=own)
             raced, cases = self.cases("validation"), self._whole_validation()
             self._selection = select(runner, policy, self._stock(), entries, raced, cases)
 
@@ -279,6 +275,11 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def _scip_parameters(self) -> dict[str, Any]:
         return self._settings | self._parameters
 
+    @property
+    def _users_own(self) -> dict[str, Any]:
+        """What no choice, preset or rival may set."""
+        return self._set_by_function | self._scip_parameters
+
     @cached_property
     def _parameters(self) -> dict[str, Any]:
         return checked_parameters(self.parameters, "task.parameters")
@@ -286,10 +287,8 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     @cached_property
     def _set_by_function(self) -> dict[str, Any]:
         """The parameters that a `module:function` sets, going by one of its models."""
-        if not is_function(self.instances):
-            return {}
-        first = FunctionInstance(self.instances, self._sources().first_seed("train"))
-        return changed(first.open({}).getParams())
+        first = self._sources().first_built()
+        return {} if first is None else changed(first.open({}).getParams())
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -309,11 +308,10 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         policy.tuner.start_from_stock(groups)
 
     def _named(self, name: str) -> Fixed:
-        """Return a named setting. A preset leaves alone the parameters that the table does."""
-        fixed = fixed_setting(name)
-        if name not in EMPHASES:
-            return fixed
-        taken = reserved(self.groups, self.frozen_groups, self._scip_parameters)
+        """Return a named setting. Only one that limits rounds may override the task's settings."""
+        fixed, taken = fixed_setting(name), set(self._set_by_function)
+        if name in EMPHASES:
+            taken = reserved(self.groups, self.frozen_groups, self._users_own)
         return replace(fixed, parameters=without(fixed.parameters, taken))
 
     def _stock(self) -> Contender:

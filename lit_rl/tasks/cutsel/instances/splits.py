@@ -76,6 +76,12 @@ class Sources:
         fresh = _unseen(sources.shuffled(files, self.split_seed), seen, source)
         return self._cases(fresh[: self.counts["test"]], "test")
 
+    def first_built(self) -> FunctionInstance | None:
+        """Return the first training instance, if a user's function builds it."""
+        if not is_function(self.instances):
+            return None
+        return FunctionInstance(self.instances, self._first_seed("train"))
+
     def _test_source(self) -> str:
         return self.held_out.get("test") or self._named().get("test", self.instances)
 
@@ -100,7 +106,7 @@ class Sources:
             count = count or _GENERATED[split]
             return sources.generate(names, self.scale, self.split_seed, split, count)
         if is_function(source):
-            first = self.first_seed(split)
+            first = self._first_seed(split)
             return [FunctionInstance(source, first + n) for n in range(count or _GENERATED[split])]
         option = f"task.{split}_instances" if self.held_out.get(split) else "task.instances"
         return sources.shuffled(sources.find(source, option), self.split_seed)[:count]
@@ -110,11 +116,11 @@ class Sources:
         return [Case(one.name, seed, one.family, one) for one in found for seed in seeds]
 
     def _by_seed(self, files: Sequence[Source], split: Split) -> list[Case]:
-        first = self.first_seed(split)
+        first = self._first_seed(split)
         seeds = range(first, first + (self.counts[split] or _SEEDS_OF_ONE_FILE[split]))
         return [Case(f"{one.name}#{seed}", seed, "", one) for seed in seeds for one in files]
 
-    def first_seed(self, split: Split) -> int:
+    def _first_seed(self, split: Split) -> int:
         """Return where a split's own range of seeds begins."""
         return (len(SPLITS) * self.split_seed + SPLITS.index(split)) * _SEEDS_APART
 
