@@ -13,7 +13,7 @@ from lit_rl.errors import require
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import FILE_NAME, SHIPPED, Deployment, Export, read_export
 from lit_rl.tasks.cutsel.policy.terms import Decider
-from lit_rl.tasks.cutsel.solver.parameters import defaults, named_by_user
+from lit_rl.tasks.cutsel.solver.parameters import defaults, named_by_user, require_known
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.utils.outcome import warn_if_worse
 
@@ -81,24 +81,32 @@ class CutSelector:
             keep: Names of further parameters to leave alone: those that you want at their
                 defaults, or will set later.
         """
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        require(
+            isinstance(model, Model),
+            f"attach takes a pyscipopt.Model, not a {kind}: for a modelling library, solve with "
+            "selector.pulp(), selector.pyomo() or selector.cvxpy()",
+        )
         require(not isinstance(keep, str), f"keep takes a list of names: [{keep!r}]")
-        return Attachment(model, self._decider, self._rounds, self._fixed, keep)
+        known = model.getParams() if keep else {}  # with those of the caller's own plugins
+        for name in keep:
+            require_known(name, known, "keep")
+        return self._attach(model, keep)
 
     def pulp(self, **options: Any) -> Any:
         """Return a solver for `problem.solve(...)`. The options are those of `pulp.SCIP_PY`."""
-        return _integration("pulp").Solver(self._attach_beside, **options)
+        return _integration("pulp").Solver(self._attach, **options)
 
     def pyomo(self, **options: Any) -> Any:
         """Return a solver with `.solve(model)`. The options are those of Pyomo's `scip_direct`."""
-        return _integration("pyomo").Solver(self._attach_beside, **options)
+        return _integration("pyomo").Solver(self._attach, **options)
 
     def cvxpy(self) -> Any:
         """Return a solver for `problem.solve(solver=...)`."""
-        return _integration("cvxpy").Solver(self._attach_beside)
+        return _integration("cvxpy").Solver(self._attach)
 
-    def _attach_beside(self, model: Model, keep: Collection[str]) -> Attachment:
-        """Attach beside a library's options. It checks them itself, and PuLP's hold values too."""
-        return self.attach(model, keep=defaults().keys() & keep)
+    def _attach(self, model: Model, keep: Collection[str]) -> Attachment:
+        return Attachment(model, self._decider, self._rounds, self._fixed, keep)
 
 
 def _integration(library: str) -> Any:

@@ -14,7 +14,7 @@ from pyscipopt.scip import Cutsel, Row
 
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.policy.terms import Decider
-from lit_rl.tasks.cutsel.solver.parameters import Overrides, Parameters, defaults, require_known
+from lit_rl.tasks.cutsel.solver.parameters import Overrides, Parameters
 from lit_rl.tasks.cutsel.solver.rounds import RootRounds
 from lit_rl.tasks.cutsel.solver.steering import Steering
 
@@ -46,15 +46,6 @@ class Attachment:
         keep: Collection[str] = (),
     ) -> None:
         started = time.perf_counter()
-        kind = f"{type(model).__module__}.{type(model).__name__}"
-        require(
-            isinstance(model, Model),
-            f"attach takes a pyscipopt.Model, not a {kind}: for a modelling library, solve with "
-            "selector.pulp(), selector.pyomo() or selector.cvxpy()",
-        )
-        for name in keep:
-            if name not in defaults():  # it may be of the caller's own plugin
-                require_known(name, model.getParams(), "keep")
         # Python cannot see SCIP's memory, so a cycle through the model could hold gigabytes.
         self._model = weakref.ref(model)
         self._decider, self._rounds, self._overrides = decider, rounds, Overrides(keep)
