@@ -1,7 +1,7 @@
 """`selector.npz`: all that `CutSelector` needs of a run, in a file that NumPy reads."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -52,4 +52,6 @@ def read_export(path: Path) -> tuple[Export, Arrays]:
         version <= FORMAT_VERSION,
         f"{path}: written in format {version} by a newer lit_rl; upgrade to read it",
     )
+    expected = {field.name for field in fields(Export)}
+    require(header.keys() == expected, f"{path}: its header is not that of format {version}")
     return Export(**header), weights

@@ -146,6 +146,9 @@ def test_a_damaged_or_newer_file_is_named(tmp_path, monkeypatch):
         CutSelector.load(tmp_path / "cut.npz")
     with pytest.raises(InputError, match=r"absent\.npz: cannot read"):
         CutSelector.load(tmp_path / "absent.npz")
+    np.savez(tmp_path / "other.npz", header=b'{"format": 1, "rounds": 3}')
+    with pytest.raises(InputError, match=r"other\.npz: its header is not that of format 1"):
+        CutSelector.load(tmp_path / "other.npz")
     monkeypatch.setattr("lit_rl.tasks.cutsel.policy.export.FORMAT_VERSION", 0)
     with pytest.raises(InputError, match="newer lit_rl"):
         CutSelector.load()
