@@ -13,6 +13,7 @@ task:
     test_time_limit_s: 10
     fallback: false
     blind_share: 0.5
+    frozen_groups: [stalling, parallel_cuts] # a user's own run learns these from stock
     rounds: 0 # a stop learned on one kind of model can ruin another that looks like it
 
 model:

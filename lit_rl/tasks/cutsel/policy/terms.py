@@ -66,7 +66,7 @@ KIND_TOLERANCE = np.array(
 MOVES = {
     "branching": ("branching/", "nodeselection/", "conflict/"),
     "heuristics": ("heuristics/",),
-    "restart": ("separating/", "presolving/", "constraints/", "propagating/"),
+    "restart": ("separating/", "cutselection/", "presolving/", "constraints/", "propagating/"),
 }
 TREE_FEATURES = (
     "look",  # how many came before

@@ -18,6 +18,10 @@ rounds:
   "6": {separating/maxroundsroot: 6}
   "12": {separating/maxroundsroot: 12}
   "25": {separating/maxroundsroot: 25}
+stalling: # how many root rounds may pass with no gain in the bound
+  "2": {separating/maxstallroundsroot: 2}
+parallel_cuts: # by default SCIP keeps only cuts that are almost orthogonal to each other
+  kept: {cutselection/hybrid/minorthoroot: 0.1, cutselection/hybrid/minortho: 0.1}
 aggregation:
   light:
     separating/aggregation/maxroundsroot: 5
