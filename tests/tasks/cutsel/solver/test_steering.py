@@ -10,6 +10,7 @@ from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Branchrule, Heur, Sepa
 
 from lit_rl.errors import InputError
 from lit_rl.task import Case
+from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.sources import generate
 from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Schedule
 from lit_rl.tasks.cutsel.solver.features import problem_features
@@ -84,6 +85,17 @@ def test_looks_come_geometrically_and_each_move_gives_its_part_back_to_scip():
         assert model.getObjVal() == pytest.approx(staying.getObjVal())
 
 
+def test_keeping_parallel_cuts_applies_more_of_them_until_a_restart():
+    applied = []
+    for choice in ("stock", "kept"):
+        (model := generated("set_cover", 1)).setParam("limits/nodes", 1)
+        run(model, Steered(TABLE, {"rounds": "1", "restarts": "off", "parallel_cuts": choice}))
+        applied.append(model.getNCutsApplied())
+    assert applied[0] < applied[1]
+    run(model := generated(), Steered(TABLE, LIGHT | {"parallel_cuts": "kept"}, ["restart"]))
+    assert model.getParam("cutselection/hybrid/minorthoroot") == 0.9
+
+
 @pytest.mark.parametrize(
     ("parameters", "frozen"),
     [
@@ -112,13 +124,14 @@ def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_
 
 
 def test_a_kept_name_must_be_scips_or_that_of_the_callers_plugin():
+    selector = CutSelector.load()
     (model := generated()).includeSepa(Sepa(), "mine", "")
     with pytest.raises(InputError, match=r"keep: .* lp/pricng; did you mean lp/pricing"):
-        Attachment(model, Steered(TABLE, LIGHT), keep=["lp/pricng"])
+        selector.attach(model, keep=["lp/pricng"])
     with pytest.raises(InputError, match=r"no parameter heuristics/\*"):
-        Attachment(model, Steered(TABLE, LIGHT), keep=["heuristics/*"])
+        selector.attach(model, keep=["heuristics/*"])
     assert not changes(model)
-    Attachment(model, Steered(TABLE, LIGHT), keep=["separating/mine/freq"])
+    selector.attach(model, keep=["separating/mine/freq"])
     assert changes(model)
 
 
@@ -159,7 +172,7 @@ def test_a_finished_model_is_freed_without_the_garbage_collector():
 
 def test_what_cannot_be_attached_to_is_explained():
     with pytest.raises(InputError, match=r"not a builtins\.list.*selector\.pulp"):
-        Attachment([], None)
+        CutSelector.load().attach([])
     (model := generated()).presolve()
     with pytest.raises(InputError, match="before presolve"):
         Attachment(model, Steered(TABLE, {}))
