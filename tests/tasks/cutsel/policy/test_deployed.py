@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 from tensordict import TensorDict
 
 from lit_rl.checkpoint import SavedPolicy
@@ -14,6 +15,7 @@ from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.policy.in_torch import TorchDecider
 from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Question
 from lit_rl.tasks.cutsel.solver.features import problem_features
+from tests.processes import ROOT
 from tests.tasks.cutsel.problems import TABLE, generated
 
 SPACES = vars(TABLE)
@@ -62,7 +64,8 @@ def test_a_new_policy_starts_with_the_shipped_choices_and_still_tries_all_others
     policy = CutPolicy("solver", spaces=CutSelection(groups=own, frozen_groups=["mcf"]).spaces())
     for family in ("auction", "lot_sizing", "job_shop"):
         problem = problem_features(generated(family))
-        expected = shipped.table.names(shipped.settings(problem)) | {"children": "stock"}
+        expected = shipped.table.names(shipped.settings(problem))
+        expected |= dict.fromkeys(("children", "stalling", "parallel_cuts"), "stock")
         del expected["mcf"]
         assert policy.table.names(deployed(policy).settings(problem)) == expected
         chances = policy.tuner.settings(torch.from_numpy(problem)).softmax(-1)
@@ -104,9 +107,11 @@ def test_an_unknown_kind_of_model_gets_no_bet_but_training_may_still_find_it():
     assert new.tuner.settings(torch.from_numpy(seen + 1))[row].softmax(-1)[3] > 0.03
 
 
-def test_the_shipped_policy_is_small_and_has_the_packaged_table():
+def test_the_shipped_policy_is_small_and_has_the_table_that_its_config_gives():
+    config = yaml.safe_load((ROOT / "configs/cutsel_shipped.yaml").read_text())
+    task = CutSelection(**config["task"]["init_args"])
     assert SHIPPED.stat().st_size < 1_000_000
-    assert read_export(SHIPPED)[0].init_args["spaces"] == SPACES
+    assert read_export(SHIPPED)[0].init_args["spaces"] == task.spaces()
     assert CutSelector.load().deploys == CutSelector.load(fallback=True).deploys == "policy"
 
 
