@@ -13,7 +13,7 @@ OWN = {"separating/maxroundsroot": 77}
 
 @pytest.fixture
 def selector(monkeypatch):
-    selector, attach = CutSelector.load(), CutSelector.attach
+    selector, attach = CutSelector.load(), CutSelector._attach
     selector.models = []
 
     def spy(self, model, keep):
@@ -21,7 +21,7 @@ def selector(monkeypatch):
         assert set(keep) == set(OWN)
         return attach(self, model, keep=keep)
 
-    monkeypatch.setattr(CutSelector, "attach", spy)
+    monkeypatch.setattr(CutSelector, "_attach", spy)
     yield selector
     (model,) = selector.models
     assert changes(model).items() > OWN.items() and "separating/lit_rl/freq" in model.getParams()
