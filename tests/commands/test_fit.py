@@ -127,8 +127,9 @@ def test_a_run_that_ends_before_its_first_step_says_so_and_leaves_the_shipped_po
     out = cli("fit", "--config=cutsel", *LOTS, *flags)
     assert "No training happened" in out
     own, shipped = CutSelector.load("runs/cutsel/version_0", fallback=False), CutSelector.load()
-    choices = [one.attach(problems.generated()).steering.choices for one in (own, shipped)]
-    assert choices[0] == choices[1]
+    choices = [one.attach(problems.generated()).steering.names() for one in (own, shipped)]
+    # The shipped policy has no say on these two groups.
+    assert choices[0] == choices[1] | {"stalling": "stock", "parallel_cuts": "stock"}
 
 
 def test_a_users_function_trains_and_a_setting_that_crashes_is_learned_away(cli, tmp_path):
