@@ -106,6 +106,7 @@ def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
         for phase, faults in (("validation", selection.faults), ("the test", summary["faults"]))
         for name, text in faults.items()
     ]
+    sentences += _slower_in_total(summary)
     if summary.get("training", {}).get("steps") == 0:
         sentences.append(
             "No training happened, so all this is about the weights that the run started with: "
@@ -113,6 +114,24 @@ def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
         )
     if starved := sum(one["statuses"].get(STARVED, 0) for one in summary["policies"].values()):
         sentences.append(starvation(starved))
+    return sentences
+
+
+def _slower_in_total(summary: dict[str, Any]) -> list[str]:
+    """A geometric mean weighs a quick instance like a slow one, and a batch of solves does not."""
+    if summary["measure"]["column"] != "time":
+        return []
+    sentences, sides = [], summary["policies"]
+    for name in (LEARNED, BEST_FIXED):
+        if (pair := against_stock(summary, name)) is None or pair["outcome"] != "better":
+            continue
+        own_s, stock_s = sides[name]["total_s"], sides[STOCK]["total_s"]
+        if own_s > stock_s:
+            sentences.append(
+                f"Warning: {sides[name]['label']} wins by the geometric mean, but took "
+                f"{own_s:.2f} s in total against {stock_s:.2f} s for {sides[STOCK]['label']}. "
+                "report.html lists its largest losses."
+            )
     return sentences
 
 
