@@ -1,14 +1,14 @@
-"""Where a policy's gain comes from: python scripts/benchmarks/cutsel_ablation.py RUN CASES [SCALE].
+"""Where a policy's gain comes from.
 
-Each step adds one part of the policy to the step before, on the run's test split. SCALE is for
-generated instances.
+Each step adds one part of the policy to the step before, on the run's test split.
 """
 
-import sys
+import argparse
 from itertools import pairwise
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.errors import InputError
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.evaluation.runner import Runner
 from lit_rl.tasks.cutsel import CutSelection
@@ -29,11 +29,11 @@ STEPS = {
 }
 
 
-def main(run: str, count: str, scale: str = "1") -> None:
+def main(run: str, cases: int, scale: float) -> None:
     content = checkpoint.read(run)
     saved, header = SavedPolicy.from_checkpoint(content, run), content["lit_rl"]
     options = header["config"]["values"]["task"]["init_args"]
-    task = CutSelection(**options | {"test_cases": int(count), "scale": float(scale)})
+    task = CutSelection(**options | {"test_cases": cases, "scale": scale})
     task.load_state_dict(header["task"]["state"], "evaluate")
     task.prepare()
     steps = [Ablation(saved, parts).contender(name) for name, parts in STEPS.items()]
@@ -53,4 +53,11 @@ def main(run: str, count: str, scale: str = "1") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", help="a run folder or a checkpoint")
+    parser.add_argument("cases", type=int, help="how many to test")
+    parser.add_argument("scale", type=float, nargs="?", default=1.0, help="of generated instances")
+    try:
+        main(**vars(parser.parse_args()))
+    except InputError as error:
+        parser.error(str(error))
