@@ -136,7 +136,8 @@ def test_a_users_function_trains_and_a_setting_that_crashes_is_learned_away(cli,
     (tmp_path / "fragile.py").write_text(FRAGILE)
     groups = "{children: {up: {nodeselection/childsel: u}}}"
     flags = ["--task.instances=fragile:build", f"--task.groups={groups}", "--data.workers=1"]
-    flags += ["--task.validation_cases=2", "--task.test_cases=2", "--trainer.max_steps=2"]
+    # A first batch may draw no crash, and Adam then needs several steps to take its own step back.
+    flags += ["--task.validation_cases=2", "--task.test_cases=2", "--trainer.max_steps=8"]
     (tmp_path / "crashes.set").write_text("nodeselection/childsel = u\nconflict/enable = FALSE\n")
 
     cli("fit", "--config=cutsel", *QUICK, *flags, "--task.rival_settings=[crashes.set]")
