@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Protocol, TypeGuard, TypeVar
 
 from lightning import LightningModule
 from tensordict import TensorDict
@@ -55,7 +55,6 @@ class Transitions:
     by_generation: bool = False
 
 
-@runtime_checkable
 class Algorithm(Protocol):
     """What a LightningModule adds, to be fed by a DataModule of this package."""
 
@@ -72,6 +71,11 @@ Needs = TypeVar("Needs", Episodes, Segments, Transitions)
 
 def needs_of(module: LightningModule, kind: type[Needs], datamodule: object) -> Needs:
     """Return an algorithm's declaration, or refuse one that this DataModule cannot feed."""
-    if isinstance(module, Algorithm) and isinstance(needs := module.needs(), kind):
+    if _is_algorithm(module) and isinstance(needs := module.needs(), kind):
         return needs
     raise InputError(f"{type(datamodule).__name__} cannot feed {type(module).__name__}")
+
+
+def _is_algorithm(module: object) -> TypeGuard[Algorithm]:
+    # From Python 3.12 a protocol's isinstance skips __getattr__, by which torch serves submodules.
+    return hasattr(module, "policy") and hasattr(module, "needs")
