@@ -60,9 +60,10 @@ class RingStorage(Storage):
     ) -> None:
         # Otherwise it would keep its counters in shared memory, which no other process reads.
         super().__init__(columns * rows, compilable=True)
-        self.columns, self.rows, self.n_step, self.device = columns, rows, n_step, placement.device
+        self.columns, self.rows, self.n_step = columns, rows, n_step
         self._observations, self._stack = stream.observations, stream.stacked_frames()
-        self._placement, self._on_allocate = placement, on_allocate
+        # It has no `device`: TorchRL would move the indices there, and the host needs them.
+        self.placement, self._on_allocate = placement, on_allocate
         self._written = np.zeros(columns, np.int64)
         # The host's own metadata, so that finding what to read never waits for a GPU.
         self._step_count = np.zeros(self.max_size, np.int32)
@@ -89,7 +90,7 @@ class RingStorage(Storage):
             self._allocate(rows)
         where = self._tensor(slots)
         for key, stored in self._stored.items():
-            stored.index_copy_(0, where, sent(rows[key], self.device))
+            stored.index_copy_(0, where, sent(rows[key], self.placement.device))
         self._written[indices[0] % self.columns] += len(indices)
 
     def get(self, index: Any) -> TensorDict:
@@ -180,7 +181,7 @@ class RingStorage(Storage):
         # One more slot stays zero: it pads rewards, and a stack's time before a reset.
         for key, one in rows.items():
             dtype = str(one.dtype).removeprefix("torch.")
-            self._stored[key] = self._placement.allocate((self.max_size + 1, *one.shape[1:]), dtype)
+            self._stored[key] = self.placement.allocate((self.max_size + 1, *one.shape[1:]), dtype)
 
     def _states(self, slots: np.ndarray) -> dict[str, Tensor]:
         where, states = self._tensor(slots), {}
@@ -196,4 +197,4 @@ class RingStorage(Storage):
         return states
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return sent(torch.from_numpy(array), self.device)
+        return sent(torch.from_numpy(array), self.placement.device)

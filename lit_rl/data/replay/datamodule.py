@@ -216,7 +216,7 @@ class ReplayData(CollectorDataModule):
             if not actors.earn_batch(self._freshen, self.told_to_stop):
                 return
             self._batch = self._state.buffer.sample(self.batch_size)
-            if device != self._state.buffer.storage.device:
+            if device != self._state.buffer.storage.placement.device:
                 self._batch = self._batch.apply(lambda tensor: sent(tensor, device), device=device)
             self._statistics.latest |= {
                 "data/samples_per_frame": actors.limiter.achieved(),

@@ -48,7 +48,7 @@ class PrioritisedSampler(UniformSampler):
         slots, priorities = self._tree.find(self._context.rng.random(batch_size))
         risen = min(self._context.frames() / self.beta_frames, 1) if self.beta_frames else 0
         weight = (priorities.min() / priorities) ** (self.beta + (1 - self.beta) * risen)
-        weights = sent(torch.as_tensor(weight, dtype=torch.float32), storage.device)
+        weights = sent(torch.as_tensor(weight, dtype=torch.float32), storage.placement.device)
         return torch.from_numpy(storage.index_of(slots)), {"priority_weight": weights}
 
     def update_priority(

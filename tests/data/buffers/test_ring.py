@@ -168,3 +168,13 @@ def test_other_storages_hold_the_same(tmp_path, where):
     assert {v.device.type for v in batch.values(True, True)} == {device} and not list(
         tmp_path.iterdir()
     )
+
+
+@pytest.mark.parametrize("sampler", [UniformSampler, PrioritisedSampler])
+def test_a_batch_is_drawn_without_reading_from_the_buffers_device(sampler):
+    # `meta` holds no values, so whatever would wait for a GPU fails on it.
+    streams = Streams(0, 4, 9, placement=Placement(torch.device("meta")))
+    buffer = buffer_of(streams, sampler(), 3)
+    buffer.write(*streams.advance(0, 5))
+    batch = buffer.sample(8)
+    assert batch["next", "observation"].is_meta and streams.ring.contains(batch["index"]).all()
