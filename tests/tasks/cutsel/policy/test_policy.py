@@ -59,9 +59,8 @@ def test_only_the_heads_that_had_an_effect_are_scored():
 def test_each_level_is_credited_with_its_own_steps_alone(high_level, high_steps, device):
     policy = CutPolicy(high_level, share=None).to(device)
     sizes = [(Question.START, 0), (Question.PLAN, 0), (Question.PICK, 3), (Question.PICK, 40)]
-    batch = played(
-        policy, [asked(*size, device=device) for size in [*sizes, (Question.NOTHING, 0)]]
-    )
+    questions = [asked(*size, device=device) for size in [*sizes, (Question.NOTHING, 0)]]
+    batch = played(policy, questions).to(device)  # as Lightning moves it
 
     expected = {"low": [2, 3]} | ({"high": high_steps} if high_steps else {})
     assert policy.levels().keys() == expected.keys()
