@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeGuard, TypeVar
+from typing import Protocol, TypeVar, runtime_checkable
 
 from lightning import LightningModule
 from tensordict import TensorDict
 from torch import Tensor
 
 from lit_rl.errors import InputError
-from lit_rl.policies.base import Policy
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,13 @@ class Transitions:
     by_generation: bool = False
 
 
+@runtime_checkable
 class Algorithm(Protocol):
-    """What a LightningModule adds, to be fed by a DataModule of this package."""
+    """What a LightningModule adds, to be fed by a DataModule of this package.
 
-    @property
-    def policy(self) -> Policy:
-        """What workers play with, and what a checkpoint rebuilds."""
+    It also has a `policy`, which workers play with and a checkpoint rebuilds. That cannot be listed
+    here: from Python 3.12 `isinstance` skips `__getattr__`, by which torch serves submodules.
+    """
 
     def needs(self) -> Episodes | Segments | Transitions:
         """Declare its batches."""
@@ -71,11 +71,6 @@ Needs = TypeVar("Needs", Episodes, Segments, Transitions)
 
 def needs_of(module: LightningModule, kind: type[Needs], datamodule: object) -> Needs:
     """Return an algorithm's declaration, or refuse one that this DataModule cannot feed."""
-    if _is_algorithm(module) and isinstance(needs := module.needs(), kind):
+    if isinstance(module, Algorithm) and isinstance(needs := module.needs(), kind):
         return needs
     raise InputError(f"{type(datamodule).__name__} cannot feed {type(module).__name__}")
-
-
-def _is_algorithm(module: object) -> TypeGuard[Algorithm]:
-    # From Python 3.12 a protocol's isinstance skips __getattr__, by which torch serves submodules.
-    return hasattr(module, "policy") and hasattr(module, "needs")

@@ -1,5 +1,7 @@
 """A task and an algorithm of a kind that the package does not have need no change to its core."""
 
+import inspect
+
 import pytest
 import torch
 from lightning import LightningModule
@@ -10,7 +12,7 @@ from torchrl.envs import EnvBase
 
 from lit_rl.collectors.streams import StreamTask, VectorStream
 from lit_rl.data import ReplayData, RolloutData
-from lit_rl.data.needs import Transitions
+from lit_rl.data.needs import Algorithm, Transitions
 from lit_rl.errors import InputError
 from lit_rl.policies.base import Policy
 from lit_rl.utils.specs import Field, composite
@@ -98,3 +100,8 @@ def test_float_actions_and_their_log_probabilities_are_stored_and_learned_from(t
 def test_a_datamodule_refuses_what_it_cannot_feed():
     with pytest.raises(InputError, match="RolloutData cannot feed ImportanceWeighted"):
         RolloutData(ToyTask()).check(ImportanceWeighted(), torch.device("cpu"))
+
+
+def test_an_algorithm_is_recognised_by_the_static_lookup_of_python_3_12():
+    members = [name for name in vars(Algorithm) if not name.startswith("_")]
+    assert members and all(inspect.getattr_static(ImportanceWeighted(), name) for name in members)
