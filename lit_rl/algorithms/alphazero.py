@@ -15,6 +15,7 @@ from lit_rl.algorithms.updates import (
     optimiser_step,
     require_no_skipped_step,
 )
+from lit_rl.data.buffers.placement import sent
 from lit_rl.data.needs import Transitions
 from lit_rl.errors import require, require_positive
 from lit_rl.parallel import ranks
@@ -130,7 +131,7 @@ class AlphaZero(LightningModule):
         """Batches are shuffled, so taking the symmetries in turn needs no random state."""
         if (symmetries := self.policy.game.symmetries) is None:
             return batch
-        features, actions = map(torch.from_numpy, symmetries)
+        features, actions = (sent(torch.from_numpy(one), self.device) for one in symmetries)
         orders = {"observation": features, "search_policy": actions, MASK: actions}
         return batch.update(
             {key: rearranged(batch[key], order, self.global_step) for key, order in orders.items()}

@@ -21,7 +21,7 @@ def rmse(value: Tensor, target: Tensor) -> Tensor:  # [B], [B] -> []
 def rearranged(rows: Tensor, orders: Tensor, first: int) -> Tensor:  # [B, N], [K, N] -> [B, N]
     """Gather the rows by each of K orders in turn, beginning with number `first`."""
     turns = (first + torch.arange(len(rows), device=rows.device)) % len(orders)
-    return rows.gather(1, orders.to(rows.device)[turns])
+    return rows.gather(1, orders[turns])
 
 
 def value_targets(
