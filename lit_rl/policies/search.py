@@ -220,7 +220,8 @@ class SearchPolicy(Policy):
 
 
 def _floats(observation: Tensor) -> Tensor:
-    if observation.dtype == torch.bool:  # torch converts booleans several times slower
+    # torch converts booleans several times slower, but Inductor cannot lower this view.
+    if observation.dtype == torch.bool and not torch.compiler.is_compiling():
         observation = observation.view(torch.uint8)
     return observation.float()
 
