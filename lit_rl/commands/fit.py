@@ -125,6 +125,7 @@ def _quieten_lightning() -> None:
         r"`isinstance\(treespec, LeafSpec\)` is deprecated",  # Lightning's own use of torch
         r"Be aware that when using .ckpt_path.*\['Timer'\]",  # resumed with no time limit
         "GPU available but not used",
+        "The AccumulateGrad node's stream",  # Lightning builds DDP on a CUDA stream of its own
         "You called `self.log",  # on a rank with no logger
         r"Found \d+ module\(s\) in eval mode",  # a target network
     ):
