@@ -1,5 +1,6 @@
 """The paths that a GPU takes. Those that do not need one to be right also run on the CPU."""
 
+import numpy as np
 import pytest
 import torch
 from lightning import Callback
@@ -12,14 +13,35 @@ from lit_rl.callbacks import LastCheckpoint, TargetSync
 from lit_rl.collectors.jobs import EpisodeJob
 from lit_rl.data import ReplayData, RolloutData, WindowSampler
 from lit_rl.errors import InputError
+from lit_rl.search.simulator import Symmetries
 from lit_rl.task import Case
 from lit_rl.tasks.gym import Agent
 from tests.processes import command, output_of
-from tests.search.nim import NimTask, nim_policy
+from tests.search.nim import MOST, NimTask, nim_policy
 from tests.tasks.gym.envs import learner, task_of
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 ACCELERATORS = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
+SCIP = "--task.instances=lot_sizing --task.scale=0.4 --task.fixed_settings=[no_cuts]"
+ATARI = "--task.envs_per_worker=4 --task.max_evaluation_steps=5"
+BUFFER = "--data.warmup_frames=100 --data.capacity=2000"
+PPO = "--data.steps_per_job=8 --model.epochs=2 --model.minibatches=1 --data.devices=[cuda]"
+RUNS = {
+    "nccl": "cartpole --trainer.strategy=ddp",
+    "saved_buffer": "cartpole --data.sampler=lit_rl.data.ClusterSampler --data.save_buffer=true",
+    "cutsel": f"cutsel {SCIP} --data.workers=2 --data.devices=[cuda]",
+    "critic": f"cutsel --config=cutsel_critic {SCIP} --trainer.precision=bf16-mixed",
+    "paper": f"cutsel --config=cutsel_paper {SCIP} --data.devices=[cuda]",
+    "joinorder": "joinorder --task.scale=0.02 --data.warmup_frames=20 --data.devices=[cuda]",
+    "prioritised": f"atari {ATARI} {BUFFER} --data.storage=cpu",
+    "atari": f"atari --config=atari_gpu {ATARI} {BUFFER}",
+    "ppo": f"ppo {PPO}",
+    "ppo_atari": f"ppo --config=ppo_atari {ATARI} {PPO}",
+    "gongzhu": "gongzhu --config=gongzhu_gpu --task.envs_per_worker=8 --task.layouts=1 "
+    "--task.validation_layouts=1",
+    "connect_four": "connect_four --task.envs_per_worker=8 --task.opponents=[random] "
+    "--task.simulations=4 --data.devices=[cuda]",
+}
 
 
 def fit(name, folder, *callbacks, model=None, steps=12, **options):
@@ -30,6 +52,7 @@ def fit(name, folder, *callbacks, model=None, steps=12, **options):
         callbacks = *callbacks, TargetSync(5)
     else:
         task, module, sampler = NimTask(), AlphaZero(nim_policy(), **model or {}), WindowSampler()
+        module.policy.game.symmetries = Symmetries(np.arange(MOST + 1)[None], np.arange(3)[None])
     data = ReplayData(task, batch_size=16, warmup_frames=0, capacity=999, sampler=sampler)
     run = trainer(folder, *callbacks, max_steps=steps, devices=1, log_every_n_steps=999, **options)
     run.fit(module, datamodule=data)
@@ -112,24 +135,12 @@ def test_a_run_from_a_gpu_goes_on_where_there_is_none(tmp_path):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    "options",
-    [
-        "cartpole --trainer.strategy=ddp --task.test_cases=2",
-        "cartpole --data.sampler=lit_rl.data.ClusterSampler --data.save_buffer=true "
-        "--task.test_cases=2",
-        "cutsel --task.instances=lot_sizing --task.scale=0.4 --task.fixed_settings=[no_cuts] "
-        "--task.validation_cases=2 --task.test_cases=2 --data.workers=2 --data.devices=[cuda]",
-        "atari --config=atari_gpu --task.envs_per_worker=4 --data.warmup_frames=100 "
-        "--data.capacity=2000 --task.max_evaluation_steps=5",
-        "gongzhu --config=gongzhu_gpu --task.envs_per_worker=8 --task.layouts=1 "
-        "--task.validation_cases=2 --task.test_cases=2",
-    ],
-    ids=["nccl", "saved_buffer", "cutsel", "atari", "gongzhu"],
-)
-def test_a_run_trains_and_resumes_on_a_gpu(options, tmp_path):
-    flags = "--trainer.accelerator=gpu", "--trainer.devices=1", "--trainer.max_steps=4"
-    output_of(command("fit", "--config", *options.split(), *flags), tmp_path)
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_trains_and_resumes_on_a_gpu(name, tmp_path):
+    flags = ["--trainer.accelerator=gpu", "--trainer.devices=1", "--trainer.max_steps=4"]
+    if name != "joinorder":  # whose workload sets its splits
+        flags += ["--task.validation_cases=2", "--task.test_cases=2"]
+    output_of(command("fit", "--config", *RUNS[name].split(), *flags), tmp_path)
     (run,) = tmp_path.glob("runs/*/version_0")
     out = output_of(command("fit", f"--ckpt_path={run}", "--trainer.max_steps=8"), tmp_path)
     assert "Resuming from step 4" in out and "Validation at step 8" in out

@@ -165,9 +165,9 @@ def test_other_storages_hold_the_same(tmp_path, where):
         buffer.write(*streams.advance(turn % 2, 5))
     batch = buffer.sample(200)
     streams.check(batch, 3)
-    assert {v.device.type for v in batch.values(True, True)} == {device} and not list(
-        tmp_path.iterdir()
-    )
+    assert batch.pop("index").is_cpu  # where the samplers read it
+    assert {v.device.type for v in batch.values(True, True)} == {device}
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("sampler", [UniformSampler, PrioritisedSampler])
