@@ -2,6 +2,7 @@
 
     python scripts/benchmarks/dqn.py            # all parts, on an otherwise idle machine
     python scripts/benchmarks/dqn.py cartpole   # or command, cluster, pong; other flags go to `fit`
+    python scripts/benchmarks/dqn.py pong_gpu   # only when named
 
 But for `command`, each side calls the same watcher as it trains, with its frames so far and its
 greedy policy.
@@ -185,41 +186,59 @@ def cluster(flags: list[str]) -> None:
     report("cluster", solve_ours(["--config=cartpole_cluster", *flags]))
 
 
-def pong(flags: list[str]) -> None:
+def peer_on_pong(envs: int, batch: int, threads: int, device: str, forks: bool = False) -> None:
     import ale_py  # noqa: F401 (registers the games)
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_atari_env
-    from stable_baselines3.common.vec_env import VecFrameStack
+    from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 
+    vector: dict[str, Any] = {}
+    if forks:
+        vector = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    games = make_atari_env("ALE/Pong-v5", envs, env_kwargs={"frameskip": 1}, **vector)
+    pace = {
+        "train_freq": max(batch // (8 * envs), 1),
+        "gradient_steps": max(8 * envs // batch, 1),
+    }
+    sizes: dict[str, Any] = {"buffer_size": 50_000, "learning_starts": 1000, **pace}
+    model = DQN("CnnPolicy", VecFrameStack(games, 4), batch_size=batch, device=device, **sizes)
+    speed = train_peer(model, 10**6, threads, Speed).frames_per_s
+    games.close()
+    size = sum(getattr(part, "nbytes", 0) for part in vars(model.replay_buffer).values())
+    name = f"peer, {envs} {'processes' if forks else 'environments'}, batch {batch}"
+    print(f"== {name}, {threads} threads: {speed:.0f} steps/s, {size / 50_000:,.0f} bytes")
+
+
+def ours_on_pong(flags: list[str]) -> None:
+    watcher, each = train_ours(["--config=atari", *LIKE_THE_PEER, *flags], Speed)
+    print(f"== lit_rl, {' '.join(flags)}: {watcher.frames_per_s:.0f} steps/s, {each:,.0f} bytes")
+
+
+def pong(flags: list[str]) -> None:
     # The peer's default first. Then it gets our 16 environments, at each batch size that we use.
     for envs, batch, threads in [(1, 32, 1), (1, 32, 2), (16, 32, 2), (16, 256, 2)]:
-        games = make_atari_env("ALE/Pong-v5", envs, env_kwargs={"frameskip": 1})
-        pace = {
-            "train_freq": max(batch // (8 * envs), 1),
-            "gradient_steps": max(8 * envs // batch, 1),
-        }
-        sizes: dict[str, Any] = {"buffer_size": 50_000, "learning_starts": 1000, **pace}
-        model = DQN("CnnPolicy", VecFrameStack(games, 4), batch_size=batch, device="cpu", **sizes)
-        speed = train_peer(model, 10**6, threads, Speed).frames_per_s
-        size = sum(getattr(part, "nbytes", 0) for part in vars(model.replay_buffer).values())
-        name = f"peer, {envs} environments, batch {batch}, {threads} threads"
-        print(f"== {name}: {speed:.0f} steps/s, {size / 50_000:,.0f} bytes")
+        peer_on_pong(envs, batch, threads, "cpu")
     trials = [(32, "32"), (256, "32")]
     if torch.cpu._is_avx512_bf16_supported():
         trials.append((256, "bf16-mixed"))
     for batch, precision in trials:
-        options = [f"--data.batch_size={batch}", f"--trainer.precision={precision}", *flags]
-        watcher, each = train_ours(["--config=atari", *LIKE_THE_PEER, *options], Speed)
-        name = f"lit_rl, batch {batch}, precision {precision}"
-        print(f"== {name}: {watcher.frames_per_s:.0f} steps/s, {each:,.0f} bytes")
+        ours_on_pong([f"--data.batch_size={batch}", f"--trainer.precision={precision}", *flags])
+
+
+def pong_gpu(flags: list[str]) -> None:
+    """Each side may use every core: the peer for a process a game, and we for one actor."""
+    ours = ["--trainer.accelerator=gpu", "--data.workers=1", "--data.devices=[cuda]"]
+    for batch in (32, 256):
+        peer_on_pong(16, batch, 2, "cuda", forks=True)
+        ours_on_pong([*ours, f"--data.batch_size={batch}", *flags])
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (cartpole, command, cluster, pong)}
+    parts = {part.__name__: part for part in (cartpole, command, cluster, pong, pong_gpu)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("part", choices=parts, nargs="?")
     known, rest = parser.parse_known_args()
-    for name in [known.part] if known.part else parts:
+    for name in [known.part] if known.part else [one for one in parts if one != "pong_gpu"]:
         parts[name](rest)
