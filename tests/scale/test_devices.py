@@ -81,13 +81,17 @@ def test_without_a_look_at_the_loss_a_bad_step_is_skipped_and_reported_later(
 
 
 @pytest.mark.parametrize("name", ["dqn", "alphazero"])
-@pytest.mark.parametrize("accelerator", ACCELERATORS)
-def test_a_compiled_loss_trains_to_the_same_weights(name, accelerator, tmp_path):
+@pytest.mark.parametrize(
+    "backend",
+    ["eager", *(pytest.param(one, marks=pytest.mark.gpu) for one in ("inductor", "cudagraphs"))],
+)
+def test_a_compiled_loss_trains_to_the_same_weights(name, backend, tmp_path):
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
-    backend = {"compile_backend": "inductor" if accelerator == "gpu" else "eager"}
+    accelerator = "cpu" if backend == "eager" else "gpu"
     plain, compiled = (
-        fit(name, tmp_path, model=model, accelerator=accelerator) for model in (None, backend)
+        fit(name, tmp_path, model={"compile_backend": one}, accelerator=accelerator)
+        for one in (None, backend)
     )
     assert 0 < torch._dynamo.utils.counters["stats"]["unique_graphs"] < 12  # not one a step
     assert_close(compiled.state_dict(), plain.state_dict(), atol=2e-3, rtol=0)
