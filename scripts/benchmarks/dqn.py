@@ -226,11 +226,14 @@ def pong(flags: list[str]) -> None:
 
 
 def pong_gpu(flags: list[str]) -> None:
-    """Each side may use every core: the peer for a process a game, and we for one actor."""
+    """For 16 cores: the peer has a process for each game, and we have one actor with 12 threads."""
     ours = ["--trainer.accelerator=gpu", "--data.workers=1", "--data.devices=[cuda]"]
+    ours += ["--task.env_kwargs={num_threads: 12}", "--data.steps_per_job=16"]
+    ours += ["--weights.every_steps=50", *flags]
     for batch in (32, 256):
         peer_on_pong(16, batch, 2, "cuda", forks=True)
-        ours_on_pong([*ours, f"--data.batch_size={batch}", *flags])
+        ours_on_pong([*ours, f"--data.batch_size={batch}"])
+    ours_on_pong([*ours, "--data.batch_size=32", "--model.compile_backend=cudagraphs"])
 
 
 if __name__ == "__main__":
