@@ -33,7 +33,8 @@ MEMBERS = {
     "StochasticPolicy": "likelihood levels summarise observe",
     "Task": "prepare cases make_env objective baselines score spaces exhibits close",
 }
-PRIVATE_FIELDS = {"key", "test_only", "counts_work", "summed", "head_to_head", "unsure", "system_s"}
+PRIVATE_FIELDS = {"key", "test_only", "counts_work", "summed", "head_to_head"}
+PRIVATE_FIELDS |= {"unsure", "system_s", "truncated"}  # of an Outcome
 COMMANDS = "evaluate", "compare", "solve", "plan", "play", "sweep", "export"
 
 
