@@ -41,13 +41,14 @@ LEAST_SOLVES = 20  # of each side, in a family's test
 class Family:
     """One family's run."""
 
-    def __init__(self, words: str, minutes: int, limit_s: float) -> None:
+    def __init__(self, words: str, minutes: int, limit_s: float, seed: int) -> None:
         source, _, settings = words.partition(",")
-        self.name = Path(source).name
+        self.name, self.seed = Path(source).name + (f"-seed{seed}" if seed else ""), seed
         flags = [f"--task.instances={source}", f"--task.settings={settings or 'null'}"]
         limits = {f"{split}_time_limit_s": limit_s for split in ("validation", "test")}
         flags += [f"--task.{name}={value}" for name, value in limits.items()]
         flags += ["--task.measure=time", f"--trainer.max_time=00:00:{minutes:02}:00"]
+        flags.append(f"--seed_everything={seed}")
         self.cpu_s = usable_cores() * train(flags, OUT / self.name)
         content = checkpoint.read(run := newest_run(OUT / self.name))
         self.policy, state = SavedPolicy.from_checkpoint(content, run), content["lit_rl"]["task"]
@@ -85,15 +86,17 @@ def train(flags: list[str], root: Path) -> float:
     sys.exit("fit ended before its test")
 
 
-def main(minutes: int, named: list[str], limit_s: float, pool: bool) -> None:
-    families = [Family(words, minutes, limit_s) for words in named]
+def main(minutes: int, named: list[str], limit_s: float, seeds: list[int], pool: bool) -> None:
+    families = [Family(words, minutes, limit_s, seed) for words in named for seed in seeds]
     with closing(Processes()) as cores:  # a core each: SMAC counts its own CPU time
         searches = []
         for one in families:
             cases = one.trained.cases("train") + one.trained.cases("validation")
             cases = [replace(case, time_limit_s=one.trained.test_time_limit_s) for case in cases]
             table = SettingsTable(**one.trained.spaces())
-            searches.append(cores.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s))
+            searches.append(
+                cores.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s, one.seed)
+            )
         peers = [search.result() for search in searches]
     for family, (peer, solves_s) in zip(families, peers, strict=True):
         print(
@@ -117,6 +120,7 @@ if __name__ == "__main__":
     parser.add_argument("minutes", type=int, help="of training, for each family")
     parser.add_argument("named", nargs="+", metavar="family")
     parser.add_argument("--limit_s", type=float, default=60, help="on each solve but training's")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="of both searches")
     parser.add_argument("--pool", action="store_true", help="report earlier families too")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as cache:

@@ -45,7 +45,9 @@ def compare_by_vector() -> None:
     Configuration.__hash__ = lambda a: hash(a.get_array().tobytes())
 
 
-def tune(table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: float) -> Tuned:
+def tune(
+    table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: float, seed: int
+) -> Tuned:
     """Search for so much of this process's CPU time."""
     deadline, by_name = time.process_time() + cpu_s, {case.name: case for case in cases}
     logging.disable(logging.WARNING)
@@ -53,7 +55,7 @@ def tune(table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: floa
     compare_by_vector()
     # SMAC has no use for SCIP's statistics, so it does not pay for them.
     given = given | {name: False for name in defaults() if name.startswith("table/")}
-    space = ConfigurationSpace(seed=0)
+    space = ConfigurationSpace(seed=seed)
     space.add([Categorical(g, list(c), default=STOCK_CHOICE) for g, c in table.groups.items()])
     with tempfile.TemporaryDirectory() as folder:
         scenario = Scenario(
@@ -61,6 +63,7 @@ def tune(table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: floa
             output_directory=Path(folder),
             instances=list(by_name),
             n_trials=10**9,
+            seed=seed,
             adaptive_capping=True,
             adaptive_capping_slackfactor=SLACK,
             runtime_cutoff=10**9,  # SMAC takes it for a limit on the incumbent's total
@@ -70,7 +73,7 @@ def tune(table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: floa
             lambda config, instance, seed, cutoff: 0,  # `ask` and `tell` never call it
             # SMAC's own forest for this facade. With its default limit of 2**20 leaves, which never
             # binds, scikit-learn would spend most of each refit on clearing memory for them.
-            model=RandomForest(space, n_trees=10, max_depth=20, max_leaf_nodes=None),
+            model=RandomForest(space, n_trees=10, max_depth=20, max_leaf_nodes=None, seed=seed),
             intensifier=AlgorithmConfigurationFacade.get_intensifier(
                 scenario, max_config_calls=MOST_CALLS
             ),
