@@ -32,8 +32,9 @@ def start_server() -> None:
         # TorchRL's collectors take no context. They follow this, which its import sets to spawn.
         multiprocessing.set_start_method("forkserver", force=True)
         multiprocessing.set_forkserver_preload(PRELOADED)
-        # It would warn of the semaphores that it clears up after a rank that was killed.
-        with _environment(PYTHONWARNINGS="ignore"):
+        # It would warn of the semaphores that it clears up after a rank that was killed, and
+        # take a user's select.py for the standard one.
+        with _environment(PYTHONWARNINGS="ignore", PYTHONSAFEPATH="1"):
             resource_tracker.ensure_running()  # now, since its launch would lift the mask below
         # A terminal sends Ctrl-C to every process. Children inherit the mask, so even one that is
         # still importing stays quiet, and the parent alone decides how to stop.
