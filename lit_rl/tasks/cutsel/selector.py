@@ -63,6 +63,7 @@ class CutSelector:
             export, weights = read_export(path)
             decider: Decider = DeployedPolicy(export.init_args, weights)
         else:
+            require(path.exists(), f"{path}: no such run folder or checkpoint")  # without torch too
             from lit_rl.tasks.cutsel.policy.in_torch import read_checkpoint
 
             export, decider = read_checkpoint(path, trust)
