@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import textwrap
 
 import pytest
 
@@ -31,6 +32,16 @@ for kind, name in {
     kind.load(f"{sys.argv[1]}/{name}.ckpt")
     print(name, [number for number, (a, b) in enumerate(zip(before, state())) if a != b])
 """
+MISTYPED = """
+import sys
+sys.modules["torch"] = None
+from lit_rl.errors import InputError
+from lit_rl.tasks.cutsel import CutSelector
+try:
+    CutSelector.load("version_9")
+except InputError as error:
+    print(error)
+"""
 SOCKETS = """
 import multiprocessing, tempfile
 from lit_rl.parallel import fork_server
@@ -50,6 +61,19 @@ def test_no_load_changes_its_process_or_needs_a_home(tmp_path):
 def test_workers_start_under_a_long_tmpdir(tmp_path):
     (folder := tmp_path / ("t" * 95)).mkdir()
     assert output_of([sys.executable, "-c", SOCKETS], tmp_path, TMPDIR=str(folder)) == f"{folder}\n"
+
+
+def test_no_helper_process_takes_a_file_in_the_current_folder_for_a_standard_module(tmp_path):
+    for name in ("select", "nt", "random"):
+        (tmp_path / f"{name}.py").write_text("print('it ran')")
+    (program := tmp_path / "bin" / "program.py").parent.mkdir()
+    program.write_text('if __name__ == "__main__":' + textwrap.indent(SOCKETS, "    "))
+    assert "it ran" not in output_of([sys.executable, program], tmp_path)
+
+
+def test_a_mistyped_run_is_named_where_there_is_no_torch(tmp_path):
+    out = output_of([sys.executable, "-c", MISTYPED], tmp_path)
+    assert out == "version_9: no such run folder or checkpoint\n"
 
 
 def test_with_no_writable_home_the_cache_is_a_temporary_folder(tmp_path, monkeypatch):
