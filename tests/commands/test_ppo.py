@@ -75,6 +75,7 @@ def test_two_ranks_share_their_normalisers_and_one_can_resume_them(cli, tmp_path
     # Episodes end at different steps, so the ranks' batches differ in size.
     flags = ["--task.env_id=CartPole-v1", "--data.steps_per_job=32", "--trainer.max_steps=60"]
     flags += ["--trainer.devices=2", "--replicas.check_every_batches=1", "--data.workers=1"]
+    flags += ["--model.epochs=4", "--model.minibatches=4"]  # so that the steps span several batches
     output_of(command(*PPO, *flags), tmp_path)
     resume = "--ckpt_path=runs/ppo/version_0", "--trainer.devices=1", "--trainer.max_steps=70"
     cli("fit", *resume, "--data.workers=0")

@@ -13,7 +13,8 @@ CUTSEL = ["cutsel", *QUICK, "--task.instances=lot_sizing", "--task.scale=0.3"]
 CUTSEL += ["--task.validation_cases=2", "--task.test_cases=1", "--data.workers=1"]
 DDP = ["cartpole", "--trainer.devices=2", "--data.workers=1", "--data.asynchronous=true"]
 DDP += ["--stop=null", "--task.validation_cases=2", "--task.test_cases=1"]
-JOINS = ["joinorder", "--task.scale=0.02", "--data.warmup_frames=20", "--data.workers=1"]
+# At a scale of its own, or it would share the server that other tests keep running.
+JOINS = ["joinorder", "--task.scale=0.021", "--data.warmup_frames=20", "--data.workers=1"]
 
 
 def case(options, number, slow=False):
