@@ -35,6 +35,7 @@ MEMBERS = {
 }
 PRIVATE_FIELDS = {"key", "test_only", "counts_work", "summed", "head_to_head"}
 PRIVATE_FIELDS |= {"unsure", "system_s", "truncated"}  # of an Outcome
+NOT_PINNED = "--trainer.", "--trials_of"  # Lightning's flags, and that of a sweep's own child
 COMMANDS = "evaluate", "compare", "solve", "plan", "play", "sweep", "export"
 
 
@@ -84,7 +85,7 @@ def surface():
     parsers = {n: importlib.import_module(f"lit_rl.commands.{n}")._parser() for n in COMMANDS}
     parsers["fit"] = FitCLI(["--config=cartpole"]).parser
     names = {
-        command: sorted(f for f in parser._option_string_actions if not f.startswith("--trainer."))
+        command: sorted(f for f in parser._option_string_actions if not f.startswith(NOT_PINNED))
         for command, parser in parsers.items()
     }
     return {"signatures": signatures, "names": names | {"configs": list(packaged())}}
