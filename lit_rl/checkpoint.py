@@ -20,7 +20,7 @@ from torch import Tensor
 from lit_rl.errors import InputError, require
 from lit_rl.policies.base import Policy
 from lit_rl.task import LEARNED, Contender
-from lit_rl.utils.files import digest, replacing
+from lit_rl.utils.files import digest, locate, replacing
 from lit_rl.utils.imports import import_class
 from lit_rl.utils.outcome import outcome_of
 from lit_rl.utils.trust import Trust
@@ -32,22 +32,6 @@ Checkpoint = dict[str, Any]
 def class_path(kind: type) -> str:
     """Name a class as a config would."""
     return f"{kind.__module__}.{kind.__qualname__}"
-
-
-def locate(run: str | os.PathLike[str]) -> Path:
-    """Return the file that RUN stands for: itself, or a run folder's best checkpoint."""
-    path = Path(run).expanduser()
-    require(path.exists(), f"{path}: no such run folder or checkpoint")
-    if path.is_file():
-        return path
-    # A run that stopped before its first validation has only the last one.
-    for name in ("best.ckpt", "last.ckpt"):
-        if (candidate := path / "checkpoints" / name).is_file():
-            return candidate
-    versions = [*path.glob("version_*"), *path.glob("*/version_*")]
-    newest = max(versions, key=lambda folder: folder.stat().st_mtime, default=None)
-    hint = f"; did you mean {newest}?" if newest else ""
-    raise InputError(f"{path}: not a run folder, as it has no checkpoints/best.ckpt{hint}")
 
 
 def home_of(path: Path) -> Path:

@@ -76,6 +76,22 @@ def claim_version(parent: Path) -> Path:
             number += 1
 
 
+def locate(run: str | os.PathLike[str]) -> Path:
+    """Return the file that RUN stands for: itself, or a run folder's best checkpoint."""
+    path = Path(run).expanduser()
+    require(path.exists(), f"{path}: no such run folder or checkpoint")
+    if path.is_file():
+        return path
+    # A run that stopped before its first validation has only the last one.
+    for name in ("best.ckpt", "last.ckpt"):
+        if (candidate := path / "checkpoints" / name).is_file():
+            return candidate
+    versions = [*path.glob("version_*"), *path.glob("*/version_*")]
+    newest = max(versions, key=lambda folder: folder.stat().st_mtime, default=None)
+    hint = f"; did you mean {newest}?" if newest else ""
+    raise InputError(f"{path}: not a run folder, as it has no checkpoints/best.ckpt{hint}")
+
+
 def require_writable(folder: Path, remedy: str = "") -> None:
     """Create a folder for results, and fail now rather than after the work."""
     try:

@@ -15,6 +15,7 @@ from lit_rl.tasks.cutsel.policy.export import FILE_NAME, SHIPPED, Deployment, Ex
 from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.solver.parameters import defaults, named_by_user, require_known
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.utils.files import locate
 from lit_rl.utils.outcome import warn_if_worse
 
 
@@ -63,7 +64,7 @@ class CutSelector:
             export, weights = read_export(path)
             decider: Decider = DeployedPolicy(export.init_args, weights)
         else:
-            require(path.exists(), f"{path}: no such run folder or checkpoint")  # without torch too
+            locate(path)  # refuses a wrong path before torch, which may be absent, is imported
             from lit_rl.tasks.cutsel.policy.in_torch import read_checkpoint
 
             export, decider = read_checkpoint(path, trust)
