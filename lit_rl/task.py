@@ -85,6 +85,7 @@ class Task(ABC):
     columns: tuple[str, ...] = ()  # the measures that `score` returns
     envs_per_worker = 1  # the batch size of `make_env`
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
+    scoring_cores: int | None = None  # how many do so by default, if not one for each core
     time_column: str | None = None  # the seconds that a case's `time_limit_s` bounds
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
     run_folder: Path | None = None  # of the checkpoint that is tested; evaluation sets it

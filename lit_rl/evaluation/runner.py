@@ -38,8 +38,9 @@ class _Trial:
 
 
 def cores_for(task: Task) -> int:
-    """Count the cores that can score a task, joining its cluster if it has one."""
-    return cluster.connect() if task.runs_on == "ray" else usable_cores()
+    """Count the cores that may score a task, joining its cluster if it has one."""
+    cores = cluster.connect() if task.runs_on == "ray" else usable_cores()
+    return min(cores, task.scoring_cores or cores)
 
 
 class Runner:
@@ -47,7 +48,7 @@ class Runner:
 
     Args:
         task: What is scored. It is sent with each job, so workers see its latest state.
-        workers: Processes; the default is one for each core.
+        workers: Processes; the default is `cores_for(task)`.
         reuse: Whether to take finished cases from the cache. They are written to it either way.
     """
 

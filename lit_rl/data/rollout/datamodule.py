@@ -26,7 +26,8 @@ class RolloutData(CollectorDataModule):
 
     Args:
         task: The problem. `fit` fills it in.
-        workers: Collector processes of each rank; 0 collects in the training process.
+        workers: Collector processes of each rank; 0 collects in the training process. With whole
+            episodes, such as SCIP's solves, the phases before and after training use as many.
         devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
         cases_per_batch: Cases in each rank's batch.
         samples: Episodes played on each of them, with the same environment seed.
@@ -78,6 +79,7 @@ class RolloutData(CollectorDataModule):
         else:
             require(max_frames is None, f"data.max_frames does not apply to {type(task).__name__}")
             self._source = EpisodeGroups(self, cap)
+            task.scoring_cores = max(workers, 1)
 
     @property
     def episodes_per_batch(self) -> int:
