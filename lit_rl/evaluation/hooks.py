@@ -35,6 +35,10 @@ class Tunable(ABC):
     def tune(self, policy: Contender) -> None:
         """Do so. The result belongs in `state_dict`, which is then saved again."""
 
+    def is_tuned(self) -> bool:
+        """Whether its state, or the one that it loaded, holds that result."""
+        return False
+
 
 class Audited(ABC):
     """A task whose results can be wrong, and not only slow or poor."""
