@@ -88,7 +88,7 @@ class RingStorage(Storage):
         self._terminated[slots] = rows["terminated"].numpy()
         if not self._stored:
             self._allocate(rows)
-        where = self._tensor(slots)
+        (where,) = self._tensors(slots)
         for key, stored in self._stored.items():
             stored.index_copy_(0, where, sent(rows[key], self.placement.device))
         self._written[indices[0] % self.columns] += len(indices)
@@ -104,15 +104,16 @@ class RingStorage(Storage):
         counts = np.logical_and.accumulate(counts, axis=1)
         steps = counts.sum(1)
         last = (indices + (steps - 1) * self.columns) % self.max_size
-        first, after = self._states((indices - self.columns) % self.max_size), self._states(last)
-        arrivals = self._tensor(np.ascontiguousarray(slots[:, 0]))
+        before = (indices - self.columns) % self.max_size
+        rewarded = np.where(counts, slots, self.max_size)
+        reads = before, self._frames(before), last, self._frames(last), slots[:, 0], rewarded, steps
+        start, start_frames, end, end_frames, arrivals, rewards, spans = self._tensors(*reads)
+        first, after = self._states(start, start_frames), self._states(end, end_frames)
         for key in self._stored.keys() - self._observations.keys() - {"reward", "terminated"}:
             first[key] = self._stored[key].index_select(0, arrivals)
-        first["steps"] = self._tensor(steps)
-        after["reward"] = self._stored["reward"].take(
-            self._tensor(np.where(counts, slots, self.max_size))
-        )
-        after["terminated"] = self._stored["terminated"].take(self._tensor(last))
+        first["steps"] = spans
+        after["reward"] = self._stored["reward"].take(rewards)
+        after["terminated"] = self._stored["terminated"].take(end)
         size = [len(indices)]
         return TensorDict({**first, "next": TensorDict(after, size)}, size)
 
@@ -183,18 +184,28 @@ class RingStorage(Storage):
             dtype = str(one.dtype).removeprefix("torch.")
             self._stored[key] = self.placement.allocate((self.max_size + 1, *one.shape[1:]), dtype)
 
-    def _states(self, slots: np.ndarray) -> dict[str, Tensor]:
-        where, states = self._tensor(slots), {}
+    def _frames(self, slots: np.ndarray) -> np.ndarray:  # [B] -> [B * stack]
+        """Return the slots of each state's stack of frames, if `observation` is one."""
+        if not self._stack:
+            return slots
+        back = np.arange(self._stack)[::-1]
+        frames = (slots[:, None] - back * self.columns) % self.max_size  # [B, stack]
+        frames[back > self._step_count[slots, None]] = self.max_size
+        return frames.ravel()
+
+    def _states(self, slots: Tensor, frames: Tensor) -> dict[str, Tensor]:
+        states = {}
         for key, stored in self._stored.items():
             if key == "observation" and self._stack:
-                back = np.arange(self._stack)[::-1]
-                frames = (slots[:, None] - back * self.columns) % self.max_size  # [B, stack]
-                frames[back > self._step_count[slots, None]] = self.max_size
-                flat = stored.index_select(0, self._tensor(frames.ravel()))
-                states[key] = flat.unflatten(0, frames.shape)
+                states[key] = stored.index_select(0, frames).unflatten(0, (-1, self._stack))
             elif key in self._observations:
-                states[key] = stored.index_select(0, where)
+                states[key] = stored.index_select(0, slots)
         return states
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return sent(torch.from_numpy(array), self.placement.device)
+    def _tensors(self, *arrays: np.ndarray) -> list[Tensor]:
+        """Put integers where the rows lie. A copy to a GPU costs the same for one array or all."""
+        if self.placement.device.type == "cpu":
+            return [torch.from_numpy(np.ascontiguousarray(array)) for array in arrays]
+        joined = torch.from_numpy(np.concatenate([array.ravel() for array in arrays]))
+        parts = sent(joined, self.placement.device).split([array.size for array in arrays])
+        return [part.view(array.shape) for part, array in zip(parts, arrays, strict=True)]
