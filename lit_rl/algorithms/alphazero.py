@@ -8,14 +8,15 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
+from lit_rl.algorithms.cuda_graph import captured_if_possible
 from lit_rl.algorithms.search_targets import masked_kl, rearranged, rmse, value_targets
 from lit_rl.algorithms.updates import (
+    clipped_backward,
     compiled,
     linear_decay,
-    optimiser_step,
     require_no_skipped_step,
+    step_at,
 )
-from lit_rl.data.buffers.placement import sent
 from lit_rl.data.needs import Transitions
 from lit_rl.errors import require, require_positive
 from lit_rl.parallel import ranks
@@ -75,6 +76,7 @@ class AlphaZero(LightningModule):
         self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
         self.weight_decay, self.max_grad_norm = weight_decay, max_grad_norm
         self._losses = compiled(AlphaZero.losses, compile_backend)
+        self.compile_backend = compile_backend
 
     def needs(self) -> Transitions:
         return Transitions(add_targets=self.with_targets, by_generation=True)
@@ -92,27 +94,23 @@ class AlphaZero(LightningModule):
     def on_train_start(self) -> None:
         for group in self.trainer.optimizers[0].param_groups:  # a checkpoint brings its own
             group["weight_decay"] = self.weight_decay
+        self._backward = captured_if_possible(self._eager_backward, self, self.compile_backend)
+        self._orders = self._symmetry_orders()
 
     def on_train_end(self) -> None:
+        del self._backward  # a graph cannot be copied or pickled
         require_no_skipped_step(self)
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
         if (fresh := batch.get("fresh", None)) is not None:
             with torch.no_grad():
                 self._log("fresh", self.losses(fresh))
-        batch = self._augmented(batch.exclude("fresh"))
-        losses, logs = self._losses(self, batch), is_log_step(self.trainer)
-        loss, error = losses["loss"], losses["rmse"]
-        if ranks.count() > 1:
-            # A root does not average. This has the gradient of the joined batch's.
-            ranks.average([square := error.detach().square()])
-            joined = error.square() / (2 * square.sqrt().clamp(min=1e-12))
-            loss = loss + self.value_weight * (joined - error)
+        figures = self._backward(self._augmented(batch.exclude("fresh", "next")))
         lr = linear_decay(self.lr, self.final_lr, self._share_decayed())
-        optimiser = cast(LightningOptimizer, self.optimizers())
-        norm = optimiser_step(self, optimiser, loss, lr, self.max_grad_norm)
+        logs = is_log_step(self.trainer)
+        step_at(self, cast(LightningOptimizer, self.optimizers()), lr)
         if logs:
-            self._log("train", losses | {"grad_norm": norm, "lr": torch.tensor(lr)})
+            self._log("train", figures | {"lr": torch.tensor(lr)})
 
     def losses(self, batch: TensorDict) -> dict[str, Tensor]:
         """Return the `loss` and its parts."""
@@ -127,15 +125,28 @@ class AlphaZero(LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.policy.parameters(), lr=self.lr, fused=True)
 
+    def _eager_backward(self, batch: TensorDict) -> dict[str, Tensor]:
+        losses = self._losses(self, batch)
+        loss, error = losses["loss"], losses["rmse"]
+        if ranks.count() > 1:
+            # A root does not average. This has the gradient of the joined batch's.
+            ranks.average([square := error.detach().square()])
+            joined = error.square() / (2 * square.sqrt().clamp(min=1e-12))
+            loss = loss + self.value_weight * (joined - error)
+        norm = clipped_backward(self, self.trainer.optimizers[0], loss, self.max_grad_norm)
+        return {name: part.detach() for name, part in losses.items()} | {"grad_norm": norm}
+
+    def _symmetry_orders(self) -> dict[str, Tensor]:  # by key, [symmetries, its width]
+        if (symmetries := self.policy.game.symmetries) is None:
+            return {}
+        features, actions = (torch.from_numpy(one).to(self.device) for one in symmetries)
+        return {"observation": features, "search_policy": actions, MASK: actions}
+
     def _augmented(self, batch: TensorDict) -> TensorDict:
         """Batches are shuffled, so taking the symmetries in turn needs no random state."""
-        if (symmetries := self.policy.game.symmetries) is None:
-            return batch
-        features, actions = (sent(torch.from_numpy(one), self.device) for one in symmetries)
-        orders = {"observation": features, "search_policy": actions, MASK: actions}
-        return batch.update(
-            {key: rearranged(batch[key], order, self.global_step) for key, order in orders.items()}
-        )
+        for key, order in self._orders.items():
+            batch.set(key, rearranged(batch.get(key), order, self.global_step))
+        return batch
 
     def _share_decayed(self) -> float:
         if self.lr_decay_frames is not None:

@@ -9,13 +9,15 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
+from lit_rl.algorithms.cuda_graph import captured_if_possible
 from lit_rl.algorithms.target import HasTarget
 from lit_rl.algorithms.temporal_difference import LossName, td_loss, td_targets
 from lit_rl.algorithms.updates import (
+    clipped_backward,
     compiled,
     linear_decay,
-    optimiser_step,
     require_no_skipped_step,
+    step_at,
 )
 from lit_rl.data.needs import Transitions
 from lit_rl.errors import require, require_positive
@@ -82,6 +84,7 @@ class DQN(LightningModule, HasTarget):
         self.lr, self.final_lr, self.lr_decay_frames = lr, final_lr, lr_decay_frames
         self.adam_eps, self.weight_decay = adam_eps, weight_decay
         self.max_grad_norm, self._loss = max_grad_norm, compiled(DQN.loss, compile_backend)
+        self.compile_backend = compile_backend
 
     def needs(self) -> Transitions:
         return Transitions(self.n_step, describe=self.describe)
@@ -95,19 +98,20 @@ class DQN(LightningModule, HasTarget):
         require(self.target_is_synced, "DQN needs a TargetSync callback: the `target` section")
         for group in self.trainer.optimizers[0].param_groups:  # a checkpoint brings its own
             group.update(eps=self.adam_eps, weight_decay=self.weight_decay)
+        self._backward = captured_if_possible(self._eager_backward, self, self.compile_backend)
 
     def on_train_end(self) -> None:
+        del self._backward  # a graph cannot be copied or pickled
         require_no_skipped_step(self)
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
-        loss, taken = self._loss(self, batch)
+        figures, logs = self._backward(batch), is_log_step(self.trainer)
+        batch.set("td_error", figures.pop("td_error"))
         lr = linear_decay(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
-        logs = is_log_step(self.trainer)
-        optimiser = cast(LightningOptimizer, self.optimizers())
-        norm = optimiser_step(self, optimiser, loss, lr, self.max_grad_norm)
+        step_at(self, cast(LightningOptimizer, self.optimizers()), lr)
         if logs:
-            figures = {"loss": loss.item(), "q": taken.mean().item(), "grad_norm": norm.item()}
-            log_curves(self.trainer, {f"train/{k}": v for k, v in (figures | {"lr": lr}).items()})
+            means = {name: figure.mean().item() for name, figure in figures.items()}
+            log_curves(self.trainer, {f"train/{k}": v for k, v in (means | {"lr": lr}).items()})
 
     def loss(self, batch: TensorDict) -> tuple[Tensor, Tensor]:
         """Return the loss and the taken actions' values [B]. Leave `td_error` [B] in the batch."""
@@ -129,6 +133,12 @@ class DQN(LightningModule, HasTarget):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.AdamW(self.policy.parameters(), lr=self.lr, fused=True)
+
+    def _eager_backward(self, batch: TensorDict) -> dict[str, Tensor]:
+        loss, taken = self._loss(self, batch)
+        norm = clipped_backward(self, self.trainer.optimizers[0], loss, self.max_grad_norm)
+        errors = batch.get("td_error")
+        return {"loss": loss.detach(), "q": taken, "grad_norm": norm, "td_error": errors}
 
     @torch.no_grad()
     def _targets(self, batch: TensorDict) -> Tensor:

@@ -10,6 +10,7 @@ from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
+from torch.optim import Optimizer
 
 from lit_rl.algorithms.policy_gradient import episode_returns
 from lit_rl.errors import InputError, require
@@ -26,11 +27,16 @@ def optimiser_step(
     lr: float,
     max_grad_norm: float | None,
 ) -> Tensor:
-    """Take one clipped step along the ranks' mean gradient, and return its norm before clipping.
+    """Take one clipped step along the ranks' mean gradient, and return its norm before clipping."""
+    norm = clipped_backward(module, optimiser.optimizer, loss, max_grad_norm)
+    step_at(module, optimiser, lr)
+    return norm
 
-    The rate is assigned at each step. It then follows from the config and a counter, so a new
-    value given on resume takes effect, where a scheduler's saved state would override it.
-    """
+
+def clipped_backward(
+    module: LightningModule, optimiser: Optimizer, loss: Tensor, max_grad_norm: float | None
+) -> Tensor:
+    """Leave the ranks' mean gradient in the parameters, and return its norm before clipping."""
     optimiser.zero_grad()
     parameters = [p for group in optimiser.param_groups for p in group["params"]]
     _find_gradients(module, loss, parameters)
@@ -39,21 +45,30 @@ def optimiser_step(
     looks = _is_free_to_read(norm) or not optimiser.defaults.get("fused")
     if not looks:
         # A fused optimiser skips its steps by this flag, on the device, until the host looks.
-        inner = optimiser.optimizer
-        is_broken = torch.maximum(is_broken.float(), getattr(inner, "found_inf", is_broken))
-        vars(inner)["found_inf"] = is_broken
-    if (looks or module.global_step % _LOOK_EVERY_STEPS == 0) and is_broken:
+        flag = vars(optimiser).setdefault("found_inf", is_broken.float())
+        flag.masked_fill_(is_broken, 1)
+    elif is_broken:
         raise _broken(module)
     if max_grad_norm is not None and (not looks or norm > max_grad_norm):
         clip_grads_with_norm_(parameters, max_grad_norm, norm, foreach=True)
-    for group in optimiser.param_groups:
-        group["lr"] = lr
-    optimiser.step()
     return norm
 
 
+def step_at(module: LightningModule, optimiser: LightningOptimizer, lr: float) -> None:
+    """Step along the gradient that the parameters hold.
+
+    The rate is assigned at each step. It then follows from the config and a counter, so a new
+    value given on resume takes effect, where a scheduler's saved state would override it.
+    """
+    if module.global_step % _LOOK_EVERY_STEPS == 0:
+        require_no_skipped_step(module)
+    for group in optimiser.param_groups:
+        group["lr"] = lr
+    optimiser.step()
+
+
 def require_no_skipped_step(module: LightningModule) -> None:
-    """Look once more, as training ends."""
+    """Look at the flag that `clipped_backward` leaves on a GPU, which makes the host wait."""
     if any(getattr(optimiser, "found_inf", False) for optimiser in module.trainer.optimizers):
         raise _broken(module)
 

@@ -25,6 +25,9 @@ class Policy(TensorDictModuleBase):
     """
 
     is_pretrained = False  # whether it starts with weights that were trained elsewhere
+    # Whether its networks launch the same kernels for every batch of one shape, and never wait for
+    # a result. Only then may a CUDA graph stand in for them.
+    is_capturable = False
 
     def __init__(self, **init_args: Any) -> None:
         super().__init__()

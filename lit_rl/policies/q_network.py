@@ -68,6 +68,7 @@ class QNetwork(ValuePolicy):
         parts = spaces["observations"]
         self.in_keys, self.out_keys = list(parts), ["action"]
         self.dueling, self._is_own = dueling, encoder is not None
+        self.is_capturable = type(self) is QNetwork and encoder is None  # users' code may branch
         if encoder is None:
             self.encoder: nn.Module = Encoder(parts, widths, layers, layer_norm, motion_gain)
             width = self.encoder.width

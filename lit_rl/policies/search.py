@@ -106,6 +106,7 @@ class SearchPolicy(Policy):
             **spaces.get("options", {})
         )
         self.game: Simulator = game
+        self.is_capturable = type(self) is SearchPolicy  # users' code may branch
         self.budget = SimulationBudget(base_simulations, simulations_per_move)
         self.simulations, self.temperature = simulations, temperature
         self.network: nn.Module

@@ -100,6 +100,7 @@ def test_each_row_is_trained_on_under_the_next_symmetry():
         search_policy=torch.tensor([[0.25, 0.75, 0.0]] * 3),
         batch_size=[3],
     )
+    module._orders = module._symmetry_orders()
     batch = module._augmented(batch)
     assert batch["observation"].nonzero()[:, 1].tolist() == [2, 13, 2]
     assert batch["search_policy"][:2].tolist() == [[0.25, 0.75, 0], [0.75, 0, 0.25]]

@@ -97,6 +97,21 @@ def test_a_compiled_loss_trains_to_the_same_weights(name, backend, tmp_path):
     assert_close(compiled.state_dict(), plain.state_dict(), atol=2e-3, rtol=0)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["dqn", "alphazero"])
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_a_cuda_graph_trains_to_the_same_weights(name, precision, tmp_path, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda one: replays.append(replay(one)))
+    options = {"accelerator": "gpu", "precision": precision, "steps": 30}
+    captured = fit(name, tmp_path, **options)
+    monkeypatch.setattr(f"lit_rl.algorithms.{name}.captured_if_possible", lambda eager, *_: eager)
+    assert_close(
+        captured.state_dict(), fit(name, tmp_path, **options).state_dict(), atol=1e-4, rtol=0
+    )
+    assert len(replays) == 30
+
+
 @pytest.mark.parametrize("name", ["dqn", "alphazero", "hierarchical"])
 @pytest.mark.parametrize("accelerator", ACCELERATORS)
 def test_mixed_precision_trains_weights_that_stay_in_full(name, accelerator, tmp_path):
