@@ -3,8 +3,10 @@
 import gzip
 import random
 from collections import Counter
+from contextlib import closing, contextmanager
 
 import numpy as np
+import psycopg2
 import torch
 
 from lit_rl.checkpoint import SavedPolicy
@@ -156,3 +158,17 @@ def result(database, sql, ordered=False):
 def ran_as_asked(database, entry, moves, forced):
     with database.session.transaction() as cursor:
         return explain(cursor, forced, "estimate").added_costs(entry.query, moves) is not None
+
+
+@contextmanager
+def scratch(database, schema):
+    """Yield a cursor that sees a schema of its own, in a transaction that is never committed."""
+    with closing(psycopg2.connect(database.access.dsn)) as connection:
+        cursor = connection.cursor()
+        cursor.execute(f"CREATE SCHEMA scratch; SET search_path = scratch, public; {schema}")
+        yield cursor
+
+
+def why_no_plan(cursor, sql):
+    """Return the reason why a statement may have no plan of any kind, if there is one."""
+    return look_up(cursor, parse(sql, with_parameters=True)).unrepeatable

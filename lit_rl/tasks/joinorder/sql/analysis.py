@@ -48,6 +48,7 @@ def _analyse(
             if not item.is_starred:
                 relation.outputs = [o.name for o in item.outputs if o.name and o.name in item.used]
         block = Block(f"{marker}_{number}_", graph.relations, graph.keys, graph.predicates)
+        block.spread_keys = graph.spread_keys
         rest = _take_semi_joins(block, select, rest, uses, pins_parameters)
         _cut_out(select, block.marker, rest)
         blocks.append(block)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from lit_rl.tasks.joinorder.sql.query import (
     Block,
     ForcingMode,
+    Key,
     Move,
     Moves,
     Operator,
@@ -92,12 +93,13 @@ def _join_tree(block: Block, moves: Moves) -> str:
         semi_joins = [Predicate(frozenset(under[-1]), text) for _, text in semi_joins]
     for move in moves:
         left, right = under[move.left], under[move.right]
-        keys = _equalities(block, left, right)
+        keys = _equalities(block, block.keys, left, right)
         others = _predicates(block.predicates + semi_joins, {*left}, {*right})
         if len(left) == 1:
             others += block.relations[left[0]].filters
         inner = texts[move.right] if len(right) == 1 else f"({texts[move.right]})"
-        filters = block.relations[right[0]].filters if len(right) == 1 else []
+        filters = _equalities(block, block.spread_keys, left, right)
+        filters += block.relations[right[0]].filters if len(right) == 1 else []
         if move.operator == Operator.LOOP and keys and len(right) == 1:
             inner = _lateral(block, move, keys + filters)
         else:
@@ -116,10 +118,10 @@ def _lateral(block: Block, move: Move, conditions: list[str]) -> str:
     return f"LATERAL ({select}) AS {quote(relation.alias)}"
 
 
-def _equalities(block: Block, left: list[int], right: list[int]) -> list[str]:
+def _equalities(block: Block, keys: list[Key], left: list[int], right: list[int]) -> list[str]:
     """Each side's columns of a key are equal already, so one comparison joins them all."""
     equalities = []
-    for key in block.keys:
+    for key in keys:
         firsts = [next((n for n in side if n in key.columns), None) for side in (right, left)]
         columns = [
             f"{quote(block.relations[n].alias)}.{quote(key.columns[n])}"

@@ -5,19 +5,12 @@ from typing import Any
 from pglast import ast
 from pglast.enums import A_Expr_Kind
 
+from lit_rl.tasks.joinorder.sql.equality import is_transitive
 from lit_rl.tasks.joinorder.sql.names import Column, Item
 from lit_rl.tasks.joinorder.sql.query import Key, Predicate, Relation
 from lit_rl.tasks.joinorder.sql.resolver import Resolver
 from lit_rl.tasks.joinorder.sql.statement import printed, quote, walk
 
-# Within one family, equality is transitive and can be hashed. Across them it may round or pad.
-_FAMILIES = {"smallint": "integer", "bigint": "integer", "character varying": "text"} | {
-    name: name
-    for name in (
-        *("integer", "text", "character", "numeric", "double precision", "real", "boolean"),
-        *("date", "timestamp without time zone", "timestamp with time zone", "uuid", "bytea"),
-    )
-}
 _SEARCHES = ("=", "<", "<=", ">", ">=", "BETWEEN")
 Member = tuple[int, str]  # a relation and one of its columns
 
@@ -35,6 +28,7 @@ class Graph:
         self.relations = [Relation(item.alias, item.table) for item in items]
         self.pinned: list[list[str]] = [[] for _ in items]  # filters that count, but stay in WHERE
         self.keys: list[Key] = []
+        self.spread_keys: list[Key] = []
         self.predicates: list[Predicate] = []
         self.order_only = False  # set where it is unclear whether a join has a key to hash
         self._equal: list[dict[Member, str | None]] = []  # with each column's type
@@ -42,7 +36,7 @@ class Graph:
 
     def take(self, condition: Any) -> bool:
         """Take note of a condition, and return whether the join tree will hold it."""
-        if (pair := self._equated(condition)) and _is_transitive(*pair):
+        if (pair := self._equated(condition)) and is_transitive(pair[0].type, pair[1].type):
             self._unite({self._member(column): column.type for column in pair})
             return True
         nodes = list(walk(condition))
@@ -72,14 +66,16 @@ class Graph:
     def close(self) -> None:
         """Turn each set of equal columns into a key, or into filters if its value is known."""
         for members in self._equal:
-            if self._spread_value(members):
-                continue
-            columns: dict[int, str] = {}
-            for number, name in members:
-                if (first := columns.setdefault(number, name)) != name:
-                    equality = f"{self._text((number, name))} = {self._text((number, first))}"
-                    self.relations[number].filters.append(equality)
-            self.keys.append(Key(columns, is_implied=True))
+            if not self._spread_value(members):
+                self.keys.append(self._key(members))
+
+    def _key(self, members: dict[Member, str | None]) -> Key:
+        columns: dict[int, str] = {}
+        for number, name in members:
+            if (first := columns.setdefault(number, name)) != name:
+                equality = f"{self._text((number, name))} = {self._text((number, first))}"
+                self.relations[number].filters.append(equality)
+        return Key(columns, is_implied=True)
 
     def _spread_value(self, members: dict[Member, str | None]) -> bool:
         """PostgreSQL does the same, and is then left with no key to hash."""
@@ -87,7 +83,7 @@ class Graph:
         if source is None:
             return False
         value = self._values[source]
-        is_plain = isinstance(value, ast.A_Const) or (
+        is_plain = (isinstance(value, ast.A_Const) and not value.isnull) or (
             isinstance(value, ast.ParamRef) and not self._pins_parameters
         )
         # A quoted value takes its column's type, and may not fit a narrower one.
@@ -100,6 +96,10 @@ class Graph:
                 self.relations[member[0]].filters.append(f"{self._text(member)} = {printed(value)}")
                 self.relations[member[0]].fixed.add(member[1])
                 self.relations[member[0]].searched.add(member[1])
+        if isinstance(value, ast.ParamRef):
+            # Its type is the caller's choice, and unequal columns may both equal it: two large
+            # bigints one float, 'a' and 'a ' one char, or two timestamps one timestamptz.
+            self.spread_keys.append(self._key(members))
         numbers = {number for number, _ in members}
         links = {frozenset((a, b)) for a in numbers for b in numbers if a < b}
         self.predicates += [Predicate(link, None) for link in sorted(links, key=sorted)]
@@ -157,8 +157,3 @@ def _unbracketed(condition: Any, nodes: list[Any]) -> list[Any]:
     if not isinstance(condition, ast.BoolExpr):
         return [condition]
     return [n for n in nodes if not isinstance(getattr(n, "rexpr", None), ast.A_Const | tuple)]
-
-
-def _is_transitive(left: Column, right: Column) -> bool:
-    family = _FAMILIES.get(left.type or "")
-    return family is not None and family == _FAMILIES.get(right.type or "")

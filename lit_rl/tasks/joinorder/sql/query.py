@@ -66,6 +66,9 @@ class Table:
     definition: str | None  # of a view
     rows: float = field(compare=False)
     modifiers: tuple[int, ...] = field(compare=False)  # each column's `atttypmod`
+    # These two are read only for a statement in which the order of rows shows.
+    unique_keys: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
+    not_null: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def full_name(self) -> str:
@@ -111,6 +114,8 @@ class Block:
     predicates: list[Predicate]
     semi_joins: list[Predicate] = field(default_factory=list)  # IN and EXISTS on its relations
     semi_joins_first: bool = False  # each as soon as its relations are joined, or else last
+    # Keys whose columns a filter sets to a parameter. They are compared, but offer nothing to hash.
+    spread_keys: list[Key] = field(default_factory=list)
 
 
 @dataclass
