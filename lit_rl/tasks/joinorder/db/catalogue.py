@@ -1,24 +1,29 @@
 """What the database says of a statement's tables and functions, and of its relations' sizes."""
 
+import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pglast import ast
 
+from lit_rl.tasks.joinorder.db.plan_caches import IS_INTERPRETED, planning_function
 from lit_rl.tasks.joinorder.sql.analysis import analyse
 from lit_rl.tasks.joinorder.sql.parameters import Numbered
 from lit_rl.tasks.joinorder.sql.query import Block, Query, Refused, Table, Unchanged
-from lit_rl.tasks.joinorder.sql.repeatability import IGNORE_ORDER, may_raise, order_dependence
+from lit_rl.tasks.joinorder.sql.repeatability import IGNORE_ORDER, may_raise, reads_forced_settings
 from lit_rl.tasks.joinorder.sql.resolver import conjuncts
+from lit_rl.tasks.joinorder.sql.rows import Functions
 from lit_rl.tasks.joinorder.sql.safety import is_semi_join
 from lit_rl.tasks.joinorder.sql.statement import Statement, parse, walk
+from lit_rl.tasks.joinorder.sql.ties import shows_order, tie_in
 
-_TABLES = """
-SELECT written, c.oid, c.relnamespace::regnamespace::text, c.relname::text, c.reltuples,
+_TABLES = f"""
+SELECT written, c.oid, c.relrowsecurity, EXISTS (SELECT FROM pg_proc p WHERE {IS_INTERPRETED}),
+  c.relnamespace::regnamespace::text, c.relname::text, c.reltuples,
   c.relkind IN ('r', 'p', 'm') AND NOT c.relrowsecurity,
   CASE WHEN c.relkind = 'v' THEN pg_get_viewdef(c.oid) END,
   ARRAY(SELECT concat_ws(E'\\t', attnum, atttypid::regtype, atttypmod,
@@ -27,26 +32,52 @@ SELECT written, c.oid, c.relnamespace::regnamespace::text, c.relname::text, c.re
   ARRAY(SELECT concat_ws(' ', pg_index_column_has_property(indexrelid, 1, 'orderable') IS TRUE,
     indisprimary, indnkeyatts, indkey)
     FROM pg_index WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL)
-FROM ({}) AS wanted (written, id) JOIN pg_class c ON c.oid = id
+FROM ({{}}) AS wanted (written, id) JOIN pg_class c ON c.oid = id
 """
 _NAMED = _TABLES.format("SELECT name, to_regclass(name)::oid FROM unnest(%s::text[]) AS name")
 # Not by name, since whoever may read a view need not have USAGE on its tables' schema.
-_IN_VIEWS = _TABLES.format("""
-SELECT DISTINCT refobjid::regclass::text, refobjid
-FROM pg_rewrite r JOIN pg_depend ON classid = 'pg_rewrite'::regclass AND objid = r.oid
-WHERE ev_class = ANY (%s::oid[]) AND ev_type = '1' AND refclassid = 'pg_class'::regclass
+_WITHIN = _TABLES.format("""
+SELECT DISTINCT refobjid::regclass::text, refobjid FROM pg_depend JOIN (
+  SELECT tableoid, oid FROM pg_rewrite WHERE ev_class = ANY (%(views)s::oid[]) AND ev_type = '1'
+  UNION ALL SELECT tableoid, oid FROM pg_policy WHERE oid = ANY (%(policies)s::oid[])
+) AS part (classid, objid) USING (classid, objid)
+WHERE refclassid = 'pg_class'::regclass
   AND (SELECT relkind FROM pg_class WHERE oid = refobjid) IN ('r', 'p', 'm', 'v', 'f')
 """)
+# Those with a subquery, whichever role they bind: the application's may not be this one.
+_POLICIES = """
+SELECT oid, concat('SELECT FROM ', polrelid::regclass, ' WHERE ', pg_get_expr(polqual, polrelid))
+FROM pg_policy WHERE polrelid = ANY (%s::oid[]) AND polcmd IN ('r', '*')
+  AND strpos(polqual::text, '{SUBLINK') > 0
+"""
+# An index is a key if it holds at every moment, for all rows that the table's name stands for, and
+# by the equality that its columns are sorted with. From version 18, NOT NULL may be NOT VALID.
+_KEYS = """
+SELECT c.oid,
+  ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND attnotnull
+    AND NOT EXISTS (SELECT FROM pg_constraint
+      WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = attnum)),
+  ARRAY(SELECT json_agg(attname)::text
+    FROM pg_index CROSS JOIN generate_series(0, indnkeyatts - 1) AS n
+    LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[n]
+      AND attcollation = indcollation[n]
+      AND (SELECT opcdefault AND NOT EXISTS (SELECT FROM pg_opclass own WHERE own.opcdefault
+          AND own.opcmethod = o.opcmethod AND own.opcintype = atttypid AND own.oid <> o.oid)
+        FROM pg_opclass o WHERE o.oid = indclass[n])
+    WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL
+    GROUP BY indexrelid HAVING every(attname IS NOT NULL))
+FROM pg_class c WHERE c.oid = ANY (%s::oid[])
+  AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))
+"""
 # An extension's `sum` or `max` is taken at its name, and a user's own is not.
 _FUNCTIONS = """
-SELECT proname::text, provolatile = 'v', pronamespace = 'pg_catalog'::regnamespace,
-  prokind IN ('a', 'w')
-FROM pg_proc p WHERE proname = ANY (%(names)s::name[]) AND (provolatile = 'v'
-  OR provolatile = 's' AND pronamespace <> 'pg_catalog'::regnamespace AND probin IS NULL
-  OR prokind IN ('a', 'w') AND (proname <> ALL (%(ignore_order)s::name[])
+SELECT proname::text, provolatile = 'v', pronamespace = 'pg_catalog'::regnamespace, proretset,
+  provolatile = 's' AND pronamespace <> 'pg_catalog'::regnamespace AND probin IS NULL
+    AND prokind = 'f',
+  prokind IN ('a', 'w') AND (proname <> ALL (%(ignore_order)s::name[])
     OR pronamespace <> 'pg_catalog'::regnamespace AND (SELECT count(*) FROM pg_depend
-      WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e') = 0))
-ORDER BY 1
+      WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e') = 0)
+FROM pg_proc p WHERE proname = ANY (%(names)s::name[]) ORDER BY 1
 """
 # A table with children has two rows for a column, and the one that covers them comes last.
 _DISTINCT = """
@@ -76,9 +107,16 @@ class Names:
     tables: dict[str, Table] = field(default_factory=dict)  # by the name as written
     may_write: str | None = None  # a volatile function of the user's
     obstacle: str | None = None  # why its join order must not be forced
-    unrepeatable: str | None = None  # why its result could change with any change of plan
+    unrepeatable: str | None = None  # why it may have no plan of any kind, not even settings
     views: list[Statement] = field(default_factory=list)
+    policies: list[Statement] = field(default_factory=list)  # of row security, with a subquery
+    ids: dict[str, int] = field(default_factory=dict)  # of the tables
+    rests_on_keys: bool = False  # whether the order of its rows shows, so that keys were read
     drops_self_joins: bool = False  # whether the server's planner can
+
+    @property
+    def oids(self) -> list[int]:
+        return sorted({*self.ids.values()})
 
     def analyse(self, statement: Statement, text: str, pins_parameters: bool = False) -> Query:
         """Use up the statement, or raise `Unchanged` with the reason to leave it alone."""
@@ -93,36 +131,78 @@ class Names:
 def look_up(cursor: Any, statement: Statement) -> Names:
     """Read a statement's names, by the session's own search path."""
     names = Names(drops_self_joins=cursor.connection.info.server_version >= 180000)
-    _read_tables(cursor, names, statement)
-    statements, ordered = [statement, *names.views], set()
-    if functions := {name for one in statements for name in one.functions}:
-        wanted = {"names": sorted(functions), "ignore_order": sorted(functions & IGNORE_ORDER)}
-        cursor.execute(_FUNCTIONS, wanted)
-        for name, is_volatile, is_built_in, takes_many_rows in cursor.fetchall():
-            if takes_many_rows and not is_volatile:
-                ordered.add(name)
-            else:
-                _note_function(names, name, is_volatile, is_built_in)
-    for one in statements:
-        names.unrepeatable = names.unrepeatable or order_dependence(one, ordered)
+    may_plan = _read_tables(cursor, names, statement)
+    functions = _read_functions(cursor, names, statement)
+    if may_plan and (name := planning_function(cursor, statement, names.oids)):
+        names.unrepeatable = names.unrepeatable or (
+            f"forcing would reach the statements within the function {name}, which may keep "
+            "their plans for the session"
+        )
+    statements = [statement, *names.views, *names.policies]
+    if any(map(reads_forced_settings, statements)):
+        names.unrepeatable = "it reads the planner's settings, which forcing changes"
+    names.rests_on_keys = any(shows_order(one, functions.ordered) for one in statements)
+    if names.rests_on_keys and not names.unrepeatable:
+        _read_keys(cursor, names)
+        ties = (tie_in(one, names.tables, functions) for one in statements)
+        names.unrepeatable = next(filter(None, ties), None)
     names.obstacle = names.obstacle or names.unrepeatable
     return names
 
 
-def _read_tables(cursor: Any, names: Names, statement: Statement) -> None:
-    sql, wanted, seen = _NAMED, sorted(statement.tables), set()
-    while wanted:
-        cursor.execute(sql, [wanted])
-        found = [row for row in cursor.fetchall() if row[1] not in seen]
-        sql, wanted = _IN_VIEWS, []
-        for written, oid, *rest in found:
-            names.tables[written] = table = _table(*rest)
-            seen.add(oid)
-            if table.definition is not None:
-                wanted.append(oid)
+def _read_tables(cursor: Any, names: Names, statement: Statement) -> bool:
+    """Return whether the database may have a function that plans."""
+    cursor.execute(_NAMED, [sorted(statement.tables)])
+    found = cursor.fetchall()
+    may_plan = not found or found[0][3]
+    while found:
+        views, secured, policies = [], [], []
+        for written, oid, is_secured, _, *rest in found:
+            is_new, table = oid not in names.ids.values(), _table(*rest)
+            names.tables[written], names.ids[written] = table, oid
+            secured += [oid] if is_new and is_secured else []
+            if is_new and table.definition is not None:
+                views.append(oid)
                 names.views.append(view := parse(table.definition))
                 if _has_an_order(view.tree):
                     names.obstacle = f"forcing would freeze the joins within the view {table.name}"
+        if secured:
+            cursor.execute(_POLICIES, [secured])
+            policies = cursor.fetchall()
+            names.policies += [parse(text) for _, text in policies]
+        if not (views or policies):
+            break
+        cursor.execute(_WITHIN, {"views": views, "policies": [oid for oid, _ in policies]})
+        found = cursor.fetchall()
+    return may_plan
+
+
+def _read_functions(cursor: Any, names: Names, statement: Statement) -> Functions:
+    own = {name for one in (statement, *names.views) for name in one.functions}
+    called = own.union(*(one.functions for one in names.policies))
+    ordered, set_returning = set(), set()
+    if called:
+        wanted = {"names": sorted(called), "ignore_order": sorted(called & IGNORE_ORDER)}
+        cursor.execute(_FUNCTIONS, wanted)
+        for name, is_volatile, is_built_in, is_set, may_join, is_ordered in cursor.fetchall():
+            set_returning |= {name} if is_set else set()
+            ordered |= {name} if is_ordered else set()
+            if name in own and is_volatile:
+                _note_volatile(names, name, is_built_in)
+            elif name in own and may_join:
+                names.obstacle = f"forcing would freeze any joins within the function {name}"
+    return Functions(IGNORE_ORDER | ordered, ordered, set_returning)
+
+
+def _read_keys(cursor: Any, names: Names) -> None:
+    cursor.execute(_KEYS, [names.oids])
+    found = {  # not by the driver, to which an application may have given a reader of its own
+        oid: (tuple(tuple(json.loads(key)) for key in keys), tuple(not_null))
+        for oid, not_null, keys in cursor.fetchall()
+    }
+    for written, oid in names.ids.items():
+        keys, not_null = found.get(oid, ((), ()))
+        names.tables[written] = replace(names.tables[written], unique_keys=keys, not_null=not_null)
 
 
 def distinct_values(cursor: Any, tables: Iterable[Table]) -> dict[str, dict[str, float]]:
@@ -202,11 +282,12 @@ def _joins(entry: Any) -> int:
     return 1 + _joins(entry.larg) + _joins(entry.rarg) if isinstance(entry, ast.JoinExpr) else 0
 
 
-def _note_function(names: Names, name: str, is_volatile: bool, is_built_in: bool) -> None:
-    if not is_volatile:
-        names.obstacle = f"forcing would freeze any joins within the function {name}"
-        return
+def _note_volatile(names: Names, name: str, is_built_in: bool) -> None:
     if is_built_in and not _HARMLESS.fullmatch(name):
         raise Refused(f"calls {name}, which may write to the database")
-    names.unrepeatable = f"it calls the volatile function {name}, so the plan shows in the result"
+    reason = f"it calls the volatile function {name}, so the plan shows in the result"
+    if is_built_in and name == "pg_sleep":  # it has no value
+        names.obstacle = reason
+    else:
+        names.unrepeatable = reason
     names.may_write = names.may_write if is_built_in else name

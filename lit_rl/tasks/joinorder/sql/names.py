@@ -27,6 +27,7 @@ class Item:
     outputs: list[Output]
     table: Table | None = None  # unless its columns are renamed
     ctes: tuple[Any, ...] | None = ()  # what it needs to stand alone; None if it cannot
+    select: Any = None  # the node of its subquery or CTE
     used: set[str] = field(default_factory=set)
     shown: set[str] = field(default_factory=set)  # used outside FROM and WHERE
     is_starred: bool = False

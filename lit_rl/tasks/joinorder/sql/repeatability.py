@@ -1,10 +1,10 @@
 """What could make a statement's result, or its success, depend on the plan."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pglast import ast
-from pglast.enums import FRAMEOPTION_ROWS, SubLinkType
+from pglast.enums import SubLinkType
 
 from lit_rl.tasks.joinorder.sql.forcing import SETTING_NAMES
 from lit_rl.tasks.joinorder.sql.resolver import conjuncts
@@ -39,75 +39,9 @@ _PATTERNS = ("~", "~*", "!~", "!~*")
 TypeOf = Callable[[Any], str | None]  # of a node, if it is a column whose type is known
 
 
-def order_dependence(statement: Statement, ordered: Collection[str]) -> str | None:
-    """Say how the order in which rows arrive shows in a result, if it plainly does.
-
-    Args:
-        ordered: The aggregates and window functions that are not known to ignore order.
-    """
-    windows = [node for node in statement.order_bound if isinstance(node, ast.WindowDef)]
-    tested: set[int] = set()  # the SELECTs of EXISTS, whose rows are not seen
-    for node in statement.order_bound:  # the outermost first
-        match node:
-            case ast.SubLink(subLinkType=SubLinkType.EXISTS_SUBLINK):
-                tested.add(id(node.subselect))
-            case ast.SelectStmt() if id(node) not in tested and _picks_any_rows(node):
-                return (
-                    "it picks rows by LIMIT, OFFSET or DISTINCT ON, with no ORDER BY to say which"
-                )
-            case _ if name := _unordered(node, windows, ordered):
-                return f"its {name} has no ORDER BY, so the plan shows in the result"
-    if any(map(_reads_forced_setting, statement.calls)):
-        return "it reads the planner's settings, which forcing changes"
-    return None
-
-
-def _picks_any_rows(select: Any) -> bool:
-    keys, order = [key for key in select.distinctClause or () if key], _sorted_by(select)
-    if keys and len(order) <= len(keys):  # ORDER BY must begin with the keys
-        # Only columns are compared, since comparing whole trees would recurse.
-        columns = [key for key in keys if isinstance(key, ast.ColumnRef)]
-        return any(target.val not in columns for target in select.targetList or ()) or not order
-    return bool(select.limitCount or select.limitOffset) and not order
-
-
-def _sorted_by(select: Any) -> list[Any]:
-    """Return the keys of ORDER BY that can tell rows apart. A bare number is a column's place."""
-    keys = [by.node for by in select.sortClause or ()]
-    return [key for key in keys if isinstance(key, ast.A_Const | ast.ParamRef) or _sorts(key)]
-
-
-def _sorts(key: Any) -> bool:
-    """`ORDER BY (SELECT NULL)`, or `ORDER BY 1` in a call, is how people ask for no order."""
-    return any(
-        isinstance(node, ast.ColumnRef) or getattr(node, "agg_star", False) for node in walk(key)
-    )
-
-
-def _unordered(node: Any, windows: list[Any], ordered: Collection[str]) -> str | None:
-    """Name a node that collects or counts rows in no stated order."""
-    match node:
-        case ast.SubLink(subLinkType=SubLinkType.ARRAY_SUBLINK):
-            return None if _sorted_by(node.subselect) else "ARRAY(SELECT)"
-        case ast.JsonArrayQueryConstructor():
-            return None if _sorted_by(node.query) else "json_array(SELECT)"
-        case ast.JsonAggConstructor():
-            name, depends, is_distinct = "JSON aggregate", True, False
-        case ast.FuncCall():
-            name, is_distinct = function_name(node), bool(node.agg_distinct)
-            depends = name in ordered
-        case _:
-            return None
-    chain = [node.over] if node.over else []
-    for window in chain:  # OVER may name a window, which may copy another
-        names = window.name, window.refname
-        chain += [w for w in windows if w.name and w.name in names and id(w) not in map(id, chain)]
-    counts_rows = any(window.frameOptions & FRAMEOPTION_ROWS for window in chain)
-    keys = [*(node.agg_order or ()), *(by for window in chain for by in window.orderClause or ())]
-    partition = [key for window in chain for key in window.partitionClause or ()]
-    alike = [key for key in partition if isinstance(key, ast.ColumnRef)]  # in all rows that it sees
-    is_sorted = is_distinct or any(_sorts(by.node) and by.node not in alike for by in keys)
-    return name if (depends or counts_rows) and not is_sorted else None
+def reads_forced_settings(statement: Statement) -> bool:
+    """Whether it asks for a setting that a plan may change."""
+    return any(map(_reads_forced_setting, statement.calls))
 
 
 def _reads_forced_setting(call: Any) -> bool:

@@ -46,6 +46,7 @@ class Select:
     conditions: list[Any] = field(default_factory=list)  # of the inner joins
     outer: list[OuterJoin] = field(default_factory=list)
     inner_follows_outer: bool = False
+    outputs: list[Output] = field(default_factory=list)
 
 
 class Resolver:
@@ -96,6 +97,7 @@ class Resolver:
         else:
             outputs = self._targets(node, scope, ctes)
             self._clauses(node, {output.name for output in outputs}, scope, ctes)
+        select.outputs = outputs
         self.selects.append(select)
         return outputs
 
@@ -159,23 +161,23 @@ class Resolver:
         return equalities
 
     def _item(self, node: Any, parent: Scope | None, ctes: Ctes) -> Item:
-        table, needs = None, None if parent else tuple(cte for cte, _ in ctes)
+        table, select, needs = None, None, None if parent else tuple(cte for cte, _ in ctes)
         if isinstance(node, ast.RangeVar):
-            named = [o for cte, o in ctes if cte.ctename == node.relname and not node.schemaname]
+            named = [one for one in ctes if one[0].ctename == node.relname and not node.schemaname]
             if named:
-                outputs = named[-1]
+                select, outputs = named[-1][0].ctequery, named[-1][1]
             elif (table := self._tables.get(written_name(node))) is None:
                 raise UnknownTable(f"there is no table {written_name(node)}")
             else:
                 outputs, needs = list(map(Output, table.columns, table.types, table.modifiers)), ()
         elif isinstance(node, ast.RangeSubselect) and not node.lateral and node.alias:
-            outputs = self._select(node.subquery, parent, ctes)
+            select, outputs = node.subquery, self._select(node.subquery, parent, ctes)
         else:
             raise Unchanged("its FROM holds a function, a sample, LATERAL or a nameless subquery")
         alias: Any = node.alias
         if alias is not None and alias.colnames:
             outputs, table = _renamed(outputs, alias.colnames), None
-        return Item(node, alias.aliasname if alias else node.relname, outputs, table, needs)
+        return Item(node, alias.aliasname if alias else node.relname, outputs, table, needs, select)
 
     def _targets(self, node: Any, scope: Scope, ctes: Ctes) -> list[Output]:
         targets, outputs = [], []

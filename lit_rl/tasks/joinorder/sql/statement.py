@@ -17,7 +17,7 @@ from lit_rl.tasks.joinorder.sql.text import has_placeholder
 _WRITERS = ast.InsertStmt, ast.UpdateStmt, ast.DeleteStmt, ast.MergeStmt, ast.IntoClause
 _ORDER_BOUND = (
     *(ast.SelectStmt, ast.SubLink, ast.FuncCall, ast.WindowDef),
-    *(ast.JsonAggConstructor, ast.JsonArrayQueryConstructor),
+    *(ast.JsonArrayAgg, ast.JsonObjectAgg, ast.JsonArrayQueryConstructor),
 )
 quote = lru_cache(4096)(maybe_double_quote_name)
 
@@ -26,6 +26,7 @@ quote = lru_cache(4096)(maybe_double_quote_name)
 class Statement:
     """A SELECT. Analysing it changes its tree."""
 
+    text: str
     tree: Any
     tables: set[str]  # as written, and quoted; a CTE's name is among them
     calls: list[Any]
@@ -51,7 +52,7 @@ def parse(text: str, with_parameters: bool = False) -> Statement:
         raise Refused(f"does not parse: {failure}")
     if len(parsed) != 1:
         raise Refused(f"holds {len(parsed)} statements, not one")
-    statement = Statement(parsed[0].stmt, set(), [])
+    statement = Statement(text, parsed[0].stmt, set(), [])
     for node in walk(statement.tree):
         if isinstance(node, _WRITERS):
             raise Refused("writes to the database")

@@ -134,7 +134,7 @@ def test_reporting_sql_is_reordered_and_keeps_its_result(shop, sql, blocks, oper
         (f"SELECT 1 FROM parted LEFT JOIN ({ABC}) ON p = v", "nested within an outer join"),
         (f"SELECT 1 FROM {ABC}, LATERAL (SELECT v + 1) AS l", "LATERAL"),
         (f"SELECT v FROM {ABC} LIMIT 3", "no ORDER BY"),
-        (f"SELECT row_number() OVER z FROM {ABC} WINDOW z AS (PARTITION BY w)", "no ORDER BY"),
+        (f"SELECT v, row_number() OVER z FROM {ABC} WINDOW z AS (PARTITION BY w)", "no ORDER BY"),
         (f"SELECT sum(v) OVER (ROWS UNBOUNDED PRECEDING) FROM {ABC}", "no ORDER BY"),
         ("SELECT (SELECT count(*) FROM b JOIN c ON c.k = v JOIN a ON a.k = b.k) FROM a", "for two"),
         (f"SELECT (v > 1 OR w > 3) BETWEEN false AND false FROM {ABC}", "written again"),
