@@ -18,6 +18,7 @@ from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.table import build_table
 
 TABLE = build_table({}, [], {})
+LIGHT = {"rounds": "off", "heuristics": "off", "presolving": "off", "branching": "pscost"}
 PURE_LP = "Minimize\n obj: x + 2 y\nSubject To\n c: x + y >= 1.5\n d: x - y <= 0.25\nEnd\n"
 INFEASIBLE = "Minimize\n obj: x\nSubject To\n c: 2 x + 2 y = 1\nBinary\n x y\nEnd\n"
 UNBOUNDED = "Maximize\n obj: x + y\nSubject To\n c: x - y <= 1\nGeneral\n x y\nEnd\n"

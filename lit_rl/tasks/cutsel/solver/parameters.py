@@ -1,7 +1,8 @@
-"""SCIP's parameters: their defaults, its presets, and changing them in a caller's model."""
+"""SCIP's parameters: their defaults, their types, and its presets."""
 
-from collections.abc import Collection
-from contextlib import suppress
+import math
+import sys
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from functools import cache
 from typing import Any
@@ -55,38 +56,32 @@ def named_by_user(given: Parameters) -> Parameters:
     return changed(given) if len(given) > len(defaults()) / 2 else given
 
 
-class Overrides:
-    """Our changes to one model. A value that is neither ours nor the default is the caller's.
+def typed_parameters(parameters: Mapping[str, Any], origin: object) -> Parameters:
+    """Return the parameters in SCIP's own types, or say which name or value it refuses."""
+    if not parameters:
+        return {}
+    model, typed = Model(), {}
+    model.hideOutput()
+    for name, value in parameters.items():
+        require_known(name, defaults(), origin)
+        try:
+            typed[name] = _as_type_of(defaults()[name], value)
+            model.setParam(name, typed[name])
+        except (ValueError, TypeError, KeyError, OverflowError):
+            raise InputError(f"{origin}: {value!r} is not a valid value of {name}") from None
+    return typed
 
-    Args:
-        keep: Parameters that are the caller's whatever their value.
-    """
 
-    def __init__(self, keep: Collection[str] = ()) -> None:
-        self._own: Parameters = {}
-        self._callers = set(keep)
-
-    def apply(self, model: Model, parameters: Parameters) -> None:
-        """Set those of the parameters that the caller has left alone."""
-        for name, value in parameters.items():
-            # This model may lack a plugin, and SCIP refuses to change a parameter that is fixed.
-            with suppress(KeyError, ValueError):
-                if self.is_ours(model, name):
-                    model.setParam(name, value)
-                    self._own[name] = value
-
-    def restore(self, model: Model, prefixes: tuple[str, ...] = ("",)) -> None:
-        """Take back our changes to the parameters whose names start so."""
-        names = [name for name in self._own if name.startswith(prefixes)]
-        self.apply(model, {name: defaults()[name] for name in names})
-        self._own = {name: value for name, value in self._own.items() if name not in names}
-
-    def has_changed(self, prefixes: tuple[str, ...]) -> bool:
-        """Whether `restore` would have anything to do."""
-        return any(name.startswith(prefixes) for name in self._own)
-
-    def is_ours(self, model: Model, name: str) -> bool:
-        """Whether the caller has left a parameter alone."""
-        if model.getParam(name) != self._own.get(name, defaults()[name]):
-            self._callers.add(name)
-        return name not in self._callers
+def _as_type_of(default: Any, value: Any) -> Any:
+    if isinstance(default, bool):
+        return {"true": True, "false": False}[str(value).lower()]
+    if isinstance(default, int):
+        if not float(value).is_integer():
+            raise ValueError(value)
+        return int(value) if str(value).lstrip("+-").isdecimal() else int(float(value))
+    if isinstance(default, float):
+        if math.isnan(float(value)):
+            raise ValueError(value)
+        # SCIP writes its largest number rounded up, which Python would read as infinite.
+        return max(min(float(value), sys.float_info.max), -sys.float_info.max)
+    return str(value)

@@ -3,8 +3,8 @@
 from pyscipopt import Model
 
 from lit_rl.tasks.cutsel.policy.terms import MOVES, Decider, SettingsTable
-from lit_rl.tasks.cutsel.solver import features
-from lit_rl.tasks.cutsel.solver.parameters import Overrides
+from lit_rl.tasks.cutsel.solver import features, modes
+from lit_rl.tasks.cutsel.solver.overrides import Overrides
 
 # Nodes, not seconds, so that a solve repeats exactly.
 _FIRST_LOOK_NODES, _LOOK_GROWTH, _LOOKS = 30, 4, 6
@@ -12,7 +12,7 @@ _RESTARTS = ("presolving/maxrestarts", "estimation/restarts/restartpolicy", "lim
 
 
 class Steering:
-    """The settings of one solve. Making one chooses and applies them."""
+    """The settings of one solve. Making one chooses them."""
 
     def __init__(
         self, model: Model, decider: Decider, table: SettingsTable, overrides: Overrides
@@ -22,10 +22,12 @@ class Steering:
         self._looks = 0
         self.choices = decider.settings(self._problem)
         self.moves: list[str] = []  # those made so far
-        parameters = table.parameters(self.choices)
-        self.separates = not table.stop or not table.stop.items() <= parameters.items()
-        overrides.restore(model)
-        overrides.apply(model, parameters)
+        self._parameters = table.parameters(self.choices)
+        self.separates = not table.stop or not table.stop.items() <= self._parameters.items()
+
+    def apply(self, model: Model) -> None:
+        """Set the chosen parameters."""
+        self._overrides.apply(model, modes.suited(model, self._parameters))
 
     def names(self) -> dict[str, str]:
         """Name the choice from each group."""
@@ -58,4 +60,5 @@ class Steering:
         """Whether restarts are the policy's to decide. Past `limits/restarts`, SCIP gives up."""
         choices = (choice for group in self._table.groups.values() for choice in group.values())
         is_in_table = any(_RESTARTS[0] in choice for choice in choices)
-        return is_in_table and all(self._overrides.is_ours(model, name) for name in _RESTARTS)
+        is_ours = is_in_table and all(self._overrides.is_ours(model, name) for name in _RESTARTS)
+        return is_ours and modes.is_restartable(model)

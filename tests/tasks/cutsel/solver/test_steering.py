@@ -12,17 +12,15 @@ from lit_rl.errors import InputError
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.sources import generate
-from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Schedule
+from lit_rl.tasks.cutsel.policy.terms import MOVES, PROBLEM_FEATURES, TREE_FEATURES, Schedule
 from lit_rl.tasks.cutsel.solver.features import problem_features
-from lit_rl.tasks.cutsel.solver.parameters import defaults
+from lit_rl.tasks.cutsel.solver.parameters import defaults, preset
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import score_case, solve
 from lit_rl.tasks.cutsel.solver.statistics import savings
 from lit_rl.tasks.cutsel.solver.table import build_table
-from tests.tasks.cutsel.problems import TABLE, Steered, generated, logical, run, tour
+from tests.tasks.cutsel.problems import LIGHT, TABLE, Steered, generated, logical, run, tour
 from tests.tasks.cutsel.solver.test_plugin import work
-
-LIGHT = {"rounds": "off", "heuristics": "off", "presolving": "off", "branching": "pscost"}
 
 
 def changes(model):
@@ -45,19 +43,63 @@ def test_choices_solve_as_their_parameters_do(choices):
     assert work(plugged) == work(plain) and changes(plugged) == changes(plain) != {}
 
 
-def test_a_parameter_that_the_caller_set_wins_before_or_after_and_in_every_solve():
-    model, choices = generated(), {"rounds": "3", "pricing": "devex", "conflicts": "off"}
-    model.setParam("separating/maxroundsroot", 2)
-    Attachment(model, Steered(TABLE, choices, moves=["branching", "restart"]))
-    assert model.getParam("lp/pricing") == "d"
-    model.setParam("lp/pricing", "l")  # the default
-    for _ in range(3):
+def solve_until(moment, model):
+    if moment != "after attach":
+        model.setParam("limits/totalnodes", 5 if moment == "in a pause" else 20)
         model.optimize()
-        assert (model.getParam("separating/maxroundsroot"), model.getParam("lp/pricing")) == (
-            2,
-            "l",
-        )
+        model.resetParam("limits/totalnodes")
+    if moment == "between solves":
         model.freeTransform()
+
+
+def assert_kept_in_two_solves(model, attachment, wanted):
+    for _ in range(2):
+        model.setParam("limits/totalnodes", 40)
+        model.optimize()
+        assert attachment.steering.moves
+        assert {name: model.getParam(name) for name in wanted} == wanted
+        model.freeTransform()
+
+
+@pytest.mark.parametrize("moment", ["after attach", "between solves"])
+def test_a_parameter_that_the_caller_sets_stays_even_if_the_policy_chose_the_same(moment):
+    (model := generated()).setParam("separating/maxroundsroot", 2)
+    attachment = Attachment(model, Steered(TABLE, LIGHT | {"conflicts": "off"}, MOVES))
+    solve_until(moment, model)
+    own = {"heuristics/rins/freq": -1, "conflict/enable": False, "presolving/maxrestarts": 0}
+    model.setParams(own)
+    assert_kept_in_two_solves(model, attachment, own | {"separating/maxroundsroot": 2})
+    assert changes(model).keys() == {*own, "separating/maxroundsroot", "limits/totalnodes"}
+
+
+def test_a_value_that_the_caller_changes_in_a_pause_stays_even_if_it_is_the_default():
+    choices = LIGHT | {"pricing": "devex", "conflicts": "off"}
+    attachment = Attachment(model := generated(), Steered(TABLE, choices, MOVES))
+    solve_until("in a pause", model)
+    model.setParams(own := {"lp/pricing": "l", "branching/relpscost/priority": 5})
+    assert_kept_in_two_solves(model, attachment, own)
+
+
+@pytest.mark.parametrize("moment", ["after attach", "in a pause", "between solves"])
+@pytest.mark.parametrize(
+    "preset_name", ["heuristics off", "heuristics fast", "presolving off", "separating off"]
+)
+def test_a_switch_that_the_caller_sets_stays(preset_name, moment):
+    attachment = Attachment(
+        model := generated(), Steered(TABLE, LIGHT | {"conflicts": "off"}, MOVES)
+    )
+    solve_until(moment, model)
+    part, level = preset_name.split()
+    switches = {"heuristics": model.setHeuristics, "presolving": model.setPresolve}
+    switches.get(part, model.setSeparating)(getattr(SCIP_PARAMSETTING, level.upper()))
+    assert_kept_in_two_solves(model, attachment, preset(preset_name))
+
+
+def test_a_concurrent_solve_gets_the_settings():
+    Attachment(model := generated(scale=0.2), Steered(TABLE, {"pricing": "devex"}))
+    model.setParam("parallel/maxnthreads", 1)
+    model.solveConcurrent()
+    assert model.getStatus() == "optimal" and model.getParam("lp/pricing") == "d"
 
 
 def test_a_second_solve_and_a_model_built_after_attaching_decide_anew():
@@ -132,6 +174,7 @@ def test_a_kept_name_must_be_scips_or_that_of_the_callers_plugin():
         selector.attach(model, keep=["heuristics/*"])
     assert not changes(model)
     selector.attach(model, keep=["separating/mine/freq"])
+    model.presolve()
     assert changes(model)
 
 
