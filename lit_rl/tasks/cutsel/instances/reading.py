@@ -14,11 +14,15 @@ from typing import Any
 from pyscipopt import Model
 
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.cutsel.instances.syntax import check_syntax
+from lit_rl.tasks.cutsel.instances.cip import check_cip
+from lit_rl.tasks.cutsel.instances.lp import check_lp
+from lit_rl.tasks.cutsel.instances.mps import check_mps
+from lit_rl.tasks.cutsel.instances.syntax import Insertions, Misread, require_plain
 from lit_rl.tasks.cutsel.instances.text import is_plain_text, text_blocks
 from lit_rl.tasks.cutsel.solver.parameters import defaults, require_known
 from lit_rl.utils.files import read_text
 
+_CHECKS = {"mps": check_mps, "lp": check_lp, "cip": check_cip}
 _MAX_SETTINGS_BYTES = 10_000_000  # every parameter with its comments takes 0.5 MB
 _NAME = re.compile(r"\.(mps|lp|cip)(\.gz)?$", re.IGNORECASE)
 _SETTING = re.compile(r'([^\s=#]+)\s*=\s*("[^"]*"|[^\s#]+)(?:\s+fix)?\s*(?:#.*)?')
@@ -34,20 +38,17 @@ def instance_format(path: Path) -> str | None:
     return match[1].lower() if match else None
 
 
-def inspect_instance(path: Path) -> str:
-    """Check that SCIP can read a whole problem from a file, and return the hash of its content."""
+def inspect_instance(path: Path) -> tuple[str, Insertions]:
+    """Check that SCIP reads a file as it is meant. Return its hash, and what reading it takes."""
     kind = instance_format(path)
     require(not path.is_dir(), f"{path}: a folder; name the files in it")
     if kind is None:
         raise InputError(f"{path}: not an .mps, .lp or .cip file (gzipped or not)")
-    content = hashlib.sha256()
-    for block in text_blocks(path):
-        content.update(block)
-    check_syntax(path, kind, text_blocks(path))
+    content, insertions = check_text(path, kind)
     model = new_model({})
     try:
         with _captured_errors() as messages:
-            read_instance(model, path)
+            read_instance(model, path, insertions)
     except Exception as error:  # PySCIPOpt raises this very class for most of SCIP's errors
         cause = _first_cause([*messages, str(error)])
         raise InputError(f"{path}: SCIP cannot read it: {cause}") from None
@@ -55,20 +56,38 @@ def inspect_instance(path: Path) -> str:
         require(model.getNVars(), f"{path}: holds no variables")
     finally:
         model.free()
-    return content.hexdigest()[:32]
+    return content, insertions
 
 
-def read_instance(model: Model, path: Path) -> None:
-    """Read a file as its author meant it. One that SCIP would refuse goes through a clean copy."""
+def check_text(path: Path, kind: str) -> tuple[str, Insertions]:
+    """Do the part of `inspect_instance` that needs no SCIP."""
+    text = b"".join(text_blocks(path))
+    try:
+        require_plain(text)
+        return hashlib.sha256(text).hexdigest()[:32], _CHECKS[kind](text)
+    except Misread as error:
+        if error.offset is None:
+            raise InputError(f"{path}: {error}") from None
+        line = text.count(b"\n", 0, error.offset) + 1
+        raise InputError(f"{path}, line {line}: {error}") from None
+
+
+def read_instance(model: Model, path: Path, insertions: Insertions = ()) -> None:
+    """Read a file as its author meant it, through a clean copy if SCIP would not."""
     kind, name = instance_format(path), str(path.absolute())
     has_utf8_name = name.encode(errors="ignore") == os.fsencode(name)  # PySCIPOpt needs one
-    if has_utf8_name and is_plain_text(path) and not _SENSE_BEFORE_NAME.search(_mps_header(path)):
+    is_clean = not insertions and is_plain_text(path)
+    if has_utf8_name and is_clean and not _SENSE_BEFORE_NAME.search(_mps_header(path)):
         model.readProblem(name, kind)
     else:
-        blocks = text_blocks(path)
+        text, start = b"".join(text_blocks(path)), 0
+        if kind == "mps":
+            text = _SENSE_BEFORE_NAME.sub(rb"\2\1", text, count=1)
         with tempfile.NamedTemporaryFile() as clean:
-            clean.write(_SENSE_BEFORE_NAME.sub(rb"\2\1", next(blocks, b""), count=1))
-            clean.writelines(blocks)
+            for offset, insertion in insertions:
+                clean.writelines((text[start:offset], insertion))
+                start = offset
+            clean.write(text[start:])
             clean.flush()
             model.readProblem(clean.name, kind)
     if is_maximised_by_comment(path):

@@ -25,6 +25,7 @@ from lit_rl.tasks.cutsel.instances.reading import (
     new_model,
     read_instance,
 )
+from lit_rl.tasks.cutsel.instances.syntax import Insertions
 from lit_rl.utils.files import cache_folder, digest, replacing
 from lit_rl.utils.logs import get_logger
 
@@ -44,6 +45,7 @@ class Instance:
     content: str  # a hash, which follows the problem through renaming and zipping
     family: str = ""
     recipe: tuple[float, int, int, int] | None = None  # scale, split seed, split, number
+    insertions: Insertions = ()
 
     def file(self) -> Path:
         """Return the file. A generated one is written when it is missing, or was cut short."""
@@ -61,7 +63,7 @@ class Instance:
         """Return a silent model that holds it."""
         model, path = new_model(parameters), self.file()
         try:
-            read_instance(model, path)
+            read_instance(model, path, self.insertions)
         except OSError:
             model.free()
             raise InputError(f"{path}: could be read at the start, but no longer") from None
@@ -130,16 +132,18 @@ def find(source: str, option: str) -> list[Instance]:
         )
         require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
     instances: dict[str, Instance] = {}
-    for path, content in zip(paths, inspect_all(paths), strict=True):
+    for path, (content, insertions) in zip(paths, inspect_all(paths), strict=True):
         name = printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
         if content in instances:
             log.info(f"{printable(path)} is a copy of {instances[content].name}, and is left out.")
         else:
-            instances[content] = Instance(name, str(path.absolute()), content)
+            instances[content] = Instance(
+                name, str(path.absolute()), content, insertions=insertions
+            )
     return list(instances.values())
 
 
-def inspect_all(paths: Sequence[Path]) -> list[str]:
+def inspect_all(paths: Sequence[Path]) -> list[tuple[str, Insertions]]:
     """Check files in other processes, since SCIP's readers can crash on a malformed one."""
     contents = []
     with closing(Processes()) as pool:

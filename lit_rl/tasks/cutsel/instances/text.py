@@ -1,4 +1,4 @@
-"""An instance file's text, in bounded memory, however it was saved."""
+"""An instance file's text, however it was saved."""
 
 import codecs
 import gzip

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.instances.reading import (
+    check_text,
     format_settings,
     inspect_instance,
     new_model,
@@ -18,7 +19,6 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_settings,
 )
 from lit_rl.tasks.cutsel.instances.sources import find
-from lit_rl.tasks.cutsel.instances.syntax import check_syntax
 from lit_rl.tasks.cutsel.instances.text import text_blocks
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.solving import solve
@@ -42,8 +42,7 @@ ENDATA
 
 
 def optimum(path):
-    inspect_instance(path)
-    read_instance(model := new_model({}), path)
+    read_instance(model := new_model({}), path, inspect_instance(path)[1])
     row = solve(model, lambda model: Attachment(model, None)).row
     return row["objective"]
 
@@ -187,7 +186,7 @@ def test_the_text_check_of_a_damaged_file_passes_or_names_it(
     content = texts[0][kind][:at] + noise + texts[0][kind][at + len(noise) :]
     (path := tmp_path_factory.mktemp("damaged") / f"a.{kind}").write_bytes(content)
     try:
-        check_syntax(path, kind, text_blocks(path))
+        check_text(path, kind)
     except InputError as error:
         assert str(error).startswith(str(path))
     else:
@@ -231,8 +230,9 @@ def test_an_infinite_coefficient_is_refused_with_scips_reason(tmp_path):
 
 
 def test_a_file_that_crashes_scips_reader_is_named(tmp_path):
-    (tmp_path / "a.mps").write_text(BAKERY.replace(" L  oven", " Loven"))
-    with pytest.raises(InputError, match=r"a.mps: (malformed: .* crashed|SCIP cannot read it)"):
+    row = f"[nonlinear] <c>: {'(' * 10**6}1{')' * 10**6} <= 1;"  # too deep for its stack
+    (tmp_path / "a.cip").write_text(f"STATISTICS\nOBJECTIVE\nCONSTRAINTS\n{row}\nEND\n")
+    with pytest.raises(InputError, match=r"a.cip: (malformed: .* crashed|SCIP cannot read it)"):
         find(str(tmp_path), "task.instances")
 
 
