@@ -2,13 +2,12 @@
 
 import argparse
 import re
-import signal
+import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from lit_rl.errors import InputError, WorkerError, require
-from lit_rl.task import Row
+from lit_rl.commands.solve_file import FAILED, solve_file
+from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import (
     instance_format,
@@ -16,14 +15,13 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_instance,
     read_settings,
 )
-from lit_rl.tasks.cutsel.instances.sources import inspect_all, printable
+from lit_rl.tasks.cutsel.instances.sources import inspect_all
 from lit_rl.tasks.cutsel.solver.parameters import named_by_user
-from lit_rl.tasks.cutsel.solver.solving import attempt
-from lit_rl.utils.files import replacing, require_writable
+from lit_rl.utils.files import require_writable
 
 
 def run(argv: list[str]) -> None:
-    """Run the command."""
+    """Run the command. It exits with 1 if any file failed, and else with the highest status."""
     options = _parser().parse_intermixed_args(argv)
     files, source = [file.expanduser() for file in options.files], options.run
     if instance_format(Path(source)) and not Path(source).is_dir():
@@ -32,10 +30,7 @@ def run(argv: list[str]) -> None:
         raise InputError(
             f"{source}: not an .mps, .lp or .cip file; if it is a run, name one after it"
         )
-    solutions = [options.out.expanduser() / _solution_name(file) for file in files]
-    for number, solution in enumerate(solutions):
-        first = solutions.index(solution)
-        require(first == number, f"{files[first]} and {files[number]} would both write {solution}")
+    solutions = _solutions(files, options.out.expanduser())
     fallback = None if options.fallback is None else options.fallback == "true"
     selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
     parameters = selector.parameters if selector.deploys == "setting" else selector.settings
@@ -44,50 +39,41 @@ def run(argv: list[str]) -> None:
     if options.time_limit_s is not None:
         require(0 < options.time_limit_s <= 1e20, "--time_limit_s must be above 0")
         parameters = parameters | {"limits/time": options.time_limit_s}
-    inspect_all(files)
+    inspected = inspect_all(files)
     require_writable(solutions[0].parent)
+    _say_what_is_used(selector, is_shipped=source is None)
+    attach, statuses = partial(selector.attach, keep=named_by_user(parameters)), set()
+    for file, solution, (_, insertions) in zip(files, solutions, inspected, strict=True):
+        read_instance(model := new_model(parameters), file, insertions)
+        statuses.add(solve_file(model, attach, file, solution))
+        model.free()
+    if status := FAILED if FAILED in statuses else max(statuses):
+        sys.exit(status)
+
+
+def _say_what_is_used(selector: CutSelector, is_shipped: bool) -> None:
     if selector.falls_back:
         print("Validation supports no change, so this run leaves SCIP as it is.")
     elif selector.deploys == "setting":
         print("Validation supports the run's best fixed setting, so that is used.")
-    elif source is None:
+    elif is_shipped:
         print("No run was named, so the shipped policy is used.")
     elif not selector.validated:
         print("These weights were never validated, so they may be slower than SCIP alone.")
-    failed = []
+
+
+def _solutions(files: list[Path], folder: Path) -> list[Path]:
+    """Return where each file's solution goes, and refuse now what could not be written later."""
+    solutions = [folder / _solution_name(file) for file in files]
+    owners: dict[str, Path] = {}
     for file, solution in zip(files, solutions, strict=True):
-        row = _solve_file(selector, parameters, file, solution)
-        if row["status"] == "error":
-            failed.append(printable(file))
-            continue
-        found = "no solution"
-        if row["objective"] is not None:
-            found = f"objective {row['objective']:.12g}, gap {row['gap']:.2%}"
-        outcome = f"{row['status']}, {found}, {row['time']:.2f} s"
-        print(f"{printable(file)}: {outcome} -> {printable(solution)}", flush=True)
-        if row["status"] == "userinterrupt":
-            raise KeyboardInterrupt
-    if failed:
-        raise WorkerError(f"SCIP failed on {', '.join(failed)}, for the reason that it gave above")
-
-
-def _solve_file(
-    selector: CutSelector, parameters: dict[str, Any], file: Path, solution: Path
-) -> Row:
-    model = new_model(parameters)
-    model.setParam("misc/catchctrlc", True)  # so that Ctrl-C still writes the best solution found
-    # Python's handler could not run until the solve returned.
-    handler = signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    try:
-        read_instance(model, file)
-        row = attempt(model, partial(selector.attach, keep=named_by_user(parameters)), None).row
-        if row["status"] != "error":
-            with replacing(solution) as scratch:
-                model.writeBestSol(str(scratch))
-    finally:
-        signal.signal(signal.SIGTERM, handler)
-        model.free()
-    return row
+        key = (
+            solution.name.lower() if sys.platform == "darwin" else solution.name
+        )  # as its disks do
+        require(key not in owners, f"{owners.get(key)} and {file} would both write {solution}")
+        require(not solution.is_dir(), f"{solution}: a folder is in the solution's place")
+        owners[key] = file
+    return solutions
 
 
 def _solution_name(file: Path) -> str:

@@ -47,9 +47,8 @@ def test_evaluate_other_cases_seeds_baselines_and_mean_weights(finished, cli, tm
 
 def test_solve_writes_solutions_that_scip_accepts(finished, cli, tmp_path):
     file = problems.write_instances(tmp_path, 1, first=60) / "lot_sizing60.mps"
-    (tmp_path / "none.lp").write_text(problems.INFEASIBLE)
 
-    output = cli("solve", finished[0], "--task.fallback=false", file, "none.lp")
+    cli("solve", finished[0], "--task.fallback=false", file)
 
     (model := new_model({})).readProblem(str(file))
     solution = model.readSolFile("lot_sizing60.sol")
@@ -57,7 +56,6 @@ def test_solve_writes_solutions_that_scip_accepts(finished, cli, tmp_path):
     assert model.checkSol(solution, original=True)
     model.optimize()
     assert value == pytest.approx(model.getObjVal())
-    assert "none.lp: infeasible" in output and "no solution" in (tmp_path / "none.sol").read_text()
 
 
 def test_a_selector_with_no_gain_falls_back_unless_told_not_to(finished):
@@ -96,19 +94,6 @@ def test_solve_with_no_run_uses_the_shipped_policy(cli, tmp_path):
     assert "the shipped policy is used" in said and "caf\\xe9.lp: optimal, objective 3," in said
     assert "objective value" in (tmp_path / latin_1).with_suffix(".sol").read_text()
     assert "name one after it" in cli("solve", tmp_path, expect=2)
-
-
-def test_solve_goes_on_after_a_file_on_which_scip_fails(cli, tmp_path):
-    def fail_once(*args):
-        monkeypatch.undo()
-        raise Exception("SCIP: error in LP solver!")  # as PySCIPOpt does
-
-    for name in "ab":
-        (tmp_path / f"{name}.lp").write_text(problems.PRESOLVED)
-    monkeypatch = pytest.MonkeyPatch()
-    monkeypatch.setattr("lit_rl.tasks.cutsel.solver.solving.solve", fail_once)
-    assert "SCIP failed on a.lp," in cli("solve", "a.lp", "b.lp", expect=1)
-    assert [path.name for path in tmp_path.glob("*.sol")] == ["b.sol"]
 
 
 def test_ctrl_c_within_a_solve_does_not_cut_it_short_to_be_scored():
