@@ -17,8 +17,8 @@ from lit_rl import __version__
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError, WorkerError, require
 from lit_rl.parallel.fork_server import exit_with_parent, start_server
-from lit_rl.utils.imports import import_for_good, search_current_folder
-from lit_rl.utils.logs import log_to_console
+from lit_rl.utils.imports import import_for_good, keep_own_folders
+from lit_rl.utils.logs import PASSWORD, log_to_console
 from lit_rl.utils.memory import keep_freed_memory
 
 _COMMANDS = {
@@ -31,13 +31,6 @@ _COMMANDS = {
     "plan": "print SQL that runs with a learned join plan",
     "play": "play a run's game, or Gongzhu, in the terminal",
 }
-# As libpq takes them, also once `repr` has escaped the quotes; and in a URI, a flag or a mapping.
-_PASSWORD = re.compile(
-    r"""((?:password|client_secret)(?:\s*=\s*|['"]:\s*)|--[\w.]{0,99}password\s+)"""
-    r"""(?:\\'.*?(?<!\\)\\'|'(?:\\+.|[^'\\])*'?|"[^"]*"|(?:\\+.|\S)+)"""
-    r"|(:/+[^\s:/]*:)\S*(?=@)",
-    re.IGNORECASE,
-)
 
 
 class _WithoutPasswords:
@@ -47,7 +40,7 @@ class _WithoutPasswords:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        self._stream.write(_PASSWORD.sub(r"\1\2***", text))
+        self._stream.write(PASSWORD.sub(r"\1\2***", text))
         return len(text)
 
     def __getattr__(self, name: str) -> Any:
@@ -64,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     if command in ("fit", "sweep"):
         keep_freed_memory()
-    search_current_folder()
+    keep_own_folders()
     log_to_console()
     if "LOCAL_RANK" in os.environ:
         exit_with_parent()  # a rank's next word with the others could be hours off

@@ -17,7 +17,7 @@ from functools import partial
 from multiprocessing import forkserver, resource_tracker, util
 
 from lit_rl.errors import InputError, require
-from lit_rl.utils.imports import share_own_folders
+from lit_rl.utils.imports import library_path, share_own_folders
 
 PRELOADED = ["lit_rl.parallel.preload"]
 _LONGEST_TMPDIR = 103 - len("/pymp-12345678/listener-12345678")  # macOS allows a socket the least
@@ -41,7 +41,7 @@ def start_server() -> None:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
             # The server would look in the current folder first, and not where this program does.
-            with _environment(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path)):
+            with _environment(PYTHONSAFEPATH="1", PYTHONPATH=library_path()):
                 forkserver.ensure_running()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)

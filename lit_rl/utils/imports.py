@@ -2,7 +2,11 @@
 
 import gc
 import importlib
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +15,7 @@ from typing import Any
 from lit_rl.errors import InputError, require
 
 _own_folders: set[str] = set()  # those that a module of the user's has been found in
+_keeps_own_folders = False
 
 
 def import_for_good(name: str) -> ModuleType:
@@ -29,30 +34,60 @@ def import_for_good(name: str) -> ModuleType:
     return sys.modules[name]
 
 
-def search_current_folder() -> None:
-    """Let a command's imports find the user's own modules: last, so that they shadow nothing."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # workers inherit it
+def keep_own_folders() -> None:
+    """Leave such a folder on `sys.path` from then on, as a command may and a library may not."""
+    global _keeps_own_folders
+    _keeps_own_folders = True
 
 
 def share_own_folders() -> None:
-    """Let workers find the modules that `import_module` took from the current folder."""
+    """Let workers find the user's modules: last, so that they shadow nothing."""
     sys.path.extend(sorted(_own_folders - set(sys.path)))
 
 
+def library_path() -> str:
+    """Return the PYTHONPATH on which a new interpreter finds this one's libraries, and no more."""
+    return os.pathsep.join(folder for folder in sys.path if folder not in _own_folders)
+
+
+@contextmanager
+def current_folder_searched() -> Iterator[None]:
+    """Let the imports of a block find the user's modules, and note whether one did.
+
+    At other times the folder is off the path, since libraries try to import modules that they can
+    do without, and would run a file of the user's that has such a name.
+    """
+    if (here := str(Path.cwd())) in sys.path:
+        yield
+        return
+    before = set(sys.modules)
+    sys.path.append(here)
+    try:
+        yield
+    finally:
+        sys.path.remove(here)
+    if any(_lies_in(here, name) for name in sys.modules.keys() - before if "." not in name):
+        _own_folders.add(here)
+        if _keeps_own_folders:
+            share_own_folders()
+
+
+def _lies_in(folder: str, name: str) -> bool:
+    found, loaded = (
+        PathFinder.find_spec(name, [folder]),
+        getattr(sys.modules[name], "__spec__", None),
+    )
+    return bool(found and loaded and found.origin == loaded.origin)
+
+
 def import_module(name: str, option: str) -> ModuleType:
-    """Import a module that is installed, or lies in the current folder, and restore `sys.path`."""
+    """Import a module that is installed, or lies in the current folder."""
     package = name.partition(".")[0]
     try:
         if package in sys.modules or find_spec(package):
             return importlib.import_module(name)
-        sys.path.append(here := str(Path.cwd()))  # also for the neighbours that it imports
-        try:
-            module = importlib.import_module(name)
-        finally:
-            sys.path.remove(here)
-        _own_folders.add(here)
-        return module
+        with current_folder_searched():  # also for the neighbours that it imports
+            return importlib.import_module(name)
     except Exception as error:  # a user's module may raise anything
         raise InputError(f"{option}: cannot import {name!r}: {error!r}") from None
 

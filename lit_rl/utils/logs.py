@@ -1,6 +1,7 @@
 """The `lit_rl` logger. As Lightning's does, it writes to the console unless logging is set up."""
 
 import logging
+import re
 import sys
 
 _LOGGER = logging.getLogger("lit_rl")
@@ -15,6 +16,15 @@ class _Console(logging.Handler):
         stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
         tqdm.write(self.format(record), stream)
         stream.flush()
+
+
+# As libpq takes them, also once `repr` has escaped the quotes; and in a URI, a flag or a mapping.
+PASSWORD = re.compile(
+    r"""((?:password|client_secret)(?:\s*=\s*|['"]:\s*)|--[\w.]{0,99}password\s+)"""
+    r"""(?:\\'.*?(?<!\\)\\'|'(?:\\+.|[^'\\])*'?|"[^"]*"|(?:\\+.|\S)+)"""
+    r"|(:/+[^\s:/]*:)\S*(?=@)",
+    re.IGNORECASE,
+)
 
 
 def log_to_console() -> None:

@@ -9,7 +9,7 @@ import pytest
 
 from lit_rl.errors import InputError
 from lit_rl.utils.files import cache_folder, write_text
-from tests.processes import ROOT, output_of
+from tests.processes import ROOT, command, output_of
 
 HOST = """
 import gc, logging, multiprocessing, os, random, sys, warnings
@@ -42,6 +42,12 @@ try:
 except InputError as error:
     print(error)
 """
+MINE = """
+import lightning
+class Late(lightning.Callback):
+    def on_train_end(self, *args):
+        import neighbour
+"""
 SOCKETS = """
 import multiprocessing, tempfile
 from lit_rl.parallel import fork_server
@@ -69,6 +75,19 @@ def test_no_helper_process_takes_a_file_in_the_current_folder_for_a_standard_mod
     (program := tmp_path / "bin" / "program.py").parent.mkdir()
     program.write_text('if __name__ == "__main__":' + textwrap.indent(SOCKETS, "    "))
     assert "it ran" not in output_of([sys.executable, program], tmp_path)
+
+
+@pytest.mark.parametrize("names_its_own", [False, True])
+def test_a_command_runs_no_file_named_like_a_module_that_libraries_try(names_its_own, tmp_path):
+    for name in ("nt", "msvcrt", "org", "dill", "tensorflow", "wandb")[: 2 if names_its_own else 6]:
+        (tmp_path / f"{name}.py").write_text(f"open('{name}.ran', 'w').close()")
+    (tmp_path / "mine.py").write_text(MINE)
+    (tmp_path / "neighbour.py").write_text("open('neighbour.ran', 'w').close()")
+    flags = ["--config=cartpole", "--data.workers=1", "--trainer.max_steps=1"]
+    flags += ["--task.validation_cases=1", "--task.test_cases=1"]
+    flags += ["--trainer.callbacks=[{class_path: mine.Late}]"] * names_its_own
+    output_of(command("fit", *flags), tmp_path)
+    assert [path.stem for path in tmp_path.glob("*.ran")] == ["neighbour"] * names_its_own
 
 
 def test_a_mistyped_run_is_named_where_there_is_no_torch(tmp_path):
