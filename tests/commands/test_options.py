@@ -1,3 +1,4 @@
+import copy
 import re
 from pathlib import Path
 
@@ -75,3 +76,30 @@ def test_the_file_or_flag_at_fault_is_named_in_one_line(flag, message, cli):
     Path("quoted.yaml").write_text(f"task: {{init_args: {{env_kwargs: '{DEEP}'}}}}")
     error = cli("fit", "--config=cartpole", "-c", "first.yaml", flag, expect=2)
     assert re.match(f"error: {message}", error) and error.count("\n") == 1
+
+
+@pytest.mark.parametrize("form", ["file", "flag"])
+def test_a_key_that_yaml_would_take_for_a_switch_stays_a_name(form, cli):
+    choices = "{off: {lp/pricing: d}, no: {lp/pricing: q}, On: {lp/presolving: off}}"
+    Path("mine.yaml").write_text(f"task: {{init_args: {{groups: {{né: {choices}}}}}}}")
+    word = "--config=mine.yaml" if form == "file" else f"--task.groups={{né: {choices}}}"
+    assert printed(cli, "--config=cutsel", word)["task"]["init_args"]["groups"]["né"] == {
+        "off": {"lp/pricing": "d"},
+        "no": {"lp/pricing": "q"},
+        "On": {"lp/presolving": False},
+    }
+
+
+def test_a_long_list_is_not_copied_for_each_item_and_its_saved_config_loads(cli, monkeypatch):
+    copied, copy_list = [], copy._deepcopy_dispatch[list]
+
+    def counting(items, *args):
+        copied.append(len(items))
+        return copy_list(items, *args)
+
+    monkeypatch.setitem(copy._deepcopy_dispatch, list, counting)
+    seeds = list(range(2000))
+    saved = cli("fit", "--config=cutsel", f"--task.scip_seeds={seeds}", "--print_config")
+    Path("saved.yaml").write_text(saved)
+    assert printed(cli, "--config=saved.yaml")["task"]["init_args"]["scip_seeds"] == seeds
+    assert sum(copied) < 50 * len(seeds)

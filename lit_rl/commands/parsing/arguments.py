@@ -31,7 +31,9 @@ def resolve(argv: list[str]) -> Arguments:
     for index, (flag, value) in enumerate(zip(words, words[1:], strict=False), 1):  # noqa: RUF007
         if flag in ("--config", "-c"):
             configs[index] = config = read_config(value)
-            require("trust" not in config.content, f"{config.path}: give trust as a flag, --trust")
+            require(
+                not config.content.get("trust"), f"{config.path}: give trust as a flag, --trust"
+            )
             words[index], path = config.text, config.path
             # A run's own config.yaml is named after the folder that holds its versions.
             is_saved = path.name == "config.yaml" and path.parent.name.startswith("version_")

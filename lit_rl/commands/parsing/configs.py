@@ -11,8 +11,8 @@ from lit_rl.configs import packaged
 from lit_rl.errors import InputError, require
 from lit_rl.utils.files import read_text
 
-MOST_BYTES = 100_000
-MOST_VALUES = 1000  # jsonargparse copies a list once for each of its items
+MOST_CHARACTERS = 200_000  # of one value, and so of a flag
+MOST_BYTES, MOST_VALUES = 2_000_000, 110_000  # the config.yaml of the longest flag fits in these
 MOST_DEPTH = 32  # of lists and mappings
 TOO_DEEP = f"a config is nested at most {MOST_DEPTH} deep"
 
@@ -31,10 +31,12 @@ def require_safe_to_load(value: Any, depth: int = 0) -> None:
         for item in value.values() if isinstance(value, dict) else value:
             require_safe_to_load(item, depth)
     elif isinstance(value, str) and len(value) > MOST_DEPTH:
-        require(len(value) <= 2 * MOST_BYTES, f"a value has at most {2 * MOST_BYTES:,} characters")
+        require(
+            len(value) <= MOST_CHARACTERS, f"a value has at most {MOST_CHARACTERS:,} characters"
+        )
         require(depth <= MOST_DEPTH, TOO_DEEP)
         with suppress(yaml.YAMLError):  # then it is plain text
-            texts = _require_within_limits(value, max(MOST_VALUES, len(value)))
+            texts = _require_within_limits(value)
             require_safe_to_load([text for text in texts if text != value], depth + 1)
 
 
@@ -44,7 +46,7 @@ def read_config(name: str, expected: str = "sections such as task, model and dat
     require(path.stat().st_size <= MOST_BYTES, f"{path}: a config has at most {MOST_BYTES:,} bytes")
     text = read_text(path)
     try:
-        require_safe_to_load(_require_within_limits(text, MOST_VALUES))
+        require_safe_to_load(_require_within_limits(text))
         content = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
@@ -63,7 +65,7 @@ def read_config(name: str, expected: str = "sections such as task, model and dat
 
 def read_sub_config(path: Path) -> str:
     """Read a file that stands for one key's value, as in `--data=mine.yaml`."""
-    require(path.stat().st_size <= 2 * MOST_BYTES, f"{path}: too large to be a config")
+    require(path.stat().st_size <= MOST_CHARACTERS, f"{path}: too large to be a config")
     text = read_text(path)
     try:
         require_safe_to_load(text)
@@ -102,11 +104,11 @@ class _Node:
     children: int = 0
 
 
-def _require_within_limits(text: str, most_values: int) -> list[str]:
+def _require_within_limits(text: str) -> list[str]:
     """Measure YAML without building it, which aliases could make endless. Return its scalars."""
     unfinished, anchored = [_Node(values=0)], dict[str | None, _Node]()
     scalars = []
-    too_many = f"a config has at most {most_values:,} values, with each alias written out"
+    too_many = f"a config has at most {MOST_VALUES:,} values, with each alias written out"
     for event in yaml.parse(text):
         if isinstance(event, yaml.CollectionStartEvent):
             unfinished.append(
@@ -130,7 +132,7 @@ def _require_within_limits(text: str, most_values: int) -> list[str]:
         parent.values += node.values - is_key
         parent.depth, parent.children = max(parent.depth, node.depth + 1), parent.children + 1
         require(node.depth <= MOST_DEPTH, TOO_DEEP)
-        require(parent.values <= most_values, too_many)
+        require(parent.values <= MOST_VALUES, too_many)
     return scalars
 
 

@@ -15,12 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
-from jsonargparse import ArgumentParser, Namespace, get_loader
+from jsonargparse import ArgumentParser, Namespace
 
+from lit_rl.commands.parsing.adjustments import adjust_jsonargparse, load_yaml
 from lit_rl.commands.parsing.configs import TOO_DEEP, Config, read_sub_config, require_safe_to_load
 from lit_rl.commands.parsing.messages import one_line, unknown_key, wrong_type
 from lit_rl.errors import InputError
-from lit_rl.utils.imports import import_class
+from lit_rl.utils.imports import current_folder_searched, import_class
 from lit_rl.utils.type_hints import Hint
 
 _NEED_A_CLASS = "task", "model", "data"
@@ -35,11 +36,13 @@ def parse(
     configs: Mapping[int, Config],
 ) -> Namespace:
     """Parse a command line on top of a checkpoint's config, or raise an `InputError`."""
+    adjust_jsonargparse()
     try:
         require_safe_to_load(saved)
         options.add(saved or {}, "the checkpoint's config")
         words = list(options.add_command_line(words, configs))
-        return parser.parse_args(words, namespace=parser.parse_object(saved) if saved else None)
+        with current_folder_searched():  # for the classes that a list names
+            return parser.parse_args(words, namespace=parser.parse_object(saved) if saved else None)
     except argparse.ArgumentError as error:
         raise InputError(options.first_problem() or one_line(str(error))) from None
     except RecursionError:  # each dot in a key is a level too
@@ -192,7 +195,7 @@ def _load(text: str) -> Any:
     """Read a value as the parser would."""
     if text.strip():
         with suppress(yaml.YAMLError, ValueError):
-            return get_loader("yaml")(text)
+            return load_yaml(text)
     return text
 
 
