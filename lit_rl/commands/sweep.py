@@ -1,24 +1,29 @@
 """`sweep`: search a config's keys on validation, and test the best trial alone."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock, Timeout
 
 from lit_rl.commands.fit import parsed
 from lit_rl.commands.parsing.fit_cli import FitCLI
+from lit_rl.commands.sweeping.passwords import private_flags, public_words
 from lit_rl.errors import InputError, WorkerError, missing_extra, require, require_positive
 from lit_rl.evaluation import evaluate
 from lit_rl.evaluation.tables import as_text
 from lit_rl.parallel.fork_server import exit_with_parent
 from lit_rl.utils.files import claim_version, read_text, write_text
+from lit_rl.utils.imports import library_path
 
 _DEFAULT_BUDGET_S = 900.0
 
@@ -32,19 +37,21 @@ def run(argv: list[str]) -> None:
         from lit_rl.commands.sweeping.trials import run_trials
 
         exit_with_parent()
-        run_trials(options.trials_of)
+        run_trials(options.trials_of, json.load(sys.stdin))
         return
-    folder = _reopen(options, words) if options.resume else _open(options, words)
-    print(f"Sweep folder: {folder}", flush=True)
-    try:
-        _search(folder)
-        _test_winner(folder)
-    except KeyboardInterrupt as error:
-        error.add_note(f"Resume with: lit-rl sweep --resume {folder}")
-        raise
+    with _reopen(options, words) if options.resume else _open(options, words) as (folder, private):
+        print(f"Sweep folder: {folder}", flush=True)
+        try:
+            _search(folder, private)
+            _test_winner(folder, private)
+        except KeyboardInterrupt as error:
+            error.add_note(f"Resume with: lit-rl sweep --resume {folder}")
+            raise
 
 
-def _open(options: argparse.Namespace, words: list[str]) -> Path:
+@contextmanager
+def _open(options: argparse.Namespace, words: list[str]) -> Iterator[tuple[Path, list[str]]]:
+    """Yield a new sweep's folder, and the flags that must not be saved in it."""
     from lit_rl.commands.sweeping.space import read_space
     from lit_rl.commands.sweeping.study import Sweep
 
@@ -57,8 +64,21 @@ def _open(options: argparse.Namespace, words: list[str]) -> Path:
     root = Path(cli.config.trainer.default_root_dir).expanduser().absolute()
     folder = claim_version(root / "sweeps" / cli.name)
     budget_s = options.budget_s or _DEFAULT_BUDGET_S
-    Sweep(words, written, budget_s, options.trials, str(Path.cwd())).write(folder)
-    return folder
+    with _alone_in(folder):
+        words = public_words(words, cli)
+        Sweep(words, written, budget_s, options.trials, str(Path.cwd())).write(folder)
+        yield folder, private_flags(cli)
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """A second command would take the trial under way for a lost one, and close it."""
+    try:
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{folder}: this sweep is still running in another command") from None
+    with held:
+        yield
 
 
 def _trial(words: list[str]) -> FitCLI:
@@ -76,7 +96,9 @@ def _checked(key: str, values: Any, words: list[str]) -> Any:
 
     setting: Any = None
     for value in extremes(distributions({key: values})[key]):
-        setting = _trial([*words, *as_flags({key: value})]).config.as_dict()
+        cli = _trial([*words, *(flags := as_flags({key: value}))])
+        require(public_words(flags, cli) == flags, f"{key}: a space is saved, so give no password")
+        setting = cli.config.as_dict()
     if isinstance(values, list):
         return values
     for name in key.split("."):
@@ -87,32 +109,36 @@ def _checked(key: str, values: Any, words: list[str]) -> Any:
     return values
 
 
-def _reopen(options: argparse.Namespace, words: list[str]) -> Path:
+@contextmanager
+def _reopen(options: argparse.Namespace, words: list[str]) -> Iterator[tuple[Path, list[str]]]:
     from lit_rl.commands.sweeping.study import Sweep
 
     require(not words and not options.space, "--resume takes only --budget_s and --trials")
     sweep = Sweep.read(folder := options.resume.expanduser().absolute())
     require(sweep.directory == str(Path.cwd()), f"resume this sweep from {sweep.directory}")
     budget_s, trials = options.budget_s or sweep.budget_s, options.trials or sweep.trials
-    replace(sweep, budget_s=budget_s, trials=trials).write(folder)
-    return folder
+    with _alone_in(folder):
+        words = public_words(sweep.words, cli := _trial(sweep.words))
+        replace(sweep, words=words, budget_s=budget_s, trials=trials).write(folder)
+        yield folder, private_flags(cli)
 
 
-def _search(folder: Path) -> None:
+def _search(folder: Path, private: list[str]) -> None:
     """Run the trials in another process, so that even a crash in native code costs only one."""
     from lit_rl.commands.sweeping.study import Sweep, fail_unfinished, open_study
     from lit_rl.commands.sweeping.trials import FAILURES_IN_A_ROW, announce, is_over, only_fails
 
     program = "from lit_rl.cli import main; main()"
     line = [sys.executable, "-P", "-c", program, "sweep", f"--trials_of={folder}"]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    env = os.environ | {"PYTHONPATH": library_path()}
     fail_unfinished(open_study(folder))
     while not is_over(Sweep.read(folder), open_study(folder)):
-        with subprocess.Popen(line, env=env) as process:
+        with subprocess.Popen(line, env=env, stdin=subprocess.PIPE, text=True) as process:
             try:
-                code = process.wait()
+                process.communicate(json.dumps(private))
             finally:
                 process.terminate()
+        code = process.returncode
         lost = fail_unfinished(open_study(folder))
         if code and not lost:
             sys.exit(code)  # it has said why
@@ -122,7 +148,7 @@ def _search(folder: Path) -> None:
         print(f"The search ends here, since {FAILURES_IN_A_ROW} trials in a row have failed.")
 
 
-def _test_winner(folder: Path) -> None:
+def _test_winner(folder: Path, private: list[str]) -> None:
     from lit_rl.commands.sweeping.study import open_study
     from lit_rl.commands.sweeping.trials import describe
 
@@ -135,7 +161,8 @@ def _test_winner(folder: Path) -> None:
     del config["trainer"]["default_root_dir"]
     write_text(folder / "best.yaml", yaml.safe_dump(config, sort_keys=False))
     print(f"\nThe best of {len(study.trials)} is trial {best.number}: {describe(best.params)}.")
-    cli = parsed([f"--ckpt_path={run}", *(f"--trust={module}" for module in modules)])
+    private = [flag for flag in private if flag[2:].partition("=")[0] not in best.params]
+    cli = parsed([f"--ckpt_path={run}", *private, *(f"--trust={module}" for module in modules)])
     with closing(cli.task):
         cli.datamodule.check(cli.model, cli.trainer.strategy.root_device)
         summary = evaluate(cli.task, run, trust=modules)

@@ -1,11 +1,14 @@
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 
 from lit_rl import checkpoint
+from lit_rl.commands import sweep
+from lit_rl.commands.sweep import _alone_in, _checked
 
 optuna = pytest.importorskip("optuna")
 from lit_rl.commands.sweeping.space import distributions, read_space  # noqa: E402
@@ -66,8 +69,6 @@ def test_a_sweep_outlives_failures_resumes_and_tests_only_its_winner(cli):
 
 
 def test_whole_ends_give_fractions_to_a_key_that_takes_them(cli):
-    from lit_rl.commands.sweep import _checked
-
     ends = {"low": 1, "high": 2}
     kinds = {"model.policy.deviation": "Float", "model.init_args.epochs": "Int"}
     kinds |= {"model.final_clip": "Float", "task.env_kwargs.g": "Int"}
@@ -80,6 +81,39 @@ def cartpole_sweep(*flags, trials):
     words = [*QUICK, "--task.env_id=CartPole-v1", *flags]
     Sweep(words, {"model.epochs": [2]}, 999, trials, "").write(folder)
     return folder
+
+
+def test_a_sweep_that_is_running_cannot_be_resumed(cli):
+    folder = cartpole_sweep(trials=1)
+    replace(Sweep.read(folder), directory=str(Path.cwd())).write(folder)
+    open_study(folder).ask()
+    before = (folder / "sweep.json").read_text()
+    with _alone_in(folder):
+        assert "still running" in cli("sweep", f"--resume={folder}", "--trials=9", expect=2)
+    assert open_study(folder).trials[0].state.name == "RUNNING"
+    assert (folder / "sweep.json").read_text() == before
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--task.dsn=host=/nowhere password=hunter2"],
+        ["--task.init_args.dsn", "postgresql://me:hunter2@%2Fnowhere/shop"],
+    ],
+)
+def test_a_password_reaches_the_trials_and_no_file(words, cli, monkeypatch):
+    Path("space.yaml").write_text("model.lr: [0.1]")
+    Path("a.sql").write_text("SELECT 1")
+    handed = []
+    for phase in ("_search", "_test_winner"):
+        monkeypatch.setattr(sweep, phase, lambda folder, private: handed.extend(private))
+    cli("sweep", "--config=joinorder", "--task.queries=a.sql", *words, "--space=space.yaml")
+    (saved,) = Path("runs").rglob("sweep.json")
+    assert "nowhere" in saved.read_text() and "hunter2" not in saved.read_text()
+    assert len(handed) == 2 and all("hunter2" in flag for flag in handed)
+    Path("space.yaml").write_text("task.dsn: [host=/nowhere password=hunter2]")
+    flags = "--config=joinorder", "--task.queries=a.sql", "--space=space.yaml"
+    assert "give no password" in cli("sweep", *flags, expect=2)
 
 
 def test_a_trial_behind_the_median_is_pruned(cli):

@@ -3,7 +3,9 @@
 import time
 import traceback
 from bisect import bisect_right
+from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -78,9 +80,10 @@ def only_fails(study: optuna.Study) -> bool:
     return _states(study)[-FAILURES_IN_A_ROW:] == [TrialState.FAIL] * FAILURES_IN_A_ROW
 
 
-def run_trials(folder: Path) -> None:
+def run_trials(folder: Path, private_flags: Sequence[str] = ()) -> None:
     """Go on until the sweep is over. Its first trial is the config as it was given."""
     sweep, study = Sweep.read(folder), open_study(folder)
+    sweep = replace(sweep, words=[*sweep.words, *private_flags])
     while not is_over(sweep, study):
         trial = study.ask(distributions(sweep.space) if study.trials else {})
         pruning = _Pruning(trial, sweep.budget_s - spent_s(study))
