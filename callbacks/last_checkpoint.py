@@ -1,17 +1,19 @@
 """Keeping `last.ckpt` current, and making every checkpoint self-contained."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from torch import is_tensor
 
 from lit_rl import __version__
 from lit_rl.callbacks.deferral import Deferral
 from lit_rl.checkpoint import FORMAT_VERSION, class_path, write
 from lit_rl.data.base import datamodule_of
-from lit_rl.errors import require_positive
+from lit_rl.errors import InputError, require, require_positive
 from lit_rl.parallel import ranks
 from lit_rl.policies.base import Policy
 from lit_rl.task import Task
@@ -31,6 +33,10 @@ def save(trainer: Trainer, path: Path) -> None:
     write(trainer._checkpoint_connector.dump_checkpoint(weights_only=False), path)
 
 
+def _not_finite(state: dict[str, Any]) -> set[str]:
+    return {name for name, one in state.items() if is_tensor(one) and not one.isfinite().all()}
+
+
 class LastCheckpoint(Checkpoint):
     """Save `last.ckpt` at intervals, at the end, and when the run is interrupted.
 
@@ -44,14 +50,23 @@ class LastCheckpoint(Checkpoint):
         self.config: dict[str, Any] | None = None  # what `fit` ran with
         self._saved_at = time.monotonic()
         self._has_started = False
+        self._were_not_finite: set[str] = set()
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._folder = ranks.from_first(checkpoint_folder(trainer).absolute())
         self._signals = Deferral()
+        self._were_not_finite = _not_finite(pl_module.state_dict())  # such as a mask of -inf
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
+        broken = _not_finite(checkpoint["state_dict"]) - self._were_not_finite
+        require(
+            not broken,
+            f"{min(broken, default='')} has become NaN or infinite by step {trainer.global_step}, "
+            "so nothing more is saved: check the rewards and observations, or lower the learning "
+            "rate. The earlier checkpoints stay",
+        )
         task = datamodule_of(trainer).task
         policy = cast(Policy, pl_module.policy)
         own, *bases = (class_path(kind) for kind in type(task).__mro__ if issubclass(kind, Task))
@@ -99,7 +114,8 @@ class LastCheckpoint(Checkpoint):
             return
         self._signals.restore()
         if self._has_started and not self._signals.is_in_step and not isinstance(error, OSError):
-            self._save(trainer)
+            with suppress(InputError):  # weights that are not finite must not hide the first error
+                self._save(trainer)
 
     def _save(self, trainer: Trainer) -> None:
         if trainer.is_global_zero:
