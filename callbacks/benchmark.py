@@ -69,7 +69,7 @@ class CheckpointBenchmark(Callback):
         self._curve: list[dict[str, Any]] = []  # every score so far, for the report
         self._last_step = 0
         self._seconds = 0.0
-        self._latest: Score | None = None
+        self._validation: dict[str, Any] | None = None  # the latest, as a checkpoint holds it
         self._predecessor: Contender | None = None  # whom a rated checkpoint plays too
         self._runner: Runner | None = None
         self._running: deque[Future[Score]] = deque()
@@ -111,7 +111,7 @@ class CheckpointBenchmark(Callback):
         self._runner.pool.limit(self._runner.pool.size)
         while self._running:
             self._record(trainer)
-        is_scored = self._latest is not None and self._latest.taken.step == trainer.global_step
+        is_scored = self._kept and self._is_scored(trainer)
         is_trained = trainer.global_step > 0 or datamodule_of(trainer).task.is_warm_start
         is_trained |= cast(Policy, pl_module.policy).is_pretrained
         if is_trained and not is_scored:
@@ -132,13 +132,17 @@ class CheckpointBenchmark(Callback):
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         (header := checkpoint.setdefault("lit_rl", {}))["curve"] = self._curve
-        if self._latest is not None and self._latest.taken.step == trainer.global_step:
-            header["validation"] = _stamp(self._latest, datamodule_of(trainer).task.objective())
+        if self._is_scored(trainer):
+            header["validation"] = self._validation
 
     def on_load_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        self._curve = checkpoint["lit_rl"]["curve"] if "lit_rl" in checkpoint else []
+        if header := checkpoint.get("lit_rl"):
+            self._curve, self._validation = header["curve"], header["validation"]
+
+    def _is_scored(self, trainer: Trainer) -> bool:
+        return self._validation is not None and self._validation["step"] == trainer.global_step
 
     def _period(self, trainer: Trainer) -> int:
         """Count the whole parts of `max_time` that have passed, but for the last."""
@@ -166,14 +170,14 @@ class CheckpointBenchmark(Callback):
             return self._validator.score(policy.contender(), taken, rivals)
 
     def _record(self, trainer: Trainer) -> Score:
-        score = self._latest = self._running.popleft().result()
+        score = self._running.popleft().result()
         self._seconds += score.seconds
         measure, folder = datamodule_of(trainer).task.objective(), checkpoint_folder(trainer)
         step, estimate = score.taken.step, next(iter(score.comparisons.values())).estimate
-        sign = -1 if measure.higher_is_better else 1
+        self._validation, sign = _stamp(score, measure), -1 if measure.higher_is_better else 1
         point = {name: [c.estimate, c.low, c.high] for name, c in score.comparisons.items()}
         self._curve = [one for one in self._curve if one["step"] != step]
-        self._curve.append({"step": step, "against": point})
+        self._curve.append({"step": step, "against": point, "env_steps": score.env_steps})
         entry = (math.inf if estimate is None else sign * estimate, step)
         others = [kept for kept in self._kept if kept[1] != step]
         if score.games:  # new games move the earlier checkpoints' ratings too
@@ -186,7 +190,7 @@ class CheckpointBenchmark(Callback):
         self._kept = ranked[: self.keep]
         if entry in self._kept:
             content = checkpoints.read(_unscored(trainer, step))
-            content["lit_rl"] |= {"validation": _stamp(score, measure), "curve": self._curve}
+            content["lit_rl"] |= {"validation": self._validation, "curve": self._curve}
             content["callbacks"][self.state_key] = self.state_dict()
             checkpoints.write(content, folder / f"step={step}.ckpt")
         if entry in self._kept or score.games:
@@ -254,7 +258,7 @@ def _unscored(trainer: Trainer, step: int) -> Path:
 def _stamp(score: Score, measure: Measure) -> dict[str, Any]:
     baseline, comparison = next(iter(score.comparisons.items()))
     names = {"step": score.taken.step, "baseline": baseline, "measure": asdict(measure)}
-    return names | asdict(comparison)
+    return names | asdict(comparison) | {"episodes": score.episodes}
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -8,6 +8,7 @@ from lit_rl import checkpoint
 from lit_rl.algorithms import Reinforce
 from lit_rl.callbacks import CheckpointBenchmark, LastCheckpoint
 from lit_rl.data import RolloutData
+from lit_rl.errors import InputError
 from tests.toy import Recorder, ToyPolicy, ToyTask, trainer
 
 RIGHT = 9 * torch.eye(2)
@@ -65,3 +66,25 @@ def test_ctrl_c_in_the_middle_of_a_step_waits_for_its_end(tmp_path):
 
     last = saved(tmp_path)["last.ckpt"]
     assert last["global_step"] == last["state_dict"]["batches"] == 3
+
+
+def test_a_resume_does_not_validate_the_same_weights_again(tmp_path, capsys):
+    for folder, resumed in (("a", None), ("b", tmp_path / "a/checkpoints/last.ckpt")):
+        callbacks = CheckpointBenchmark(), LastCheckpoint()
+        run = trainer(tmp_path / folder, *callbacks, max_steps=2, enable_checkpointing=True)
+        run.fit(Reinforce(ToyPolicy()), RolloutData(ToyTask(), workers=0), ckpt_path=resumed)
+    assert capsys.readouterr().out.count("Validation at step 2") == 1
+    for content in saved(tmp_path / "b").values():
+        assert content["lit_rl"]["validation"]["step"] == 2
+
+
+@pytest.mark.parametrize("every_s", [1e-9, 999], ids=["on the way", "in the end"])
+def test_a_state_that_is_not_finite_replaces_no_checkpoint(every_s, tmp_path):
+    module = Reinforce(ToyPolicy())
+    module.register_buffer("mask", torch.tensor(-torch.inf))  # as it is meant to be
+    module.register_buffer("mean", torch.tensor(0.0))
+    spoil = Recorder(lambda run, _: module.mean.fill_(torch.inf if run.global_step > 2 else 1))
+    run = trainer(tmp_path, spoil, LastCheckpoint(every_s), max_steps=4, enable_checkpointing=True)
+    with pytest.raises(InputError, match="mean has become NaN or infinite"):
+        run.fit(module, RolloutData(ToyTask(), workers=0))
+    assert checkpoint.read(tmp_path)["state_dict"]["mean"] == (every_s < 1)
