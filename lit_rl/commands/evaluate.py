@@ -1,7 +1,10 @@
 """`evaluate`: a trained policy beside its baselines, on the test split or on other cases."""
 
 import argparse
+import os
+from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +12,12 @@ from jsonargparse import ArgumentParser
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.collectors.hooks import PolicyAware
 from lit_rl.commands.parsing.messages import root_cause
 from lit_rl.commands.parsing.options import Options, parse
 from lit_rl.errors import InputError, require, require_positive
-from lit_rl.evaluation.best import facts_of, require_trained, stamp
-from lit_rl.evaluation.hooks import Cacheable, Recording
+from lit_rl.evaluation.best import facts_of, require_trained, stamp, tune
+from lit_rl.evaluation.hooks import Cacheable, Recording, Tunable
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.evaluation.tables import as_text
@@ -47,20 +51,52 @@ def run(argv: list[str]) -> None:
         for content, origin in zip(contents, options.runs, strict=True)
     ]
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
+    keys = sorted({word.partition("=")[0] for word in overrides if word.startswith("--")})
+    new_task = partial(_task_of, header, overrides, options, trust)
+    _finish_tuning(new_task, policy, options, keys)
+    task = new_task()
+    task.load_state_dict(checkpoint.read(options.runs[0])["lit_rl"]["task"]["state"], "evaluate")
+    with closing(task):
+        _evaluate(task, policy, options, keys)
+
+
+def _finish_tuning(
+    new_task: Callable[[], Task], policy: SavedPolicy, options: argparse.Namespace, keys: list[str]
+) -> None:
+    """Run what comes between training and the test, such as a race, if `fit` was stopped first."""
+    path, task = checkpoint.locate(options.runs[0]), new_task()
+    is_runs_best = len(options.runs) == 1 and path.parts[-2:] == ("checkpoints", "best.ckpt")
+    if not (isinstance(task, Tunable) and is_runs_best and os.access(path.parent, os.W_OK)):
+        return
+    header = checkpoint.read(path)["lit_rl"]
+    task.load_state_dict(header["task"]["state"], "resume")
+    if task.is_tuned() or header["config"] is None:
+        return
+    # It belongs to the run's own cases. An override that only adds a password changes none.
+    saved, portable = header["config"]["values"]["task"]["init_args"], task.portable_options()
+    if all(name in portable and portable[name] == saved[name] for name in map(_option, keys)):
+        print("The run was stopped before its test, so it is finished first.", flush=True)
+        with closing(task):
+            if isinstance(task, PolicyAware):
+                task.adapt_to(policy.build())
+            task.prepare()
+            tune(task, policy, path)
+
+
+def _option(flag: str) -> str:
+    return flag.rpartition(".")[2]
+
+
+def _task_of(
+    header: dict[str, Any], overrides: list[str], options: argparse.Namespace, trust: Trust
+) -> Task:
     task = _build_task(header, overrides, options.runs[0], trust)
-    task.trust, task.runs_on = trust, options.backend
+    task.trust, task.runs_on, task.scoring_cores = trust, options.backend, options.workers
     task.run_folder = checkpoint.home_of(checkpoint.locate(options.runs[0]))
     if header["config"] is not None:
         data = header["config"]["values"]["data"].get("init_args", {})
         task.hung_after_s = data.get("job_timeout_s", task.hung_after_s)
-    task.load_state_dict(header["task"]["state"], "evaluate")
-    with closing(task):
-        _evaluate(
-            task,
-            policy,
-            options,
-            sorted({word.partition("=")[0] for word in overrides if word.startswith("--")}),
-        )
+    return task
 
 
 def _evaluate(

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lit_rl import checkpoint
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
 from lit_rl.evaluation.hooks import Tunable
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
@@ -51,13 +51,23 @@ def evaluate(
             other.prepare()
             return _test(other, policy, claim_version(home / "evaluations"), facts)
     if isinstance(task, Tunable):
-        task.tune(policy.contender())
-        best["lit_rl"]["task"]["state"] = task.state_dict()
-        checkpoint.write(best, path)
+        tune(task, policy, path)
     log.info(f"Testing {path.name}, from step {best['global_step']}.")
     summary = _test(task, policy, home, facts)
     stamp(path, summary)
     return summary
+
+
+def tune(task: Task, policy: checkpoint.SavedPolicy, path: Path) -> None:
+    """Run a prepared `Tunable` task's phase between training and the test, and save its result."""
+    content, task.run_folder = checkpoint.read(path), checkpoint.home_of(path)
+    cast(Tunable, task).tune(policy.contender())
+    content["lit_rl"]["task"]["state"] = task.state_dict()
+    require(
+        checkpoint.read(path)["global_step"] == content["global_step"],
+        f"{path}: its run is still training, and has found better weights meanwhile",
+    )
+    checkpoint.write(content, path)
 
 
 def require_trained(content: checkpoint.Checkpoint, origin: object) -> None:
