@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.data import RolloutData
 from lit_rl.errors import WorkerError
 from lit_rl.evaluation.race import race
 from lit_rl.evaluation.results import run_test
@@ -62,3 +63,10 @@ def test_a_race_finds_the_best_and_drops_only_the_clearly_worse():
     cases = [Case(str(n), source=n) for n in range(16)]
     assert race(Costs(), contenders, cases, Measure("x", "x", "ratio")).name == "best"
     assert runs == {"slow": 8, "early_leader": 16, "best": 16}
+
+
+@pytest.mark.parametrize(("workers", "scorers"), [(0, 1), (1, 1), (3, 3), (99, 8)])
+def test_no_more_cases_are_scored_at_once_than_are_trained_on(workers, scorers, monkeypatch):
+    monkeypatch.setattr("lit_rl.evaluation.runner.usable_cores", lambda: 8)
+    with Runner(RolloutData(ToyTask(), workers).task) as runner:
+        assert runner.pool.size == scorers
