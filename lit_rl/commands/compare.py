@@ -142,7 +142,10 @@ def _over_seeds(members: list[_Run], split: str, measure: Measure) -> list[float
     if None in found:
         return [None] * 3
     values = np.log(found) if is_ratio else np.array(found)
-    figures = [values.mean(), *(student_interval(values) if len(values) > 1 else ())]
+    figures = [
+        values.mean(),
+        *(student_interval(values, measure.bounds) if len(values) > 1 else ()),
+    ]
     return [*(np.exp(figures) if is_ratio else np.array(figures)).tolist(), None, None][:3]
 
 
