@@ -51,8 +51,10 @@ class FactoredHead(CategoricalHead):
         self.register_buffer("places", places, persistent=False)
 
     def forward(self, features: Tensor, legal: Tensor | None) -> Tensor:  # [B, K, A]
-        logits = nn.functional.pad(self.linear(features).float(), (0, 1), value=_CLOSED)
-        return logits[:, self.places].log_softmax(-1)
+        logits = self.linear(features).float()
+        if legal is not None:  # [B, each factor's choices in a row]
+            logits = logits.masked_fill(~legal, _CLOSED)
+        return nn.functional.pad(logits, (0, 1), value=_CLOSED)[:, self.places].log_softmax(-1)
 
 
 class GaussianHead(nn.Module):
