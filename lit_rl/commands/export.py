@@ -15,7 +15,9 @@ def run(argv: list[str]) -> None:
     options = _parser().parse_args(argv)
     out = options.out.expanduser()
     require(not out.is_dir(), f"--out {out}: is a folder")
-    import_module(_FORMATS[options.format]).export(options.run, out, options.trust or ())
+    require(options.format == "onnx" or not options.wrapped, "--wrapped is for --format=onnx")
+    own = {"wrapped": True} if options.wrapped else {}
+    import_module(_FORMATS[options.format]).export(options.run, out, options.trust or (), **own)
     print(f"Written: {out}")
 
 
@@ -25,5 +27,6 @@ def _parser() -> argparse.ArgumentParser:
     add("run", type=Path, metavar="RUN", help="a run folder or checkpoint file")
     add("--format", choices=_FORMATS, required=True, help="an agent's or approved plans' form")
     add("--out", type=Path, metavar="FILE", required=True, help="the file to write")
+    add("--wrapped", action="store_true", help="for onnx: you will apply the run's wrappers")
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")
     return parser
