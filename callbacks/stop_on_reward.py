@@ -9,6 +9,7 @@ from lit_rl.callbacks.benchmark import CheckpointBenchmark
 from lit_rl.data.base import datamodule_of
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Solvable
+from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.validation import Score
 from lit_rl.utils.logs import get_logger
 
@@ -17,6 +18,8 @@ log = get_logger(__name__)
 
 class StopOnReward(Callback):
     """Stop once the whole 95% interval of a checkpoint's validation mean reaches a threshold.
+
+    An environment that only repeats a few episodes gives no such evidence.
 
     Args:
         threshold: Null is the task's own, such as an environment's `reward_threshold`. If it has
@@ -28,7 +31,7 @@ class StopOnReward(Callback):
         require_positive("stop", times=times)
         require(math.isfinite(threshold or 0), f"stop.threshold must be finite, not {threshold}")
         self.threshold, self.times = threshold, times
-        self._streak = 0
+        self._streak, self._has_explained = 0, False
 
     def state_dict(self) -> dict[str, Any]:
         return {"streak": self._streak}
@@ -50,7 +53,16 @@ class StopOnReward(Callback):
         if threshold is None:
             return
         measure, mean = task.objective(), score.mean
-        if mean.low is None or mean.high is None:
+        first = next(iter(score.comparisons.values()))
+        if first.repeats and first.cases < LEAST_CASES:
+            reached = False
+            if not self._has_explained:
+                self._has_explained = True
+                log.info(
+                    f"Only {first.cases} of {first.cases + first.repeats} validation episodes are "
+                    "distinct: too few to show that the goal is reached, so training goes on."
+                )
+        elif mean.low is None or mean.high is None:
             reached = False
         else:
             reached = mean.low >= threshold if measure.higher_is_better else mean.high <= threshold

@@ -64,6 +64,8 @@ class Measure:
     counts_work: bool = False  # then a run that was cut short shows less than it would have needed
     summed: bool = False  # a ratio of sums, each case times its `weight`, not of geometric means
     head_to_head: bool = False  # in a `Contest`: each side's value is its lead over the other
+    # The least and the most that a difference can be, if there are any. Intervals keep to them.
+    bounds: tuple[float, float] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,7 @@ def _learning_curve(
         number = 1 + [*baselines, *curve[-1]["against"]].index(name)  # as in the other charts
         points = [[one["step"], *one["against"][name]] for one in curve if name in one["against"]]
         steps, estimate, low, high = np.array(points, float).T  # None is NaN, and not drawn
+        low, high = np.clip([low, high], *measure.bounds or (-np.inf, np.inf))  # of an older run
         style: Any = {"color": f"C{number}", "label": f"against {_short(name)}"}
         axes.errorbar(steps, estimate, np.abs([estimate - low, high - estimate]), fmt=".-", **style)
     axes.axhline(float(measure.scale == "ratio"), color="grey", linewidth=0.8)

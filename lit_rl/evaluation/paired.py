@@ -1,22 +1,27 @@
 """Paired statistics, and the one sentence that they support."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Any, Literal
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from lit_rl.errors import require
+from lit_rl.evaluation.intervals import (
+    Interval,
+    bootstrap_interval,  # noqa: F401
+    bounded_interval,
+    log_ratio_of_sums,
+    mean_with_interval,
+    t_quantile,
+)
 from lit_rl.evaluation.tables import format_interval, number_format
 from lit_rl.task import LEARNED, Measure, Row
 
 LEAST_CASES = 6  # with fewer, even winning every case has a two-sided p above 0.05
-_RESAMPLES = 5000
-_MOST_DRAWS = 2_000_000  # of cases in memory at once
-_NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
+TRAJECTORY = "trajectory_hash"  # in a row, if cases of different names can go just alike
 Pairs = dict[str, list[float]]  # by case, the policy's value and the baseline's
 Outcome = Literal["better", "worse", "no different", "too few cases", "no verdict"]
 
@@ -27,7 +32,7 @@ class Comparison:
 
     cases: int
     estimate: float | None  # None if no case has a value for both sides
-    low: float | None  # the 95% bootstrap interval, which takes two cases
+    low: float | None  # the 95% interval, which takes two cases
     high: float | None
     wins: int
     losses: int
@@ -37,6 +42,7 @@ class Comparison:
     baseline_unfinished: int
     outcome: Outcome
     left_out: int  # cases, beyond `cases`, that gave nothing to compare
+    repeats: int = 0  # cases, beyond `cases`, that went just as one of those
 
 
 @dataclass(frozen=True)
@@ -62,12 +68,16 @@ def mean_of(rows: Sequence[Row], policy: str, measure: Measure) -> Mean:
     values = np.array([by_run[run] for run in runs])
     if measure.summed:
         weights = _weights(rows, [case for case, _ in runs])
-        figures = np.array(_ratio_of_sums(weights * np.exp(values), weights))
+        figures = np.array(log_ratio_of_sums(weights * np.exp(values), weights))
     else:
-        figures = np.array([values.mean(), *bootstrap_interval(values)])
+        first, alike = _first_alike(rows), defaultdict(list)
+        for run, value in zip(runs, values, strict=True):
+            alike[first.get(run[0], run)].append(value)
+        values, counts = np.array([(np.mean(one), len(one)) for one in alike.values()]).T
+        figures = np.array(mean_with_interval(values, counts, measure.bounds))
     if measure.scale == "ratio":
         figures = np.exp(figures) - measure.shift
-    return Mean(*figures.tolist()) if len(runs) > 1 else Mean(float(figures[0]))
+    return Mean(*figures.tolist()) if len(values) > 1 else Mean(float(figures[0]))
 
 
 def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Comparison:
@@ -80,15 +90,17 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         for name in (policy, baseline)
     )
     if not pairs:
-        counts = unfinished, baseline_unfinished
-        return Comparison(0, None, None, None, 0, 0, None, None, *counts, "no verdict", len(met))
+        failed = unfinished, baseline_unfinished
+        return Comparison(0, None, None, None, 0, 0, None, None, *failed, "no verdict", len(met))
     own, theirs = np.array(list(pairs.values())).T
     differences = own if measure.head_to_head else own - theirs
+    times_met = Counter(_first_alike(rows).values())
+    counts = np.array([times_met[case] or 1 for case in pairs])
     if measure.summed:
-        weights = _weights(rows, list(pairs))
-        estimate, low, high = _ratio_of_sums(weights * np.exp(own), weights * np.exp(theirs))
+        weights = counts * _weights(rows, list(pairs))
+        estimate, low, high = log_ratio_of_sums(weights * np.exp(own), weights * np.exp(theirs))
     else:
-        estimate, (low, high) = differences.mean(), bootstrap_interval(differences)
+        estimate, low, high = mean_with_interval(differences, counts, measure.bounds)
     lost_by = np.array(list(regrets(pairs, measure).values()))
     unscale = np.exp if measure.scale == "ratio" else float
     outcome: Outcome = "no different"
@@ -108,17 +120,19 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         unfinished=unfinished,
         baseline_unfinished=baseline_unfinished,
         outcome=outcome,
-        left_out=len(met) - len(pairs),
+        left_out=len(met) - int(counts.sum()),
+        repeats=int(counts.sum()) - len(pairs),
     )
 
 
 def by_case(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Pairs:
-    """Return both sides' `scaled_values`. A case's seeds are no independent evidence.
+    """Return both sides' `scaled_values`. A case's seeds, and its repeats, are averaged.
 
     A run for which the baseline has no value is left out, since any stand-in could flatter the
     policy. A failed game stays, as the policy's failure. If no run is whole, there are no pairs.
     """
     met = {row["case"] for row in rows if row["policy"] == baseline}
+    first = _first_alike(rows)
     rows = [row for row in rows if row["policy"] in (policy, baseline) and row["case"] in met]
     values, seeds = scaled_values(rows, measure), defaultdict(list)
     valued = _valued(rows, baseline, measure)
@@ -126,8 +140,15 @@ def by_case(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         return {}
     for (case, seed), value in sorted(values[policy].items()):
         if measure.head_to_head or (case, seed) in valued:
-            seeds[case].append((value, values[baseline][case, seed]))
+            seeds[first.get(case, case)].append((value, values[baseline][case, seed]))
     return {case: np.mean(pairs, 0).tolist() for case, pairs in seeds.items()}
+
+
+def _first_alike(rows: Sequence[Row]) -> dict[str, str]:
+    """Map each case to the first with its trajectory: the policy's, as a baseline may be random."""
+    own = {r["case"]: r[TRAJECTORY] for r in rows if r["policy"] == LEARNED and TRAJECTORY in r}
+    first = {own[case]: case for case in sorted(own, reverse=True)}
+    return {case: first[trajectory] for case, trajectory in own.items()}
 
 
 def _valued(rows: Sequence[Row], policy: str, measure: Measure) -> set[tuple[str, int]]:
@@ -172,30 +193,13 @@ def scaled_values(rows: Sequence[Row], measure: Measure) -> dict[str, dict[tuple
     return result
 
 
-def bootstrap_interval(differences: np.ndarray) -> tuple[float, float]:
-    """Return a 95% interval for the mean. The same values always give the same interval."""
-    return _bootstrap(np.mean, differences)
-
-
-def student_interval(values: np.ndarray) -> tuple[float, float]:
+def student_interval(values: np.ndarray, bounds: Interval | None = None) -> Interval:
     """Return a 95% interval for the mean of two or more values, too few to be resampled."""
-    margin = _t_quantile(len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5
-    return float(values.mean() - margin), float(values.mean() + margin)
-
-
-def _t_quantile(freedom: int) -> float:
-    from scipy.special import stdtrit  # late, as is all of SciPy: no worker needs it
-
-    return float(stdtrit(freedom, 0.975))
-
-
-def _ratio_of_sums(above: np.ndarray, below: np.ndarray) -> tuple[float, float, float]:
-    """Return the logarithms of the ratio and of its interval."""
-
-    def log_ratio(above: np.ndarray, below: np.ndarray, axis: int) -> np.ndarray:
-        return np.log(above.sum(axis) / below.sum(axis))
-
-    return float(log_ratio(above, below, -1)), *_bootstrap(log_ratio, above, below)
+    if bounds is not None and not np.ptp(values):
+        return bounded_interval(values, np.ones(len(values)), bounds)
+    margin = t_quantile(len(values) - 1) * values.std(ddof=1) / len(values) ** 0.5
+    least, most = bounds or (-math.inf, math.inf)
+    return max(float(values.mean() - margin), least), min(float(values.mean() + margin), most)
 
 
 def _weights(rows: Sequence[Row], cases: list[str]) -> np.ndarray:
@@ -203,35 +207,15 @@ def _weights(rows: Sequence[Row], cases: list[str]) -> np.ndarray:
     return np.array([known.get(case, 1) for case in cases], dtype=float)
 
 
-def _bootstrap(statistic: Callable[..., Any], *samples: np.ndarray) -> tuple[float, float]:
-    """Return the percentile interval of a statistic of paired samples, each with a value a case."""
-    count, centre = len(samples[0]), float(statistic(*samples, axis=-1))
-    if count == 1:
-        return centre, centre
-    from scipy.stats import bootstrap  # late: it takes most of a second, unless Lightning has it
-
-    low, high = bootstrap(
-        samples,
-        statistic,
-        n_resamples=_RESAMPLES,
-        batch=max(1, _MOST_DRAWS // count),
-        vectorized=True,
-        paired=True,
-        method="percentile",
-        rng=np.random.default_rng(0),
-    ).confidence_interval
-    # Resampling understates the spread of a few cases, so it is widened as Student's t would be.
-    widening = (count / (count - 1)) ** 0.5 * _t_quantile(count - 1) / _NORMAL_QUANTILE
-    return float(centre + widening * (low - centre)), float(centre + widening * (high - centre))
-
-
 def format_estimate(comparison: Comparison, measure: Measure) -> str:
-    """Write an estimate with its interval."""
+    """Write an estimate with its interval, and how many cases were distinct if not all were."""
     if comparison.estimate is None:
         return "unknown"
     estimate = f"{comparison.estimate:{number_format(measure.scale)}}"
-    interval = format_interval(comparison.low, comparison.high, measure.scale)
-    return f"{estimate} ({interval})" if interval else estimate
+    notes = [format_interval(comparison.low, comparison.high, measure.scale)]
+    if comparison.repeats:
+        notes.append(f"{comparison.cases} of {comparison.cases + comparison.repeats} distinct")
+    return f"{estimate} ({', '.join(filter(None, notes))})" if any(notes) else estimate
 
 
 def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str) -> str:
@@ -248,11 +232,15 @@ def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str
         "no different": f"{policy} is no different from {baseline}, as far as these cases show",
         "too few cases": f"there are too few cases to tell {policy} from {baseline}",
     }[comparison.outcome]
+    figures = format_estimate(replace(comparison, repeats=0), measure)
+    cases = "distinct " * bool(comparison.repeats) + ("case" if comparison.cases == 1 else "cases")
     sentence = (
         f"{claim[0].upper()}{claim[1:]}: {measure.label} {measure.scale} "
-        f"{format_estimate(comparison, measure).replace('(', '(95% interval ')} "
-        f"over {comparison.cases} cases, with {comparison.wins} won and {comparison.losses} lost"
+        f"{figures.replace('(', '(95% interval ')} "
+        f"over {comparison.cases} {cases}, with {comparison.wins} won and {comparison.losses} lost"
     )
+    if comparison.repeats:
+        sentence += f"; {comparison.repeats} more were repeats, and equal episodes count once"
     if comparison.unfinished or comparison.baseline_unfinished:
         sentence += (
             f"; {comparison.unfinished} of its runs did not finish, "

@@ -10,11 +10,12 @@ from typing import Any
 from tqdm import tqdm
 
 from lit_rl.evaluation.hooks import Audited, Exporting
-from lit_rl.evaluation.paired import compare, mean_of, verdict
+from lit_rl.evaluation.paired import TRAJECTORY, compare, mean_of, verdict
 from lit_rl.evaluation.report import as_html, versions
 from lit_rl.evaluation.runner import TIMED_OUT, Runner
+from lit_rl.evaluation.steps import ENV_STEPS, steps_by_phase
 from lit_rl.evaluation.tables import as_cell
-from lit_rl.task import Contender, Contest, Row, Task
+from lit_rl.task import LEARNED, Contender, Contest, Row, Task
 from lit_rl.utils.files import require_writable, write_json, write_text
 
 SUMMARY_FORMAT = 1
@@ -47,6 +48,9 @@ def run_test(
     summary = {"format": SUMMARY_FORMAT, **_summarise(task, rows, policy, baselines), **facts}
     summary["versions"] = versions() | task.versions()
     summary["reused_rows"] = runner.reused
+    if any(ENV_STEPS in row for row in rows):
+        summary[ENV_STEPS] = steps_by_phase(rows, facts)
+    summary["verdict"] += _not_held_out(rows, facts)
     if isinstance(task, Audited):
         summary["faults"] = task.faults(rows)
     summary["verdict"] = task.conclude(folder, summary)
@@ -64,6 +68,13 @@ def run_test(
     write_json(folder / "summary.json", summary)
     write_text(folder / "report.html", as_html(summary, rows, task.exhibits(rows)))
     return summary
+
+
+def _not_held_out(rows: list[Row], facts: dict[str, Any]) -> list[str]:
+    validated = set((facts.get("validation") or {}).get("episodes", ()))
+    met = sum(row["policy"] == LEARNED and row.get(TRAJECTORY) in validated for row in rows)
+    note = f"{met} of its test episodes also came up in validation, so they were not held out."
+    return [note] if met else []
 
 
 def _summarise(

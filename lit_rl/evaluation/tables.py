@@ -4,6 +4,8 @@ from typing import Any
 
 from tabulate import tabulate
 
+from lit_rl.evaluation.steps import ENV_STEPS, steps_table
+
 Cells = list[list[str]]  # a table's rows, of which the first is the header
 
 
@@ -35,7 +37,7 @@ def format_interval(low: float | None, high: float | None, scale: str) -> str:
 
 
 def tables_of(summary: dict[str, Any]) -> list[Cells]:
-    """Return the means, and the comparisons."""
+    """Return the means, the comparisons, and the steps of the environment if they are counted."""
     measure = summary["measure"]
     is_geometric = measure["scale"] == "ratio" and not measure.get("summed")
     kind_of_mean = "geometric mean" if is_geometric else "mean"
@@ -61,4 +63,5 @@ def tables_of(summary: dict[str, Any]) -> list[Cells]:
                 f"{pair['worst']:{spec}} on {pair['worst_case']}",
             ]
         )
-    return [means, pairs] if len(pairs) > 1 else [means]
+    tables = [means, pairs] if len(pairs) > 1 else [means]
+    return [*tables, steps_table(summary[ENV_STEPS])] if ENV_STEPS in summary else tables

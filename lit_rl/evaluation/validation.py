@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from lit_rl.evaluation import ratings
 from lit_rl.evaluation.hooks import Rated
-from lit_rl.evaluation.paired import Comparison, Mean, compare, has_value, mean_of
+from lit_rl.evaluation.paired import TRAJECTORY, Comparison, Mean, compare, has_value, mean_of
 from lit_rl.evaluation.runner import Runner
+from lit_rl.evaluation.steps import env_steps
 from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row
 
 
@@ -30,6 +31,8 @@ class Score:
     comparisons: dict[str, Comparison]  # by baseline
     crashed: list[str]  # the cases in which a run died, hung or failed
     games: dict[str, list[float]]  # if it is rated: points won and games played, by opponent
+    env_steps: int  # that this scoring took, if the task counts them
+    episodes: list[str]  # the hashes of the policy's trajectories, if the task gives them
 
 
 class Validator:
@@ -46,9 +49,11 @@ class Validator:
         baselines = [baseline for baseline in task.baselines() if not baseline.test_only]
         cases, measure = task.cases("validation"), task.objective()
         if isinstance(task, Contest) or measure.timed:
-            rows = list(runner.rows([policy, *baselines, *rivals], cases))
+            kept, fresh = list[Row](), list(runner.rows([policy, *baselines, *rivals], cases))
         else:
-            rows = [*self._of_baselines(baselines, cases, measure), *runner.rows([policy], cases)]
+            kept, fresh = self._of_baselines(baselines, cases, measure)
+            fresh += runner.rows([policy], cases)
+        rows = [*kept, *fresh]
         results = {b.name: compare(rows, LEARNED, b.name, measure) for b in baselines}
         first, mean = results[baselines[0].name], mean_of(rows, LEARNED, measure)
         if measure.head_to_head:
@@ -58,16 +63,19 @@ class Validator:
         if isinstance(task, Rated):
             met = results | {one.name: compare(rows, LEARNED, one.name, measure) for one in rivals}
             games = ratings.games_of(met, task.games_per_case)
-        return Score(taken, time.monotonic() - started, mean, results, crashed, games)
+        episodes = {r[TRAJECTORY] for r in rows if r["policy"] == LEARNED and TRAJECTORY in r}
+        seconds, steps = time.monotonic() - started, env_steps(fresh)
+        return Score(taken, seconds, mean, results, crashed, games, steps, sorted(episodes))
 
     def _of_baselines(
         self, baselines: list[Contender], cases: list[Case], measure: Measure
-    ) -> list[Row]:
-        """Score them once, and again on the cases in which one failed."""
+    ) -> tuple[list[Row], list[Row]]:
+        """Score them once, and again where one failed. Return the earlier rows, and the new."""
         with self._baseline_lock:
             failed = {row["case"] for row in self._baseline_rows if not has_value(row, measure)}
             kept = [row for row in self._baseline_rows if row["case"] not in failed]
             known = {row["case"] for row in kept}
             wanted = [case for case in cases if case.name not in known]
-            self._baseline_rows = [*kept, *self._runner.rows(baselines, wanted)]
-            return self._baseline_rows
+            fresh = list(self._runner.rows(baselines, wanted))
+            self._baseline_rows = [*kept, *fresh]
+            return kept, fresh

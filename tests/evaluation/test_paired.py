@@ -1,8 +1,17 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 
-from lit_rl.evaluation.paired import bootstrap_interval, compare, mean_of, verdict
-from lit_rl.task import Measure
+from lit_rl.evaluation.intervals import bootstrap_interval, bounded_interval
+from lit_rl.evaluation.paired import (
+    TRAJECTORY,
+    compare,
+    format_estimate,
+    mean_of,
+    student_interval,
+    verdict,
+)
+from lit_rl.task import LEARNED, Measure
 
 TIME = Measure("x", "time", "ratio")
 SCORE = Measure("x", "score", "difference", higher_is_better=True)
@@ -89,6 +98,41 @@ def test_a_measure_that_no_score_holds_is_no_draw():
     rows = [{"case": "a", "seed": 0, "policy": name, "finished": True} for name in "xy"]
     with pytest.raises(ValueError, match="objective is 'cost'"):
         compare(rows, "x", "y", Measure("cost", "cost", "ratio"))
+
+
+@pytest.mark.parametrize(("won", "games"), [(6, 6), (50, 50), (24, 25), (0, 10), (13, 20)])
+def test_the_interval_of_wins_and_losses_is_the_exact_binomial_one(won, games):
+    leads = np.repeat([1.0, -1.0], [won, games - won])
+    low, high = bounded_interval(leads, np.ones(games), (-1, 1))
+    exact = 2 * np.array(binomtest(won, games).proportion_ci()) - 1
+    assert -1 <= low < high <= 1 and [low, high] == pytest.approx(exact, abs=0.025)
+
+
+def test_no_figure_of_a_lead_is_impossible_or_certain():
+    lead = Measure(
+        "x", "lead", "difference", higher_is_better=True, head_to_head=True, bounds=(-1, 1)
+    )
+    for leads in ([1] * 9 + [0.5], [1] * 10, [-1, 1]):
+        scored = rows(leads, np.negative(leads))
+        result, mean = compare(scored, "a", "b", lead), mean_of(scored, "a", lead)
+        over_seeds = student_interval(np.array(leads), lead.bounds)
+        for low, high in ((result.low, result.high), (mean.low, mean.high), over_seeds):
+            assert -1 <= low < np.mean(leads) <= high <= 1
+
+
+def test_equal_episodes_are_one_case_but_keep_their_share_of_the_mean():
+    scored = [
+        row | {"policy": LEARNED, TRAJECTORY: str(row["x"])} if row["policy"] == "a" else row
+        for row in rows([9] * 94 + [1, 1.1, 1.2, 1.3, 1.4, 2], [2] * 100)
+    ]
+    result = compare(scored, LEARNED, "b", SCORE)
+    assert (result.cases, result.repeats, result.wins, result.losses) == (7, 93, 1, 5)
+    assert result.estimate == pytest.approx(6.54) and result.left_out == 0
+    assert mean_of(scored, LEARNED, SCORE).estimate == pytest.approx(8.54)
+    assert result.outcome == "no different" and "7 of 100 distinct" in format_estimate(
+        result, SCORE
+    )
+    assert "over 7 distinct cases" in verdict(result, SCORE, "A", "B")
 
 
 def test_the_same_values_give_the_same_interval():
