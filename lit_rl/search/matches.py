@@ -10,7 +10,7 @@ from lit_rl.search.simulator import Simulator
 
 
 class Positions(NamedTuple):
-    """Unfinished games in which one side is to move."""
+    """Games with their histories. A program gets unfinished ones in which it is to move."""
 
     states: np.ndarray  # [B, ...]
     starts: np.ndarray  # [B, ...] the states that they began in
@@ -22,8 +22,8 @@ Program = Callable[[Positions], np.ndarray]  # returns a legal action for each
 
 def play_out(
     game: Simulator, starts: np.ndarray, sides: Sequence[Program], first_team: np.ndarray
-) -> np.ndarray:
-    """Return the final states, with the first of two sides as the given team [B] of each game.
+) -> Positions:
+    """Return the finished games, with the first of two sides as the given team [B] of each game.
 
     A game that outlasts `game.longest` moves is left as it stands.
     """
@@ -39,13 +39,18 @@ def play_out(
         assert legal[live, played[live, move]].all(), "a program played an illegal move"
         states[live] = game.step(states[live], played[live, move])
         beat()
-    return states
+    return Positions(states, starts, played)
+
+
+def play_twice(game: Simulator, starts: np.ndarray, first: Program, second: Program) -> Positions:
+    """Return [2B] finished games: each start with `first` as team 0, then each as team 1."""
+    teams = np.repeat([0, 1], len(starts))
+    return play_out(game, np.concatenate([starts, starts]), (first, second), teams)
 
 
 def play_both_sides(
     game: Simulator, starts: np.ndarray, first: Program, second: Program
 ) -> tuple[np.ndarray, np.ndarray]:
     """Play each start twice. Return the final states with `first` as team 0, and as team 1."""
-    teams = np.repeat([0, 1], len(starts))
-    ends = play_out(game, np.concatenate([starts, starts]), (first, second), teams)
+    ends = play_twice(game, starts, first, second).states
     return ends[: len(starts)], ends[len(starts) :]

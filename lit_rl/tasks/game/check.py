@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
 from lit_rl.tasks.game.interface import BatchedGame, Game
 from lit_rl.tasks.game.open_spiel import OpenSpielGame
-from lit_rl.tasks.game.rules import symmetries_of
+from lit_rl.tasks.game.rules import RESULT_FAULT, symmetries_of
 
 _MOST_GAMES, _ENOUGH_MOVES = 30, 1000
 _ILLEGAL_TRIES = 8  # in each position
@@ -32,6 +32,11 @@ def check(game: Game | BatchedGame, name: str) -> int:
     checker, lengths = _Checker(game, name), list[int]()
     while len(lengths) < _MOST_GAMES and sum(lengths) < _ENOUGH_MOVES:
         lengths.append(checker.play_one())
+    require(
+        len(checker.players) == 2,
+        f"task.game: {name}: only player {min(checker.players)} moved in {len(lengths)} random "
+        "games. A game needs two opposed players: write a puzzle as a Gymnasium environment",
+    )
     return max(lengths)
 
 
@@ -40,6 +45,7 @@ class _Checker:
         self._game, self._name, self._is_batched = game, name, isinstance(game, BatchedGame)
         self._rng, self._moves = np.random.default_rng(0), list[int]()
         self._example: np.ndarray | None = None  # the first observation
+        self.players = set[int]()  # who have moved
 
     def play_one(self) -> int:
         states = [self._start()]
@@ -90,12 +96,16 @@ class _Checker:
     def _facts(self, state: Any) -> _Facts:
         if not (legal := self._legal(state)):
             result = self._ask("result", state)
-            if not (isinstance(result, Real) and -1 <= float(result) <= 1):
-                self._fail(f"result must be a number from -1 to 1, not {result!r}")
+            is_number = isinstance(result, Real) and not isinstance(
+                result, bool
+            )  # False is no draw
+            if not (is_number and -1 <= float(result) <= 1):
+                self._fail(RESULT_FAULT.format(result))
             return _Facts(legal, result=float(result))
         player = self._ask("to_play", state)
         if not (isinstance(player, Integral | np.bool_) and player in (0, 1)):
             self._fail(f"to_play must be 0 or 1, not {player!r}")
+        self.players.add(int(player))
         return _Facts(legal, int(player), self._observation(state).tobytes())
 
     def _legal(self, state: Any) -> list[int]:

@@ -57,7 +57,10 @@ class Game(_Common, ABC):
 
     @abstractmethod
     def result(self, state: Any) -> float:
-        """Score a finished game for player 0: 1 is a win, 0 a draw and -1 a loss."""
+        """Score a finished game for player 0: 1 is a win, 0 a draw and -1 a loss.
+
+        A number in between, such as a margin divided by the greatest, is used as it is.
+        """
 
     @abstractmethod
     def observe(self, state: Any) -> ArrayLike:

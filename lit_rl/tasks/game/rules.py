@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from lit_rl.errors import InputError
 from lit_rl.search.simulator import Simulator, Symmetries, play_forced_moves, sign_of
 from lit_rl.tasks.game.interface import BatchedGame, Game
 from lit_rl.tasks.game.loading import imports_of, load_game
+
+RESULT_FAULT = (
+    "result must be a number from -1 to 1, not {!r}. Divide a score by its greatest value"
+)
 
 
 class Rules(Simulator):
@@ -87,7 +92,7 @@ class Rules(Simulator):
         """Play unfinished games to the end at random, and score them for the player to move."""
         if isinstance(self.source, Game):
             results = np.array([_roll_out(self.source, one, rng) for one in states["state"]])
-            return sign_of(self, states) * results
+            return sign_of(self, states) * self._in_range(results)
         results, rows = np.zeros(len(states)), np.arange(len(states))
         now, legal = states["state"].copy(), states["legal"]
         for _ in range(self.source.max_moves):
@@ -98,7 +103,7 @@ class Rules(Simulator):
                 now, legal, rows = now[live], legal[live], rows[live]
                 if not len(rows):
                     break
-        return sign_of(self, states) * results
+        return sign_of(self, states) * self._in_range(results)
 
     def _records(self, states: np.ndarray) -> np.ndarray:
         records = np.zeros(len(states), self._record)
@@ -106,9 +111,21 @@ class Rules(Simulator):
         records["legal"] = legal = self._batched.legal_actions(states)
         if (live := legal.any(1)).any():
             records["player"][live] = self._batched.to_play(states[live])
+            if (strange := records["player"] >> 1).any():  # any but 0 and 1
+                self._fail(f"to_play must be 0 or 1, not {records['player'][strange != 0][0]}")
         if not live.all():
             records["result"][~live] = self._batched.result(states[~live])
+            self._in_range(records["result"])
         return records
+
+    def _in_range(self, results: np.ndarray) -> np.ndarray:
+        """Good play may reach a result that the check's random games did not."""
+        if not (fits := np.abs(results := np.asarray(results, float)) <= 1).all():
+            self._fail(RESULT_FAULT.format(results[~fits][0].item()))
+        return results
+
+    def _fail(self, fault: str) -> NoReturn:
+        raise InputError(f"task.game: {self.name}: {fault}")
 
 
 def random_actions(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:  # [B, A] -> [B]

@@ -1,6 +1,5 @@
 """The task of any two-player game with nothing hidden."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Rated
 from lit_rl.evaluation.opponents import line_up, portable, run_as_opponent
 from lit_rl.policies.search import MOST_SIMULATIONS
-from lit_rl.search.matches import Program, play_both_sides
+from lit_rl.search.matches import Program, play_twice
 from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import (
     LEARNED,
@@ -32,6 +31,7 @@ from lit_rl.tasks.game.loading import imports_of, load_game
 from lit_rl.tasks.game.player import TASK_CLASS, GamePlayer
 from lit_rl.tasks.game.programs import MCTS_FACTOR, fixed_program, is_fixed, mcts_simulations
 from lit_rl.tasks.game.rules import Rules
+from lit_rl.tasks.game.scores import STOPPED, rows_of, wins_and_losses
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -136,7 +136,14 @@ class GameTask(Contest, StreamTask, Rated):
         return GameEnv(rules, self.envs_per_worker, skips_forced=True)
 
     def objective(self) -> Measure:
-        return Measure("lead", "mean point", "difference", higher_is_better=True, head_to_head=True)
+        return Measure(
+            "lead",
+            "mean point",
+            "difference",
+            higher_is_better=True,
+            head_to_head=True,
+            bounds=(-1, 1),
+        )
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         return line_up(names or self.opponents, _BUILT_IN, self._read, self._contender, "untrained")
@@ -154,14 +161,9 @@ class GameTask(Contest, StreamTask, Rated):
                 return fixed_program(rules, side.name, simulations, rngs[0])
             return GamePlayer(side.recipe or policy.recipe.untrained(), simulations)._actions
 
-        ends = play_both_sides(rules, starts, program(policy), program(other))
-        straight, swapped = (
-            (1 + np.sign(rules.lead(end))) / 2 for end in ends
-        )  # player 0's points
-        return [
-            (_row(own, 1 - theirs), _row(theirs, 1 - own))
-            for own, theirs in zip(straight.tolist(), swapped.tolist(), strict=True)
-        ]
+        return rows_of(
+            rules, play_twice(rules, starts, program(policy), program(other)), other.name
+        )
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
         shares = [
@@ -172,18 +174,16 @@ class GameTask(Contest, StreamTask, Rated):
         note = (
             f"With {self.simulations} simulations, its share of the points is {', '.join(shares)}."
         )
-        return [*summary["verdict"], note] if shares else summary["verdict"]
+        notes = [note] if shares else []
+        if stopped := summary["policies"][LEARNED]["statuses"].get(STOPPED):
+            notes.append(
+                f"In {stopped} cases a game was stopped after {self._checked_rules().longest} "
+                "moves, and counts as a draw. To play on, raise task.max_moves."
+            )
+        return [*summary["verdict"], *notes]
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
-        counts = defaultdict[tuple[str, int], Counter[float]](Counter)
-        for row in rows:
-            if row["policy"] == LEARNED and row["finished"]:
-                for player in (0, 1):
-                    counts[row["case"].partition(" v ")[2], player][row[f"as_player_{player}"]] += 1
-        table = [["against", "as player", "won", "drawn", "lost"]]
-        for (other, player), points in counts.items():
-            table.append([other, str(player), *(str(points[one]) for one in (1, 0.5, 0))])
-        return [Exhibit("Games", table, "A case is one opening, played once as each player.")]
+        return [wins_and_losses(rows)]
 
     def portable_options(self) -> dict[str, Any]:
         return {"opponents": [_portable(name) for name in self.opponents]}
@@ -228,12 +228,6 @@ class GameTask(Contest, StreamTask, Rated):
         played = other.recipe.init_args["spaces"]["options"]
         require(played == self._identity(), f"the opponent {name} plays another game, {played}")
         return other
-
-
-def _row(as_player_0: float, as_player_1: float) -> Row:
-    points = (as_player_0 + as_player_1) / 2
-    games = {"as_player_0": as_player_0, "as_player_1": as_player_1}
-    return {"status": "ok", "finished": True, "lead": 2 * points - 1, "points": points, **games}
 
 
 def _portable(name: str) -> str:

@@ -39,7 +39,7 @@ def seated(strategy: Strategy) -> Program:
 
 def play_out(states: np.ndarray, sides: Sequence[Strategy], first_team: np.ndarray) -> np.ndarray:
     """Play new games to the end, with the first of two sides as the given team [B] of each."""
-    return matches.play_out(GongzhuGame(), states, [seated(side) for side in sides], first_team)
+    return matches.play_out(GongzhuGame(), states, list(map(seated, sides)), first_team).states
 
 
 def duplicate(deals: np.ndarray, first: Strategy, second: Strategy) -> np.ndarray:  # [B, 2]

@@ -27,6 +27,7 @@ _LABELS = {
     "shipped": "the shipped player",
 }
 _MOST_DEALS = 100_000
+_GREATEST_LEAD = 700  # all hearts and the sheep, doubled, against the pig
 _NODES_PER_JOB = 100_000  # about 50 MB
 
 
@@ -107,7 +108,14 @@ class Gongzhu(Contest, StreamTask):
         return GameEnv(GongzhuGame(), self.envs_per_worker, skips_forced=True)
 
     def objective(self) -> Measure:
-        return Measure("lead", "mean point", "difference", higher_is_better=True, head_to_head=True)
+        return Measure(
+            "lead",
+            "mean point",
+            "difference",
+            higher_is_better=True,
+            head_to_head=True,
+            bounds=(-_GREATEST_LEAD, _GREATEST_LEAD),
+        )
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         return line_up(names or self.opponents, OPPONENTS, self._read, self._contender, "random")

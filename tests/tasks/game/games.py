@@ -115,6 +115,43 @@ class InPoints(Pile):
         return 10
 
 
+class Boolean(Pile):
+    def result(self, state):
+        return state["last"] == 0
+
+
+class Solitaire(Pile):
+    def to_play(self, state):
+        return 0
+
+
+class Bids(Game):
+    """Each player names a number once. Player 0 leads by their difference, over `scale`."""
+
+    max_moves = 2
+
+    def __init__(self, numbers=5, scale=10):
+        self.num_actions, self.scale = numbers, scale
+
+    def initial_state(self):
+        return ()
+
+    def legal_actions(self, state):
+        return range(self.num_actions * (len(state) < 2))
+
+    def next_state(self, state, action):
+        return (*state, action)
+
+    def to_play(self, state):
+        return len(state)
+
+    def result(self, state):
+        return (state[0] - state[1]) / self.scale
+
+    def observe(self, state):
+        return [len(state), sum(state)]
+
+
 class Crashing(Pile):
     def result(self, state):
         return state["winner"]

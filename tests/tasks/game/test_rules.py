@@ -33,6 +33,8 @@ from tests.tasks.game.games import CONNECT_FOUR, PILE, TIC_TAC_TOE
         ("CountsFromOne", "lists 3, not an int from 0 to 2"),
         ("SignedPlayers", "to_play must be 0 or 1, not -1"),
         ("InPoints", "from -1 to 1, not 10"),
+        ("Boolean", "from -1 to 1, not (True|False)"),
+        ("Solitaire", "only player 0 moved in 30 random games"),
         ("Crashing", r"result raised KeyError\('winner'\) \(games.py, line \d+\)"),
         ("Unspeakable", "move_text raised IndexError"),
         ("HalfMirrored", "rearranges the policy otherwise than the observation"),
@@ -69,6 +71,7 @@ def test_the_check_names_the_fault(name, fault):
         ("open_spiel:phantom_ttt", {}, "since it has hidden information\\."),
         ("open_spiel:matrix_rps", {}, "do not move in turn"),
         ("open_spiel:chinese_checkers(players=3)", {}, "number of its players is 3"),
+        ("open_spiel:morpion_solitaire", {}, "number of its players is 1"),
         ("open_spiel:matrix_pd", {}, "not zero-sum"),
     ],
 )
