@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from lit_rl.errors import InputError
+
 
 class Normaliser(nn.Module):
     """Standardise features by the mean and deviation of all rows passed to `update`.
@@ -29,14 +31,20 @@ class Normaliser(nn.Module):
 
     @torch.no_grad()
     def update(self, rows: Tensor) -> None:  # [B, F]
-        """Merge a batch into the statistics."""
+        """Merge a batch into the statistics, unless that would ruin them."""
         if not len(rows):
             return
-        self.count += len(rows)
-        weight = len(rows) / self.count
+        weight = len(rows) / (self.count + len(rows))
         shift = rows.mean(0) - self.mean
-        self.variance.lerp_(rows.var(0, correction=0), weight)
-        self.variance += weight * (1 - weight) * shift.square()
+        variance = self.variance.lerp(rows.var(0, correction=0), weight)
+        variance += weight * (1 - weight) * shift.square()
+        if not variance.isfinite().all():  # as it is not, if the mean is not
+            raise InputError(
+                f"a value of {rows.abs().max():.3g} is more than the running statistics can hold: "
+                "scale or clip the rewards and observations"
+            )
+        self.count += len(rows)
+        self.variance.copy_(variance)
         self.mean += weight * shift
 
     def sums(self) -> Tensor:  # [3, F]
