@@ -129,7 +129,7 @@ def test_bad_input_is_named_before_a_run_folder_exists(cli, flag, message):
     [
         ("reward", "gave a reward of nan"),
         ("observation", "observation holds NaN"),
-        ("huge", "loss or its gradient is NaN or infinite"),
+        ("huge", "reward holds NaN or infinity, or a number beyond"),
         ("shape", "another shape"),
     ],
 )

@@ -23,6 +23,7 @@ from lit_rl.task import Case, Contest, Measure
 from lit_rl.tasks.gym import Agent
 from tests.evaluation.test_paired import TIME, rows
 from tests.tasks.gym.envs import Tapped, learner, task_of, train
+from tests.tasks.gym.test_evidence import series
 from tests.toy import ToyPolicy, ToyTask, trainer
 
 POLICY = SavedPolicy.of(ToyPolicy()).contender()
@@ -170,7 +171,7 @@ def test_another_split_seed_is_never_tested_on_training_cases(tmp_path):
 
 
 def test_a_run_that_tested_worse_says_so_wherever_it_is_loaded(tmp_path):
-    task = task_of("Cue", test_cases=30)
+    task = series()
     train(tmp_path, learner(task, lr=0.02), Tapped(task), 80, LastCheckpoint())
     with warnings.catch_warnings(action="error"):
         Agent.load(tmp_path)

@@ -12,13 +12,13 @@ from tensordict import TensorDict
 from lit_rl import checkpoint
 from lit_rl.errors import require
 from lit_rl.tasks.gym.codec import Codec
+from lit_rl.tasks.gym.masks import Infos, flat, from_infos, from_method
 from lit_rl.tasks.gym.recipe import Recipe
 from lit_rl.utils.outcome import warn_if_worse
 from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.gym.task.Gym"
 State = dict[str, np.ndarray]  # one observation, from `Codec.encode_one`
-Infos = Sequence[Mapping[str, Any]] | Mapping[str, Any]  # one each, or a vector environment's
 
 
 class Agent:
@@ -45,22 +45,28 @@ class Agent:
         warn_if_worse(content["lit_rl"]["test"], run)
         return agent
 
-    def act(self, observation: Any, info: Mapping[str, Any] | None = None) -> Any:
-        """Return the greedy action. `info` is needed only if the action mask comes from it."""
-        return self._choose([self._observe(observation, info or {})])[0]
+    def act(
+        self, observation: Any, info: Mapping[str, Any] | None = None, *, env: Any = None
+    ) -> Any:
+        """Return the greedy action. `info` or `env` is needed only if the mask comes from it."""
+        return as_list(self.act_batch([observation], None if info is None else [info], env=env))[0]
 
-    def act_batch(self, observations: Any, infos: Infos | None = None) -> np.ndarray:
+    def act_batch(
+        self, observations: Any, infos: Infos | None = None, *, env: Any = None
+    ) -> np.ndarray:
         """Return the actions [N, ...] for several observations, in one pass of the network.
 
         Args:
-            observations: A list of them, or a batch as a Gymnasium vector environment gives it.
+            observations: A list of them, or a batch as a vector environment gives it.
             infos: Likewise. They are needed only if the action mask comes from them.
+            env: The vector environment, of Gymnasium or Stable-Baselines3, if the mask comes from
+                its `action_masks()`, or from the infos of one that resets itself within a step.
         """
-        masks = self._masks_in(infos)
+        masks = self._masks(infos, env)
         if isinstance(observations, list):
             each = [{self._codec.mask_key: mask} for mask in masks] or [{}] * len(observations)
             require(len(each) == len(observations) > 0, "give observations, and an info for each")
-            state = _joined([self._observe(*pair) for pair in zip(observations, each, strict=True)])
+            state = _joined(list(map(self._codec.encode_one, observations, each)))
         else:
             info = {self._codec.mask_key: masks} if masks else {}
             state = self._codec.encode_many(observations, info)
@@ -70,20 +76,21 @@ class Agent:
         """Build the environment that it was trained on, with its wrappers or preprocessing."""
         for name in self._recipe.imports():
             self._trust.require(name, "the checkpoint")
-        return self._recipe.single(render_mode)
+        return self._recipe.single(render_mode, self._codec)
 
-    def _masks_in(self, infos: Infos | None) -> list[Any]:
-        """Return each environment's mask, or none. The codec reports one that is missing."""
-        if (key := self._codec.info_key) is None or infos is None:
+    def _masks(self, infos: Infos | None, env: Any) -> list[np.ndarray]:
+        """Return each environment's mask, or none. The codec reports those that are missing."""
+        codec = self._codec
+        if codec.info_key is None:
             return []
-        if isinstance(infos, Mapping):
-            return list(infos.get(key, ()))
-        return [info[key] for info in infos] if all(key in info for info in infos) else []
+        if env is not None and (codec.mask_source == "method" or infos is None):
+            masks = from_method(env)
+        else:
+            masks = from_infos(() if infos is None else infos, codec.info_key, env)
+        # In Gymnasium's batch, an episode's last `info` may have none.
+        return [np.zeros(codec.mask_size) if mask is None else flat(mask) for mask in masks]
 
-    def _observe(self, observation: Any, info: Mapping[str, Any]) -> State:
-        return self._codec.encode_one(observation, info)
-
-    def _choose(self, states: Sequence[State]) -> list[Any]:
+    def _choose(self, states: Sequence[State], observations: Sequence[Any]) -> list[Any]:
         return as_list(self._codec.decode(self._greedy(_joined(states))))
 
     def _greedy(self, state: State) -> np.ndarray:

@@ -1,10 +1,17 @@
 """What an agent is compared with, besides another run."""
 
+import inspect
+import io
 import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from importlib.util import module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from lit_rl.errors import InputError, require
@@ -21,10 +28,7 @@ class RandomAgent:
         # A stream of its own: the environment's is seeded with the bare seed.
         self._codec, self._rng = codec, np.random.default_rng([1, seed])
 
-    def _observe(self, observation: Any, info: Mapping[str, Any]) -> State:
-        return self._codec.encode_one(observation, info)
-
-    def _choose(self, states: Sequence[State]) -> list[Any]:
+    def _choose(self, states: Sequence[State], observations: Sequence[Any]) -> list[Any]:
         return as_list(self._codec.decode(np.array([self._draw(state) for state in states])))
 
     def _draw(self, state: State) -> Any:
@@ -32,23 +36,21 @@ class RandomAgent:
         if codec.action_bounds is not None:
             return rng.uniform(-1, 1, codec.box.low.size)
         if codec.actions > MOST_ACTIONS:
-            return rng.integers(np.ravel(codec.action_sizes))
+            if MASK not in state:
+                return rng.integers(codec.factors)
+            pieces = np.split(state[MASK][0], np.cumsum(codec.factors[:-1]))
+            return [rng.choice(np.flatnonzero(piece)) for piece in pieces]
         return rng.choice(np.flatnonzero(state[MASK]) if MASK in state else codec.actions, 1)[0]
 
 
 class Controller:
-    """The user's `module:function`, from an observation to an action."""
+    """The user's `module:function`, from an observation to an action. One plays one episode."""
 
     def __init__(self, source: str, codec: Codec) -> None:
-        module, _, name = source.partition(":")
         self._source, self._codec = source, codec
-        self._function: Any = getattr(import_module(module, "task.baseline"), name, None)
-        require(callable(self._function), f"task.baseline: {module} has no function {name}")
+        self._function = _unused_copy(*function_named(source))
 
-    def _observe(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        return observation
-
-    def _choose(self, observations: Sequence[Any]) -> list[Any]:
+    def _choose(self, states: Sequence[State], observations: Sequence[Any]) -> list[Any]:
         try:
             actions = [self._function(observation) for observation in observations]
         except Exception as error:  # a user's function may raise anything
@@ -75,6 +77,32 @@ class Controller:
                 f"which is not one of this environment's actions, of shape {shape}"
             )
         return values.astype(codec.action_dtype)[()]
+
+
+def function_named(source: str) -> tuple[ModuleType, str]:
+    """Return the module that defines `module:function`, and the function's name there."""
+    path, _, name = source.partition(":")
+    function = getattr(module := import_module(path, "task.baseline"), name, None)
+    require(callable(function), f"task.baseline: {path} has no function {name}")
+    home, own_name = inspect.getmodule(function), getattr(function, "__name__", "")
+    return (home, own_name) if home and vars(home).get(own_name) is function else (module, name)
+
+
+def _unused_copy(module: ModuleType, name: str) -> Callable[[Any], Any]:
+    """Run a private copy of the module, so that no state is left from another episode."""
+    if (spec := module.__spec__) is None or spec.loader is None or module.__name__ == "__main__":
+        return getattr(module, name)  # a script, which must not run again
+    private, registered = module_from_spec(spec), dict(gymnasium.registry)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+            spec.loader.exec_module(private)
+    except Exception as error:  # a user's module may raise anything
+        raise InputError(
+            f"task.baseline: {spec.name} is run anew for each episode, and failed: {error!r}"
+        ) from None
+    finally:
+        gymnasium.registry.update(registered)  # the module may hold the environment too
+    return getattr(private, name)
 
 
 def is_function(source: object) -> bool:

@@ -3,7 +3,7 @@
 TorchRL's `GymWrapper` resets in mid-step, and so keeps two observations for each step.
 """
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,7 +14,7 @@ from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.gym.codec import Codec
+from lit_rl.tasks.gym.codec import Codec, require_ordinary
 from lit_rl.tasks.gym.recipe import Recipe
 from lit_rl.utils.specs import MASK, Field, composite
 
@@ -29,7 +29,7 @@ class GymStreams(EnvBase):
     ) -> None:
         super().__init__(batch_size=[envs])
         self._name, self._codec = recipe.env_id, codec
-        self._vector = recipe.vector(envs, codec.info_key)
+        self._vector = recipe.vector(envs, codec)
         self._clip_rewards, self._end_on_life_loss = clip_rewards, end_on_life_loss
         self._seed: int | None = FIRST_TRAINING_SEED
         self._counts, self._returns = np.zeros(envs, np.int64), np.zeros(envs)
@@ -100,14 +100,16 @@ class GymStreams(EnvBase):
         self, observation: Any, info: dict[str, Any], excused: np.ndarray, **more: np.ndarray
     ) -> TensorDict:
         """`excused` [N] marks the environments that need offer no action."""
-        if self._codec.mask_source == "info":
+        if self._codec.info_key:
             info = info | {self._codec.mask_key: self._masks(info, excused)}
-        arrays = self._codec.encode(observation, info) | more
         try:
+            arrays = self._codec.encode(observation, info) | more
             self._codec.check_values(arrays)
+            if "reward" in arrays:
+                require_ordinary(arrays["reward"], "reward")
         except InputError as error:
             raise InputError(f"{self._name}: {error}") from None
-        if MASK in arrays and (empty := np.asarray(~arrays[MASK].any(1))).any():
+        if MASK in arrays and (empty := ~self._codec.allows_any(arrays[MASK])).any():
             require(
                 excused[empty].all(),
                 f"{self._name}: its action mask allows no action in mid-episode",
@@ -124,10 +126,10 @@ class GymStreams(EnvBase):
         given = info.get(f"_{key}", np.zeros_like(excused))
         if not (given | excused).all():
             raise InputError(f"{self._name}: the action mask is missing: info[{key!r}]")
-        no_limits = np.ones(self._codec.actions, bool)
+        no_limits = np.ones(self._codec.mask_size, bool)
         masks = [info[key][env] if has else no_limits for env, has in enumerate(given)]
         require(
-            all(isinstance(mask, Sized) and len(mask) == self._codec.actions for mask in masks),
-            f"{self._name}: info[{key!r}] needs an entry for each action",
+            all(len(mask) == len(no_limits) for mask in masks),
+            f"{self._name}: its action mask needs {len(no_limits):,} entries in every step",
         )
         return masks

@@ -1,58 +1,133 @@
 """Evaluation episodes, and a GIF of one."""
 
+import hashlib
+import struct
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from lit_rl.errors import InputError, missing_extra, require
+from lit_rl.evaluation.paired import TRAJECTORY
+from lit_rl.evaluation.steps import ENV_STEPS
 from lit_rl.parallel.heartbeat import beat
 from lit_rl.task import Row
-from lit_rl.tasks.gym.agent import Agent
+from lit_rl.tasks.gym.agent import Agent, State
 from lit_rl.tasks.gym.baselines import Controller, RandomAgent
-from lit_rl.tasks.gym.wrappers import Checked
+from lit_rl.tasks.gym.codec import Codec
+from lit_rl.tasks.gym.recipe import Recipe
+from lit_rl.tasks.gym.seeding import global_state, seeded
+from lit_rl.tasks.gym.wrappers import Checked, tally_of
 from lit_rl.utils.files import replacing, require_writable
 
 Player = Agent | RandomAgent | Controller
 _MOST_GIF_STEPS = 3000  # all frames are held in memory until the file is written
 
 
-def play(
-    envs: Sequence[Checked],
-    seeds: Sequence[int],
-    agent: Player,
-    most_steps: int,
-    watch: Callable[[], None] = beat,
-) -> list[Row]:
-    """Play each from its reset seed to the end or the cap, in step, so that they share a batch."""
-    rows: list[Row] = [{"status": "capped", "return": 0.0, "length": 0} for _ in envs]
-    running = {
-        n: env.reset(seed=seed) for n, (env, seed) in enumerate(zip(envs, seeds, strict=True))
-    }
-    watch()
-    for _ in range(most_steps):
-        states = []
-        for n, (observation, info) in running.items():
-            try:
-                states.append(agent._observe(observation, info))
-            except InputError as error:
-                raise InputError(f"{envs[n].name}, with reset seed {seeds[n]}: {error}") from None
-        for n, action in zip(list(running), agent._choose(states), strict=True):
-            observation, reward, terminated, truncated, info = envs[n].step(action)
-            running[n] = observation, info
-            rows[n]["return"] += reward
-            rows[n]["length"] += 1
-            if terminated or truncated:
-                rows[n]["status"] = "terminated" if terminated else "truncated"
-                del running[n]
-            watch()
-        if not running:
-            break
-    return [row | {"finished": row["status"] != "capped"} for row in rows]
+@dataclass(frozen=True)
+class Arena:
+    """An environment as evaluation plays it.
+
+    Args:
+        most_steps: An episode is capped at so many.
+        is_bare: Whether rewards and steps are counted beneath the wrappers.
+    """
+
+    recipe: Recipe
+    codec: Codec
+    most_steps: int
+    is_bare: bool = False
+
+    def play(self, agent: Player, seeds: Sequence[int]) -> list[Row]:
+        """Play an episode from each reset seed, as it would go alone."""
+        together = self._in_step(agent, seeds)
+        if all("status" in row for row in together):
+            return together
+        singly = [self._in_step(agent, [seed])[0] for seed in seeds]
+        for row, abandoned in zip(singly, together, strict=True):
+            row[ENV_STEPS] += abandoned[ENV_STEPS]
+        return singly
+
+    def _in_step(
+        self, agent: Player, seeds: Sequence[int], watch: Callable[[Checked], None] | None = None
+    ) -> list[Row]:
+        """Share the agent's batch. If they also share a global generator, give only their steps."""
+        with ExitStack() as stack:
+            stack.enter_context(seeded(seeds[0]))
+            untouched, episodes = global_state(), []
+            for seed in seeds:
+                env = self.recipe.checked(self.codec, "rgb_array" if watch else None, self.is_bare)
+                episodes.append(_Episode(stack.enter_context(closing(env)), seed, self, watch))
+            for step in count(1):
+                running = [one for one in episodes if one.status is None]
+                looks = len(seeds) > 1 and (
+                    step.bit_count() == 1 or not running
+                )  # ever more rarely
+                if looks and global_state() != untouched:
+                    return [{ENV_STEPS: one.length} for one in episodes]
+                if not running:
+                    break
+                states = [one.state() for one in running]
+                actions = agent._choose(states, [one.observation for one in running])
+                for one, action in zip(running, actions, strict=True):
+                    one.step(action)
+            return [one.row() for one in episodes]
 
 
-def record(env: Checked, agent: Player, seed: int, most_steps: int, path: Path) -> None:
+class _Episode:
+    """One from its reset on, with a hash of all that the environment has shown and paid."""
+
+    def __init__(
+        self, env: Checked, seed: int, arena: Arena, watch: Callable[[Checked], None] | None
+    ) -> None:
+        self._env, self._seed, self._arena, self._watch = env, seed, arena, watch or _beat
+        self._tally = tally_of(env)
+        self.observation, self._info = env.reset(seed=seed)
+        self.status: str | None = None
+        self.length, self._total, self._hash = 0, 0.0, hashlib.sha256()
+        self._watch(env)
+
+    def state(self) -> State:
+        try:
+            state = self._arena.codec.encode_one(self.observation, self._info)
+        except InputError as error:
+            raise InputError(f"{self._env.name}, with reset seed {self._seed}: {error}") from None
+        for array in state.values():
+            self._hash.update(array.data)
+        return state
+
+    def step(self, action: Any) -> None:
+        self.observation, reward, terminated, truncated, self._info = self._env.step(action)
+        self._hash.update(struct.pack("d", reward))
+        self.length, self._total = self.length + 1, self._total + reward
+        if self._tally is not None:
+            self.length, self._total = self._tally.steps, self._tally.total
+        if terminated or truncated:
+            self.status = "terminated" if terminated else "truncated"
+        elif self.length >= self._arena.most_steps:
+            self.status = "capped"
+        self._watch(self._env)
+
+    def row(self) -> Row:
+        return {
+            "status": self.status,
+            "finished": self.status != "capped",
+            "return": self._total,
+            "length": self.length,
+            ENV_STEPS: self.length,
+            TRAJECTORY: self._hash.hexdigest()[:16],
+        }
+
+
+def _beat(env: Checked) -> None:
+    beat()
+
+
+def record(arena: Arena, agent: Player, seed: int, path: Path) -> None:
     """Save an episode of an environment that renders as `rgb_array`."""
     from PIL import Image
 
@@ -60,8 +135,10 @@ def record(env: Checked, agent: Player, seed: int, most_steps: int, path: Path) 
     require(not path.is_dir(), f"--gif {path}: is a folder")
     require_writable(path.parent)
     frames: list[Image.Image] = []
+    rates: list[float] = []
 
-    def watch() -> None:
+    def watch(env: Checked) -> None:
+        rates.append(env.metadata.get("render_fps") or 30)
         try:
             screen: Any = env.render()
             frames.append(Image.fromarray(screen).quantize(method=Image.Quantize.FASTOCTREE))
@@ -71,9 +148,9 @@ def record(env: Checked, agent: Player, seed: int, most_steps: int, path: Path) 
         except Exception as error:  # a user's `render` may raise or return anything
             raise InputError(f"--gif: the environment renders no rgb_array: {error!r}") from None
 
-    play([env], [seed], agent, min(most_steps, _MOST_GIF_STEPS), watch)
+    replace(arena, most_steps=min(arena.most_steps, _MOST_GIF_STEPS))._in_step(agent, [seed], watch)
     # Browsers slow down shorter delays.
-    delay_ms = max(20, 1000 // (env.metadata.get("render_fps") or 30))
+    delay_ms = max(20, 1000 // rates[0])
     with replacing(path) as scratch:
         frames[0].save(
             scratch, "GIF", save_all=True, append_images=frames[1:], duration=delay_ms, loop=0

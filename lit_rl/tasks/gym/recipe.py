@@ -6,7 +6,7 @@ import importlib
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -15,11 +15,22 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.gym import atari
-from lit_rl.tasks.gym.wrappers import BlankText, Checked, CopyObservation, protect_history
+from lit_rl.tasks.gym.codec import Codec
+from lit_rl.tasks.gym.layers import keeps_observations_and_actions
+from lit_rl.tasks.gym.masks import MaskInInfo
+from lit_rl.tasks.gym.wrappers import BlankText, Checked, CopyObservation, Tally, protect_history
 from lit_rl.utils.imports import import_class, import_module
 
 Wrapper = str | dict[str, dict[str, Any]]
 _RUNNING_STATISTICS = (NormalizeObservation, NormalizeReward)
+
+
+class Layer(NamedTuple):
+    """One of `task.wrappers`."""
+
+    path: str
+    kind: Any
+    options: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -69,15 +80,37 @@ class Recipe:
         kept = {k: v for k, v in self.env_kwargs.items() if k != "num_threads" or not self.is_atari}
         return replace(self, env_kwargs=kept)
 
-    def single(self, render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
-        """Build one environment as evaluation plays it: whole episodes and raw rewards."""
+    def problem(self) -> tuple[str, dict[str, Any]]:
+        """Say which environment lies beneath the wrappers, without importing it."""
+        idle = "render_mode", "num_threads"
+        kept = {key: value for key, value in self.env_kwargs.items() if key not in idle}
+        name = self.env_id.rpartition(":")[2]
+        return spec.id if (spec := _newest(name)) else name, kept
+
+    def layers(self) -> list[Layer]:
+        """Import the wrappers. The innermost is first."""
+        return [
+            Layer(path, import_class(path, gymnasium.Wrapper, "task.wrappers"), options)
+            for path, options in self._wrappers()
+        ]
+
+    def preprocessing(self) -> list[str]:
+        """Name all that may stand between an agent and `gymnasium.make`'s environment."""
+        if self.is_atari:
+            return ["Atari's frame skipping, resizing and stacking"]
+        return [one.path for one in self.layers() if not keeps_observations_and_actions(one.kind)]
+
+    def single(
+        self, render_mode: str | None = None, codec: Codec | None = None, tallies: bool = False
+    ) -> gymnasium.Env[Any, Any]:
+        """Build one environment as evaluation plays it: whole episodes and raw rewards.
+
+        If the codec's mask comes from a method, it is put into `info`. `tallies` adds a `Tally`.
+        """
         if self.is_atari:
             return atari.SingleGame(self._atari_options(), render_mode)
-        wrappers = [
-            (import_class(path, gymnasium.Wrapper, "task.wrappers"), kwargs)
-            for path, kwargs in self._wrappers()
-        ]
-        for kind, _ in wrappers:
+        wrappers = self.layers()
+        for _, kind, _ in wrappers:
             require(
                 not issubclass(kind, _RUNNING_STATISTICS),
                 f"task.wrappers: {kind.__name__} would start its statistics anew in each "
@@ -91,25 +124,32 @@ class Recipe:
         try:
             with warnings.catch_warnings(action="ignore"):
                 env = gymnasium.make(spec, self.max_episode_steps, True, **kwargs)
+            if tallies:
+                env = Tally(env)
             if wrappers:
                 env = CopyObservation(env)
-            for kind, options in wrappers:
+            for _, kind, options in wrappers:
                 doing = f"task.wrappers: cannot apply {kind.__name__}"
                 env = kind(env, **copy.deepcopy(options))
         except Exception as error:  # a user's constructor may raise anything
             raise InputError(f"{doing}: {type(error).__name__}: {error}") from None
         protect_history(env)
-        return env
+        return MaskInInfo(env, codec.mask_key) if codec and codec.mask_source == "method" else env
 
-    def checked(self, mask_key: str | None, render_mode: str | None = None) -> Checked:
-        """Build one environment whose `info` holds nothing but the mask with this key."""
-        return Checked(self.single(render_mode), self.env_id, mask_key)
+    def checked(
+        self, codec: Codec, render_mode: str | None = None, tallies: bool = False
+    ) -> Checked:
+        """Build one environment whose `info` holds nothing but the codec's mask."""
+        env, stray_key = self.single(render_mode, codec, tallies), codec.mask_key
+        return Checked(
+            env, self.env_id, codec.info_key, stray_key if codec.expects_no_mask else None
+        )
 
-    def vector(self, envs: int, mask_key: str | None) -> VectorEnv[Any, Any, Any]:
+    def vector(self, envs: int, codec: Codec) -> VectorEnv[Any, Any, Any]:
         """Build environments that reset themselves in the step after an end."""
         if self.is_atari:
             return atari.vector(self._atari_options(), envs)
-        makers = [lambda: BlankText.if_needed(self.checked(mask_key))] * envs
+        makers = [lambda: BlankText.if_needed(self.checked(codec))] * envs
         try:
             # Bounds may be drawn anew for each, and the codec has taken the first's.
             return SyncVectorEnv(

@@ -1,26 +1,23 @@
 """The Gymnasium task."""
 
-from contextlib import ExitStack, closing
-from dataclasses import KW_ONLY, asdict, dataclass, field
-from functools import cached_property, partial
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gymnasium import Space
-
-from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.streams import StreamTask, VectorStream
-from lit_rl.errors import InputError, WorkerError, require, require_positive
+from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Batched, Recording, Solvable
-from lit_rl.task import Case, Contender, Measure, Row, Split, require_resumable
+from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split, require_resumable
 from lit_rl.tasks.gym import playing
-from lit_rl.tasks.gym.agent import TASK_CLASS, Agent
-from lit_rl.tasks.gym.baselines import Controller, RandomAgent, is_function
+from lit_rl.tasks.gym.agent import Agent
+from lit_rl.tasks.gym.baselines import Controller, RandomAgent, function_named, is_function
 from lit_rl.tasks.gym.codec import Codec, MaskSource
+from lit_rl.tasks.gym.other_run import BaselineEnv, OtherRun
+from lit_rl.tasks.gym.probing import describe
 from lit_rl.tasks.gym.recipe import Recipe, Wrapper
-from lit_rl.tasks.gym.wrappers import Checked
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.specs import Field
 
@@ -31,6 +28,14 @@ log = get_logger(__name__)
 RANDOM = "random"
 _MOST_CASES = 100_000  # in a split, so that all seeds stay below those of training
 _MOST_SPLIT_SEED = 5000
+_BARE = (
+    "Returns are of the environment's own rewards, beneath all wrappers, since a baseline's "
+    "wrappers may change them otherwise than task.wrappers do."
+)
+_REPEATS = (
+    "An environment that repeats its episodes will have shown them in training too, so this says "
+    "nothing of new ones. If it should vary, let `reset` draw from `self.np_random`."
+)
 
 
 @dataclass(eq=False)
@@ -42,14 +47,16 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         env_kwargs: Arguments of the environment; for Atari, of ale-py's `AtariVectorEnv`.
         wrappers: Each is `module.Class`, or `{module.Class: {its: arguments}}`. Innermost first.
         max_episode_steps: Truncates episodes everywhere; null is the registered limit.
-        action_mask: Where legal actions are marked. `auto` is the observation if it has the key,
-            and never `info`; null ignores masks.
-        action_mask_key: The mask's name there.
+        action_mask: Where legal actions are marked: `observation`, `info`, or `method` for
+            `action_masks()`. `auto` is the first of them that has a mask; null ignores masks.
+        action_mask_key: The mask's name in the observation or in `info`.
         envs_per_worker: Environments that a worker steps together, in evaluation at most.
         clip_rewards: Clip to -1 and 1 in training; null does so for Atari alone.
         end_on_life_loss: In Atari training, a lost life ends the return.
         baseline: `random`, another run, or `module:function`: your own controller, which takes an
             observation and returns an action.
+        baseline_env: If that run had another `env_id` or `env_kwargs`, whose it is played with:
+            its `own`, or this `task`'s. It always gets its own wrappers, and this step limit.
         split_seed: Picks the reset seeds of validation and test. `seed_everything` does not.
         validation_cases: Episodes that score a checkpoint.
         test_cases: Episodes of the test.
@@ -67,6 +74,7 @@ class Gym(StreamTask, Batched, Recording, Solvable):
     clip_rewards: bool | None = None
     end_on_life_loss: bool = True
     baseline: str = RANDOM
+    baseline_env: BaselineEnv | None = None
     split_seed: int = 0
     validation_cases: int = 32
     test_cases: int = 100
@@ -85,6 +93,8 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         )
         self.columns = ("return", "length")
         self._recipe = Recipe(self.env_id, self.env_kwargs, self.wrappers, self.max_episode_steps)
+        self._runs: dict[str, OtherRun] = {}  # so that one still in training stays as it was
+        self._is_bare = False  # whether returns are taken beneath the wrappers; see `_line_up`
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:
@@ -95,13 +105,21 @@ class Gym(StreamTask, Batched, Recording, Solvable):
     def prepare(self) -> None:
         now = self.state_dict()
         if self._purpose is not None:
-            self._require_same_spaces(self._earlier, "the checkpoint")
+            trained = Codec(**self._earlier["codec"])
+            if self.is_warm_start and not trained.mask_source:  # it may gain one
+                trained = replace(
+                    trained,
+                    mask_source=self._codec.mask_source,
+                    mask_is_factored=self._codec.mask_is_factored,
+                )
+            trained.require_same(self._codec, "the checkpoint", self._earlier["recipe"]["env_id"])
         if self._purpose == "resume":
             require_resumable(now, self._earlier, "recipe", "split", "scoring")
-        self.baselines()
+        if self._purpose != "evaluate":  # which may name other baselines
+            self.baselines()
         if is_function(self.baseline):  # or a wrong one would show only at the first validation
-            with closing(self._recipe.checked(self._codec.info_key)) as env:
-                playing.play([env], [0], Controller(self.baseline, self._codec), 1)
+            controller = Controller(self.baseline, self._codec)
+            playing.Arena(self._recipe, self._codec, 1).play(controller, [0])
 
     def cases(self, split: Split) -> list[Case]:
         if split == "train":
@@ -141,11 +159,11 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return None if is_changed else spec.reward_threshold
 
     def baselines(self) -> list[Contender]:
-        return [self._contender(self.baseline, "other_run")]
+        return self._line_up({self.baseline: "other_run"})
 
     def named_baselines(self, names: list[str]) -> list[Contender]:
         sources = [one for n in names for one in ([self.baseline, RANDOM] if n == "all" else [n])]
-        return [self._contender(source, source) for source in dict.fromkeys(sources)]
+        return self._line_up({source: source for source in sources})
 
     def score(self, contender: Contender, case: Case) -> Row:
         return self.score_batch(contender, [case])[0]
@@ -157,24 +175,25 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return self.envs_per_worker
 
     def score_batch(self, contender: Contender, cases: list[Case]) -> list[Row]:
-        with ExitStack() as stack:
-            make = partial(self._recipe.checked, self._codec.info_key)
-            envs = [stack.enter_context(closing(make())) for _ in cases]
-            agent, seeds = self._agent(contender, cases[0]), [case.seed for case in cases]
-            return playing.play(envs, seeds, agent, self.max_evaluation_steps)
+        arena = self._arena(contender)
+        return arena.play(self._agent(contender, cases[0], arena), [case.seed for case in cases])
 
     def record(self, contender: Contender, case: Case, path: Path) -> None:
-        with closing(self._recipe.checked(self._codec.info_key, "rgb_array")) as env:
-            agent = self._agent(contender, case)
-            playing.record(env, agent, case.seed, self.max_evaluation_steps, path)
+        arena = self._arena(contender)
+        playing.record(arena, self._agent(contender, case, arena), case.seed, path)
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+        notes = [_BARE] * self._is_bare
+        # A few repeats come by chance, from an environment with a few hundred starts.
+        if (first := summary["comparisons"][0])["repeats"] > first["cases"] / 4:
+            notes.append(_REPEATS)
         goal, mean = self.goal(), next(iter(summary["policies"].values()))["mean"]
-        if goal is None or mean is None:
-            return summary["verdict"]
-        side = "reaches" if mean >= goal else "is short of"
-        note = f"Its mean return of {mean:.4g} {side} the environment's threshold of {goal:g}."
-        return [*summary["verdict"], note]
+        if goal is not None and mean is not None:
+            side = "reaches" if mean >= goal else "is short of"
+            notes.append(
+                f"Its mean return of {mean:.4g} {side} the environment's threshold of {goal:g}."
+            )
+        return [*summary["verdict"], *notes]
 
     def versions(self) -> dict[str, str]:
         names = ["gymnasium", "ale-py"] if self._recipe.is_atari else ["gymnasium"]
@@ -190,70 +209,65 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return {
             "recipe": asdict(self._recipe.without_threads()),
             "codec": asdict(self._codec),
+            "preprocessing": self._recipe.preprocessing(),  # so that `export` need import none
             "split": {"seed": self.split_seed, "validation": self.validation_cases},
             "scoring": self.portable_options() | controller | {"steps": self.max_evaluation_steps},
         }
 
+    def load_state_dict(self, state: dict[str, Any], purpose: Purpose) -> None:
+        super().load_state_dict(state, purpose)
+        if self._had_no_mask():
+            vars(self).pop("_codec", None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runs": {}}
+
     @cached_property
     def _codec(self) -> Codec:
-        with closing(self._recipe.single()) as env:
-            try:
-                observations = getattr(env, "observation_space", None)
-                actions = getattr(env, "action_space", None)
-                if not (isinstance(observations, Space) and isinstance(actions, Space)):
-                    raise InputError("it needs a Gymnasium observation_space and action_space")
-                codec = Codec.of(observations, actions, self.action_mask, self.action_mask_key)
-                bare = getattr(env.unwrapped.observation_space, "spaces", ())
-                require(
-                    codec.mask_source or not self.action_mask or self.action_mask_key not in bare,
-                    "its wrappers hide the action mask, or that is not one array; "
-                    "to go without, set task.action_mask=null",
-                )
-                if (
-                    self.action_mask
-                    and not codec.mask_source
-                    and env.has_wrapper_attr("action_masks")
-                ):
-                    log.info(
-                        "The environment's action_masks() is not used. To mask actions, return "
-                        "them as info['action_mask'], and set task.action_mask=info."
-                    )
-                codec.encode_one(*Checked(env, self.env_id, codec.info_key).reset(seed=0))
-            except (InputError, WorkerError) as error:
-                cause = str(error).removeprefix(f"{self.env_id}: ")
-                raise InputError(f"task.env_id {self.env_id}: {cause}") from None
-        return codec
+        mask = None if self._had_no_mask() else self.action_mask
+        return describe(self._recipe, mask, self.action_mask_key)
 
-    def _agent(self, contender: Contender, case: Case) -> playing.Player:
+    def _had_no_mask(self) -> bool:
+        """A policy that was trained to ignore a mask goes on so, as `Agent` will play it."""
+        if self._purpose not in ("resume", "evaluate") or self.action_mask != "auto":
+            return False
+        trained = Codec(**self._earlier["codec"])
+        return not trained.mask_source and not trained.expects_no_mask
+
+    def _arena(self, contender: Contender) -> playing.Arena:
+        other = contender.recipe
+        own = (
+            (other.env, other.codec) if isinstance(other, OtherRun) else (self._recipe, self._codec)
+        )
+        return playing.Arena(*own, self.max_evaluation_steps, self._is_bare)
+
+    def _agent(self, contender: Contender, case: Case, arena: playing.Arena) -> playing.Player:
         if contender.recipe is None:
-            return RandomAgent(self._codec, case.seed)
+            return RandomAgent(arena.codec, case.seed)
         if isinstance(contender.recipe, str):
-            return Controller(contender.recipe, self._codec)
-        return Agent(contender.recipe, self._codec, self._recipe)
+            return Controller(contender.recipe, arena.codec)
+        return Agent(contender.recipe, arena.codec, arena.recipe)
+
+    def _line_up(self, names: dict[str, str]) -> list[Contender]:
+        """Return the baselines from these sources, and settle a scale of rewards that all share."""
+        contenders = [self._contender(source, name) for source, name in names.items()]
+        runs = [one.recipe for one in contenders if isinstance(one.recipe, OtherRun)]
+        is_bare = not all(run.has_rewards_of(self._recipe) for run in runs)
+        if is_bare and not self._is_bare:
+            log.info(_BARE)
+        self._is_bare = is_bare
+        return contenders
 
     def _contender(self, source: str, name: str) -> Contender:
         if source == RANDOM:
             return Contender(RANDOM, "a random policy", None, RANDOM)
         if is_function(source):
-            Controller(source, self._codec)  # so that a wrong name is refused now
+            function_named(source)  # so that a wrong name is refused now
             return Contender(source, f"the controller {source}", source, source)
-        try:
-            content = checkpoint.read(source, TASK_CLASS)
-        except InputError as error:
-            raise InputError(
-                f"a baseline is `{RANDOM}`, module:function or another run: {error}"
-            ) from None
-        self._require_same_spaces(content["lit_rl"]["task"]["state"], source)
-        saved = SavedPolicy.from_checkpoint(content, source, self.trust)
-        return Contender(name, f"the run {source}", saved, saved.contender().key)
-
-    def _require_same_spaces(self, state: dict[str, Any], origin: str) -> None:
-        def outline(codec: Codec) -> Any:
-            kinds = [(part["kind"], part.get("sizes")) for part in codec.parts.values()]
-            return codec.fields(), kinds, codec.action_sizes, codec.action_bounds
-
-        require(
-            outline(Codec(**state["codec"])) == outline(self._codec),
-            f"{origin} was trained on {state['recipe']['env_id']}, with other observations, "
-            f"actions or masks than this {self.env_id} has",
-        )
+        if source not in self._runs:
+            is_evaluated = self._purpose == "evaluate"
+            trained_on = Recipe(**self._earlier["recipe"]) if is_evaluated else self._recipe
+            self._runs[source] = OtherRun.read(
+                source, self._recipe, trained_on, self.baseline_env, self.trust
+            )
+        return Contender(name, f"the run {source}", run := self._runs[source], run.contender().key)

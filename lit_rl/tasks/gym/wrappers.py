@@ -14,7 +14,8 @@ from gymnasium import spaces
 from gymnasium.wrappers import DelayObservation, FrameStackObservation
 
 from lit_rl.errors import InputError, WorkerError
-from lit_rl.tasks.gym.codec import is_text
+from lit_rl.tasks.gym.masks import WITHOUT, flat
+from lit_rl.tasks.gym.parts import is_text
 
 Env = gymnasium.Env[Any, Any]
 
@@ -64,6 +65,24 @@ def _blanked(value: Any, space: Any) -> Any:
     return 0 if is_text(space) else value
 
 
+class Tally(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Adds up the steps and rewards of the environment beneath all wrappers."""
+
+    steps, total = 0, 0.0
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self.steps, self.total = self.steps + 1, self.total + float(np.asarray(result[1]).item())
+        return result
+
+
+def tally_of(env: Env) -> Tally | None:
+    """Find the one among its wrappers, if it has one."""
+    while isinstance(env, gymnasium.Wrapper) and not isinstance(env, Tally):
+        env = env.env
+    return env if isinstance(env, Tally) else None
+
+
 def protect_history(env: Env) -> None:
     """Give copies to those of Gymnasium's wrappers that keep earlier observations as they are."""
     while isinstance(env, gymnasium.Wrapper):
@@ -77,14 +96,27 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Takes actions of any numeric type, and gives a float, two bools, and no `info` but a mask.
 
     A vector environment stacks every entry of `info`, and fails on one that changes type or shape.
+
+    Args:
+        mask_key: The entry of `info` that is passed on.
+        stray_key: One that must not turn up, since it would be a mask that nothing obeys.
     """
 
-    def __init__(self, env: Env, name: str, mask_key: str | None) -> None:
+    def __init__(
+        self, env: Env, name: str, mask_key: str | None, stray_key: str | None = None
+    ) -> None:
         super().__init__(env)
         self.name, self._mask_key, self._dtype = name, mask_key, env.action_space.dtype
-        self._steps = 0
+        self._stray_key, self._steps = stray_key, 0
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.reset_with_info(seed, options)
+        return observation, self._mask_in(info)
+
+    def reset_with_info(
+        self, seed: int | None, options: Any = None
+    ) -> tuple[Any, Mapping[str, Any]]:
+        """Reset, and return all of `info`."""
         try:
             result = self.env.reset(seed=seed, options=options)
         except Exception as error:  # a user's environment may raise anything
@@ -92,7 +124,7 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         if not _has_form(result, 2):
             raise InputError(f"{self.name}: reset must return (observation, info)")
         self._steps = 0
-        return _copied(result[0]), self._mask_in(result[1])
+        return _copied(result[0]), result[1] or {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if getattr(action, "dtype", None) is not self._dtype:
@@ -134,10 +166,17 @@ class Checked(gymnasium.Wrapper[Any, Any, Any, Any]):
         )
 
     def _mask_in(self, info: Mapping[str, Any] | None) -> dict[str, Any]:
-        if self._mask_key is None or (mask := (info or {}).get(self._mask_key)) is None:
+        if not info:
+            return {}
+        if self._stray_key and info.get(self._stray_key) is not None:
+            raise InputError(
+                f"{self.name}: info[{self._stray_key!r}] is there after {self._steps} steps of an "
+                f"episode, but was not at the first reset: return it each time; {WITHOUT}"
+            )
+        if self._mask_key is None or (mask := info.get(self._mask_key)) is None:
             return {}
         # As a list, which a vector environment passes on whatever its length.
-        return {self._mask_key: mask.tolist() if isinstance(mask, np.ndarray) else _copied(mask)}
+        return {self._mask_key: flat(mask).tolist()}
 
 
 def _has_form(result: Any, length: int) -> bool:

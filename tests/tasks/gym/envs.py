@@ -32,17 +32,29 @@ class Corridor(gymnasium.Env):
 
 
 class Steady(gymnasium.Env):
-    """Always looks the same and pays `reward`. After `after` steps it commits its `fault`."""
+    """Always looks the same and pays `reward`. After `after` steps it commits its `fault`.
+
+    If it `varies`, each episode has a first observation of its own.
+    """
 
     observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
 
-    def __init__(self, reward=1.0, ends=False, delay_s=0.0, fault=None, after=0, render_mode=None):
+    def __init__(
+        self,
+        reward=1.0,
+        ends=False,
+        delay_s=0.0,
+        fault=None,
+        after=0,
+        varies=False,
+        render_mode=None,
+    ):
         self.reward, self.ends, self.delay_s = reward, ends, delay_s
-        self.fault, self.left = fault, after
+        self.fault, self.left, self.varies = fault, after, varies
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        return np.zeros(1, "f"), {}
+        return self.np_random.random(1, "f") * self.varies, {}
 
     def step(self, action):
         time.sleep(self.delay_s)
@@ -87,7 +99,7 @@ class Masked(gymnasium.Env):
         self.mask = self.np_random.permutation([1, 1, 0, 0]).astype("int8") * bool(self.left)
         if self.where == "observation":
             return {"action_mask": self.mask, "view": self.left}, {}
-        return self.left, {"action_mask": self.mask}
+        return self.left, {"action_mask": self.mask} if self.where == "info" else {}
 
 
 CUES = {

@@ -9,7 +9,7 @@ from lit_rl.errors import InputError
 from lit_rl.networks.encoders import Encoder
 from lit_rl.tasks.gym import Agent, Gym
 from lit_rl.tasks.gym.codec import Codec
-from tests.tasks.gym.envs import CUES, Tapped, learner, task_of, train
+from tests.tasks.gym.envs import CUES, Masked, Tapped, learner, task_of, train
 
 
 def trained(folder, task, steps=80, **network):
@@ -25,13 +25,13 @@ def test_each_kind_of_space_is_learned(tmp_path, options):
     assert [env.step(agent.act(*env.reset(seed=seed)))[1] for seed in range(10)] == [1] * 10
 
 
-@pytest.mark.parametrize("where", ["observation", "info"])
+@pytest.mark.parametrize("where", ["observation", "info", "method"])
 def test_only_legal_actions_are_played_and_the_best_is_learned(tmp_path, where):
-    agent = trained(tmp_path, task_of("Masked", {"where": where}, action_mask=where), 500)
-    env = agent.make_env().unwrapped
+    agent = trained(tmp_path, task_of("Masked", {"where": where}), 500)
+    env = agent.make_env()
     for seed in range(20):
-        assert agent.act(*env.reset(seed=seed)) == np.flatnonzero(env.mask)[-1]
-    if where == "info":
+        assert agent.act(*env.reset(seed=seed)) == np.flatnonzero(env.unwrapped.mask)[-1]
+    if where != "observation":
         with pytest.raises(InputError, match="mask is missing"):
             agent.act(0)
 
@@ -100,10 +100,13 @@ def test_a_gif_of_an_environment_that_cannot_draw_is_refused(tmp_path):
         task.record(task.baselines()[0], task.cases("test")[0], tmp_path / "a.gif")
 
 
-def test_a_mask_survives_stacking_and_is_never_lost_in_silence(tmp_path):
+def test_a_mask_survives_stacking_and_is_never_lost_in_silence(tmp_path, monkeypatch):
     stack = {"gymnasium.wrappers.FrameStackObservation": {"stack_size": 2}}
     agent = trained(tmp_path, task_of("Masked", wrappers=[stack]), 20)  # an illegal action raises
     masks = np.array([[1, 0, 0, 0], [0, 0, 1, 0]])
     assert agent.act({"action_mask": masks, "view": [2, 1]}) == 2
+    flattened = task_of("Masked", wrappers=["gymnasium.wrappers.FlattenObservation"])
+    assert flattened._codec.mask_source == "method"
+    monkeypatch.delattr(Masked, "action_masks")
     with pytest.raises(InputError, match="hide the action mask"):
-        task_of("Masked", wrappers=["gymnasium.wrappers.FlattenObservation"]).spaces()
+        task_of("Masked", wrappers=flattened.wrappers).spaces()
