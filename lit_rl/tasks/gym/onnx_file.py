@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
@@ -13,11 +14,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_rl import checkpoint
 from lit_rl.errors import InputError, missing_extra, require
-from lit_rl.tasks.gym.agent import Agent
-from lit_rl.tasks.gym.codec import Codec
+from lit_rl.tasks.gym.agent import TASK_CLASS, Agent
+from lit_rl.tasks.gym.codec import LARGEST, Codec
+from lit_rl.tasks.gym.masks import combinations
+from lit_rl.tasks.gym.recipe import Recipe
 from lit_rl.utils.files import replacing, require_writable
-from lit_rl.utils.specs import MASK
+from lit_rl.utils.specs import MASK, Field
+from lit_rl.utils.trust import Trust
+
+# A runtime names the node that failed, and ONNX has no other way to give a message.
+_GUARD = "an_observation_is_NaN_or_infinite_or_outside_its_categories"
 
 
 class _Deployed(nn.Module):
@@ -31,9 +39,17 @@ class _Deployed(nn.Module):
     def forward(self, inputs: list[Tensor]) -> Tensor:
         codec = self._codec
         state = dict(zip(codec.fields(), inputs, strict=True))
+        faults = []
         for key, part in codec.parts.items():
+            rows = state[key].reshape(-1, math.prod(part["shape"]))
             if part["kind"] == "categories":
-                state[key] = state[key] - torch.tensor(part["start"])
+                rows = rows - torch.tensor(part["start"]).flatten()
+                faults.append((rows < 0) | (rows >= torch.tensor(part["sizes"])))
+                state[key] = (rows * ~faults[-1]).reshape(-1, *part["shape"])
+            elif rows.is_floating_point():
+                faults.append(rows.isnan() | (rows.abs() > LARGEST))
+        if codec.mask_is_factored and codec.masks_combinations:
+            state[MASK] = combinations(state[MASK], codec.factors)
         chosen = self.policy.greedy(state)
         if codec.action_bounds is not None:
             action = self._scaled(chosen)
@@ -44,6 +60,9 @@ class _Deployed(nn.Module):
                 chosen = chosen[:, None] // torch.tensor(strides) % torch.tensor(sizes)
             shape = np.shape(codec.action_sizes)
             action = chosen.reshape(-1, *shape) + torch.tensor(codec.action_starts)
+        if faults:  # each becomes an index out of range, which a runtime refuses
+            places = torch.arange(action.shape[0]) + torch.cat(faults, 1).sum(1) * 2**40
+            action = action.index_select(0, places)
         return action.to(getattr(torch, codec.action_dtype))
 
     def _scaled(self, chosen: Tensor) -> Tensor:
@@ -54,12 +73,42 @@ class _Deployed(nn.Module):
         return torch.minimum(torch.maximum(action, low), high)
 
 
-def export(run: Path, out: Path, trust: Sequence[str]) -> None:
-    """Write the file. It has an input for each part of an observation, and the output `action`."""
+def export(run: Path, out: Path, trust: Sequence[str], wrapped: bool = False) -> None:
+    """Write the file. It has an input for each part of an observation, and the output `action`.
+
+    `wrapped` says that its user will apply the run's wrappers, which the file does not hold.
+    """
     require(find_spec("onnx") and find_spec("onnxscript"), missing_extra("--format=onnx", "onnx"))
     agent = Agent.load(run, trust=trust)
+    if not wrapped and (names := _preprocessing(run, trust)):
+        raise InputError(
+            f"{run} was trained behind {', '.join(names)}, which an ONNX file does not hold, so it "
+            "would act otherwise on the bare environment. Add --wrapped for a file that takes "
+            "observations and gives actions as the environment of Agent.make_env() has them"
+        )
     require_writable(out.parent)
+    model = _converted(agent, run)
+    _strip(model)
+    with replacing(out) as scratch:
+        scratch.write_bytes(model.SerializeToString())
+
+
+def _preprocessing(run: Path, trust: Sequence[str]) -> list[str]:
+    state = checkpoint.read(run, TASK_CLASS)["lit_rl"]["task"]["state"]
+    if "preprocessing" in state:
+        return state["preprocessing"]
+    recipe = Recipe(**state["recipe"])  # of release 0.1 or 0.2
+    if not recipe.wrappers and ":" in recipe.env_id:
+        return []
+    for name in recipe.imports():
+        Trust.of(trust).require(name, run)
+    return recipe.preprocessing()
+
+
+def _converted(agent: Agent, run: Path) -> Any:
     fields, batch = agent._codec.fields(), torch.export.Dim("batch")
+    if MASK in fields:
+        fields[MASK] = Field((agent._codec.mask_size,), "bool")
     # A batch of 2, since an axis of 0 or 1 would be taken for a constant.
     example = [
         torch.zeros(2, *shape, dtype=getattr(torch, kind)) for shape, kind in fields.values()
@@ -88,8 +137,26 @@ def export(run: Path, out: Path, trust: Sequence[str]) -> None:
     except Exception as error:  # a user's encoder may raise anything
         raise InputError(f"{run}: ONNX cannot express its network: {_cause(error)}") from None
     assert program is not None
-    with replacing(out) as scratch:
-        program.save(scratch, external_data=False)
+    model = program.model_proto
+    for node in model.graph.node:
+        if node.op_type == "Gather" and _leads_to_action(node, model.graph.node):
+            node.name = _GUARD
+    return model
+
+
+def _leads_to_action(node: Any, nodes: Sequence[Any]) -> bool:
+    casts = [one.input[0] for one in nodes if one.op_type == "Cast" and "action" in one.output]
+    return node.output[0] in ("action", *casts)
+
+
+def _strip(message: Any) -> None:
+    """Drop the exporter's notes at every depth: their stack traces hold this machine's paths."""
+    for field, value in message.ListFields():
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for inner in value if isinstance(value, Sequence) else [value]:
+                _strip(inner)
 
 
 def _cause(error: BaseException) -> str:

@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -5,7 +8,8 @@ from lit_rl import checkpoint
 from lit_rl.callbacks import LastCheckpoint
 from lit_rl.tasks.gym import Agent, Gym
 from tests.algorithms.test_ppo import fit
-from tests.tasks.gym import envs
+from tests.processes import ROOT
+from tests.tasks.gym import envs, test_masks
 
 onnxruntime = pytest.importorskip("onnxruntime")
 SLOW = pytest.mark.slow
@@ -63,6 +67,52 @@ def test_onnxruntime_acts_as_the_agent_does(algorithm, name, options, cli, tmp_p
     for count in (1, len(observations)):
         (actions,) = session.run(["action"], raw_inputs(agent, observations[:count]))
         np.testing.assert_allclose(actions, expected[:count], atol=1e-5, strict=True)
+    written = Path("agent.onnx").read_bytes()
+    assert not [one for one in (ROOT, sys.prefix, tmp_path, ".py") if str(one).encode() in written]
+    for key, given in (inputs := raw_inputs(agent, observations)).items():
+        for wrong in {"f": [np.nan, np.inf], "i": [-8, 3]}.get(given.dtype.kind, ()):
+            spoilt = given.copy()
+            spoilt.flat[-1] = wrong
+            with pytest.raises(Exception, match="an_observation_is_NaN_or_infinite_or_outside"):
+                session.run(["action"], inputs | {key: spoilt})
+
+
+def test_a_mask_for_each_factor_is_an_input_as_the_environment_gives_it(cli, tmp_path):
+    fit(tmp_path, test_masks.factored([2, 3]), 1)
+    cli("export", tmp_path, "--format=onnx", "--out=agent.onnx")
+    masks = np.array([[1, 0, 0, 0, 1], [0, 1, 0, 1, 0], [0, 1, 1, 0, 0]], bool)
+    inputs = {"observation": np.ones(3, np.int64), "action_mask": masks}
+    (actions,) = onnxruntime.InferenceSession("agent.onnx").run(["action"], inputs)
+    assert actions.tolist() == [[0, 2], [1, 1], [1, 0]]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        {"gymnasium.wrappers.RescaleAction": {"min_action": 0, "max_action": 1}},
+        {"gymnasium.wrappers.RescaleObservation": {"min_obs": 0, "max_obs": 1}},
+        {"gymnasium.wrappers.MaxAndSkipObservation": {"skip": 2}},
+    ],
+    ids=lambda wrapper: next(iter(wrapper)),
+)
+def test_a_run_behind_a_wrapper_is_refused_by_its_name(wrapper, cli, tmp_path):
+    scaled = {f"{envs.__name__}.Scaled": {"factor": 2}}
+    fit(tmp_path, Gym("Pendulum-v1", wrappers=[scaled, wrapper]), 1)
+    message = cli("export", tmp_path, "--format=onnx", "--out=agent.onnx", expect=2)
+    assert f"behind {next(iter(wrapper))}, which" in message and not Path("agent.onnx").exists()
+
+
+def test_wrappers_of_rewards_and_time_need_no_refusal_and_others_can_be_vouched_for(cli, tmp_path):
+    idle = [
+        {f"{envs.__name__}.Scaled": {"factor": 2}},
+        {"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 9}},
+    ]
+    fit(tmp_path, Gym("Pendulum-v1", wrappers=idle), 1)
+    cli("export", tmp_path, "--format=onnx", "--out=agent.onnx")
+    words = "export", ROOT / "tests/compatibility/0.1/atari.ckpt", "--format=onnx", "--out=a.onnx"
+    assert "behind Atari's frame skipping" in cli(*words, expect=2)
+    cli(*words, "--wrapped")
+    assert onnxruntime.InferenceSession("a.onnx").get_inputs()[0].shape[1:] == [4, 84, 84]
 
 
 def test_a_network_that_onnx_cannot_express_is_refused_with_the_cause(cli, tmp_path):
