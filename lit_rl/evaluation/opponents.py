@@ -6,7 +6,19 @@ from pathlib import Path
 
 from lit_rl import checkpoint
 from lit_rl.errors import InputError
-from lit_rl.task import Contender, Task
+from lit_rl.task import Contender, Measure, Task
+
+
+def lead_within(greatest: float) -> Measure:
+    """Return the measure of a contest in which neither side can lead by more than this."""
+    return Measure(
+        "lead",
+        "mean point",
+        "difference",
+        higher_is_better=True,
+        head_to_head=True,
+        bounds=(-greatest, greatest),
+    )
 
 
 def portable(run: str | Path) -> str:

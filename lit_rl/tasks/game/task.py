@@ -11,7 +11,7 @@ from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Rated
-from lit_rl.evaluation.opponents import line_up, portable, run_as_opponent
+from lit_rl.evaluation.opponents import lead_within, line_up, portable, run_as_opponent
 from lit_rl.policies.search import MOST_SIMULATIONS
 from lit_rl.search.matches import Program, play_twice
 from lit_rl.search.self_play import SelfPlay
@@ -136,14 +136,7 @@ class GameTask(Contest, StreamTask, Rated):
         return GameEnv(rules, self.envs_per_worker, skips_forced=True)
 
     def objective(self) -> Measure:
-        return Measure(
-            "lead",
-            "mean point",
-            "difference",
-            higher_is_better=True,
-            head_to_head=True,
-            bounds=(-1, 1),
-        )
+        return lead_within(1)
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         return line_up(names or self.opponents, _BUILT_IN, self._read, self._contender, "untrained")

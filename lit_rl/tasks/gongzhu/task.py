@@ -8,7 +8,7 @@ import numpy as np
 from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import InputError, require, require_positive
-from lit_rl.evaluation.opponents import line_up, portable, run_as_opponent
+from lit_rl.evaluation.opponents import lead_within, line_up, portable, run_as_opponent
 from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import Case, Contender, Contest, Measure, Row, Split, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
@@ -108,14 +108,7 @@ class Gongzhu(Contest, StreamTask):
         return GameEnv(GongzhuGame(), self.envs_per_worker, skips_forced=True)
 
     def objective(self) -> Measure:
-        return Measure(
-            "lead",
-            "mean point",
-            "difference",
-            higher_is_better=True,
-            head_to_head=True,
-            bounds=(-_GREATEST_LEAD, _GREATEST_LEAD),
-        )
+        return lead_within(_GREATEST_LEAD)
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         return line_up(names or self.opponents, OPPONENTS, self._read, self._contender, "random")
