@@ -240,7 +240,7 @@ def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str
         f"over {comparison.cases} {cases}, with {comparison.wins} won and {comparison.losses} lost"
     )
     if comparison.repeats:
-        sentence += f"; {comparison.repeats} more were repeats, and equal episodes count once"
+        sentence += f"; {comparison.repeats} more repeated those, and equal episodes count once"
     if comparison.unfinished or comparison.baseline_unfinished:
         sentence += (
             f"; {comparison.unfinished} of its runs did not finish, "

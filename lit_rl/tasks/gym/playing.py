@@ -88,7 +88,7 @@ class _Episode:
         self._tally = tally_of(env)
         self.observation, self._info = env.reset(seed=seed)
         self.status: str | None = None
-        self.length, self._total, self._hash = 0, 0.0, hashlib.sha256()
+        self.length, self._actions, self._total, self._hash = 0, 0, 0.0, hashlib.sha256()
         self._watch(env)
 
     def state(self) -> State:
@@ -103,12 +103,15 @@ class _Episode:
     def step(self, action: Any) -> None:
         self.observation, reward, terminated, truncated, self._info = self._env.step(action)
         self._hash.update(struct.pack("d", reward))
-        self.length, self._total = self.length + 1, self._total + reward
+        self._actions += 1
+        self.length, self._total = self._actions, self._total + reward
         if self._tally is not None:
             self.length, self._total = self._tally.steps, self._tally.total
         if terminated or truncated:
             self.status = "terminated" if terminated else "truncated"
-        elif self.length >= self._arena.most_steps:
+        elif (
+            max(self.length, self._actions) >= self._arena.most_steps
+        ):  # a wrapper may drop actions
             self.status = "capped"
         self._watch(self._env)
 

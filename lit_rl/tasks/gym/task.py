@@ -11,7 +11,7 @@ from lit_rl.collectors.streams import StreamTask, VectorStream
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.hooks import Batched, Recording, Solvable
 from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split, require_resumable
-from lit_rl.tasks.gym import playing
+from lit_rl.tasks.gym import notes, playing
 from lit_rl.tasks.gym.agent import Agent
 from lit_rl.tasks.gym.baselines import Controller, RandomAgent, function_named, is_function
 from lit_rl.tasks.gym.codec import Codec, MaskSource
@@ -28,14 +28,6 @@ log = get_logger(__name__)
 RANDOM = "random"
 _MOST_CASES = 100_000  # in a split, so that all seeds stay below those of training
 _MOST_SPLIT_SEED = 5000
-_BARE = (
-    "Returns are of the environment's own rewards, beneath all wrappers, since a baseline's "
-    "wrappers may change them otherwise than task.wrappers do."
-)
-_REPEATS = (
-    "An environment that repeats its episodes will have shown them in training too, so this says "
-    "nothing of new ones. If it should vary, let `reset` draw from `self.np_random`."
-)
 
 
 @dataclass(eq=False)
@@ -183,17 +175,7 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         playing.record(arena, self._agent(contender, case, arena), case.seed, path)
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        notes = [_BARE] * self._is_bare
-        # A few repeats come by chance, from an environment with a few hundred starts.
-        if (first := summary["comparisons"][0])["repeats"] > first["cases"] / 4:
-            notes.append(_REPEATS)
-        goal, mean = self.goal(), next(iter(summary["policies"].values()))["mean"]
-        if goal is not None and mean is not None:
-            side = "reaches" if mean >= goal else "is short of"
-            notes.append(
-                f"Its mean return of {mean:.4g} {side} the environment's threshold of {goal:g}."
-            )
-        return [*summary["verdict"], *notes]
+        return [*summary["verdict"], *notes.about(summary, self.goal(), self._is_bare)]
 
     def versions(self) -> dict[str, str]:
         names = ["gymnasium", "ale-py"] if self._recipe.is_atari else ["gymnasium"]
@@ -254,7 +236,7 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         runs = [one.recipe for one in contenders if isinstance(one.recipe, OtherRun)]
         is_bare = not all(run.has_rewards_of(self._recipe) for run in runs)
         if is_bare and not self._is_bare:
-            log.info(_BARE)
+            log.info(notes.BARE)
         self._is_bare = is_bare
         return contenders
 

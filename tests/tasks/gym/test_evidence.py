@@ -58,6 +58,11 @@ class Negated(gymnasium.ObservationWrapper):
         return -observation
 
 
+class Deaf(gymnasium.Wrapper):
+    def step(self, action):
+        return np.zeros(1, "f"), -1.0, False, False, {}
+
+
 def counting(observation):
     _calls.append(observation)
     return int(len(_calls) <= 5 and observation[0] > 0)
@@ -141,6 +146,12 @@ def test_another_runs_wrappers_need_trust_and_other_arguments_need_a_choice(old)
         task = series({"pool": 1}, baseline=old, baseline_env=choice)
         rows = task.score_batch(task.baselines()[0], task.cases("test"))
         assert len({row[TRAJECTORY] for row in rows}) == distinct
+
+
+def test_an_episode_is_capped_though_no_action_reaches_the_bare_environment(old):
+    task = series(baseline=old, wrappers=[f"{__name__}.Deaf"], max_evaluation_steps=9)
+    row = task.score(task.named_baselines([old, "random"])[1], task.cases("test")[0])
+    assert (row["status"], row["return"], row["length"]) == ("capped", 0, 0)
 
 
 def test_a_controller_starts_each_episode_with_no_state():
