@@ -1,7 +1,6 @@
 """Reading users' instance and settings files, with errors that name the file and the cause."""
 
 import hashlib
-import math
 import os
 import re
 import sys
@@ -19,7 +18,7 @@ from lit_rl.tasks.cutsel.instances.lp import check_lp
 from lit_rl.tasks.cutsel.instances.mps import check_mps
 from lit_rl.tasks.cutsel.instances.syntax import Insertions, Misread, require_plain
 from lit_rl.tasks.cutsel.instances.text import is_plain_text, text_blocks
-from lit_rl.tasks.cutsel.solver.parameters import defaults, require_known
+from lit_rl.tasks.cutsel.solver.parameters import defaults, typed_parameters
 from lit_rl.utils.files import read_text
 
 _CHECKS = {"mps": check_mps, "lp": check_lp, "cip": check_cip}
@@ -133,19 +132,9 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def checked_parameters(parameters: dict[str, Any], origin: object) -> dict[str, Any]:
-    """Return the parameters in SCIP's own types, or say which name or value it refuses."""
-    if not parameters:
-        return {}
-    model, checked = new_model({}), {}
-    for name, value in parameters.items():
-        require_known(name, defaults(), origin)
-        try:
-            checked[name] = _as_type_of(defaults()[name], value)
-            with _captured_errors():
-                model.setParam(name, checked[name])
-        except (ValueError, TypeError, KeyError, OverflowError):
-            raise InputError(f"{origin}: {value!r} is not a valid value of {name}") from None
-    return checked
+    """Return `typed_parameters`, without the errors that SCIP would print as well."""
+    with _captured_errors():
+        return typed_parameters(parameters, origin)
 
 
 def format_settings(parameters: dict[str, Any]) -> str:
@@ -159,21 +148,6 @@ def format_settings(parameters: dict[str, Any]) -> str:
         return f'"{value}"' if isinstance(value, str) and not is_character else str(value)
 
     return "".join(f"{name} = {text(name, value)}\n" for name, value in sorted(parameters.items()))
-
-
-def _as_type_of(default: Any, value: Any) -> Any:
-    if isinstance(default, bool):
-        return {"true": True, "false": False}[str(value).lower()]
-    if isinstance(default, int):
-        if not float(value).is_integer():
-            raise ValueError(value)
-        return int(value) if str(value).lstrip("+-").isdecimal() else int(float(value))
-    if isinstance(default, float):
-        if math.isnan(float(value)):
-            raise ValueError(value)
-        # SCIP writes its largest number rounded up, which Python would read as infinite.
-        return max(min(float(value), sys.float_info.max), -sys.float_info.max)
-    return str(value)
 
 
 def _with_emphasis(parameters: dict[str, Any], emphasis: str, place: str) -> dict[str, Any]:
