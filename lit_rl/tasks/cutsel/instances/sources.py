@@ -111,7 +111,7 @@ def absolute(source: str | None) -> str | None:
     return str(Path(source).expanduser().absolute())
 
 
-def find(source: str, option: str) -> list[Instance]:
+def find(source: str, option: str, workers: int | None = None) -> list[Instance]:
     """Check every instance in a folder, or one file. Copies of one problem count once."""
     root = Path(source).expanduser()
     if not source or not root.exists():
@@ -132,7 +132,7 @@ def find(source: str, option: str) -> list[Instance]:
         )
         require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
     instances: dict[str, Instance] = {}
-    for path, (content, insertions) in zip(paths, inspect_all(paths), strict=True):
+    for path, (content, insertions) in zip(paths, inspect_all(paths, workers), strict=True):
         name = printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
         if content in instances:
             log.info(f"{printable(path)} is a copy of {instances[content].name}, and is left out.")
@@ -143,10 +143,10 @@ def find(source: str, option: str) -> list[Instance]:
     return list(instances.values())
 
 
-def inspect_all(paths: Sequence[Path]) -> list[tuple[str, Insertions]]:
+def inspect_all(paths: Sequence[Path], workers: int | None = None) -> list[tuple[str, Insertions]]:
     """Check files in other processes, since SCIP's readers can crash on a malformed one."""
     contents = []
-    with closing(Processes()) as pool:
+    with closing(Processes(workers)) as pool:
         for path, future in [(path, pool.call(inspect_instance, path)) for path in paths]:
             try:
                 contents.append(future.result())

@@ -31,17 +31,17 @@ class Sources:
     split_seed: int
     scip_seeds: tuple[int, ...]
 
-    def split(self, seen: Set[str] = frozenset()) -> Splits:
+    def split(self, seen: Set[str] = frozenset(), workers: int | None = None) -> Splits:
         """Return the cases of all three splits. The test gets none of the contents in `seen`."""
         if sources.families(self.instances) and Path(self.instances).exists():
             log.info(
                 f"{self.instances} names a generator; for the folder, write ./{self.instances}."
             )
         if named := self._named():
-            found = {split: self._take(named[split], split) for split in SPLITS}
+            found = {split: self._take(named[split], split, workers) for split in SPLITS}
             _require_disjoint(found)
         else:
-            files = sources.find(self.instances, "task.instances")
+            files = sources.find(self.instances, "task.instances", workers)
             if len(files) < len(SPLITS):
                 return {split: self._by_seed(files, split) for split in SPLITS}
             found = dict(sources.deal(sources.shuffled(files, self.split_seed), self.counts))
@@ -49,7 +49,11 @@ class Sources:
         return {split: self._cases(found[split], split) for split in SPLITS}
 
     def test_cases_after(
-        self, earlier: "Sources", saved: list[dict[str, Any]], seen: Set[str]
+        self,
+        earlier: "Sources",
+        saved: list[dict[str, Any]],
+        seen: Set[str],
+        workers: int | None = None,
     ) -> list[Case]:
         """Return a finished run's `saved` test cases, or others if the sources have changed."""
         meant = self
@@ -57,8 +61,8 @@ class Sources:
             meant = replace(self, held_out={})  # the new source is what is meant
         source = meant._test_source()
         if _is_endless(source):
-            return self._cases(self._take(source, "test"), "test")
-        files = sources.find(source, "task.instances")
+            return self._cases(self._take(source, "test", workers), "test")
+        files = sources.find(source, "task.instances", workers)
         if self == earlier:
             by_content = {file.content: file for file in files}
             for case in saved:
@@ -100,7 +104,7 @@ class Sources:
         )
         return named
 
-    def _take(self, source: str, split: Split) -> Sequence[Source]:
+    def _take(self, source: str, split: Split, workers: int | None) -> Sequence[Source]:
         count = self.counts[split]
         if names := sources.families(source):
             count = count or _GENERATED[split]
@@ -109,7 +113,7 @@ class Sources:
             first = self._first_seed(split)
             return [FunctionInstance(source, first + n) for n in range(count or _GENERATED[split])]
         option = f"task.{split}_instances" if self.held_out.get(split) else "task.instances"
-        return sources.shuffled(sources.find(source, option), self.split_seed)[:count]
+        return sources.shuffled(sources.find(source, option, workers), self.split_seed)[:count]
 
     def _cases(self, found: Sequence[Source], split: Split) -> list[Case]:
         seeds = self.scip_seeds[:1] if split == "train" else self.scip_seeds
