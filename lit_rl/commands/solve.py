@@ -41,25 +41,15 @@ def run(argv: list[str]) -> None:
         parameters = parameters | {"limits/time": options.time_limit_s}
     inspected = inspect_all(files)
     require_writable(solutions[0].parent)
-    _say_what_is_used(selector, is_shipped=source is None)
-    attach, statuses = partial(selector.attach, keep=named_by_user(parameters)), set()
+    print("No run was named, so the shipped policy is used." if source is None else selector.reason)
+    attach = partial(selector.attach, keep=named_by_user(parameters), use_settings=False)
+    statuses = set()
     for file, solution, (_, insertions) in zip(files, solutions, inspected, strict=True):
         read_instance(model := new_model(parameters), file, insertions)
         statuses.add(solve_file(model, attach, file, solution))
         model.free()
     if status := FAILED if FAILED in statuses else max(statuses):
         sys.exit(status)
-
-
-def _say_what_is_used(selector: CutSelector, is_shipped: bool) -> None:
-    if selector.falls_back:
-        print("Validation supports no change, so this run leaves SCIP as it is.")
-    elif selector.deploys == "setting":
-        print("Validation supports the run's best fixed setting, so that is used.")
-    elif is_shipped:
-        print("No run was named, so the shipped policy is used.")
-    elif not selector.validated:
-        print("These weights were never validated, so they may be slower than SCIP alone.")
 
 
 def _solutions(files: list[Path], folder: Path) -> list[Path]:

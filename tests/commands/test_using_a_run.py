@@ -63,7 +63,7 @@ def test_a_selector_with_no_gain_falls_back_unless_told_not_to(finished):
     stock.optimize()
     for fallback in (None, False):
         selector, model = CutSelector.load(finished[0], fallback=fallback), problems.generated()
-        attachment = selector.attach(model)
+        attachment = selector.attach(model, use_settings=False)
         model.optimize()
         assert model.getObjVal() == pytest.approx(stock.getObjVal())
         assert selector.falls_back == (fallback is None) == (attachment.seconds == 0)
@@ -82,7 +82,7 @@ def test_a_users_program_needs_neither_torch_nor_numba_and_decides_as_the_checkp
         [sys.executable, "-c", program, finished[0]], cwd=ROOT, text=True
     )
     bare = CutSelector.load(finished[0] / "checkpoints/best.ckpt", fallback=False)
-    bare.attach(model := problems.generated())
+    bare.attach(model := problems.generated(), use_settings=False)
     model.optimize()
     assert said == f"set() {model.getNLPIterations()}\n"
     assert bare.parameters == CutSelector.load(finished[0]).parameters
