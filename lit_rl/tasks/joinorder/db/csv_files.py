@@ -22,11 +22,13 @@ FROM (
   SELECT value, parts.a::int AS first, parts.b::int AS second, parts.c AS year FROM (
     SELECT value, regexp_extract(
       value, '^\s*(\d\d?)[-./ ]+(\d\d?)[-./ ]+(\d\d\d\d|\d\d)(?:\D|$)', ['a', 'b', 'c']) AS parts
-    FROM (SELECT unnest([{}]) AS value FROM file))
+    FROM (SELECT unnest(regexp_split_to_array(field, '[{{\[(,"]')) AS value  -- of an array or range
+      FROM (SELECT unnest([{}]) AS field FROM file)))
   WHERE parts.a <> '')
 """
 _DOUBTS = r"""
-SELECT max(value) FILTER (value IN ('\N', 'NULL')), bool_or(ends_with(value, '\'))
+SELECT max(value) FILTER (value IN ('\N', 'NULL')), bool_or(ends_with(value, '\')),
+  bool_or(regexp_matches(value, '\\[tnr\\]'))
 FROM (SELECT unnest([{}]) AS value FROM file)
 """
 _DATE_ORDER = "set task.csv.date_order to dmy, mdy or ymd"
@@ -58,7 +60,8 @@ def copy(
             _require_clear_dates(reader.duck, path, fields, stated)
             if stated.header is None:
                 _require_no_stray_header(reader.duck, path, fields)
-            notes = structure.notes + _notes(reader, fields, columns, structure.has_header, stated)
+            notes = structure.notes + _notes(fields, columns, structure.has_header, stated)
+            notes += _require_clear_text(reader, path, fields, stated)
             _export(reader.duck, fields, scratch / "rows.csv")
     except duckdb.Error as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from None
@@ -90,6 +93,11 @@ def _open(
     found = named or positional_columns(len(first), columns)
     fields = {f"c{n}": c for n, c in enumerate(found) if c is not None and not c.is_generated}
     has_rows = reader.open_rows(len(found), delimiter if named else None, skip, is_spaced)
+    # Another split changes the first and the last field, which only text would not refuse.
+    if has_rows and not named and len(found) > 1 and found[0].category == found[-1].category == "S":
+        marks = reader.fitting_delimiters(len(found))
+        remedy = f"set task.csv.delimiter to {' or '.join(map(repr, marks))}"
+        require(len(marks) < 2, f"{path}: its delimiter is ambiguous: {remedy}")
     return _FileStructure(fields, skip, has_header, notes) if has_rows and fields else None
 
 
@@ -118,12 +126,33 @@ def _require_no_stray_header(duck: Any, path: Path, fields: dict[str, Column]) -
         )
 
 
+def _require_clear_text(
+    reader: CsvReader, path: Path, fields: dict[str, Column], stated: CsvFormat
+) -> list[str]:
+    """No type refuses another format's NULL or escapes in a column of text. Return the notes."""
+    if not (texts := [field for field, column in fields.items() if column.category == "S"]):
+        return []
+    [(null, ends_in_backslash, has_escapes)] = reader.duck.sql(
+        _DOUBTS.format(", ".join(texts))
+    ).fetchall()
+    require(
+        not (has_escapes and reader.delimiter == "\t" and stated.escape is None),
+        f"{path}: a backslash as in \\t is ambiguous. If this is COPY's text format, export it "
+        "with FORMAT csv; if backslashes are plain text, set task.csv.escape to the quote",
+    )
+    if null and stated.null_text is None:
+        mark = re.escape(reader.delimiter or ",")
+        require(
+            not reader.holds(f"(^|{mark}){re.escape(null)}({mark}|$)".encode()),
+            f"{path}: {null} is ambiguous: set task.csv.null_text to it, or to '' if it is text",
+        )
+    if ends_in_backslash and stated.escape is None and reader.escape == stated.quote:
+        return ["a backslash at the end of a value is taken as text (task.csv.escape)"]
+    return []
+
+
 def _notes(
-    reader: CsvReader,
-    fields: dict[str, Column],
-    columns: list[Column],
-    has_header: bool,
-    stated: CsvFormat,
+    fields: dict[str, Column], columns: list[Column], has_header: bool, stated: CsvFormat
 ) -> list[str]:
     """Say what was assumed where no type would refuse a wrong guess."""
     notes = []
@@ -132,12 +161,6 @@ def _notes(
         notes.append("its first line is taken as a row (task.csv.header)")
     if missing := [c.name for c in columns if not c.is_generated and c not in fields.values()]:
         notes.append(f"it has no {', '.join(missing)}")
-    if texts:
-        [(null, has_backslash)] = reader.duck.sql(_DOUBTS.format(", ".join(texts))).fetchall()
-        if null and not stated.null_text:
-            notes.append(f"{null} is taken as text (task.csv.null_text)")
-        if has_backslash and stated.escape is None and reader.escape == stated.quote:
-            notes.append("a backslash at the end of a value is taken as text (task.csv.escape)")
     return notes
 
 

@@ -15,7 +15,7 @@ class CsvFormat:
         quote: The character around a field; empty if fields are never quoted.
         escape: The character before a quote within quotes; null reads it from each file.
         header: Whether files start with a header; null takes a line of column names for one.
-        null_text: The unquoted text that stands for NULL.
+        null_text: The unquoted text that stands for NULL; null is an empty field.
         encoding: Python's name for it; null is the `client_encoding` of `schema.sql`, or UTF-8.
         date_order: `dmy`, `mdy` or `ymd`, for a date such as 04.03.2001; null refuses to guess.
     """
@@ -24,7 +24,7 @@ class CsvFormat:
     quote: str = '"'
     escape: str | None = None
     header: bool | None = None
-    null_text: str = ""
+    null_text: str | None = None
     encoding: str | None = None
     date_order: str | None = None
 

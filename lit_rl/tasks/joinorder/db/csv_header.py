@@ -14,7 +14,7 @@ class Column(NamedTuple):
     """A column of a table that is to be filled."""
 
     name: str
-    category: str  # pg_type.typcategory: S for strings, D for dates and times
+    category: str  # pg_type.typcategory: S for strings; but D for any type that holds dates
     is_generated: bool
     is_required: bool
 

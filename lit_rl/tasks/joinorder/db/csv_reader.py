@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -50,7 +51,7 @@ class CsvReader:
         self._delimiter = self.start.delimiter or stated.delimiter or by_name
         config: Any = {"autoinstall_known_extensions": False, "temp_directory": str(scratch)}
         config["threads"] = 1  # with more, DuckDB holds all the rows in memory to keep their order
-        self.escape = stated.escape  # known once the rows are open
+        self.escape, self.delimiter = stated.escape, self._delimiter  # known once rows are open
         self.duck = duckdb.connect(config=config)
         self.duck.execute("SET enable_progress_bar = false")
 
@@ -81,7 +82,8 @@ class CsvReader:
         options |= {"ignore_errors": True}  # `_check` refuses all that it skips, but blank lines
         if self._check(options, skip):
             self._write(self._with_own_breaks(options, skip))
-        null_text, fields = self._stated.null_text.encode(), "*"
+        self.delimiter = options["delim"]
+        null_text, fields = (self._stated.null_text or "").encode(), "*"
         if options["escape"] == "\\":
             # DuckDB would drop a backslash that escapes nothing. It travels as NUL instead.
             with self._copy.open("rb") as file:
@@ -93,6 +95,21 @@ class CsvReader:
             source = f"(SELECT c0, {', '.join(values[1:])} FROM {source})"
         self.duck.execute(f"CREATE VIEW file AS SELECT {fields} FROM {source}")
         return True
+
+    def fitting_delimiters(self, width: int) -> list[str]:
+        """Return those that would each split the first rows into so many fields."""
+        with self._copy.open(encoding="utf-8") as file:
+            lines = [re.sub(r'"[^"]*"', "x", one).strip() for one in islice(file, _SNIFFED_LINES)]
+        return [
+            mark
+            for mark in self._delimiter or ",;|\t"
+            if all(line.removesuffix(mark).count(mark) == width - 1 for line in lines if line)
+        ]
+
+    def holds(self, pattern: bytes) -> bool:
+        """Search the rows as they are written, with their quotes."""
+        with self._copy.open("rb") as file:
+            return any(re.search(pattern, block, re.MULTILINE) for block in _whole_lines(file))
 
     def _dialect(
         self, sample: Path, delimiter: str | None, quote: str, **options: Any

@@ -21,11 +21,19 @@ from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
-_LOADER_VERSION = 5  # raise it with any change to what the same files give
+_LOADER_VERSION = 6  # raise it with any change to what the same files give
 _SUFFIX = re.compile(r"\.(csv|tsv|tbl|txt)(\.gz)?$", re.IGNORECASE)
 _TABLES = """
+WITH RECURSIVE parts (whole, part) AS (
+  SELECT oid, greatest(typelem, typbasetype) FROM pg_type
+  UNION SELECT rngtypid, rngsubtype FROM pg_range
+  UNION SELECT t.oid, atttypid FROM pg_type t JOIN pg_attribute ON attrelid = typrelid
+), dated AS (
+  SELECT oid FROM pg_type WHERE typname ~ '^(date|timestamp(tz)?|(date|ts|tstz)multirange)$'
+  UNION SELECT whole FROM parts JOIN dated ON part = oid)
 SELECT n.nspname, c.relname, format('%I.%I', n.nspname, c.relname), c.relkind, json_agg(
-  json_build_array(a.attname, t.typcategory, a.attgenerated <> '', a.attnotnull) ORDER BY a.attnum)
+  json_build_array(a.attname, CASE WHEN t.oid IN (TABLE dated) THEN 'D' ELSE t.typcategory END,
+    a.attgenerated <> '', a.attnotnull) ORDER BY a.attnum)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
 JOIN pg_type t ON t.oid = a.atttypid

@@ -20,6 +20,7 @@ from lit_rl.tasks.joinorder.db.loading import Folder, require_rows
 PLACES = "CREATE TABLE t (town_code text, town_name text)"
 MIXED = "CREATE TABLE t (n int, s text)"
 DATED = "CREATE TABLE t (n int, day date)"
+DAYS = "CREATE TABLE t (n int, days date[])"
 ROWS = [("BRN", "Brno"), ("GNT", "Gent")]
 MARCH_4 = datetime.date(2001, 3, 4)
 
@@ -165,6 +166,16 @@ def test_a_generated_column_may_be_in_the_file_or_not(load, content):
         (f"SET client_encoding = 'LATIN1'; {MIXED}", b"1,\xe9\n", {}, [(1, "é")]),
         (MIXED, '1\t"A" b\n', {"quote": "", "delimiter": "tab"}, [(1, '"A" b')]),
         (MIXED, '1,"a\\\\b"\n', {"escape": "\\"}, [(1, "a\\b")]),
+        (PLACES, "KR|Korea, South\n", {"delimiter": "|"}, [("KR", "Korea, South")]),
+        (PLACES, 'KR|"Korea, South"\n', {}, [("KR", "Korea, South")]),
+        (PLACES, '"a|b",c\n', {}, [("a|b", "c")]),
+        (PLACES, "a|b, c\nd|e\n", {}, [("a", "b, c"), ("d", "e")]),
+        (MIXED, "1,a|b\n", {}, [(1, "a|b")]),
+        (MIXED, "1,NULL\n", {"null_text": ""}, [(1, "NULL")]),
+        (MIXED, '1,"NULL"\n', {}, [(1, "NULL")]),
+        (MIXED, "1\tC:\\temp\n", {"escape": '"'}, [(1, "C:\\temp")]),
+        (DAYS, "1,{04.03.2001}\n", {"date_order": "dmy"}, [(1, [MARCH_4])]),
+        (DAYS, '1,"{2001-03-04,2001-03-04}"\n', {}, [(1, [MARCH_4] * 2)]),
         (MIXED, "number,words\n1,a\n", {"header": True}, [(1, "a")]),
         (PLACES, "town_name,b\n", {"header": False}, [("town_name", "b")]),
     ],
@@ -184,6 +195,14 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
         (PLACES, "\ufefftown_code,town_name\nBRN,Brno\n" * 2, "stands among its rows"),
         (DATED, "n;day\n1;04.03.2001\n", "'04.03.2001' is ambiguous: set task.csv.date_order"),
         (DATED, "1,04/03/2001T10:00\n", "'04/03/2001T10:00' is ambiguous"),
+        (DAYS, '1,"{2001-01-01,04.03.2001}"\n', "'04.03.2001}' is ambiguous"),
+        (DATED.replace("date", "tsrange"), '1,"[04/03/2001,)"\n', "is ambiguous"),
+        (f"CREATE TYPE p AS (d date); {DATED.replace('date', 'p')}", "1,(4/3/01)", "is ambiguous"),
+        (PLACES, "KR|Korea, South\nKP|Korea, North\n", r"ambiguous: .*delimiter to ',' or '\|'"),
+        (PLACES, {"t.tbl": "KR|Korea, South|\n"}, "delimiter is ambiguous"),
+        (MIXED, "1,a\n2,\\N\n", r"\\N is ambiguous: set task.csv.null_text"),
+        (PLACES, "BRN,NULL\n", "NULL is ambiguous"),
+        (MIXED, {"t.tsv": "1\ttwo\\tparts\n"}, "COPY's text format"),
         (DATED, "1,24/03/2001\n", "line 1, column day: .*task.csv.date_order"),
         (MIXED, "n;s\n1;a\n2;b;c\n", "line 3: it has more than 2 fields split by ';'"),
         (MIXED, 'n,s\n1,"open\n2,b\n', "line 2: a quote is unclosed"),
@@ -214,10 +233,9 @@ def test_every_table_is_counted_and_every_assumption_said(load, scratch, capsys)
     schema = (
         f"{PLACES}; CREATE TABLE u (n int); CREATE TABLE v (n int); CREATE TABLE w (n int, s text)"
     )
-    load(schema, {"t.csv": "BRN,NULL\n", "u.csv": "", "w.csv": "n\n1\n2\n"})
+    load(schema, {"t.csv": "BRN,Brno\n", "u.csv": "", "w.csv": "n\n1\n2\n"})
     assert capsys.readouterr().out.splitlines()[1:] == [
-        "  t: 1 row from t.csv; its first line is taken as a row (task.csv.header); "
-        "NULL is taken as text (task.csv.null_text)",
+        "  t: 1 row from t.csv; its first line is taken as a row (task.csv.header)",
         "  u: 0 rows from u.csv",
         "  w: 2 rows from w.csv; it has no s",
         "  v: 0 rows, and no file",
