@@ -35,8 +35,8 @@ class Options:
         demonstrations: The share of episodes that replay PostgreSQL's plan. A query's first does.
         beam: Partial plans that the search keeps; 1 is greedy.
         repeats: Timed runs of a test query, after one that warms the caches.
-        timeout_s: The limit on any statement.
-        lock_timeout_s: The limit on waiting for a lock.
+        timeout_s: The limit on running one of your statements.
+        lock_timeout_s: The limit on its waiting for a lock.
         reconnect_s: How long a lost server is waited for.
         concurrency: Queries that may run at once, over all processes.
         budget_s: Database seconds that a command may use; null sets no limit.

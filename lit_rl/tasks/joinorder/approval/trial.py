@@ -18,7 +18,7 @@ from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.training.templates import LEAST_TRIED
 from lit_rl.tasks.joinorder.training.workload import Entry
 
-_LEAST_GAIN = 1.05
+LEAST_GAIN = 1.05
 _WORST_FACTOR, _WORST_MARGIN_MS = 2.0, 1.0  # on any one value
 _SERVING_MS = 0.3  # what the store may add to a statement
 _REPEATS, _REPEATED_UNDER_MS = 3, 200.0  # a longer run is steadier, and dear
@@ -36,8 +36,16 @@ class Rejected(Exception):
     """The message says why a plan must not be served. It quotes no value."""
 
 
+class TooSlow(Rejected):
+    """It gives the right rows, but no gain."""
+
+
 def measure(
-    subject: Subject, forced: Sequence[Forced], entries: Sequence[Entry], spare_s: float = 0.0
+    subject: Subject,
+    forced: Sequence[Forced],
+    entries: Sequence[Entry],
+    spare_s: float = 0.0,
+    repeats: int = _REPEATS,
 ) -> list[Pair]:
     """Run each statement under both plans. One that fails as it was written is left out.
 
@@ -46,18 +54,23 @@ def measure(
     """
     pairs = []
     for planned, entry in zip(forced, entries, strict=True):
-        under_ms = max(_REPEATED_UNDER_MS, 1000 * spare_s / (2 * _REPEATS * len(entries)))
-        if pair := _pair(subject.session, Forced(entry.sql), planned, under_ms):
+        under_ms = max(_REPEATED_UNDER_MS, 1000 * spare_s / (2 * repeats * len(entries)))
+        if pair := _pair(subject.session, Forced(entry.sql), planned, repeats, under_ms):
             pairs.append(pair)
     return pairs
 
 
-def require_no_harm(pairs: Sequence[Pair]) -> None:
-    """Raise `Rejected` if any one statement got other rows, or was much slower."""
+def require_same_rows(pairs: Sequence[Pair]) -> None:
+    """Raise `Rejected` if any one statement got other rows."""
     if any(pair.same_rows is False for pair in pairs):
         raise Rejected("its plan returned other rows")
+
+
+def require_no_harm(pairs: Sequence[Pair]) -> None:
+    """Raise `Rejected` if any one statement got other rows, or was much slower."""
+    require_same_rows(pairs)
     if any(pair.plan_ms > _WORST_FACTOR * pair.postgres_ms + _WORST_MARGIN_MS for pair in pairs):
-        raise Rejected("its plan took over twice PostgreSQL's time on one value")
+        raise TooSlow("its plan took over twice PostgreSQL's time on one value")
 
 
 def judge(pairs: Sequence[Pair]) -> Measured:
@@ -72,14 +85,14 @@ def judge(pairs: Sequence[Pair]) -> Measured:
     figures = (speedup, low, high, theirs.mean(), ours.mean(), ours.max())
     speedup, low, high, *times = (round(float(figure), 3) for figure in figures)
     shown = f"{speedup:.2f} times the speed, {low:.2f} to {high:.2f}"
-    if low <= 1 or min(speedup, theirs.sum() / ours.sum()) < _LEAST_GAIN:
-        raise Rejected(f"its plan showed no gain on {len(pairs)} other values ({shown})")
+    if low <= 1 or min(speedup, theirs.sum() / ours.sum()) < LEAST_GAIN:
+        raise TooSlow(f"its plan showed no gain on {len(pairs)} other values ({shown})")
     postgres_ms, plan_ms, slowest_ms = times
     return Measured(speedup, low, high, len(pairs), postgres_ms, plan_ms, slowest_ms)
 
 
 def _pair(
-    session: Session, original: Forced, planned: Forced, repeated_under_ms: float
+    session: Session, original: Forced, planned: Forced, repeats: int, repeated_under_ms: float
 ) -> Pair | None:
     def both(cursor: Any) -> Pair | None:
         # One snapshot, or a write between the two would pass for other rows.
@@ -89,7 +102,7 @@ def _pair(
             plan_ms, rows = _run(cursor, planned)
         except psycopg2.Error as error:
             _require_own_fault(error)
-            failure = type(error).__name__
+            failure = type(error)
             cursor.execute("ROLLBACK TO trial")
             plan_ms, rows = 0.0, None
         started = time.perf_counter()
@@ -104,15 +117,16 @@ def _pair(
                 raise  # by the budget, or by somebody else
             return None if rows is None else Pair(1000 * spent_s, plan_ms + _SERVING_MS, None)
         if rows is None:
-            raise Rejected(f"its plan failed on other values, with {failure}")
+            kind = TooSlow if failure is QueryCanceled else Rejected
+            raise kind(f"its plan failed on other values, with {failure.__name__}")
         times = [(postgres_ms, plan_ms)]
-        while len(times) < _REPEATS and postgres_ms < repeated_under_ms:
+        while len(times) < repeats and postgres_ms < repeated_under_ms:
             times.append((_run(cursor, original)[0], _run(cursor, planned)[0]))
         theirs, ours = map(median, zip(*times, strict=True))
         return Pair(theirs, ours + _SERVING_MS, rows == expected)
 
     try:
-        return session.with_retry(both)
+        return session.with_retry(both, session.access.timeout_s)
     except (Interrupted, QueryCanceled):
         return None
 

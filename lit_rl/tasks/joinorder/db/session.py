@@ -30,6 +30,9 @@ APPLICATION_NAME = "lit_rl"
 _SECRETS = ("password", "sslpassword", "oauth_client_secret")
 _SECONDS = struct.Struct("d")
 _WATCH = {"client_connection_check_interval": "500"}
+# The user's limits are for the user's statements. Looking at the catalogue has at least these.
+_OWN_TIMEOUT_S, _OWN_LOCK_TIMEOUT_S = 30.0, 2.0
+_MOST_BEGINS = 20
 _BROKEN = 2  # psycopg2's `closed`, where 1 is closed on purpose
 T = TypeVar("T")
 
@@ -54,12 +57,28 @@ def cause(error: psycopg2.Error) -> str:
     return error.diag.message_primary or " ".join(str(error).split())
 
 
+@contextmanager
+def explaining_errors() -> Iterator[None]:
+    """Turn the error of a statement of ours, which nothing else expects, into a message."""
+    try:
+        yield
+    except psycopg2.Error as error:
+        raise InputError(f"the database could not be looked at: {cause(error)}") from None
+
+
 def without_password(dsn: str) -> str:
     """Return a connection string that is safe to store."""
     parts = _parts(dsn)
     if not any(secret in parts for secret in _SECRETS):
         return dsn
     return make_dsn(**{key: value for key, value in parts.items() if key not in _SECRETS})
+
+
+def is_same_database(dsn: str, other: str) -> bool:
+    """Whether two connection strings differ only in who connects, and how."""
+    ours, theirs = ({"port": "5432"} | _parts(one) for one in (dsn, other))
+    keys = "service", "host", "hostaddr", "port", "dbname"
+    return all(ours.get(key) == theirs.get(key) for key in keys)
 
 
 def _parts(dsn: str) -> dict[str, str]:
@@ -175,21 +194,26 @@ class Session:
 
     @contextmanager
     def transaction(self, timeout_s: float | None = None) -> Iterator[Any]:
-        """Yield a cursor in a read-only transaction, which is always rolled back."""
+        """Yield a cursor in a read-only transaction, which is always rolled back.
+
+        Args:
+            timeout_s: For running the user's statements, which the user's limits bind too. None is
+                for our own work: reading the catalogue, and asking for estimates.
+        """
         access, connection = self.access, self._connected()
+        if timeout_s is None:
+            timeout_s = max(access.timeout_s, _OWN_TIMEOUT_S)
+            lock_timeout_s = max(access.lock_timeout_s, _OWN_LOCK_TIMEOUT_S)
+        else:
+            timeout_s, lock_timeout_s = min(timeout_s, access.timeout_s), access.lock_timeout_s
         with access.gate.turn() as left_s:
-            limits = {
-                "statement_timeout": min(timeout_s or access.timeout_s, access.timeout_s, left_s),
-                "lock_timeout": access.lock_timeout_s,
-            }
-            settings = {name: str(max(round(1000 * s), 1)) for name, s in limits.items()}
-            settings["standard_conforming_strings"] = "on"  # as the parser here reads strings
+            limits = {"lock_timeout": lock_timeout_s, "statement_timeout": min(timeout_s, left_s)}
+            settings = {"standard_conforming_strings": "on"}  # as the parser here reads strings
+            settings |= {name: str(max(round(1000 * s), 1)) for name, s in limits.items()}
             # Whatever cancels a statement sooner is not its time-out.
             timed_out_after = time.monotonic() + 0.9 * limits["statement_timeout"] - 0.001
             try:
-                cursor = connection.cursor()
-                cursor.execute(f"BEGIN READ ONLY; {set_locally(settings | self._watching())}")
-                yield cursor
+                yield self._begin(settings)
             except psycopg2.Error as error:
                 if connection.closed:
                     raise ConnectionLost(cause(error)) from None
@@ -218,6 +242,19 @@ class Session:
         """Close the connection. Safe to repeat."""
         if self._connection is not None:
             self._connection.close()
+
+    def _begin(self, settings: dict[str, str]) -> Any:
+        """Until ours is set, the role's own `statement_timeout` applies, however short it is."""
+        for left in reversed(range(_MOST_BEGINS)):
+            try:
+                cursor = self._connection.cursor()
+                cursor.execute(f"BEGIN READ ONLY; {set_locally(self._watching() | settings)}")
+                break
+            except QueryCanceled:
+                if not left:
+                    raise
+                _roll_back(self._connection)
+        return cursor
 
     def _watching(self) -> dict[str, str]:
         """Have a killed worker's query end with it, if the server's version and system allow."""

@@ -25,8 +25,8 @@ from lit_rl.tasks.joinorder.db.session import (
 )
 
 
-def ask(session, sql):
-    return session.with_retry(lambda cursor: cursor.execute(sql) or cursor.fetchall())
+def ask(session, sql, timeout_s=60):
+    return session.with_retry(lambda cursor: cursor.execute(sql) or cursor.fetchall(), timeout_s)
 
 
 def soon(condition):
@@ -132,6 +132,23 @@ def test_a_session_only_reads_within_its_limits_and_leaves_no_setting(shop):
         database.access.gate.spent_s(adding=60)
         with pytest.raises(BudgetSpent):
             ask(session, "SELECT 1")
+
+
+def test_neither_the_users_limits_nor_the_roles_bind_our_own_statements(shop):
+    dsn = f"{shop.access.dsn} options='-c statement_timeout=1'"
+    left = iter(range(5, 0, -1))
+
+    class SlowToBegin(psycopg2.extensions.cursor):
+        def execute(self, sql):
+            is_hit = sql.startswith("BEGIN") and next(left, 0)
+            super().execute("BEGIN; SELECT pg_sleep(9)" if is_hit else sql)
+
+    with closing(Database(dsn, None, 1, Limits(0.001, 0.001))) as database:
+        database.session._connection.cursor_factory = SlowToBegin
+        own = "SELECT current_setting('lock_timeout') FROM pg_sleep(0.05)"
+        assert ask(database.session, own, timeout_s=None) == [("2s",)]
+        with pytest.raises(psycopg2.errors.QueryCanceled):
+            ask(database.session, own)
 
 
 @pytest.mark.parametrize("times", [1, 9])
