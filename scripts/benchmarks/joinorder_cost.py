@@ -97,7 +97,8 @@ def store_cost(run: Path, folder: Path) -> None:
 
 
 def log_cost(folder: Path, megabytes: int) -> None:
-    from lit_rl.tasks.joinorder.server_log.sampling import log_files, read_logs
+    from lit_rl.tasks.joinorder.server_log.files import log_files
+    from lit_rl.tasks.joinorder.server_log.reading import read_logs
 
     record = {"timestamp": "2026-01-01 00:00:00.000 UTC", "pid": 1, "error_severity": "LOG"}
     some = statements(folder)

@@ -1,7 +1,7 @@
 """Asking EXPLAIN, and finding a chosen plan's joins in its answer."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -50,6 +50,28 @@ class Explained:
     @property
     def is_parallel(self) -> bool:
         return any("Workers Planned" in node for node in _nodes(self.root))
+
+    def finds_rows(self, tables: Collection[str] = ()) -> bool:
+        """Whether an executed statement's result rests on any row, as a count of 0 does not.
+
+        Args:
+            tables: If it scans any of these, one of them must have given a row too.
+        """
+        nodes = list(_nodes(self.root))
+        named = {node["Subplan Name"]: node for node in nodes if "Subplan Name" in node}
+
+        def finds(node: Node) -> bool:
+            if not node["Actual Rows"]:
+                return False
+            if node["Node Type"] == "CTE Scan":
+                return finds(named[f"CTE {node['CTE Name']}"])
+            if node["Node Type"].endswith("Scan") and node["Node Type"] != "Subquery Scan":
+                return True
+            # One with no input, as for min or EXISTS, has its result from its subplans.
+            return any(map(finds, _inputs(node) or node.get("Plans", ())))
+
+        counts = [node["Actual Rows"] for node in nodes if node.get("Relation Name") in tables]
+        return finds(self.root) and (not counts or any(counts))
 
     def added_costs(self, query: Query, plan: Sequence[Moves]) -> list[list[float]] | None:
         """Return what each join added to its inputs' joins, or None if another plan ran.

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from lit_rl.errors import require
 from lit_rl.task import Row
 from lit_rl.tasks.joinorder.db.explain import explain
-from lit_rl.tasks.joinorder.db.session import Session, cause
+from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.evaluation import scoring, tuning
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
 from lit_rl.tasks.joinorder.sql.forcing import KEEP_SELF_JOINS, Forced
@@ -22,8 +22,9 @@ from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
 # Where each phase must end, as shares of the budget of database seconds. The test has the rest.
-PROFILING_ENDS, TUNING_ENDS, PREPARING_ENDS = 0.3, 0.4, 0.45
+SCREENING_ENDS, TUNING_ENDS, PREPARING_ENDS = 0.15, 0.4, 0.45
 TRAINING_ENDS, TRAINING_ENDS_BEFORE_RACING, RACING_ENDS, GUARD_ENDS = 0.7, 0.55, 0.8, 0.85
+_PROFILING_TAKES = 0.3
 _MOST_PREPARED = 24  # queries that choose its settings, and as many again that confirm them
 LITTLE_PLANNING = 0.1  # of a query's time. Below it, asking for a plan is cheap beside running it
 
@@ -44,8 +45,8 @@ class BaselineProfile:
     def state(self) -> dict[str, Any]:
         """Return it under the keys that checkpoints use."""
         rows = deepcopy(self.postgres_rows)
-        for row in rows.values():  # the server's message may quote a value
-            row["status"] = row["status"].partition(":")[0]
+        for row in rows.values():
+            row["status"] = scoring.without_values(row["status"])
         return {
             "own": rows,
             "best_settings": dict(self.best_settings),
@@ -75,12 +76,12 @@ def profile_baseline(
 ) -> BaselineProfile:
     """Run each query under PostgreSQL's own plan, and tune its settings on the validation ones."""
     rows, unforced = dict[str, Row](), scoring.with_settings({})
-    warmed = {entry.template for entry in training}
+    warmed, starts = {entry.template for entry in training}, share_spent(session)
     entries = [(entry, True) for entry in training] + [(entry, False) for entry in validation]
     for entry, trains in tqdm(entries, "PostgreSQL's own plans", leave=False, disable=None):
         require(
-            share_spent(session) < PROFILING_ENDS,
-            f"task.budget_s is too small: {PROFILING_ENDS:.0%} of it went on PostgreSQL's own "
+            share_spent(session) - starts < _PROFILING_TAKES,
+            f"task.budget_s is too small: {_PROFILING_TAKES:.0%} of it went on PostgreSQL's own "
             f"plans for {len(rows)} of {len(entries)} queries. Raise it, or give fewer queries",
         )
         if trains:
@@ -89,6 +90,11 @@ def profile_baseline(
             once = replace(timing, repeats=0 if entry.template in warmed else 1)
             rows[entry.key] = scoring.score(session, unforced, entry.sql, once)
             warmed.add(entry.template)
+    require(
+        any(row["status"] != "timeout" for row in rows.values()),
+        f"task.timeout_s is too small: PostgreSQL finished none of {len(rows)} queries within "
+        f"{timing.limit_s:g} s",
+    )
     column = "time_ms" if timing.executes else "cost"
     usable = [entry for entry in validation if column in rows[entry.key]]
     runs = _Runs(session, rows)
@@ -135,7 +141,7 @@ def _demonstration(session: Session, entry: Entry, timing: Timing) -> Row:
         if not row["finished"]:
             row |= {"cost": answer.cost, "execution_ms": row["time_ms"]}
     except psycopg2.Error as error:
-        return {"status": f"failed: {cause(error)}", "finished": False}
+        return scoring.failed(error)
     return row | {
         "merges": [list(map(list, answer.join_steps(block))) for block in entry.query.blocks]
     }

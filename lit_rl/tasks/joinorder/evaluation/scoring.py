@@ -72,6 +72,16 @@ def in_random_order(seed: int) -> Decide:
     return decide
 
 
+def failed(error: psycopg2.Error) -> Row:
+    """The kind of error stands before the colon, so that `without_values` keeps it."""
+    return {"status": f"failed with {type(error).__name__}: {cause(error)}", "finished": False}
+
+
+def without_values(text: str) -> str:
+    """Cut off the server's or the parser's own message, which may quote a value."""
+    return text.partition(": ")[0]
+
+
 def score(session: Session, decide: Decide, sql: str, timing: Timing) -> Row:
     """Return the median of each time. A run that is cut off counts as its limit."""
     try:
@@ -82,7 +92,7 @@ def score(session: Session, decide: Decide, sql: str, timing: Timing) -> Row:
     except BudgetSpent:
         return {"status": OVER_BUDGET, "finished": False}
     except psycopg2.Error as error:
-        return {"status": f"failed: {cause(error)}", "finished": False}
+        return failed(error)
     if unfinished := [row for row in runs if not row["finished"]]:
         return unfinished[0]
     medians = {name: round(median(r[name] for r in runs), 3) for name in TIMES if name in first}
@@ -110,7 +120,7 @@ def run(
         time_ms = deciding_ms + 1000 * timing.limit_s
         return row | {"status": "timeout", "finished": False, "time_ms": time_ms}, decision, None
     except psycopg2.Error as error:
-        return row | {"status": f"failed: {cause(error)}", "finished": False}, decision, None
+        return row | failed(error), decision, None
     if decision.query is not None and answer.added_costs(decision.query, decision.moves) is None:
         row["plan"] = "forced, but another ran"
     row |= {

@@ -2,33 +2,28 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
-from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from pglast.parser import ParseError
-from tqdm import tqdm
 
-from lit_rl.errors import require
 from lit_rl.tasks.joinorder.db.session import APPLICATION_NAME
-from lit_rl.tasks.joinorder.server_log.records import Record, format_of, records
+from lit_rl.tasks.joinorder.server_log.records import Record
 from lit_rl.tasks.joinorder.serving.stored_plan import MARK
 from lit_rl.tasks.joinorder.sql.template import take_apart
 from lit_rl.tasks.joinorder.sql.text import tokens
-from lit_rl.utils.logs import get_logger
 
-log = get_logger(__name__)
 SAMPLE_SIZE = 16  # distinct statements of each template
 _MOST_TEMPLATES, _MOST_KEPT = 5000, 20_000_000  # the second counts the samples' characters
 _MOST_PROCESSES = 10_000
-_PREFERRED_TO = {"jsonlog": (), "csvlog": ("jsonlog",), "stderr": ("jsonlog", "csvlog")}
 _MESSAGE = re.compile(
-    r"(?:duration: (?P<ms>\d+\.?\d*) ms(?:  |$))?"
-    r"(?:(?P<verb>statement|execute fetch from|execute|bind|parse)(?: [^\n]*?)??: )?"
+    r"(?:duration:\s(?P<ms>\d+\.?\d*)\sms(?:\s+|$))?"
+    r"(?:(?P<verb>statement|execute fetch from|execute|bind|parse)(?:\s[^\n]*?)??:\s)?"
 )
+_OF_AN_EXTENSION = re.compile(r"plan:\s|AUDIT: ")
+_OF_A_STATEMENT = re.compile(r"\bduration\b|statement:|: \d+\.\d{3} ")
 _PARAMETER = re.compile(r"\$(\d+) = (NULL|'(?:[^']++|'')*+')(?:, |\Z)")
 _NUMBER = re.compile(r"'(-?(?:0|[1-9]\d*)(?:\.\d+)?)'")
 _DATE = re.compile(r"'\d{4}-\d\d-\d\d( \d\d:\d\d:[\d.]+([+-][\d:]+)?)?'")
@@ -40,7 +35,10 @@ READS, CONTROL, WRITES, OTHERS = "queries", "transaction control", "writes", "ot
 _TRUNCATED = "with a value that the server truncated (raise log_parameter_max_length)"
 _NO_VALUES = "whose values were not logged (set log_parameter_max_length = -1)"
 _UNMATCHED = "with a hint, a dollar quote or several statements, or over 1,000,000 characters"
-_DAMAGED, _NOT_UTF8 = "records that are cut off or too long", "that are not UTF-8"
+_NOT_UTF8 = "that are not UTF-8"
+_EXTENSIONS = "records of auto_explain or pgAudit, which are not read"
+_UNKNOWN = "records in another language than English, or altered"
+_INCOMPLETE = "that may have lost lines, since no record follows them"
 
 
 class Sample(NamedTuple):
@@ -58,6 +56,7 @@ class LoggedTemplate:
     calls: int = 0
     total_ms: float = 0.0
     samples: dict[bytes, Sample] = field(default_factory=dict)  # those with the lowest hashes
+    is_whole: bool = False  # whether any of its statements surely has all its lines
 
     @property
     def importance(self) -> tuple[float, int]:
@@ -76,20 +75,24 @@ class LogSummary:
     counts: Counter[str] = field(default_factory=Counter)  # of all statements, by kind
     left_out: Counter[str] = field(default_factory=Counter)  # by cause
     records: int = 0
+    understood: int = 0
+    unread: int = 0
     total_ms: float = 0.0  # of the queries
     _kept: int = 0
     _awaiting: dict[str, LoggedTemplate | None] = field(default_factory=dict)  # by process
     _bound: set[int] = field(default_factory=set)  # hashes of the binds that await their execute
 
-    def add(self, record: Record | None) -> None:
+    def add(self, record: Record) -> None:
         """Take in one record."""
-        self.records += 1
-        if record is None:
-            self.left_out[_DAMAGED] += 1
-            return
         head = _MESSAGE.match(record.message)
         assert head is not None
         verb, ms, sent = head["verb"], float(head["ms"] or 0), record.message[head.end() :]
+        if verb is None and _OF_AN_EXTENSION.match(sent):
+            self.left_out[_EXTENSIONS] += 1
+        elif verb is None and sent and _OF_A_STATEMENT.search(record.message, 0, 50):
+            self.add_unread(_UNKNOWN)
+            return
+        self.understood += 1
         if verb is None:  # under log_statement, a duration comes in a record of its own
             if head["ms"] and not sent and (timed := self._awaiting.pop(record.process, None)):
                 self._charge(timed, ms)
@@ -98,9 +101,30 @@ class LogSummary:
             template = self._note(sent, record.detail, self._is_call(verb, sent, record))
             if template:
                 self._charge(template, ms)
+                template.is_whole |= not record.may_lack_lines or sent.rstrip().endswith(";")
             if len(self._awaiting) > _MOST_PROCESSES:
                 self._awaiting.clear()
             self._awaiting[record.process] = None if head["ms"] else template
+
+    def add_unread(self, why: str) -> None:
+        """Count what is not understood."""
+        self.unread += 1
+        self.left_out[why] += 1
+
+    def add_foreign(self, record: Record, why: str) -> None:
+        """Count a record of another database."""
+        self.understood += 1
+        head = _MESSAGE.match(record.message)
+        if head and head["verb"] in ("statement", "execute"):
+            self.left_out[why] += 1
+
+    def drop_the_incomplete(self) -> None:
+        """What is left of a statement may still parse, and join its tables with no condition."""
+        for key in [key for key, template in self.templates.items() if not template.is_whole]:
+            template = self.templates.pop(key)
+            self.left_out[_INCOMPLETE] += template.calls
+            self.counts[READS] -= template.calls
+            self.total_ms -= template.total_ms
 
     def report(self) -> list[str]:
         """Count what the log held."""
@@ -183,50 +207,6 @@ class LogSummary:
             if self._kept + template.size <= _MOST_KEPT // 2:
                 self.templates[key] = template
                 self._kept += template.size
-
-
-def log_files(source: Path) -> list[tuple[Path, str]]:
-    """Return the logs that a file or folder holds, with their formats. SQL files come first."""
-    files = [source]
-    if source.is_dir():
-        found = (path for path in sorted(source.rglob("*")) if path.is_file())
-        files = [p for p in found if not any(x[0] == "." for x in p.relative_to(source).parts)]
-    if not source.exists() or any(path.suffix.lower() == ".sql" for path in files):
-        return []
-    kinds = {path: format_of(path) for path in files}
-    logs = [(path, kind) for path, kind in kinds.items() if kind]
-    for path, kind in kinds.items():
-        if logs and not kind and path.stat().st_size:
-            log.warning(f"task.queries: {path} is left out: it is no log, plain or gzipped.")
-    # A server with several destinations writes each record to NAME.log, NAME.csv and NAME.json.
-    written = {(_rotation(path), kind) for path, kind in logs}
-    return [
-        (path, kind)
-        for path, kind in logs
-        if not any((_rotation(path), better) in written for better in _PREFERRED_TO[kind])
-    ]
-
-
-def _rotation(path: Path) -> Path:
-    return path.with_name(re.sub(r"(\.(log|csv|json))?(\.gz)?$", "", path.name))
-
-
-def read_logs(files: Sequence[tuple[Path, str]], most_records: int | None = None) -> LogSummary:
-    """Summarise logs, in time linear in their size."""
-
-    def everything() -> Iterator[Record | None]:
-        for path, kind in files:
-            yield from records(path, kind)
-
-    summary = LogSummary()
-    for record in tqdm(islice(everything(), most_records), "The log", leave=False, disable=None):
-        summary.add(record)
-    require(
-        summary.counts,
-        f"task.queries: {files[0][0]} is a log, but holds no statement. Set "
-        "log_min_duration_statement, such as to 50ms, and lc_messages = 'C'",
-    )
-    return summary
 
 
 def _kind(sent: str) -> str:

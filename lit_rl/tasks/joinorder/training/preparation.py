@@ -15,24 +15,22 @@ from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.database import Database
 from lit_rl.tasks.joinorder.db.explain import JoinStep
 from lit_rl.tasks.joinorder.db.loading import require_rows
-from lit_rl.tasks.joinorder.db.session import cause
+from lit_rl.tasks.joinorder.db.session import cause, explaining_errors, is_same_database
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import BaselineProfile, profile_baseline
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
-from lit_rl.tasks.joinorder.films.queries import generate
 from lit_rl.tasks.joinorder.options import Options
 from lit_rl.tasks.joinorder.planning.forest import state_fields
 from lit_rl.tasks.joinorder.planning.problem import KnownTable, Problem, shape_of
-from lit_rl.tasks.joinorder.server_log.records import NO_VALUES
-from lit_rl.tasks.joinorder.server_log.sampling import log_files, read_logs
 from lit_rl.tasks.joinorder.serving.planner import PlannerSetup
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS
 from lit_rl.tasks.joinorder.sql.template import Template
-from lit_rl.tasks.joinorder.training import templates
+from lit_rl.tasks.joinorder.training import empty_results, templates
 from lit_rl.tasks.joinorder.training.measuring import TrainingQuery, TrainingSet
 from lit_rl.tasks.joinorder.training.rewards import RewardScale
+from lit_rl.tasks.joinorder.training.sources import Source
 from lit_rl.tasks.joinorder.training.stream import PlanStream
 from lit_rl.tasks.joinorder.training.templates import Contested
-from lit_rl.tasks.joinorder.training.workload import Entry, Workload, read_statements
+from lit_rl.tasks.joinorder.training.workload import Entry
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.specs import Field
 
@@ -46,6 +44,7 @@ class PreparedWorkload:
 
     profile: BaselineProfile
 
+    @explaining_errors()
     def __init__(self, options: Options, earlier: dict[str, Any], purpose: Purpose | None) -> None:
         self._options, self._earlier, self._purpose = options, earlier, purpose
         # What earlier training or validation has used: no test query may be among them.
@@ -55,10 +54,12 @@ class PreparedWorkload:
             used = earlier["split"]["train"] + earlier["split"]["validation"]
             self._seen |= {case["content"] for case in used}
         # It names a run through its resumptions, each of which has a folder of its own.
-        self.lineage = (purpose == "resume" and earlier.get("lineage")) or uuid4().hex
+        self.lineage = (purpose != "warm_start" and earlier.get("lineage")) or uuid4().hex
         self.too_rare: list[str] = []  # the templates with too few values for a race
-        self._log_records: int | None = None  # how many were read, if the workload is a log
-        self.workload = self._read()
+        self._empty: list[str] = []  # the keys of the statements that return nothing
+        self.why_empty = ""
+        self._require_sources()
+        source = Source(options)
         self.database = Database(
             options.dsn, options.load, options.scale, options.limits(), options.csv
         )
@@ -68,10 +69,13 @@ class PreparedWorkload:
             )
             self.server_major = int(re.split(r"\D", self.server_version)[0])
             self._require_hints()
-            self.workload.vet(self.database.session)
+            resumed = earlier if purpose == "resume" else None
+            self.workload = source.workload(self.database.session, resumed)
+            self._log_records = source.log_records
             if options.load is not None and options.dsn is None:
                 read = [table.full_name for e in self.workload.entries for table in e.tables]
                 self.database.session.with_retry(lambda cursor: require_rows(cursor, read))
+            self._skip_empty()
             self.splits = self._split()
             self.names = templates.names_of(self.workload.entries)
             self._contested = self._group()
@@ -86,6 +90,7 @@ class PreparedWorkload:
             1, self._fields(), longest_episode=max(query.relations for query in queries)
         )
 
+    @explaining_errors()
     def measure(self) -> PlannerSetup:
         """Profile PostgreSQL's own plans, unless a checkpoint brings them."""
         options, earlier = self._options, self._earlier
@@ -135,6 +140,21 @@ class PreparedWorkload:
         """Whether any template has values enough for the store."""
         return bool(self._contested)
 
+    @property
+    def is_logged(self) -> bool:
+        """Whether the statements are a log's, whose values must not reach the run folder."""
+        return self._log_records is not None
+
+    @property
+    def is_other_database(self) -> bool:
+        """Whether an evaluation runs on other data than its run did."""
+        if self._purpose != "evaluate":
+            return False
+        now, before = self._sources(), self._earlier["sources"]
+        if now["dsn"] and before["dsn"]:
+            return not is_same_database(now["dsn"], before["dsn"])
+        return any(now[key] != before[key] for key in ("dsn", "load", "scale"))
+
     def contested(self) -> list[Contested]:
         """Return the templates to race, the costliest first."""
         found = []
@@ -182,9 +202,10 @@ class PreparedWorkload:
             "survey": self.profile.state(),
             "lineage": self.lineage,
             "log_records": self._log_records,
+            "empty": self._empty,
         }
 
-    def _read(self) -> Workload:
+    def _require_sources(self) -> None:
         options, source = self._options, self._options.portable_options()["queries"]
         if options.dsn is not None and self._purpose != "evaluate":
             require(
@@ -197,28 +218,28 @@ class PreparedWorkload:
                 Path(options.load).expanduser().is_dir(),
                 f"task.load: {options.load} is not a folder",
             )
-        if source and (logs := log_files(Path(source))):
-            workload = self._read_logs(logs)
-        else:
-            statements = read_statements(Path(source)) if source else generate(options.split_seed)
-            workload = Workload.of(statements)
-        lines = [f"task.queries: {source} holds no usable SELECT", *workload.report()[1:]]
-        if any("parameters' values" in why for why in workload.skipped.values()):
-            lines.append(f"If these come from pg_stat_statements: {NO_VALUES}")
-        require(workload.entries, "\n".join(lines))
-        return workload
 
-    def _read_logs(self, logs: list[tuple[Path, str]]) -> Workload:
-        """A log grows, so a resumed run reads as much of it, and takes the same statements."""
-        most, only = None, None
+    def _skip_empty(self) -> None:
+        """Leave out what returns nothing. A resumed run keeps its choice, and so its split."""
+        session, workload = self.database.session, self.workload
         if self._purpose == "resume":
-            most = self._earlier.get("log_records")
-            only = {case["content"] for cases in self._earlier["split"].values() for case in cases}
-        summary = read_logs(logs, most)
-        self._log_records = summary.records
-        workload, lines = templates.from_log(summary, self._options.budget_s, only)
-        log.info("\n".join(lines))
-        return workload
+            self._empty = self._earlier.get("empty", [])
+            empty = [entry for entry in workload.entries if entry.key in self._empty]
+        elif self._options.executes and self._sources()["queries"]:
+            empty = empty_results.empty_ones(session, workload.entries)
+            self._empty = [entry.key for entry in empty]
+        else:
+            return
+        if not empty:
+            return
+        self.why_empty = (
+            f"{len(empty)} of {len(workload.entries)} queries return no rows, or aggregate none, "
+            f"so they get no plan and no verdict. {empty_results.likely_cause(session, empty)}."
+        )
+        for entry in empty:
+            workload.skip(entry, empty_results.NO_ROWS)
+        require(any(entry.query for entry in workload.entries), f"task.queries: {self.why_empty}")
+        log.warning(self.why_empty)
 
     def _group(self) -> dict[Template, list[Entry]]:
         """No test query has a part in choosing or approving a plan."""
@@ -254,14 +275,14 @@ class PreparedWorkload:
     def _tested_after_training(self) -> list[Entry]:
         now, before = self._sources(), self._earlier["sources"]
         is_other = any(now[key] != before[key] for key in ("queries", "split_seed"))
-        if is_other or self._log_records is not None:  # a log has today's statements
+        if is_other or self.is_logged:  # a log has today's statements
             return self._unseen(self.workload.entries)
         found = {entry.key: entry for entry in self.workload.entries}
         # One that today's schema rejects has been listed, and must not stop the others' recheck.
         saved = [
             c for c in self._earlier["split"]["test"] if c["case"] not in self.workload.skipped
         ]
-        require(saved, "task.queries: PostgreSQL now rejects every test query")
+        require(saved, "task.queries: every test query is now rejected, or returns no rows")
         for case in saved:
             require(case["content"] in found, f"task.queries: {case['case']} changed or is gone")
         return [found[case["content"]] for case in saved]

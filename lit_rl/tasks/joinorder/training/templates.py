@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pglast import ast
 
-from lit_rl.tasks.joinorder.server_log.sampling import LogSummary
+from lit_rl.tasks.joinorder.db.session import Session
+from lit_rl.tasks.joinorder.server_log.sampling import LogSummary, Sample
 from lit_rl.tasks.joinorder.sql.query import Refused
 from lit_rl.tasks.joinorder.sql.statement import parse, walk
 from lit_rl.tasks.joinorder.sql.template import Template, take_apart
@@ -21,6 +22,8 @@ _LEAST_TEMPLATES, _LEAST_RECURRENCES = 3, 3
 # and the test together run them about ten times.
 _SHARE_OF_BUDGET = 0.08
 _TABLES_IN_NAME = 3
+_PROBED = 2  # of a template's statements, to see whether the database takes any
+_NO_CONDITION = "joins its tables with no condition, so it may have lost lines, as grep loses them"
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ def names_of(entries: Iterable[Entry]) -> dict[Template, str]:
 
 
 def from_log(
-    log: LogSummary, budget_s: float | None, only: Collection[str] | None
+    log: LogSummary, session: Session, budget_s: float | None, only: Collection[str] | None
 ) -> tuple[Workload, list[str]]:
     """Take the templates that took the most time, and say what was taken.
 
@@ -107,14 +110,14 @@ def from_log(
         if only is None and taken == MOST_TEMPLATES:
             break
         name = name_of(call.template, samples[0].sql)
-        named = {f"{name}/{number}": sample for number, sample in enumerate(samples, 1)}
-        found = Workload.of((case, sample.sql) for case, sample in named.items())
-        if not found.entries and only is None:
-            workload.skipped[name] = next(iter(found.skipped.values()))
+        found = _statements(name, samples)
+        # One that cannot be run, such as another database's, must not take a place.
+        if only is None and (fault := _fault(found, session)):
+            workload.skipped[name] = fault
+            continue
         entries = [entry for entry in found.entries if only is None or entry.key in only]
         for entry in entries:
             entry.weight = max(round(logged.calls / len(samples)), 1)
-            entry.sent, entry.retyped = named[entry.name].sent, named[entry.name].retyped
             entry.logged_ms = logged.total_ms / logged.calls
         if entries:
             workload.entries += entries
@@ -122,3 +125,26 @@ def from_log(
     share = f", with {taken_ms / log.total_ms:.0%} of that time," if log.total_ms else ""
     line = f"{taken} templates{share} are sampled, within task.budget_s."
     return workload, [*log.report(), line]
+
+
+def _statements(name: str, samples: Sequence[Sample]) -> Workload:
+    named = {f"{name}/{number}": sample for number, sample in enumerate(samples, 1)}
+    found = Workload.of((case, sample.sql) for case, sample in named.items())
+    for entry in found.entries:
+        entry.sent, entry.retyped = named[entry.name].sent, named[entry.name].retyped
+    return found
+
+
+def _fault(found: Workload, session: Session) -> str | None:
+    """Say why none of a template's statements can be used. None is run."""
+    if found.entries and _is_cross_product(parse(found.entries[0].sql).tree):
+        return _NO_CONDITION
+    probe = Workload(found.entries[:_PROBED], found.skipped)
+    probe.vet(session)
+    return None if probe.entries else next(iter(probe.skipped.values()))
+
+
+def _is_cross_product(select: ast.SelectStmt) -> bool:
+    own = {cte.ctename for cte in select.withClause.ctes} if select.withClause else set()
+    listed = [node for node in select.fromClause or () if isinstance(node, ast.RangeVar)]
+    return sum(node.relname not in own for node in listed) > 1 and select.whereClause is None

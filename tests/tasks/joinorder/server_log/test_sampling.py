@@ -10,7 +10,9 @@ import pytest
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.server_log import sampling
-from lit_rl.tasks.joinorder.server_log.sampling import CONTROL, READS, WRITES, log_files, read_logs
+from lit_rl.tasks.joinorder.server_log.files import log_files
+from lit_rl.tasks.joinorder.server_log.reading import read_logs
+from lit_rl.tasks.joinorder.server_log.sampling import CONTROL, READS, WRITES
 from lit_rl.tasks.joinorder.training.templates import from_log
 from tests.tasks.joinorder.application import LOOKUP, log_of, logged
 
@@ -68,7 +70,7 @@ def test_a_log_that_is_rotated_gzipped_and_cut_off_is_read(written, tmp_path, su
     (tmp_path / "server.log.2.zst").write_bytes(b"\x28\xb5\x2f\xfd")
     summary = read(tmp_path)
     assert calls(summary) == [6, 29] and list(summary.left_out.values()) == [1]
-    assert "server.log.2.zst is left out" in "".join(logs())
+    assert "server.log.2.zst is left out: it is compressed by zstd" in "".join(logs())
 
 
 def test_a_record_that_went_to_several_destinations_counts_once(written, tmp_path):
@@ -77,10 +79,12 @@ def test_a_record_that_went_to_several_destinations_counts_once(written, tmp_pat
     assert calls(read(tmp_path)) == [6, 30]
 
 
-def test_a_call_whose_planning_alone_passed_the_threshold_is_sampled(written, tmp_path):
+def test_a_call_whose_planning_alone_passed_the_threshold_is_sampled(
+    written, application, tmp_path
+):
     lines = written(".json").read_text().splitlines(keepends=True)
     (log := tmp_path / "log").write_text("".join(one for one in lines if " execute " not in one))
-    workload, _ = from_log(read(log), None, None)
+    workload, _ = from_log(read(log), application.session, None, None)
     assert len([entry for entry in workload.entries if "::text" in entry.sql]) == len(AWKWARD)
 
 

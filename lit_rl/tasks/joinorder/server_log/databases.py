@@ -1,0 +1,44 @@
+"""Telling one database's records from those of the others on its server."""
+
+import re
+
+from lit_rl.tasks.joinorder.server_log.records import Record
+
+# What each escape of `log_line_prefix` may stand for, where that is more than one word.
+_TIME = r"\S+ \S+ \S+"
+_ESCAPES = {"m": _TIME, "t": _TIME, "s": _TIME, "a": ".*?", "b": ".*?", "i": ".*?", "q": ""}
+_ESCAPE = re.compile(r"%(-?\d+)?(.)")
+# A user or an application is often named as its database is.
+_OTHER_NAMES = re.compile(r"\b(?:u|usr|user\w*|app\w*|client|host)=[^\s,]*|(?<![\w.-])[\w.-]+@")
+_TIME_AND_NUMBERS = re.compile(r"[\d\W]*+(?:[A-Z]{3,5})?[\d\W]*+")
+
+
+class DatabaseFilter:
+    """Knows a database by its name, and by its server's `log_line_prefix` if the log has that."""
+
+    def __init__(self, name: str, log_line_prefix: str = "") -> None:
+        self.name = name
+        self._word = re.compile(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])")
+        self._layout = _layout(log_line_prefix)
+
+    def matches(self, record: Record) -> bool | None:
+        """Return None if the record names no database."""
+        if record.database:
+            return record.database == self.name
+        if self._layout and (found := self._layout.fullmatch(record.prefix)):
+            return found[1] == self.name
+        if _TIME_AND_NUMBERS.fullmatch(record.prefix):
+            return None
+        return bool(self._word.search(_OTHER_NAMES.sub(" ", record.prefix)))
+
+
+def _layout(log_line_prefix: str) -> re.Pattern[str] | None:
+    """Match the prefixes that a setting gives, with the database as the first group."""
+    pattern, done = "", 0
+    for escape in _ESCAPE.finditer(log_line_prefix):
+        field = r"(\S*?)" if escape[2] == "d" else _ESCAPES.get(escape[2], r"\S*?")
+        pattern += re.escape(log_line_prefix[done : escape.start()])
+        pattern += f" *{field} *" if escape[1] else field
+        done = escape.end()
+    layout = re.compile(pattern + re.escape(log_line_prefix[done:]))
+    return layout if layout.groups else None

@@ -1,0 +1,73 @@
+"""Finding the queries that return nothing here. Their times say nothing of the application's."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import psycopg2
+
+from lit_rl.tasks.joinorder.db.explain import explain
+from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import SCREENING_ENDS, share_spent
+from lit_rl.tasks.joinorder.sql.forcing import Forced
+from lit_rl.tasks.joinorder.training.templates import template_of
+from lit_rl.tasks.joinorder.training.workload import Entry
+
+NO_ROWS = "returns no rows, or aggregates none"
+_MOST_NAMED = 3
+_PROTECTED = """
+SELECT relname::text FROM pg_class
+WHERE relrowsecurity AND relnamespace::regnamespace || '.' || relname = ANY (%s::text[])
+  AND row_security_active(oid) ORDER BY 1
+"""
+
+
+def empty_ones(session: Session, entries: Iterable[Entry]) -> list[Entry]:
+    """Run each template until it finds a row, and return the statements of those that never do.
+
+    Under row-level security each statement is judged alone, since this role may see some tenant.
+    """
+    groups: dict[object, list[Entry]] = {}
+    for entry in entries:
+        if entry.tables:
+            groups.setdefault(template_of(entry) or entry.template, []).append(entry)
+    empty = []
+    for group in groups.values():
+        if protected := _protected(session, group[:1]):
+            empty += [entry for entry in group if _is_empty(session, entry, protected)]
+        elif all(_is_empty(session, entry, ()) for entry in group):
+            empty += group
+    return empty
+
+
+def likely_cause(session: Session, empty: Iterable[Entry]) -> str:
+    """Say why these statements may find nothing, and what to do."""
+    if not (protected := _protected(session, empty)):
+        return (
+            "This database may lack the rows that they ask for, or they may depend on what the "
+            "application's session sets, such as its search_path or row-level security"
+        )
+    return (
+        f"Row-level security probably hides the rows of {', '.join(protected[:_MOST_NAMED])} from "
+        "this role, since what the application sets, as by SET app.tenant, is not replayed. Add "
+        "options='-c app.tenant=ID' to task.dsn, or use a role with BYPASSRLS"
+    )
+
+
+def _protected(session: Session, entries: Iterable[Entry]) -> list[str]:
+    def ask(cursor: Any) -> list[str]:
+        cursor.execute(_PROTECTED, [sorted({t.full_name for e in entries for t in e.tables})])
+        return [name for (name,) in cursor.fetchall()]
+
+    return session.with_retry(ask)
+
+
+def _is_empty(session: Session, entry: Entry, protected: Collection[str]) -> bool:
+    if share_spent(session) >= SCREENING_ENDS:
+        return False
+    try:
+        answer = session.with_retry(
+            lambda cursor: explain(cursor, Forced(entry.sql), "total"), session.access.timeout_s
+        )
+    except (psycopg2.Error, BudgetSpent):
+        return False
+    return not answer.finds_rows(protected)
