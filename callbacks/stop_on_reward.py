@@ -19,7 +19,7 @@ log = get_logger(__name__)
 class StopOnReward(Callback):
     """Stop once the whole 95% interval of a checkpoint's validation mean reaches a threshold.
 
-    An environment that only repeats a few episodes gives no such evidence.
+    Where the environment only repeats a few episodes, there is no interval, and their mean counts.
 
     Args:
         threshold: Null is the task's own, such as an environment's `reward_threshold`. If it has
@@ -31,7 +31,7 @@ class StopOnReward(Callback):
         require_positive("stop", times=times)
         require(math.isfinite(threshold or 0), f"stop.threshold must be finite, not {threshold}")
         self.threshold, self.times = threshold, times
-        self._streak, self._has_explained = 0, False
+        self._streak = 0
 
     def state_dict(self) -> dict[str, Any]:
         return {"streak": self._streak}
@@ -55,17 +55,11 @@ class StopOnReward(Callback):
         measure, mean = task.objective(), score.mean
         first = next(iter(score.comparisons.values()))
         if first.repeats and first.cases < LEAST_CASES:
-            reached = False
-            if not self._has_explained:
-                self._has_explained = True
-                log.info(
-                    f"Only {first.cases} of {first.cases + first.repeats} validation episodes are "
-                    "distinct: too few to show that the goal is reached, so training goes on."
-                )
-        elif mean.low is None or mean.high is None:
-            reached = False
+            worst = mean.estimate
         else:
-            reached = mean.low >= threshold if measure.higher_is_better else mean.high <= threshold
+            worst = mean.low if measure.higher_is_better else mean.high
+        sign = 1 if measure.higher_is_better else -1
+        reached = worst is not None and sign * worst >= sign * threshold
         self._streak = self._streak + 1 if reached else 0
         if self._streak >= self.times and not datamodule_of(trainer).stop_wanted:
             datamodule_of(trainer).stop_wanted = True

@@ -42,7 +42,7 @@ def test_points_are_logged_where_their_weights_were_taken(tmp_path):
 
 @pytest.mark.parametrize(("threshold", "last_step"), [(3.0, 8), (3.5, 12)])
 def test_a_streak_at_the_threshold_stops_training_across_a_resume(tmp_path, threshold, last_step):
-    task = task_of("Steady", {"varies": True}, max_episode_steps=3, validation_cases=6)
+    task = task_of("Steady", max_episode_steps=3, validation_cases=6)
     for steps, path in [(5, None), (12, tmp_path / "checkpoints/last.ckpt")]:
         benchmark = CheckpointBenchmark(every_steps=2)
         wait = Recorder(lambda *_, it=benchmark: [future.result() for future in it._running])

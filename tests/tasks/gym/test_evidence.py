@@ -87,12 +87,12 @@ def run_fit(cli, env_kwargs, *flags):
     return out, json.loads(Path("runs/ppo/version_0/summary.json").read_text())
 
 
-def test_one_episode_played_again_and_again_is_one_case_and_stops_nothing(cli):
-    flags = "--stop.threshold=0", "--benchmark.every_steps=8", "--trainer.max_steps=400"
+def test_one_episode_played_again_and_again_is_one_case_and_can_reach_the_goal(cli):
+    flags = "--stop.threshold=-99", "--benchmark.every_steps=8", "--trainer.max_steps=400"
     out, summary = run_fit(cli, {"pool": 1}, *flags)
     first = summary["comparisons"][0]
     assert (first["cases"], first["repeats"], first["low"]) == (1, 99, None)
-    assert first["outcome"] == "too few cases" and summary["training"]["steps"] == 400
+    assert first["outcome"] == "too few cases" and "The goal of -99 is reached" in out
     assert "(1 of 32 distinct) to random" in out and "equal episodes count once" in out
     assert "will have shown them in training" in out
 
