@@ -11,7 +11,6 @@ import numpy as np
 from lit_rl.errors import require
 from lit_rl.evaluation.intervals import (
     Interval,
-    bootstrap_interval,  # noqa: F401
     bounded_interval,
     log_ratio_of_sums,
     mean_with_interval,

@@ -29,7 +29,7 @@ import torch
 from scipy.stats import binomtest
 
 from lit_rl import checkpoint
-from lit_rl.evaluation.paired import bootstrap_interval
+from lit_rl.evaluation.intervals import mean_with_interval
 from lit_rl.parallel.pool import usable_cores
 from lit_rl.search.matches import Positions, play_both_sides
 from lit_rl.task import Row
@@ -105,7 +105,7 @@ def match(run: Path, options: argparse.Namespace) -> None:
     jobs = [seeds[first : first + OPENINGS_AT_ONCE] for first in seeds[::OPENINGS_AT_ONCE]]
     results = on_all_cores(partial(results_from, run, options.simulations), jobs)
     points = (1 + results.mean(1)) / 2
-    low, high = bootstrap_interval(points)
+    _, low, high = mean_with_interval(points, np.ones(len(points)), (0, 1))
     won, drawn, lost = (int((results == one).sum()) for one in (1, 0, -1))
     print(
         f"== against OpenSpiel's MCTS with 10,000 simulations: {points.mean():.1%} of the points "
