@@ -48,7 +48,10 @@ class _WithoutPasswords:
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
-    """Run a command and exit: with 2 for bad input, 1 for a failure, 128 + N for signal N."""
+    """Run a command and exit: with 2 for bad input, 1 for a failure, 128 + N for signal N.
+
+    A command may exit with a status of its own, as `solve` does.
+    """
     argv = sys.argv[1:] if argv is None else argv
     if not isinstance(sys.stderr, _WithoutPasswords):
         sys.stderr = _WithoutPasswords(sys.stderr)
