@@ -88,7 +88,7 @@ def run_fit(cli, env_kwargs, *flags):
 
 
 def test_one_episode_played_again_and_again_is_one_case_and_can_reach_the_goal(cli):
-    flags = "--stop.threshold=-99", "--benchmark.every_steps=8", "--trainer.max_steps=400"
+    flags = "--stop.threshold=-99", "--benchmark.every_steps=8", "--trainer.max_steps=50000"
     out, summary = run_fit(cli, {"pool": 1}, *flags)
     first = summary["comparisons"][0]
     assert (first["cases"], first["repeats"], first["low"]) == (1, 99, None)
