@@ -43,6 +43,11 @@ _SYNTAX = (
     r"|(?:(?:var|bp)?char|character|varying|numeric|decimal|timestamp|timestamptz|time|float|bit)"
     r"\s*\(\d+(?:,\s*\d+)?\)|extract\s*\(\s*'\w+'"
 )
+# A later position in ORDER BY. Which column it names decides whether LIMIT can meet a tie.
+_POSITION = (
+    rf"(?:,\s*+\d++){{1,16}}+(?=\s+(?:asc|desc|nulls|limit|offset|fetch){_END})"
+    rf"(?=.{{0,2000}}?\b(?:limit|offset|fetch){_END})"
+)
 PLACEHOLDER = re.compile(r"%(?:%|(?:\([^)]*\))?[sbt])")
 _MAY_READ = re.compile(r"\s*(?:select|with|values|table|[(/-])", re.IGNORECASE)
 _LIST = re.compile(r"(?:^| )in \( \$\d+ \)")
@@ -64,12 +69,13 @@ def _pattern(placeholder: str, percent: str) -> re.Pattern[str]:
     )
     atoms = rf"\s*+(?:-\s*)?{atom}(?:\s*+,\s*+(?:-\s*)?{atom})*+\s*+"
     value = rf"{atom}|array\s*\[{atoms}\](?:{_CAST})*+"
-    listed = rf"in\s*+(?:\({atoms}\)|{placeholder})"
+    # A long list mostly holds whole numbers or placeholders, so those are tried first.
+    listed = rf"in\s*+(?:\((?:\s*+(?:\d++|{placeholder}),)*+{atoms}\)|{placeholder})"
     word = f"{_START}{_REST}*+"
     # A qualified name comes first, since it is the commonest word and can be no value.
     run = (
-        rf"""(?:[\s(),=<>+*;:\[\]|!~@#^&?]++|{word}\.{word}(?!\s*['"&(]|\s*%[(sbt])"""
-        rf"""|{_SYNTAX}|(?!{value}|{listed}|u&['"]){word}"""
+        rf"""(?:[\s()=<>+*;:\[\]|!~@#^&?]++|{word}\.{word}(?!\s*['"&(]|\s*%[(sbt])"""
+        rf"""|{_POSITION}|,|{_SYNTAX}|(?!{value}|{listed}|u&['"]){word}"""
         rf"""|"[^"]*+"|-(?!-)|/(?!\*)|\.(?!\d)|{percent})*+"""
     )
     return re.compile(
@@ -79,7 +85,10 @@ def _pattern(placeholder: str, percent: str) -> re.Pattern[str]:
 
 @lru_cache(2)
 def _lexer(escapes: bool) -> re.Pattern[str]:
-    return _pattern(r"%(?:\([^)]*\))?[sbt]", "%%") if escapes else _pattern(r"\$\d++", "%")
+    if not escapes:
+        return _pattern(rf"\$\d++{_END}", "%")
+    # A value that is pasted against a word becomes part of it, as in `LIMIT%s`.
+    return _pattern(rf"%(?<!{_REST}%)(?:\([^)]*\))?[sbt]{_END}", "%%")
 
 
 @dataclass(frozen=True)
@@ -127,6 +136,8 @@ def take_apart(sql: str, escapes: bool = False) -> Call | None:
         escapes: Whether the driver reads `%s` as a placeholder and `%%` as a percent sign.
     """
     if len(sql) > MOST_CHARACTERS or not _MAY_READ.match(sql):
+        return None
+    if "\0" in sql or "\v" in sql:  # a driver may stop at one, and the other is no blank before 16
         return None
     lexer, at = _lexer(escapes), 0
     pieces, values, comments, lists = [""], [], [], 0
@@ -179,6 +190,6 @@ def _read(
     while words[-1:] == [";"]:
         words.pop()
     # `IN (ARRAY[1])` holds one value and no list, though its words would be those of a list.
-    if "\0" in text or not words or len(_LIST.findall(" ".join(words))) != lists:
+    if not words or len(_LIST.findall(" ".join(words))) != lists:
         return None, ()
     return Template(tuple(words)), tuple(signed)

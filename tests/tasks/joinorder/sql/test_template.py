@@ -9,6 +9,7 @@ from pglast.parser import ParseError
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe, Rewriter, template_of
 from lit_rl.tasks.joinorder.sql import join_tree
+from lit_rl.tasks.joinorder.sql.abridging import abridged
 from lit_rl.tasks.joinorder.sql.query import Block, Relation
 from lit_rl.tasks.joinorder.sql.template import take_apart
 
@@ -46,6 +47,8 @@ def test_placeholders_spacing_case_and_constants_make_no_difference(rest, escape
         ("SELECT a - 1", "SELECT a, -1"),
         ("SELECT a IS NULL", "SELECT a IS TRUE"),
         ("SELECT a, b FROM t ORDER BY 1", "SELECT a, b FROM t ORDER BY 2"),
+        ("TABLE t ORDER BY c,\n  1 DESC, d LIMIT 5", "TABLE t ORDER BY c,\n  2 DESC, d LIMIT 5"),
+        ("TABLE t ORDER BY c, 1, 3 OFFSET 5", "TABLE t ORDER BY c, 2, 3 OFFSET 5"),
         ("SELECT t1.a", "SELECT t2.a"),
         ("SELECT a::varchar(1)", "SELECT a::varchar(2)"),
     ],
@@ -59,6 +62,7 @@ def test_all_else_does(first, second):
     [
         *("UPDATE t SET a = 1", "SELECT $$a$$", "SELECT 'open", "SELECT U&'a'", "SELECT 0x1F"),
         *("/*+ SeqScan(t) */ SELECT 1", "SELECT /* /* */ */ 1", "SELECT 'a\\'", "SELECT\0 1"),
+        *("SELECT\v1", "SELECT 1 -- \0", "SELECT $1and true"),
     ],
 )
 def test_what_could_be_misread_has_no_template(sql):
@@ -131,6 +135,18 @@ def test_a_template_filled_with_its_values_parses_as_the_statement_did(text):
         return
     forced, _ = Rewriter(call.template, Recipe(), None).rewrite(call, None, False, False)
     assert parse_sql(forced.text)[0].stmt == expected
+
+
+@settings(max_examples=200)
+@given(text=EXPRESSIONS, long=st.sampled_from(["'it''s)'", "E'\\')'", "-1", "$1::varchar(9)[]"]))
+def test_an_abridged_statement_has_the_same_template(text, long):
+    items = ", ".join([long] * 60)
+    text = text.replace("'x'", f"'{'(x' * 60}'").replace("/* c */", f"/* {'*)' * 60} */")
+    text = text.replace("ARRAY[1]", f"ARRAY[{items}]")
+    sql = f"SELECT {text}{' ' * 200}WHERE a IN ({items}) AND b IN (SELECT {items})"
+    if call := take_apart(sql):
+        short = abridged(sql, len(call.template.words))
+        assert len(short) < len(sql) and take_apart(short).template == call.template
 
 
 BLOCK = Block("", [Relation(alias, None) for alias in ("a", "hash", "B c")], [], [])
