@@ -21,9 +21,13 @@ EXPLAINING = (
 )
 
 
-def plans_for(database, sql, *joins, settings=None, slowest_ms=1e6, first=False, **flags):
+def plans_for(database, *args, **options):
     with database.session.transaction() as cursor:
-        tables = look_up(cursor, parse(sql)).tables
+        return plans_on(cursor.connection, *args, **options)
+
+
+def plans_on(connection, sql, *joins, settings=None, slowest_ms=1e6, first=False, **flags):
+    tables = look_up(connection.cursor(), parse(sql)).tables
     recipe, measured = Recipe(joins, settings or {}, first), Measured(3, 2, 4, 8, 3, 1, slowest_ms)
     flags = {"may_raise": False, "parallel": False} | flags
     return Plans(
@@ -31,9 +35,14 @@ def plans_for(database, sql, *joins, settings=None, slowest_ms=1e6, first=False,
     )
 
 
-def store_for(*args, **options):
+def store_for(database, *args, **options):
+    with database.session.transaction() as cursor:
+        return store_on(cursor.connection, *args, **options)
+
+
+def store_on(*args, **options):
     """By way of the file's text, as an application gets it."""
-    return PlanStore(Plans.parse(plans_for(*args, **options).text(), "plans.json"))
+    return PlanStore(Plans.parse(plans_on(*args, **options).text(), "plans.json"))
 
 
 @contextmanager

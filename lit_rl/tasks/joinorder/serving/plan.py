@@ -1,14 +1,12 @@
-"""A planned statement, in the forms that force its plan and leave the settings as they were.
-
-Every setting is local to a transaction, so none can outlast an error or reach a pooler's next
-client.
-"""
+"""A planned statement, in the forms that force its plan and leave the settings as they were."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lit_rl.tasks.joinorder.serving import drivers
+from lit_rl.tasks.joinorder.serving import drivers, execution
+from lit_rl.tasks.joinorder.serving.local_settings import changing, restoring, self_restoring
+from lit_rl.tasks.joinorder.serving.schema_check import Check
 from lit_rl.tasks.joinorder.serving.store import PlanStore
 from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced
 from lit_rl.tasks.joinorder.sql.parameters import Parameters
@@ -33,6 +31,7 @@ class Plan:
     _may_raise: bool = False  # in another order than PostgreSQL's. Only `execute` can recover
     _store: PlanStore | None = None  # that it came from
     _moves_parameters: bool = False  # positional ones, which then no longer fit
+    _check: Check | None = None  # raises once the schema is not the one that it was planned for
 
     @property
     def sql(self) -> str:
@@ -42,11 +41,13 @@ class Plan:
         parallel workers to a statement that does so; `execute` keeps them. A named cursor takes
         one statement only, and raises. If a condition could fail on rows that PostgreSQL's own
         order never shows it, or a stored plan needs positional parameters in another order, this is
-        the original.
+        the original. It is written for the schema of the moment: `execute` notices a later one.
         """
         if self.reason is not None or self._may_raise or self._moves_parameters:
             return self._original
-        return f"{self._forced.hint}{_NO_CURSOR}{drivers.self_restoring(self._forced)}"
+        forced = self._forced
+        change = f"{forced.loading()}SELECT WHERE concat({changing(forced.settings)}) IS NULL;\n"
+        return f"{forced.hint}{_NO_CURSOR}{change}{self_restoring(forced)}"
 
     def execute(self, connection: Any) -> list[Any]:
         """Run it and return its rows, under autocommit or in the caller's transaction.
@@ -58,31 +59,28 @@ class Plan:
         connection = drivers.unwrapped(connection)
         with connection.cursor() as cursor:
             if self.reason is None and drivers.can_plan(connection):
-                with suppress(drivers.PlanFailed):
-                    drivers.run(
-                        connection,
-                        lambda text: cursor.execute(text, self.params),
-                        self._forced,
-                        may_raise=True,
-                        is_parallel=True,
-                    )
+                with suppress(execution.PlanFailed):
+                    how = self._forced, self.params, self._check
+                    execution.run(connection, cursor.execute, *how, is_parallel=True)
                     return cursor.fetchall()
             cursor.execute(self._original, self.params)
             return cursor.fetchall()
 
     def _script(self, for_psql: bool = True) -> str:
-        """Write it for a client that sends and shows one statement at a time."""
+        """Write it for a client that sends and shows one statement at a time.
+
+        It has no BEGIN and COMMIT, which would end the user's own transaction.
+        """
         forced = self._forced
         if self.reason is not None or self._may_raise:
             return f"{self._original};"
-        if not for_psql:
-            return f"BEGIN;\n{forced.prologue()}\n{forced.hint}{forced.text};\nCOMMIT;"
         # DO prints no row of its own.
         change, restore = (
-            f"DO $$BEGIN PERFORM{calls(forced.settings)};\nEND$$"
-            for calls in (drivers.changing, drivers.restoring)
+            f"DO $$BEGIN PERFORM{calls(forced.settings)};\nEND$$" for calls in (changing, restoring)
         )
-        # psql sends both sides of `\;` as one message, which is a transaction unless one is open.
-        # BEGIN and COMMIT would end the user's own.
-        loading = f"{LOAD_HINTS} \\;\n" if forced.hint else ""
-        return f"{forced.hint}{loading}{change} \\;\n{forced.text};\n{restore};"
+        before = [LOAD_HINTS, change] if forced.hint else [change]
+        if for_psql:  # it sends both sides of `\;` as one message, which is a transaction
+            head = forced.hint + "".join(f"{one} \\;\n" for one in before)
+        else:
+            head = "".join(f"{one};\n" for one in before) + forced.hint
+        return f"{head}{forced.text};\n{restore};"

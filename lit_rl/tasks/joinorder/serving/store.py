@@ -5,49 +5,38 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.joinorder.serving import drivers, plans_file
+from lit_rl.tasks.joinorder.serving import drivers, execution, plans_file
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
+from lit_rl.tasks.joinorder.serving.served import Served
 from lit_rl.tasks.joinorder.serving.stored_plan import (
     Rewriter,
     reorderable,
     shares_untyped_parameter,
 )
+from lit_rl.tasks.joinorder.sql.abridging import abridged
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.sql.parameters import Parameters
-from lit_rl.tasks.joinorder.sql.query import Unchanged
+from lit_rl.tasks.joinorder.sql.query import Unchanged, UnknownTable
 from lit_rl.tasks.joinorder.sql.template import Call, take_apart
 
 # Not `get_logger`, which would keep warnings from handlers that the application sets up later.
 log = logging.getLogger(__name__)
-# A run is slow beyond so many times the slowest at approval, plus room for a network and a pool.
-_SLOW_FACTOR, _SLOW_MARGIN_MS = 4, 50
-_MOST_STRIKES = 3  # a slow run adds one, and a quick run takes one off
 _LONGEST_CACHED = 10_000  # characters
-Execute = Callable[[Any, Any], Any]  # takes a statement and its parameters
+_CANCELLED, _OUT_OF_RESOURCES = "57014", "53"
 _taken_apart = lru_cache(1024)(take_apart)
-
-
-@dataclass
-class _Served:
-    """A plan in use. It has no lock, which a fork could inherit: a race only miscounts a strike."""
-
-    plan: ApprovedPlan
-    rewriter: Rewriter
-    may_raise: bool
-    strikes: int = 0
 
 
 class PlanStore:
     """Runs statements with the plans that a run approved. Threads and forks may share it."""
 
     def __init__(self, content: Plans, origin: object = plans_file.FILE_NAME) -> None:
-        self._served: dict[str, _Served] = {}
+        self._served: dict[str, Served] = {}
         self._reasons = {one["id"]: one["reason"] for one in content.left}
+        self._most_words = max((len(plan.template.words) for plan in content.plans), default=0)
         for plan in content.plans:
             if not plan.enabled:
                 self._reasons[plan.template.id] = "its plan is switched off"
@@ -55,10 +44,13 @@ class PlanStore:
             try:
                 require(plan.template.id not in self._served, "an earlier plan has its template")
                 query = reorderable(plan.template, content.tables) if plan.recipe.joins else None
-                rewriter = Rewriter(plan.template, plan.recipe, query)
-            except (InputError, Unchanged) as error:
+                self._served[plan.template.id] = Served(
+                    plan, Rewriter(plan.template, plan.recipe, query)
+                )
+            except (InputError, UnknownTable) as error:
                 raise InputError(f"{origin}: the plan {plan.name!r}: {error}") from None
-            self._served[plan.template.id] = _Served(plan, rewriter, plan.may_raise)
+            except Unchanged as reason:  # an earlier release may have approved it
+                self._drop(plan, reason)
 
     @classmethod
     def load(cls, run: str | os.PathLike[str]) -> "PlanStore":
@@ -118,8 +110,16 @@ class PlanStore:
     def _do_execute_no_params(self, cursor: Any, statement: str, context: Any) -> bool:
         return self._do_execute(cursor, statement, None, context)
 
-    def _find(self, sql: str, escapes: bool) -> tuple[_Served, Call] | None:
-        call = _call(sql, escapes) if self._served else None
+    def _find(self, sql: str, escapes: bool) -> tuple[Served, Call] | None:
+        if not self._served:
+            return None
+        # It is far longer than any template, so most of it is values or it has no plan.
+        if len(sql) > 1000 + 20 * self._most_words:
+            short = abridged(sql, self._most_words)
+            call = _call(short, escapes) if short else None
+            if not (call and call.template.id in self._served):
+                return None
+        call = _call(sql, escapes)
         served = call and self._served.get(call.template.id)
         return (served, call) if call and served else None
 
@@ -130,7 +130,7 @@ class PlanStore:
 
     def _rewritten(
         self, cursor: Any, sql: Any, params: Parameters
-    ) -> tuple[_Served, Forced, Parameters] | None:
+    ) -> tuple[Served, Forced, Parameters] | None:
         """Return what to send in place of a statement, if anything."""
         if not isinstance(sql, str):
             with suppress(UnicodeError, AttributeError):  # the driver will say what is wrong
@@ -149,59 +149,62 @@ class PlanStore:
         rewritten = served.rewriter.rewrite(call, params, escapes, pastes)
         return rewritten and (served, *rewritten)
 
-    def _run(self, cursor: Any, execute: Execute, sql: Any, params: Parameters) -> Any:
+    def _run(self, cursor: Any, execute: execution.Execute, sql: Any, params: Parameters) -> Any:
         connection = cursor.connection
         found = self._rewritten(cursor, sql, params)
         if found is None or not drivers.can_plan(connection):
             return execute(sql, params)
         served, forced, values = found
-        started = time.perf_counter()
+        if served.check is None and not self._confirmed(connection, served):
+            return execute(sql, params)
+        check, started = served.check, time.perf_counter()
         try:
-            result = drivers.run(
-                connection,
-                lambda text: execute(text, values),
-                forced,
-                served.may_raise,
-                served.plan.parallel,
-            )
-        except drivers.PlanFailed as failure:
-            cause = failure.__cause__
+            result = execution.run(connection, execute, forced, values, check, served.plan.parallel)
+        except execution.PlanFailed as failure:
+            name = type(failure.__cause__).__name__  # the message may quote the user's data
         except Exception as error:
-            if drivers.sqlstate(error) == drivers.CANCELLED:
-                self._note_time(served, started, was_cut_off=True)
-            else:
-                served.may_raise = True  # so that the next failure can be undone, and judged
+            self._note(served, started, error)
             raise
         else:
-            self._note_time(served, started)
+            self._note(served, started)
             return result
         result = execute(sql, params)  # if this raises too, the plan was not to blame
-        # The message itself may quote the user's data.
-        self._drop(
-            served, f"it raised {type(cause).__name__}, and the statement as written did not"
-        )
+        if self._confirmed(connection, served) and served.check == check:  # nor a new schema
+            self._drop(served.plan, f"it raised {name}, and the statement as written did not")
         return result
 
-    def _note_time(self, served: _Served, started: float, was_cut_off: bool = False) -> None:
-        elapsed_ms = 1000 * (time.perf_counter() - started)
-        approved_ms = served.plan.measured.slowest_ms
-        is_slow = elapsed_ms > _SLOW_FACTOR * approved_ms + _SLOW_MARGIN_MS
-        if is_slow or (was_cut_off and elapsed_ms > 2 * approved_ms):
-            served.strikes += 1
-        elif served.strikes and not was_cut_off:
-            served.strikes -= 1
-        if served.strikes >= _MOST_STRIKES:
-            self._drop(
-                served,
-                f"it was slow {_MOST_STRIKES} times, last {elapsed_ms:,.0f} ms against at most "
-                f"{approved_ms:,.1f} ms when it was approved",
-            )
+    def _suits(self, connection: Any, served: Served) -> bool:
+        """As `_confirmed`, but quick if the schema is a known one."""
+        if check := served.check:
+            with suppress(execution.PlanFailed):
+                execution.inspect(connection, lambda cursor: cursor.execute(check.sql))
+                return True
+        return self._confirmed(connection, served)
 
-    def _drop(self, served: _Served, why: str) -> None:
-        template = served.plan.template.id
-        self._reasons[template] = f"its plan was dropped, since {why}"
-        if self._served.pop(template, None) is not None:
-            log.warning(f"lit_rl dropped the plan {served.plan.name!r}, since {why}.")
+    def _confirmed(self, connection: Any, served: Served) -> bool:
+        """Whether a plan suits the schema that a connection sees. One that does not is dropped."""
+        try:
+            return served.look(connection)
+        except Unchanged as reason:
+            self._drop(served.plan, reason)
+            return False
+
+    def _note(self, served: Served, started: float, error: Exception | None = None) -> None:
+        """Count a run, also one whose error goes to the caller."""
+        code = "" if error is None else drivers.sqlstate(error)
+        try:
+            if code.startswith(_OUT_OF_RESOURCES):
+                served.strike(f"it kept raising {type(error).__name__}")
+            elif code in ("", _CANCELLED):
+                served.note_time(1000 * (time.perf_counter() - started), error is not None)
+        except Unchanged as reason:
+            self._drop(served.plan, reason)
+
+    def _drop(self, plan: ApprovedPlan, why: object) -> None:
+        is_news = plan.template.id not in self._reasons
+        self._reasons[plan.template.id] = f"its plan was dropped, since {why}"
+        if self._served.pop(plan.template.id, None) is not None or is_news:
+            log.warning(f"lit_rl dropped the plan {plan.name!r}, since {why}.")
 
 
 def _call(sql: str, escapes: bool) -> Call | None:

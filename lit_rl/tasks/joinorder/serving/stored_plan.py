@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from itertools import compress
 from typing import Any
 from uuid import UUID
 
@@ -28,6 +29,8 @@ from lit_rl.tasks.joinorder.sql.text import tokens
 _PLAIN_TYPES = type(None), int, float, Decimal, str, bytes, memoryview, date, time, timedelta, UUID
 # psycopg 3 prepares by text, and a plan that the server keeps must not serve the original too.
 MARK = "/* lit_rl */ "
+_ANY_EXPRESSION = "1 + ARRAY[1]"
+_NARROW_FORMS = {"'a'": r"(?i:e?'.*')", "1": rf"\$?\d+|{PLACEHOLDER.pattern}"}
 _REUSABLE = re.compile(r"(?:%\(([^)]*)\)[sbt]|\$(\d+))(::\w+(?: with(?:out)?\b)?(?:\[\])*)?", re.I)
 
 
@@ -72,6 +75,8 @@ class Rewriter:
         self._is_list = [is_listed for _, is_listed in wanted]
         # They leave no trace in the parse tree, and keep a value whole wherever it has moved.
         self._brackets = [bool(recipe.joins) and not is_listed for is_listed in self._is_list]
+        self._forms = _narrow_places(template.text) if recipe.joins else {}
+        self._is_cast = [text.startswith("::") for text in _cut(template.text)[0][1:]]
         self.keeps_order = self._order == list(range(len(wanted)))
         self._escaped = [text.replace("%", "%%") for text in self.texts]
 
@@ -84,8 +89,13 @@ class Rewriter:
             escapes: As for `take_apart`.
             pastes: Whether the driver writes any adapter's text into the statement, as psycopg2.
         """
+        if not all(re.fullmatch(form, call.values[n]) for n, form in self._forms.items()):
+            return None
         if escapes and params is not None:
             if (bound := self._bound(call, params, pastes)) is None:
+                return None
+            # Pasted before `::`, a minus sign applies after the cast.
+            if any(_is_negative(one) for some in compress(bound, self._is_cast) for one in some):
                 return None
             if not isinstance(params, Mapping):
                 params = [one for number in self._order for one in bound[number]]
@@ -107,11 +117,13 @@ class Rewriter:
         bound: list[list[Any]] = []
         for value, is_listed in zip(call.values, self._is_list, strict=True):
             bound.append([])
+            if "%" in value and "'" in value and _has_quoted_placeholder(value):
+                return None
             for found in PLACEHOLDER.finditer(value) if "%" in value else ():
                 if found[0] == "%%":
                     continue
-                if value.count("'", 0, found.start()) % 2 or (len(found[0]) > 2) != is_named:
-                    return None  # it lies within a string, or the driver will refuse it
+                if (len(found[0]) > 2) != is_named:
+                    return None  # the driver will refuse it
                 try:
                     given = params[found[0][2:-2] if is_named else used]
                 except LookupError:
@@ -119,6 +131,8 @@ class Rewriter:
                 is_whole_list = is_listed and value[0] == "%"
                 if isinstance(given, tuple) != is_whole_list or (pastes and not _is_plain(given)):
                     return None
+                if is_whole_list and not given:
+                    return None  # `IN ()` does not parse
                 bound[-1].append(given)
                 used += 1
         return bound if is_named or used == len(params) else None
@@ -180,6 +194,43 @@ def _cut(text: str) -> tuple[list[str], list[tuple[int, bool]]]:
             slots.append((int(text[token.start + 1 : token.end + 1]) - 1, is_listed))
             done = last.end + 1
     return [*texts, text[done:]], slots
+
+
+def _narrow_places(text: str) -> dict[int, str]:
+    """Return a pattern for each value whose place does not take every expression.
+
+    Rewritten it would, and so hide the syntax error of `point 1` or of `ARRAY[1][1]`.
+    """
+    texts, slots = _cut(text)
+
+    def parses(values: Mapping[int, str]) -> bool:
+        filled = (
+            f" ({values.get(n, '$1')}) " if is_listed else f" {values.get(n, '$1')} "
+            for n, is_listed in slots
+        )
+        try:
+            parse("".join(map(str.__add__, texts, [*filled, ""])), with_parameters=True)
+        except InputError:
+            return False
+        return True
+
+    if parses({number: _ANY_EXPRESSION for number, _ in slots}):
+        return {}
+    return {
+        number: "|".join(form for one, form in _NARROW_FORMS.items() if parses({number: one}))
+        for number, _ in slots
+        if not parses({number: _ANY_EXPRESSION})
+    }
+
+
+def _has_quoted_placeholder(value: str) -> bool:
+    """With a backslash, counting quotes does not tell what lies within a string."""
+    strings = [value] if "\\'" in value else value.split("'")[1::2]
+    return any(found != "%%" for one in strings for found in PLACEHOLDER.findall(one))
+
+
+def _is_negative(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal) and str(value).startswith("-")
 
 
 def _is_untyped(value: Any) -> bool:

@@ -124,9 +124,10 @@ def test_the_script_forces_its_plan_within_the_users_transaction_or_none(
         f"{EXPLAINING} SET join_collapse_limit = 5; {script} SHOW join_collapse_limit;"
         f"BEGIN; CREATE TEMP TABLE mine (); SET LOCAL join_collapse_limit = 6; {script}"
         "SHOW join_collapse_limit; ROLLBACK; SELECT to_regclass('mine') IS NULL;"
-        f"{plan._script(for_psql=False)} SHOW join_collapse_limit;",
+        f"BEGIN; CREATE TEMP TABLE mine (); {plan._script(for_psql=False)}"
+        "SHOW join_collapse_limit; ROLLBACK; SELECT to_regclass('mine') IS NULL;",
     )
-    assert ran.stdout.split() == [count, "5", count, "6", "t", count, "5"]
+    assert ran.stdout.split() == [count, "5", count, "6", "t", count, "5", "t"]
     forced = [one for one in ran.stderr.split("NOTICE") if "join_collapse_limit = '1'" in one]
     assert sum("Aggregate" in one for one in forced) == 3 and "WARNING" not in ran.stderr
     assert plan.sql.count("/*+") == script.count("/*+") == (forcing == "hinting")
@@ -194,7 +195,7 @@ def test_a_plan_that_times_out_is_not_run_again(planners, connection):
     connection.cursor().execute("SET statement_timeout = 200")
     with pytest.raises(psycopg2.errors.QueryCanceled) as raised:
         plan.execute(connection)
-    assert b"set_config" in raised.value.cursor.query
+    assert b"join_collapse_limit" in raised.value.cursor.query
 
 
 @pytest.mark.parametrize(

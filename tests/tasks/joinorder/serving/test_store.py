@@ -1,13 +1,11 @@
 """The plan store gives the original's rows on every driver, and leaves all else as it was."""
 
 import json
-import re
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
-from types import SimpleNamespace
 
 import numpy as np
 import psycopg2
@@ -25,48 +23,22 @@ from lit_rl.tasks.joinorder.sql.query import Refused, Unchanged
 from lit_rl.tasks.joinorder.sql.template import take_apart
 from tests.processes import output_of
 from tests.tasks.joinorder.random_sql import calls
-from tests.tasks.joinorder.shop import AGES, vetted
-from tests.tasks.joinorder.stores import EXPLAINING, counting, plans_for, store_for
-
-psycopg = pytest.importorskip("psycopg", reason="psycopg 3 is not installed")
-SQL = (
-    "SELECT a.v, b.w, c.x FROM a, b, c WHERE a.k = b.k AND b.j = c.j "
-    "AND a.v >= {} AND c.k IN ({}, {}) AND b.s LIKE {} ORDER BY 1, 2, 3"
+from tests.tasks.joinorder.serving.clients import (
+    DRIVERS,
+    LITERAL,
+    MODES,
+    POSITIONAL,
+    SETTINGS,
+    SQL,
+    TREE,
+    VALUES,
+    fetched,
+    opened,
+    psycopg,
+    recorded,
 )
-LITERAL, POSITIONAL = SQL.format(1, 2, 3, "'%'"), SQL.format(*["%s"] * 4)
-TREE, VALUES = "((c loop b) hash a)", [0, 2, 3, "%"]
-SETTINGS = "SELECT name, setting FROM pg_settings WHERE name ~ '^enable|collapse|jit' ORDER BY 1"
-DRIVERS = pytest.mark.parametrize("driver", [psycopg2, psycopg], ids=["psycopg2", "psycopg3"])
-MODES = pytest.mark.parametrize("mode", ["autocommit", "first", "transaction"])
-
-
-def fetched(connection, sql, params=None):
-    with connection.cursor() as cursor:
-        cursor.execute(sql, params)
-        return cursor.fetchall() if cursor.description is not None else None
-
-
-def opened(driver, dsn, mode):
-    """Return a connection, and a function that says whether a plan was forced since last asked."""
-    connection, notices = driver.connect(dsn), []
-    connection.autocommit = True
-    fetched(connection, EXPLAINING)
-    if driver is psycopg2:
-        # Not a list, which SQLAlchemy would empty after each statement.
-        connection.notices = SimpleNamespace(append=notices.append)
-    else:
-        connection.add_notice_handler(lambda notice: notices.append(notice.message_primary))
-    connection.autocommit = mode == "autocommit"
-    if mode == "transaction":
-        fetched(connection, "CREATE TEMP TABLE mine (); SET LOCAL from_collapse_limit = 5")
-
-    def was_forced():
-        # A loop that is planned with `enable_nestloop` off shows it, in its cost or outright.
-        found = [one for one in notices if re.search(r"Loop  \(cost=1\d{10}\.|Disabled", one)]
-        notices.clear()
-        return bool(found)
-
-    return connection, was_forced
+from tests.tasks.joinorder.shop import AGES, vetted
+from tests.tasks.joinorder.stores import counting, plans_for, store_for
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +70,9 @@ def test_a_plan_is_forced_whatever_the_placeholders_and_the_settings_come_back(
 
 @DRIVERS
 @MODES
-def test_it_takes_no_more_round_trips_than_the_driver_would(shop, store, driver, mode):
+def test_only_psycopg2_within_a_transaction_takes_a_further_round_trip(shop, store, driver, mode):
+    with closing(driver.connect(shop.access.dsn)) as connection:
+        store.execute(connection, LITERAL)  # its first use reads the schema
     with counting(shop.access.dsn) as (dsn, trips):
         connection, was_forced = opened(driver, dsn, mode)
         counts = []
@@ -109,7 +83,8 @@ def test_it_takes_no_more_round_trips_than_the_driver_would(shop, store, driver,
                 trips.clear()
                 run(connection, POSITIONAL, VALUES)
                 counts.append(len(trips))
-    assert counts == [2 if mode == "first" else 1] * 2 and was_forced()
+    usual, more = 1 + (mode == "first"), driver is psycopg2 and mode == "transaction"
+    assert counts == [usual, usual + more] and was_forced()
 
 
 def test_a_with_block_under_autocommit_gets_its_settings_back(store, connection):
@@ -194,6 +169,14 @@ def test_a_string_that_psycopg_3_binds_twice_keeps_the_type_of_its_first_use(sho
         assert store.execute(connection, *raw) == fetched(connection, *raw)
 
 
+@DRIVERS
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_a_client_of_another_encoding_gets_the_originals_rows(shop, driver, encoding):
+    with closing(driver.connect(shop.access.dsn, client_encoding=encoding)) as connection:
+        rows = store_for(shop, LITERAL, TREE).execute(connection, LITERAL)
+        assert rows == fetched(connection, LITERAL)
+
+
 def test_a_connection_that_would_give_no_rows_is_refused(shop, store):
     with closing(psycopg2.connect(shop.access.dsn, async_=True)) as connection:
         psycopg2.extras.wait_select(connection)
@@ -220,7 +203,7 @@ def test_psycopg_3_may_prepare_it_bind_by_number_or_be_in_a_pipeline(shop, store
 @DRIVERS
 @MODES
 def test_a_plan_that_raises_is_dropped_and_the_read_is_run_as_written(shop, driver, mode, logs):
-    store = store_for(shop, AGES[0], "((val hash a) hash attr)", may_raise=True)
+    store = store_for(shop, AGES[0], "((val hash a) hash attr)", may_raise=False)
     connection, _ = opened(driver, shop.access.dsn, mode)
     with closing(connection):
         fetched(connection, "SET random_page_cost = 0.1")
@@ -244,6 +227,116 @@ def test_the_callers_own_error_is_raised_and_costs_no_plan(shop, driver, mode, l
             store.execute(connection, POSITIONAL, ["word", 1, 4, "%"])
         connection.rollback()
         assert store.execute(connection, POSITIONAL, VALUES) and was_forced() and not logs()
+
+
+@DRIVERS
+@MODES
+def test_a_full_disk_is_raised_at_once_and_a_plan_that_keeps_filling_it_is_dropped(
+    shop, driver, mode, logs
+):
+    sql = "SELECT count(*) FROM (SELECT x.v, y.v FROM val x, val y WHERE y.id = 1 ORDER BY 1, 2) s"
+    store = store_for(shop, sql, settings={"jit": "off", "enable_incremental_sort": "off"})
+    for warnings in (0, 0, 1):
+        connection, _ = opened(driver, shop.access.dsn, mode)
+        with closing(connection):
+            fetched(connection, "SET work_mem = 64; SET temp_file_limit = 0")
+            if mode == "first":
+                connection.commit()
+            sent = recorded(connection)
+            with pytest.raises(driver.errors.ConfigurationLimitExceeded):
+                store.execute(connection, sql)
+            assert len(sent) == 1 and "lit_rl" in sent[0] and len(logs()) == warnings
+
+
+@DRIVERS
+@pytest.mark.parametrize("mode", ["autocommit", "transaction"])
+@pytest.mark.parametrize(
+    ("condition", "value", "other", "params"),
+    [
+        ("c.k IN {}", "(1)", "%s", [()]),
+        ("c.k IN {}", "(1)", "()", None),
+        ("c.k = {}", "1", "1\v", None),
+        ("c.k = {}AND true", "1 ", "%s", [1]),
+        ("c.k = 1 AND{}", " true", "%s", [True]),
+        ("c.k = 1 {} AND a.v > 1", "", "-- \0\n", None),
+        ("c.k < {}::oid", "1", "%s", [-1]),
+        ("a.s = name {}", "'x'", "1", None),
+        ("a.s = name {}", "'x'", "%s", ["x"]),
+        ("a.s = {}", "'x'", "E'\\'%s'", ["x"]),
+        ("true ORDER BY 1 FETCH FIRST {} ROWS ONLY", "1", "1::int", None),
+    ],
+)
+def test_what_only_looks_like_the_template_fares_as_it_would_without_the_store(
+    shop, driver, mode, condition, value, other, params
+):
+    sql = f"SELECT count(*) FROM a, b, c WHERE a.k = b.k AND b.j = c.j AND {condition}"
+    store, outcomes = store_for(shop, sql.format(value), TREE), []
+    connection, was_forced = opened(driver, shop.access.dsn, mode)
+    with closing(connection):
+        assert store.execute(connection, sql.format(value)) and was_forced()
+        for run in (store.execute, fetched):
+            try:
+                outcomes.append(run(connection, sql.format(other), params))
+            except (driver.Error, ValueError) as error:
+                outcomes.append((type(error), str(error)))
+            connection.rollback()
+            fetched(connection, "SELECT")
+    assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("item", ["{}", "'it''s ({})'", "%(k{})s::bigint"])
+def test_a_long_statement_is_only_read_whole_if_it_has_a_plan(shop, store, item):
+    def steps(sql):
+        """Count the calls, and the characters that are read with care."""
+        calls, read = [], []
+
+        def note(frame, event, _):
+            calls.append(event)
+            if event == "call" and frame.f_code is take_apart.__code__:
+                read.append(len(frame.f_locals["sql"]))
+
+        sys.setprofile(note)
+        found = store._find(sql, escapes="%" in item)
+        sys.setprofile(None)
+        return found is not None, len(calls) < 20_000, sum(read) < 2000
+
+    items = [item.format(number) for number in range(30_000)]
+    planned = SQL.format(1, ", ".join(items), 1, "''")
+    assert steps(planned) == (True, True, False)
+    for sql in (
+        planned.replace("ORDER", "AND a.k > 0 ORDER"),
+        "SELECT 1 FROM a WHERE " + " OR ".join(f"k = {one}" for one in items),
+        "SELECT 1 FROM a WHERE " + " OR ".join(["k = v"] * 30_000),
+        f"SELECT ARRAY[{', '.join(items)}], '{'x' * 10**5}' /* {'y' * 10**5} */",
+    ):
+        assert steps(sql) == (False, True, True)
+
+
+def test_a_long_list_of_placeholders_gets_the_plan(shop, store):
+    call = SQL.format(0, ", ".join(["%s"] * 5000), "'1'", "%s"), [*range(5000), "%"]
+    connection, was_forced = opened(psycopg2, shop.access.dsn, "autocommit")
+    with closing(connection):
+        assert store.execute(connection, *call) == fetched(connection, *call) and was_forced()
+
+
+@DRIVERS
+@pytest.mark.parametrize("table", ["c", "parted"])
+def test_a_transaction_keeps_the_locks_that_the_original_takes(shop, driver, table):
+    sql = f"SELECT count(*) FROM a, plain b, {table} c WHERE a.k = b.k AND b.k = c.k"
+    store = store_for(shop, sql, "((c join b) join a)")
+    locks = (
+        "SELECT relname, mode FROM pg_locks JOIN pg_class c ON c.oid = relation "
+        "WHERE pid = pg_backend_pid() AND relkind IN ('r', 'p', 'v') AND c.oid >= 16384 ORDER BY 1"
+    )
+    held = []
+    with closing(driver.connect(shop.access.dsn)) as connection:
+        for run in (fetched, store.execute, store.execute):
+            before = fetched(connection, SETTINGS)
+            run(connection, sql)
+            held.append(fetched(connection, locks))
+            assert fetched(connection, SETTINGS) == before
+            connection.rollback()
+    assert held[0] == held[1] == held[2] and store._served
 
 
 def test_a_plan_that_is_slow_three_times_is_dropped(shop, connection, logs):

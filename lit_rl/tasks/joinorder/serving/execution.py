@@ -1,0 +1,175 @@
+"""Running a plan on the caller's connection, and undoing it whatever goes wrong."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from lit_rl.tasks.joinorder.serving import drivers, pipeline
+from lit_rl.tasks.joinorder.serving.local_settings import (
+    changing,
+    restoring,
+    saving,
+    self_restoring,
+)
+from lit_rl.tasks.joinorder.serving.schema_check import Check
+from lit_rl.tasks.joinorder.sql.forcing import LOAD_HINTS, Forced, set_locally
+from lit_rl.tasks.joinorder.sql.parameters import Parameters
+
+# The only SQLSTATEs after which a statement is run again. Any other, such as a full disk, a lock or
+# a time-out, may come again or be what the caller asked for.
+_PLANS_ERRORS = (
+    *("21", "22", "23", "2F", "38", "39", "P0"),  # from a row that another order would not reach
+    *("0A", "42", "54", "XX000"),  # the rewritten text was refused, or could not be planned
+    *("26", "58P01"),  # its prepared statement, or pg_hint_plan, is missing
+)
+_SAVEPOINT, _ROLLBACK, _RELEASE = "SAVEPOINT lit_rl", "ROLLBACK TO lit_rl", "RELEASE lit_rl"
+Execute = Callable[[Any, Any], Any]  # takes a statement and its parameters
+Result = TypeVar("Result")
+
+
+class PlanFailed(Exception):
+    """Our SQL raised `__cause__`. It was undone, so the original can be run."""
+
+
+def run(
+    connection: Any,
+    execute: Execute,
+    forced: Forced,
+    params: Parameters,
+    check: Check | None,
+    is_parallel: bool,
+) -> Any:
+    """Execute a statement with its settings, restore those, and return what `execute` does.
+
+    That takes one round trip. psycopg2 takes a second within a transaction, and for a plan with
+    parallel workers that begins one.
+    """
+    if drivers.is_psycopg2(connection):
+        attempt = partial(_on_psycopg2, connection, execute, forced, params, check, is_parallel)
+    else:
+        attempt = partial(_on_psycopg3, connection, execute, forced, params, check)
+    return _undoable(connection, attempt)
+
+
+def inspect(connection: Any, read: Callable[[Any], Result]) -> Result:
+    """Give `read` a cursor, and leave the transaction as it was. It may raise `PlanFailed`."""
+
+    def attempt(was_idle: bool) -> Result:
+        with drivers.plain_cursor(connection) as cursor:
+            if not was_idle:
+                cursor.execute(_SAVEPOINT)
+            result = read(cursor)
+            if was_idle:
+                connection.rollback()
+            else:
+                cursor.execute(_RELEASE)
+            return result
+
+    return _undoable(connection, attempt)
+
+
+def _on_psycopg2(
+    connection: Any,
+    execute: Execute,
+    forced: Forced,
+    params: Parameters,
+    check: Check | None,
+    is_parallel: bool,
+    was_idle: bool,
+) -> Any:
+    """It gives only a message's last result, so nothing can follow the query in its message."""
+    before, after = _around(forced, check, has_savepoint=not was_idle)
+    is_alone = was_idle and drivers.commits_each_statement(connection)
+    if after is None and not is_alone:
+        before.append(f"SELECT{saving(forced.settings)}")
+    head = ";\n".join([*before, set_locally(forced.settings)])
+    head = forced.hint + (head if params is None else head.replace("%", "%%"))
+    if was_idle and not (is_alone or is_parallel):
+        return execute(head + self_restoring(forced, is_saved=True), params)
+    result = execute(f"{head}\n{forced.text}", params)
+    if not is_alone:
+        _execute(connection, ";".join(after or _restored(forced, has_savepoint=not was_idle)))
+    return result
+
+
+def _on_psycopg3(
+    connection: Any,
+    execute: Execute,
+    forced: Forced,
+    params: Parameters,
+    check: Check | None,
+    was_idle: bool,
+) -> Any:
+    in_transaction = not (was_idle and drivers.commits_each_statement(connection))
+    before, after = _around(forced, check, has_savepoint=in_transaction)
+    saves = in_transaction and after is None
+    before.append(f"SELECT{changing(forced.settings, saves)}")
+    after = _restored(forced, has_savepoint=True) if saves else after
+    send = partial(execute, forced.hint + forced.text, params)
+    return pipeline.run(connection, before, send, after or [])
+
+
+def _around(
+    forced: Forced, check: Check | None, has_savepoint: bool
+) -> tuple[list[str], list[str] | None]:
+    """Return the first statements, and the last ones if they need no saved settings."""
+    before = [_SAVEPOINT] * has_savepoint + ([check.sql] if check else [])
+    before += [LOAD_HINTS] if forced.hint else []
+    # ROLLBACK TO is the quickest way back, but lets go of the locks that were taken since.
+    if has_savepoint and check and check.locking:
+        return [check.locking, *before], [_ROLLBACK, _RELEASE]
+    return before, None
+
+
+def _restored(forced: Forced, has_savepoint: bool) -> list[str]:
+    return [f"SELECT{restoring(forced.settings, is_saved=True)}"] + [_RELEASE] * has_savepoint
+
+
+def _undoable(connection: Any, attempt: Callable[[bool], Result]) -> Result:
+    was_idle = drivers.status(connection) == drivers.IDLE
+    try:
+        try:
+            return attempt(was_idle)
+        except Exception as error:
+            code = drivers.sqlstate(error)
+            if code.startswith(_PLANS_ERRORS):
+                if _undo(connection, was_idle):
+                    raise PlanFailed from error
+            elif code:  # the transaction stays aborted, as the original would have left it
+                _settle(connection)
+            raise
+    # A signal handler raises at any point, even within the handling above.
+    except BaseException as error:
+        if not (isinstance(error, PlanFailed) or drivers.sqlstate(error)):
+            _undo(connection, was_idle)
+        raise
+
+
+def _undo(connection: Any, was_idle: bool) -> bool:
+    """Go back to before the attempt, however far it came, and say whether that worked."""
+    _settle(connection)
+    with suppress(connection.Error):
+        if was_idle:
+            connection.rollback()  # the transaction began with the attempt, so nothing is lost
+        elif drivers.status(connection) == drivers.FAILED:
+            _execute(connection, f"{_ROLLBACK}; {_RELEASE}")
+        else:
+            # Only trying tells whether the savepoint is there, and that must abort nothing.
+            try:
+                _execute(connection, f"SAVEPOINT lit_rl_trial; {_ROLLBACK}; {_RELEASE}")
+            except connection.Error:
+                _execute(connection, "ROLLBACK TO lit_rl_trial; RELEASE lit_rl_trial")
+        return True
+    return False
+
+
+def _settle(connection: Any) -> None:
+    if not drivers.is_psycopg2(connection):
+        with suppress(connection.Error):  # it is lost, which its next use will say
+            pipeline.settle(connection)
+
+
+def _execute(connection: Any, sql: str) -> None:
+    with drivers.plain_cursor(connection) as cursor:
+        cursor.execute(sql)

@@ -1,0 +1,158 @@
+"""Noticing, in a statement's own round trip, that its names mean something else than they did.
+
+A stamp sums up which versions of the catalogue's rows the names lead to. A change of schema writes
+new versions, and another search path or a temporary table leads to other rows. Each catalogue
+costs the server some 50 microseconds, so only those that bear on the statement are read.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from pglast import ast
+
+from lit_rl.tasks.joinorder.db import catalogue
+from lit_rl.tasks.joinorder.db.catalogue import Names
+from lit_rl.tasks.joinorder.sql.names import bare_name
+from lit_rl.tasks.joinorder.sql.statement import Statement, quote, walk
+
+# Names serve every copy of a schema, but one whose schema is closed to the role cannot be used.
+_RELATIONS = """
+SELECT CASE WHEN has_schema_privilege(relnamespace, 'USAGE') THEN oid::regclass::text
+  ELSE oid::text END, relkind::text, relrowsecurity, relnatts, relhassubclass,
+  ARRAY(SELECT CASE WHEN has_schema_privilege(relnamespace, 'USAGE') THEN indexrelid::regclass::text
+    ELSE indexrelid::text END FROM pg_index WHERE indrelid = c.oid AND indisunique ORDER BY 1)
+FROM pg_class c WHERE oid = ANY (%s::oid[]) ORDER BY 1
+"""
+# Under REPEATABLE READ a replaced row is still seen, but its `xmax` tells. Two servers that were
+# set up by like scripts number their rows alike, so the server's start is part of a version.
+_VERSION = "ctid, xmin, xmax, pg_postmaster_start_time()"
+_OLDEST_RUNNING = "mod(txid_snapshot_xmin(txid_current_snapshot()), 1::int8 << 32)::text::xid"
+
+
+class Check(NamedTuple):
+    """What goes before a planned statement."""
+
+    sql: str  # raises unless the stamp is a known one
+    locking: str | None  # takes all of the statement's locks, if one that plans nothing can
+
+
+class Stamp(NamedTuple):
+    """A query for one number, in parts, and that number today."""
+
+    value: int
+    expression: str
+    source: str
+    head: str  # locks the tables
+    has_children: bool  # which only the planner locks
+
+    def check(self, accepted: Iterable[int]) -> Check:
+        """Write a check that passes for these numbers."""
+        values = ",".join(map(str, sorted(set(accepted))))
+        place = f"coalesce(array_position('{{{values}}}', {self.expression}), 0)"
+        # SQL has no RAISE. The comment is for whoever finds the error in the server's log.
+        test = f"1 / {place} /* lit_rl: this fails once after a change of schema */"
+        locking = None if self.has_children else f"{self.head}SELECT"
+        return Check(f"{self.head}SELECT {test}{self.source}", locking)
+
+
+class _Relation(NamedTuple):
+    name: str  # as `regclass` takes it
+    kind: str
+    has_row_security: bool
+    columns: int
+    has_children: bool
+    unique_indexes: list[str]
+
+
+def look_up(cursor: Any, statement: Statement, is_rewritten: bool) -> tuple[Names, Stamp] | None:
+    """Return what the names mean, or None if a table is missing or the view of them is outdated."""
+    # The stamp is read between two look-ups, so the second is at least as new as it is.
+    first = catalogue.look_up(cursor, statement)
+    stamp = stamp_of(cursor, statement, first, is_rewritten)
+    names = catalogue.look_up(cursor, statement)
+    return (names, stamp) if stamp and names.ids == first.ids else None
+
+
+def stamp_of(cursor: Any, statement: Statement, names: Names, is_rewritten: bool) -> Stamp | None:
+    """Read the stamp of names that were just looked up. It is None as for `look_up`."""
+    ctes = {quote(n.ctename) for n in walk(statement.tree) if isinstance(n, ast.CommonTableExpr)}
+    if statement.tables - ctes - names.tables.keys():
+        return None
+    cursor.execute(_RELATIONS, [names.oids])
+    relations = list(map(_Relation._make, cursor.fetchall()))
+    written = sorted(statement.tables & names.tables.keys())
+    # Under settings alone, the columns matter only to an order.
+    reads_columns = bool(relations) and (is_rewritten or names.rests_on_keys)
+    parts, sources = _parts(cursor, statement, names, relations, reads_columns)
+    expression, source = " + ".join(parts), f" FROM {sources[0]}" if reads_columns else ""
+    # It is never run. Parsing it locks the tables, so a migration that is under way ends first.
+    locked = ", ".join(f"{name} AS t{number}" for number, name in enumerate(written))
+    head = f"WITH lit_rl AS (SELECT FROM {locked}) " if written else ""
+    is_replaced = " OR ".join(
+        f"EXISTS (SELECT FROM {rows} AND age(xmax) <= age({_OLDEST_RUNNING}))"
+        for rows in (*sources, f"pg_class WHERE oid = {_any(one.name for one in relations)}")
+    )
+    is_frozen = "current_setting('transaction_isolation') !~ 'committed'"
+    cursor.execute(f"{head}SELECT {expression}, {is_frozen} AND ({is_replaced}){source}")
+    value, is_outdated = cursor.fetchone()
+    if is_outdated or value is None:
+        return None
+    return Stamp(value, expression, source, head, any(one.has_children for one in relations))
+
+
+def _parts(
+    cursor: Any, statement: Statement, names: Names, relations: list[_Relation], reads_columns: bool
+) -> tuple[list[str], list[str]]:
+    """Return the terms of a stamp, and each catalogue that they read, with its condition."""
+    is_new = cursor.connection.info.server_version >= 140000
+    hashed = ("hash_record(ROW({}))" if is_new else "hashtext(concat({}))").format
+    named = {*(statement.tables & names.tables.keys()), *(one.name for one in relations)}
+    keyed = relations if names.rests_on_keys else []
+    if reads_columns:  # an index has them too
+        named.update(*(one.unique_indexes for one in keyed))
+        sources = [f"pg_attribute WHERE attrelid = {_any(named)}"]
+        terms = [f"sum({hashed(f'{_VERSION}, row_security_active(attrelid)')})"]
+    else:
+        secured = (f"row_security_active({_literal(one.name)}::regclass)" for one in relations)
+        sources = []
+        terms = [hashed(", ".join([f"{_array(named)}::regclass[]::oid[]", *secured])) + "::int8"]
+    for source in _definitions(cursor, statement, names, relations):
+        sources.append(source)
+        terms.append(f"coalesce((SELECT sum({hashed(_VERSION)}) FROM {source}), 0)")
+    if parents := [one.name for one in keyed if one.kind == "r"]:  # a child may repeat a key
+        terms.append(f"EXISTS (SELECT FROM pg_inherits WHERE inhparent = {_any(parents)})::int")
+    if reads_columns and any(map(bare_name, walk(statement.tree))):
+        # A new column may take over a bare name, and REPEATABLE READ does not see its row.
+        asked = "has_column_privilege({}::regclass, '{}'::int2, 'select')"
+        added = (asked.format(_literal(one.name), one.columns + 1) for one in relations)
+        terms.append(f"num_nulls({', '.join(added)})")
+    return terms, sources
+
+
+def _definitions(
+    cursor: Any, statement: Statement, names: Names, relations: list[_Relation]
+) -> Iterator[str]:
+    """Yield where the views, policies and user's functions are defined, if it has any."""
+    if views := [one.name for one in relations if one.kind == "v"]:
+        yield f"pg_rewrite WHERE ev_class = {_any(views)}"
+    if secured := [one.name for one in relations if one.has_row_security]:
+        yield f"pg_policy WHERE polrelid = {_any(secured)}"
+    statements = statement, *names.views, *names.policies
+    if called := {name for one in statements for name in one.functions}:
+        functions = f"pg_proc WHERE proname = ANY ({_array(called)}::name[]) AND oid >= 16384"
+        cursor.execute(f"SELECT FROM {functions}")
+        if cursor.rowcount:
+            yield functions
+
+
+def _any(relations: Iterable[str]) -> str:
+    return f"ANY ({_array(relations)}::regclass[])"
+
+
+def _array(texts: Iterable[str]) -> str:
+    items = (text.replace("\\", "\\\\").replace('"', '\\"') for text in sorted(texts))
+    return _literal("{" + ",".join(f'"{item}"' for item in items) + "}")
+
+
+def _literal(text: str) -> str:
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
