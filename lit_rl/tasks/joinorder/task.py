@@ -15,10 +15,10 @@ from lit_rl.collectors.streams import Stream, StreamTask
 from lit_rl.errors import require
 from lit_rl.evaluation.hooks import Tunable
 from lit_rl.task import Case, Contender, Exhibit, Measure, Row, Split
-from lit_rl.tasks.joinorder.approval.building import build
+from lit_rl.tasks.joinorder.approval.building import build, forget_progress
 from lit_rl.tasks.joinorder.approval.candidates import by_policy
-from lit_rl.tasks.joinorder.approval.recheck import recheck
-from lit_rl.tasks.joinorder.db.session import Access, Session
+from lit_rl.tasks.joinorder.approval.review import review
+from lit_rl.tasks.joinorder.db.session import Access, Session, explaining_errors
 from lit_rl.tasks.joinorder.evaluation import by_template, plan_trees, scoring, verdict
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import (
     TRAINING_ENDS,
@@ -35,7 +35,7 @@ from lit_rl.tasks.joinorder.serving.store import PlanStore
 from lit_rl.tasks.joinorder.training.guard_tuning import guarded
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import template_of
-from lit_rl.utils.files import digest, write_text
+from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
 
 if TYPE_CHECKING:
@@ -89,6 +89,8 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         for entry in prepared.validated() if split == "validation" else prepared.splits[split]:
             source: dict[str, Any] = {"sql": entry.sql, "weight": entry.weight}
             source["template"] = names[one] if (one := template_of(entry)) else ""
+            if prepared.is_logged:
+                source["shown"] = one.text if one else ""
             limit_s, group = self.timeout_s, ""
             if split == "test":
                 source["repeats"] = self._repeats
@@ -148,12 +150,18 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
             decide = scoring.with_settings(recipe)
             timing = replace(timing, prepares=contender.name == PREPARED)
         row = scoring.score(_session(self._access), decide, source["sql"], timing)
+        if "shown" in source:
+            row |= {k: scoring.without_values(row[k]) for k in ("status", "plan") if k in row}
         return row | {"weight": source["weight"], "template": source["template"]}
 
     def share_done(self) -> float:
         ends = TRAINING_ENDS_BEFORE_RACING if self._opened.races else TRAINING_ENDS
         return share_spent(self._opened.database.session) / ends
 
+    def is_tuned(self) -> bool:
+        return bool(self._earlier.get("guarded") if self._setup is None else self._guarded)
+
+    @explaining_errors()
     def tune(self, policy: Contender) -> None:
         planner = JoinPlanner(policy.recipe, cast(PlannerSetup, self._setup).unguarded())
         content = build(self._opened, by_policy(planner), cast(Path, self.run_folder))
@@ -168,24 +176,31 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
             self._repeats = 1
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        prepared = self._opened
-        summary["skipped"] = prepared.workload.skipped
+        prepared, results = self._opened, folder / "results.csv"
+        shown = scoring.without_values if prepared.is_logged else str
+        summary["skipped"] = {name: shown(why) for name, why in prepared.workload.skipped.items()}
+        rows, reviewed = verdict.read(results), list[str]()
+        if self.executes and self.run_folder:
+            content, reviewed = review(prepared, self._store, rows, self.run_folder, folder)
+            self._plans = content.text()
+        if self.is_tuned() and folder == self.run_folder:
+            forget_progress(prepared, self._store)
         summary["database_s"] = round(prepared.database.access.gate.spent_s(), 1)
         if any(scoring.OVER_BUDGET in one["statuses"] for one in summary["policies"].values()):
             summary["comparisons"] = []
-            return [verdict.OVER_BUDGET, *by_template.notes(self._store, [], summary)]
-        setup, results = cast(PlannerSetup, self._setup), folder / "results.csv"
+            return [verdict.OVER_BUDGET, *by_template.notes(self._store, [], summary), *reviewed]
+        setup = cast(PlannerSetup, self._setup)
         is_guarded = setup != setup.unguarded() and len(summary.get("checkpoints", ())) < 2
-        notes = verdict.notes(results, prepared.profile, is_guarded)
+        notes = [prepared.why_empty] if prepared.why_empty else []
+        notes += verdict.notes(results, prepared.profile, is_guarded)
         if is_guarded and setup.only_templates is not None:
             notes.append(verdict.NO_NEW_TEMPLATES)
         if summary["comparisons"] and summary["comparisons"][0]["outcome"] == "worse":
             notes += verdict.advice(results)
-        notes += by_template.notes(self._store, verdict.read(results), summary)
-        notes += by_template.not_raced(prepared.too_rare)
-        if self._purpose == "evaluate" and self.executes and folder != self.run_folder:
-            notes += self._recheck(folder)
-        return summary["verdict"] + notes
+        if not self.is_tuned() and self._store == Plans():
+            notes.append(verdict.NO_APPROVAL)
+        notes += by_template.notes(self._store, rows, summary)
+        return summary["verdict"] + notes + by_template.not_raced(prepared.too_rare) + reviewed
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         trees = plan_trees.exhibits(rows, self.cases("test"), self.objective().column)
@@ -218,17 +233,6 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
     @property
     def _store(self) -> Plans:
         return Plans.parse(self._plans, plans_file.FILE_NAME)
-
-    def _recheck(self, folder: Path) -> list[str]:
-        """The run's own file is never changed, since an application may be reading it."""
-        prepared, content = self._opened, self._store
-        if not any(plan.enabled for plan in content.plans):
-            return []
-        tested = {entry.key for entry in prepared.splits["test"]}
-        entries = sorted(prepared.workload.entries, key=lambda entry: entry.key not in tested)
-        checked, lines = recheck(prepared.database.session, content, entries)
-        write_text(path := folder / plans_file.FILE_NAME, checked.text())
-        return [*lines, f"{path} has today's figures, and only the plans that held up are on."]
 
     def _setup_for(self, policy: Contender) -> PlannerSetup:
         setup = cast(PlannerSetup, self._setup)

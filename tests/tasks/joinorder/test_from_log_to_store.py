@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from io import StringIO
 from types import SimpleNamespace
 
@@ -14,12 +15,25 @@ from lit_rl import checkpoint
 from lit_rl.commands import fit
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner, PlanStore
-from lit_rl.tasks.joinorder.approval import building
+from lit_rl.tasks.joinorder.approval import building, recheck, trial, withdrawal
 from lit_rl.tasks.joinorder.approval.candidates import by_policy
+from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.serving.hints import export
+from lit_rl.tasks.joinorder.serving.plans_file import Plans
+from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
+from lit_rl.tasks.joinorder.training.templates import template_of
+from lit_rl.tasks.joinorder.training.workload import Workload
 from lit_rl.utils.trust import Trust
-from tests.tasks.joinorder.application import ANY_ROWS, JOINED, LOOKUP, RECURSIVE, SECRET, logged
+from tests.tasks.joinorder.application import (
+    ANY_ROWS,
+    JOINED,
+    LOOKUP,
+    RECURSIVE,
+    SCHEMA,
+    SECRET,
+    logged,
+)
 from tests.tasks.joinorder.stores import counting
 
 psycopg = pytest.importorskip("psycopg", reason="psycopg 3 is not installed")
@@ -76,9 +90,9 @@ def test_joins_gain_by_an_order_and_what_cannot_be_reordered_by_settings(trained
     assert len(reasons) == 2 and any("no ORDER BY" in reason for reason in reasons)
 
 
-def test_no_value_of_the_log_is_in_the_checkpoints_or_the_plans(trained):
-    files = [*trained.run.glob("checkpoints/*"), *trained.run.glob("*.json")]
-    assert SECRET in trained.log.read_text() and len(files) > 4
+def test_no_value_of_the_log_is_in_the_run_folder(trained):
+    files = [path for path in trained.run.rglob("*") if path.is_file()]
+    assert SECRET in trained.log.read_text() and trained.run / "report.html" in files
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
 
 
@@ -87,6 +101,8 @@ def test_the_store_and_the_planner_serve_new_values_in_one_round_trip(trained, a
     with counting(application.access.dsn) as (dsn, trips), closing(psycopg2.connect(dsn)) as app:
         app.autocommit = True
         expected = fetched(app, JOINED, FRESH)
+        store.execute(app, JOINED, FRESH)  # the first use looks at the catalogue
+        planner.plan(app, JOINED, FRESH).execute(app)
         trips.clear()
         plan = planner.plan(app, JOINED, FRESH)
         assert store.execute(app, JOINED, FRESH) == plan.execute(app) == expected
@@ -95,21 +111,110 @@ def test_the_store_and_the_planner_serve_new_values_in_one_round_trip(trained, a
         assert planner.plan(app, LOOKUP, [1]).reason and len(trips) == 3
 
 
-def test_evaluate_switches_off_a_plan_that_no_longer_holds_in_a_copy(trained, cli, tmp_path):
-    shutil.copytree(trained.run, run := tmp_path / "run")
+def spoiled_copy(trained, run):
+    """Copy the run, with the recursive plan made slow, and the other renamed by its user."""
+    shutil.copytree(trained.run, run)
     content = json.loads((run / "plans.json").read_text())
     for plan in content["plans"]:
         if "recursive" in plan["template"][0]:
-            plan["settings"] = {"jit": "on", "enable_seqscan": "off", "enable_indexscan": "off"}
-    (run / "plans.json").write_text(before := json.dumps(content))
+            plan["settings"] = {"geqo_threshold": "2", "geqo_effort": "10"}
+        else:
+            plan["name"] = "mine"
+    (run / "plans.json").write_text(json.dumps(content))
+    return content
+
+
+def switches(path):
+    plans = json.loads(path.read_text())["plans"]
+    return {"recursive" in plan["template"][0]: plan["enabled"] for plan in plans}
+
+
+def test_evaluate_switches_off_a_plan_that_fails_and_changes_nothing_else(trained, cli, tmp_path):
+    content = spoiled_copy(trained, run := tmp_path / "run")
+    (run / "plans.json").chmod(0o640)
     output = cli("evaluate", run, "--baselines=postgres", "--out=out")
-    assert "1 of 2 plans are still approved" in output and "switch it off" in output
-    after = json.loads((tmp_path / "out/plans.json").read_text())["plans"]
-    assert {"recursive" in p["template"][0]: p["enabled"] for p in after} == {
-        True: False,
-        False: True,
-    }
-    assert (run / "plans.json").read_text() == before
+    assert "1 of 2 plans are still approved" in output and "Switched off in" in output
+    assert switches(tmp_path / "out/plans.json") == {True: False, False: True}
+    for plan in content["plans"]:
+        plan["enabled"] = plan["name"] == "mine"
+    assert json.loads((run / "plans.json").read_text()) == content
+    assert (run / "plans.json").stat().st_mode & 0o777 == 0o640
+
+
+def test_a_plan_that_is_only_slow_on_another_database_stays_on(trained, connection, cli, tmp_path):
+    spoiled_copy(trained, run := tmp_path / "run")
+    connection.cursor().execute("CREATE DATABASE staging")
+    dsn = f"{connection.dsn} dbname=staging"
+    with closing(psycopg2.connect(dsn)) as staging, staging:
+        rows = "INSERT INTO item SELECT n, 'kind', n FROM generate_series(1, 99) AS n"
+        staging.cursor().execute(f"{SCHEMA}{rows}; ANALYZE")
+    output = cli("evaluate", run, "--baselines=postgres", "--out=out", f"--task.dsn={dsn}")
+    assert "not the run's database" in output
+    assert not switches(tmp_path / "out/plans.json")[True] and switches(run / "plans.json")[True]
+
+
+def test_a_plan_that_loses_the_runs_own_test_is_switched_off(trained, cli, tmp_path):
+    spoiled_copy(trained, run := tmp_path / "run")
+    (run / "summary.json").unlink()  # as a kill during the test leaves it
+    output = cli("evaluate", run)
+    assert "did not pass the test" in output and "a plan for 1 of the 4 templates" in output
+    assert switches(run / "plans.json") == {True: False, False: True}
+
+
+@pytest.mark.parametrize(
+    ("times", "reason"),
+    [([9, 9], None), ([9, 14], "slower"), ([1, 1, 1, 22], "over twice"), ([1, ""], "an error")],
+)
+def test_a_plan_may_lose_neither_the_total_nor_the_tail(trained, times, reason):
+    content = Plans.read(trained.run / "plans.json")
+    alike = {"template": content.plans[0].name, "plan": "stored", "status": "ok", "weight": 1}
+    rows = [
+        alike | {"case": case, "policy": policy, "time_ms": ms}
+        for case, ours in enumerate(times)
+        for policy, ms in (("postgres", 10), ("learned", ours))
+    ]
+    failures = withdrawal.lost_in_test(content, rows).values()
+    assert [reason in str(failure) for failure in failures] == ([True] if reason else [])
+
+
+def test_the_tests_statements_must_get_the_same_rows(trained, application):
+    plan = Plans.read(trained.run / "plans.json").plans[0]
+    plan = replace(plan, recipe=Recipe((), {"geqo_effort": "1"}))
+    entries = Workload.of([("q", "SELECT current_setting('geqo_effort')")]).entries
+    subject = Subject(application.session, template_of(entries[0]), {}, None, False)
+    with pytest.raises(trial.Rejected, match="other rows"):
+        recheck.same_rows(subject, plan, entries)
+
+
+@pytest.fixture
+def killed(trained, tmp_path):
+    """A copy of the run, as a kill before the end of its approval leaves it."""
+    shutil.copytree(trained.run / "checkpoints", (run := tmp_path / "run") / "checkpoints")
+    content = checkpoint.read(run)
+    state = content["lit_rl"]["task"]["state"]
+    state |= {"lineage": str(run), "guarded": "", "guard": None, "only_templates": None}
+    checkpoint.write(content, run / "checkpoints/best.ckpt")
+    return run, state
+
+
+def test_evaluate_finishes_a_killed_run_and_repeats_no_race(trained, killed, cli, tmp_path):
+    (run, state), propose = killed, by_policy(JoinPlanner.load(trained.run))
+    with closing(JoinOrdering(**state["sources"], budget_s=10)) as task:
+        task.load_state_dict(state, "resume")
+        task.prepare()
+        decided = building.build(task._opened, lambda *given: propose(*given)[:1], tmp_path)
+    output = cli("evaluate", run)
+    assert "templates were decided before" in output and "No plan was raced" not in output
+    found = Plans.read(run / "plans.json").plans
+    assert decided.plans and [p.measured for p in decided.plans] == [
+        p.measured for p in found[: len(decided.plans)]
+    ]
+    assert checkpoint.read(run)["lit_rl"]["task"]["state"]["guarded"]
+
+
+def test_with_other_options_it_says_that_approval_is_missing(killed, cli):
+    output = cli("evaluate", killed[0], "--baselines=postgres", "--task.beam=2")
+    assert "No plan was raced or approved" in output and not (killed[0] / "plans.json").exists()
 
 
 def test_a_race_that_the_budget_ends_goes_on_when_resumed_on_a_grown_log(trained, tmp_path):
@@ -153,7 +258,8 @@ def test_a_short_budget_lowers_the_tests_repeats_and_still_lists_the_plans(train
         task.tune(policy.contender())
         assert task.cases("test")[0].source["repeats"] == 1
         summary = {"policies": {"learned": {"statuses": {"over budget": 1}}}}
-        assert "a plan for 0 of the 4 templates" in task.conclude(tmp_path, summary)[1]
+        (tmp_path / "results.csv").touch()
+        assert "0 of the 4 templates. 4 were not raced" in task.conclude(tmp_path, summary)[1]
 
 
 def test_pg_hint_plan_uses_the_exported_rows_for_an_unedited_client(

@@ -16,6 +16,7 @@ from lit_rl.tasks.joinorder.approval.race import Race, Winner
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import RACING_ENDS, share_spent
+from lit_rl.tasks.joinorder.evaluation.verdict import NO_TIME
 from lit_rl.tasks.joinorder.serving import hints, plans_file
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Measured, Plans
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
@@ -28,7 +29,6 @@ from lit_rl.utils.files import cache_folder, digest, write_json, write_text
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
-NO_TIME = "task.budget_s ran out before its race; resuming the run goes on from there"
 _PROGRESS_FORMAT = 1
 _RACE_SHARE = 0.7  # of a template's time. Its trial has the rest
 _EARLIEST_END = 0.7  # of the budget, however much the test will need
@@ -85,9 +85,13 @@ def build(prepared: PreparedWorkload, propose: Proposer, folder: Path) -> Plans:
     by = "query_id" if prepared.server_major >= 17 else "norm_query_string"
     keys = {"format": hints.KEYS_FORMAT, "by": by, "templates": progress.keys}
     write_json(folder / hints.KEYS_FILE, keys)
-    if not waiting:
-        progress.path.unlink(missing_ok=True)
     return content
+
+
+def forget_progress(prepared: PreparedWorkload, content: Plans) -> None:
+    """Do so only once the run has saved its result, or a kill would have all raced again."""
+    if all(one["reason"] != NO_TIME for one in content.left):
+        _progress_file(prepared).unlink(missing_ok=True)
 
 
 def race(

@@ -1,7 +1,7 @@
 """Trying a store's plans again, on today's data and schema."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
 import psycopg2
 
@@ -10,43 +10,72 @@ from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
 from lit_rl.tasks.joinorder.serving.stored_plan import Rewriter, reorderable
-from lit_rl.tasks.joinorder.sql.query import Unchanged
+from lit_rl.tasks.joinorder.sql.query import Refused, Unchanged
 from lit_rl.tasks.joinorder.training.templates import LEAST_TRIED, MOST_TRIED, by_template
 from lit_rl.tasks.joinorder.training.workload import Entry
+
+# Given today's statements of a plan, it returns the plan with today's figures, or raises.
+Check = Callable[[Subject, ApprovedPlan, list[Entry]], ApprovedPlan]
 
 
 class _NoStatement(Exception):
     """Today's workload lacks the template, or each of its statements fails as it was written."""
 
 
-def recheck(session: Session, content: Plans, entries: Sequence[Entry]) -> tuple[Plans, list[str]]:
-    """Return the store with each plan that fails switched off, and what a verdict says of it.
+@dataclass
+class Rechecked:
+    """What became of each enabled plan, by its template's id."""
+
+    held: dict[str, ApprovedPlan] = field(default_factory=dict)
+    failed: dict[str, trial.Rejected] = field(default_factory=dict)
+    unchecked: dict[str, str] = field(default_factory=dict)  # why
+
+
+def recheck(session: Session, content: Plans, entries: Sequence[Entry], check: Check) -> Rechecked:
+    """Check each enabled plan.
 
     Args:
         entries: The statements to try, those that chose no plan first.
     """
-    groups, plans, lines, held = by_template(entries), [], [], 0
-    for plan in content.plans:
+    groups, result = by_template(entries), Rechecked()
+    for plan in (plan for plan in content.plans if plan.enabled):
+        key, own = plan.template.id, groups.get(plan.template, [])[:MOST_TRIED]
         try:
-            if plan.enabled:
-                plan = _tried(session, content, plan, groups.get(plan.template, [])[:MOST_TRIED])
-                held += 1
+            result.held[key] = check(_subject(session, content, plan, own), plan, own)
         except _NoStatement:
-            lines.append(f"  {plan.name}: not rechecked, as none of its statements can be run.")
+            result.unchecked[key] = "none of its statements can be run, or finds a row"
         except BudgetSpent:
-            lines.append(f"  {plan.name}: not rechecked, as task.budget_s ran out.")
-        except (Unchanged, trial.Rejected, psycopg2.Error) as reason:
-            plan = replace(plan, enabled=False)
-            lines.append(f"  {plan.name}: switch it off: {' '.join(str(reason).split())}.")
-        plans.append(plan)
-    count = sum(plan.enabled for plan in content.plans)
-    head = f"Rechecked on today's data and schema, {held} of {count} plans are still approved."
-    return replace(content, plans=plans), [head, *lines]
+            result.unchecked[key] = "task.budget_s ran out"
+        except psycopg2.Error as error:  # not the plan's own, which is a rejection
+            result.unchecked[key] = f"the server raised {type(error).__name__}"
+        except trial.Rejected as reason:
+            result.failed[key] = reason
+        except (Unchanged, Refused) as reason:
+            result.failed[key] = trial.Rejected(" ".join(str(reason).split()))
+    return result
 
 
-def _tried(
-    session: Session, content: Plans, plan: ApprovedPlan, entries: list[Entry]
-) -> ApprovedPlan:
+def same_rows(subject: Subject, plan: ApprovedPlan, entries: list[Entry]) -> ApprovedPlan:
+    """Compare the rows alone, which the test's EXPLAIN does not see."""
+    forced = [subject.forced(plan.recipe, entry) for entry in entries]
+    trial.require_same_rows(trial.measure(subject, forced, entries, repeats=1))
+    return plan
+
+
+def approved_again(subject: Subject, plan: ApprovedPlan, entries: list[Entry]) -> ApprovedPlan:
+    """Repeat the whole approval."""
+    forced = [subject.forced(plan.recipe, entry) for entry in entries]
+    pairs = trial.measure(subject, forced, entries)
+    if not any(pair.same_rows is not None for pair in pairs):
+        raise _NoStatement
+    if len(pairs) < LEAST_TRIED:  # too few for an interval, but enough to find a fault
+        trial.require_no_harm(pairs)
+        return plan
+    measured = replace(trial.judge(pairs), settings_do_as_well=plan.measured.settings_do_as_well)
+    return replace(plan, measured=measured, may_raise=subject.needs_savepoint(plan.recipe))
+
+
+def _subject(session: Session, content: Plans, plan: ApprovedPlan, entries: list[Entry]) -> Subject:
     if not entries:
         raise _NoStatement
     subject = Subject.of(session, plan.template, entries)
@@ -58,12 +87,4 @@ def _tried(
             today = None
         if today != Rewriter(plan.template, plan.recipe, stored).texts:
             raise trial.Rejected("its tables have changed in a way that bears on its rewriting")
-    forced = [subject.forced(plan.recipe, entry) for entry in entries]
-    pairs = trial.measure(subject, forced, entries)
-    if not pairs:
-        raise _NoStatement
-    if len(pairs) < LEAST_TRIED:  # too few for an interval, but enough to find a fault
-        trial.require_no_harm(pairs)
-        return plan
-    measured = replace(trial.judge(pairs), settings_do_as_well=plan.measured.settings_do_as_well)
-    return replace(plan, measured=measured, may_raise=subject.needs_savepoint(plan.recipe))
+    return subject

@@ -39,8 +39,9 @@ class Subject:
             is_readable = False
         if not is_readable:
             raise Unchanged("one of its constants stands where no parameter can")
-        statement = parse(entries[0].sql)
-        names = session.with_retry(lambda cursor: catalogue.look_up(cursor, statement))
+        # A plan serves any values, so the rows must be the same for any.
+        statement, general = parse(entries[0].sql), parse(template.text, with_parameters=True)
+        names = session.with_retry(lambda cursor: catalogue.look_up(cursor, general))
         if names.unrepeatable:
             raise Unchanged(names.unrepeatable)
         trees = [(statement.tree, False), *((view.tree, True) for view in names.views)]

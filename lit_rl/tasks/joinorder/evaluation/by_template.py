@@ -6,7 +6,7 @@ from typing import Any
 
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.task import LEARNED, Exhibit, Measure, Row
-from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, POSTGRES, PREPARED
+from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, NO_TIME, POSTGRES, PREPARED
 from lit_rl.tasks.joinorder.serving.plans_file import Plans
 from lit_rl.tasks.joinorder.training.templates import LEAST_STATEMENTS
 
@@ -42,9 +42,13 @@ def against(sums: dict[str, dict[str, float]], policy: str, baseline: str) -> st
 def notes(content: Plans, rows: Sequence[Row], summary: dict[str, Any]) -> list[str]:
     """Say what was approved, and what each plan did in the test."""
     plans, sums = [plan for plan in content.plans if plan.enabled], totals(rows)
-    if not (raced := len(content.plans) + len(content.left)):
+    if not (count := len(content.plans) + len(content.left)):
         return []
-    lines = [f"plans.json has a plan for {len(plans)} of the {raced} templates that were raced."]
+    head = f"plans.json has a plan for {len(plans)} of the {count} templates"
+    if waiting := sum(one["reason"] == NO_TIME for one in content.left):
+        lines = [f"{head}. {waiting} were not raced, as task.budget_s ran out: resume the run."]
+    else:
+        lines = [f"{head} that were raced."]
     for plan in plans[:_MOST_LISTED]:
         measured, times = plan.measured, sums.get(plan.name, {})
         line = f"  {plan.name}: {measured.speedup:.2f} times PostgreSQL's speed"

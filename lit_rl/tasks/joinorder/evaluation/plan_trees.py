@@ -16,7 +16,7 @@ def exhibits(rows: Sequence[Row], cases: Sequence[Case], column: str) -> list[Ex
         {row["case"]: row for row in rows if row["policy"] == policy and column in row}
         for policy in (LEARNED, POSTGRES)
     )
-    sql = {case.name: case.source["sql"] for case in cases}
+    sql = {case.name: case.source.get("shown", case.source["sql"]) for case in cases}
     names = [name for name in sql if name in learned and name in postgres]
     names = [
         name for name in names if learned[name]["plan"].startswith(("forced", STORED))

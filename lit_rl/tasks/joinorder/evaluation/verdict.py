@@ -14,6 +14,11 @@ NO_NEW_TEMPLATES = (
     "Validation showed no gain on templates that training had not seen, so JoinPlanner leaves new "
     "ones to PostgreSQL. task.split_by=template holds some out for that."
 )
+NO_TIME = "task.budget_s ran out before its race; resuming the run goes on from there"
+NO_APPROVAL = (
+    "No plan was raced or approved for these weights, so there is no plans.json: this is the "
+    "policy alone. `fit --ckpt_path` finishes a run that was stopped."
+)
 OVER_BUDGET = (
     "There is no verdict: task.budget_s ran out during the test. `evaluate` starts a new budget, "
     "and takes a larger one as --task.budget_s."

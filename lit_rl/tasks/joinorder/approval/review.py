@@ -1,0 +1,71 @@
+"""After a test: which of the store's plans stay on, and what the verdict says of the others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from lit_rl.errors import InputError
+from lit_rl.task import Row
+from lit_rl.tasks.joinorder.approval import recheck, trial, withdrawal
+from lit_rl.tasks.joinorder.serving import plans_file
+from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
+from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
+from lit_rl.utils.files import write_text
+
+
+def review(
+    prepared: PreparedWorkload, content: Plans, rows: Sequence[Row], run: Path, folder: Path
+) -> tuple[Plans, list[str]]:
+    """Switch off each plan that fails. Return the store as it was found to be, and the notes.
+
+    Args:
+        rows: Those of results.csv.
+        folder: Of the test. Unless it is the run's own, each plan is put through approval again.
+    """
+    enabled = [plan for plan in content.plans if plan.enabled]
+    if not enabled:
+        return content, []
+    path, is_later = plans_file.beside(run), folder.resolve() != run.resolve()
+    entries, check = prepared.splits["test"], recheck.same_rows
+    if is_later:
+        tested = {entry.key for entry in entries}
+        entries = sorted(prepared.workload.entries, key=lambda entry: entry.key not in tested)
+        check = recheck.approved_again
+    result = recheck.recheck(prepared.database.session, content, entries, check)
+    reasons = {**withdrawal.lost_in_test(content, rows), **result.failed}
+    failed = [plan for plan in enabled if plan.template.id in reasons]
+    today = [result.held.get(plan.template.id, plan) for plan in content.plans]
+    content = withdrawal.without(replace(content, plans=today), failed)
+    lines = [f"  {plan.name} failed: {reasons[plan.template.id]}." for plan in failed]
+    if is_later:
+        write_text(copy := folder / plans_file.FILE_NAME, content.text())
+        lines = _rechecked(enabled, result, len(result.held.keys() - reasons.keys())) + lines
+        lines.append(f"{copy} has today's figures, and only the plans that held up are on.")
+    elif failed:
+        lines.insert(0, "Plans that were approved, but did not pass the test:")
+    # Speed on other data says little of the run's own database. Wrong rows are wrong anywhere.
+    is_slow = [isinstance(reasons[plan.template.id], trial.TooSlow) for plan in failed]
+    if prepared.is_other_database and any(is_slow):
+        lines.append(f"This is not the run's database, so {path} keeps those that were only slow.")
+        failed = [plan for plan, is_kept in zip(failed, is_slow, strict=True) if not is_kept]
+    return content, lines + _withdrawn(path, failed)
+
+
+def _rechecked(enabled: list[ApprovedPlan], result: recheck.Rechecked, held: int) -> list[str]:
+    count = f"{held} of {len(enabled)} plans are still approved"
+    return [f"Rechecked on today's data and schema, {count}."] + [
+        f"  {plan.name}: not rechecked, as {why}."
+        for plan in enabled
+        if (why := result.unchecked.get(plan.template.id))
+    ]
+
+
+def _withdrawn(path: Path, failed: list[ApprovedPlan]) -> list[str]:
+    if not failed:
+        return []
+    names = ", ".join(plan.name for plan in failed)
+    try:
+        withdrawal.withdraw(path, failed)
+    except (OSError, InputError) as error:  # the results must still be written
+        return [f"STILL ON, since {path} cannot be changed ({error}). Switch off: {names}."]
+    return [f"Switched off in {path}: {names}. A running application must load it again."]
