@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.hooks import Forecasting, PolicyAware
+from lit_rl.errors import require
 from lit_rl.evaluation.hooks import Audited, Cacheable, Exporting, Tunable
-from lit_rl.evaluation.runner import Runner
+from lit_rl.evaluation.runner import Runner, cores_for
 from lit_rl.task import (
-    LEARNED,
     Case,
     Contender,
     Exhibit,
@@ -25,34 +25,38 @@ from lit_rl.task import (
 )
 from lit_rl.tasks.cutsel.instances import sources
 from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
-from lit_rl.tasks.cutsel.instances.reading import checked_parameters, format_settings, read_settings
+from lit_rl.tasks.cutsel.instances.reading import checked_parameters, read_settings
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
 from lit_rl.tasks.cutsel.options import Options
-from lit_rl.tasks.cutsel.policy.export import FILE_NAME
+from lit_rl.tasks.cutsel.policy.deployment import decide, merged
+from lit_rl.tasks.cutsel.policy.export import FILE_NAME, export_in
 from lit_rl.tasks.cutsel.policy.in_torch import decider_of, export_of, runs_in_numpy
 from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 from lit_rl.tasks.cutsel.solver import kinds
 from lit_rl.tasks.cutsel.solver.fixed import (
     BEST_FIXED,
     BEST_RULE,
+    DEPLOYMENTS,
     STOCK,
     USUAL,
     Fixed,
     fixed_setting,
 )
 from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES
-from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, changed, defaults, named_by_user
+from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, changed, defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import machine, score_case, versions
+from lit_rl.tasks.cutsel.solver.solving import ROW_VERSION, machine, score_case, versions
 from lit_rl.tasks.cutsel.solver.table import build_table, reserved, without
 from lit_rl.tasks.cutsel.verdict import advice, audit, candidates
 from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
+from lit_rl.tasks.cutsel.verdict.conclusion import Findings, deployed, lasting
 from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
+from lit_rl.tasks.cutsel.verdict.held_out import functions_in, without_repeats
 from lit_rl.tasks.cutsel.verdict.prior import harmful_groups
+from lit_rl.tasks.cutsel.verdict.record import record, write_setting
 from lit_rl.tasks.cutsel.verdict.selection import Selection, select
-from lit_rl.utils.files import digest, write_text
-from lit_rl.utils.outcome import outcome_of
+from lit_rl.utils.files import digest
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -72,7 +76,9 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         self._policy_table: SettingsTable | None = None
         self._untrained: Any = None  # a `CutPolicy` that starts from the shipped one
         self._rivals: dict[str, dict[str, Any]] = {}
-        self._selection = Selection()
+        self._selection, self._findings = Selection(), Findings()
+        self._function_sets_parameters = False  # going by one model of each split
+        self._race_key: str | None = None  # while `tune` runs
         self._calibration: Calibration | None = None
 
     def spaces(self) -> dict[str, Any]:
@@ -99,10 +105,15 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
                     self._rivals[file] = candidates.read_rival(Path(file), self._users_own)
         if self._purpose == "evaluate":
             before, saved = Sources(**earlier["sources"]), earlier["split"]["test"]
-            self._selection = Selection.of(earlier)
-            self._splits = {"test": self._sources().test_cases_after(before, saved, self._seen)}
+            self._selection = self._loaded_selection()
+            test = self._sources().test_cases_after(before, saved, self._seen, self.scoring_cores)
+            used = earlier["split"]["train"] + earlier["split"]["validation"]
+            self._splits = without_repeats(self, {"test": test}, used)
         else:
-            self._splits = self._sources().split(self._seen)
+            splits = self._sources().split(self._seen, self.scoring_cores)
+            self._splits = without_repeats(self, splits, [])
+        firsts = (one for cases in self._splits.values() for one in functions_in(cases)[:1])
+        self._function_sets_parameters = any(map(_set_by, firsts))
         if self._purpose in ("resume", "evaluate"):
             self._calibration = Calibration(**without(earlier["calibration"], ["best_fixed"]))
             self._require_resumable()
@@ -136,7 +147,13 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         selection = self._selection
         whose = "the training run's" if self._purpose == "evaluate" else "the"
         best = Fixed(f"{whose} best fixed setting", selection.parameters)
-        special = {STOCK: self._stock(), BEST_FIXED: best.contender(BEST_FIXED)}
+        special = {STOCK: self._stock()}
+        if selection.is_raced:
+            special[BEST_FIXED] = best.contender(BEST_FIXED)
+        else:
+            require(
+                BEST_FIXED not in (names or ()), f"{BEST_FIXED}: these weights have had no race"
+            )
         if selection.rule is not None:
             rule = fixed_setting(selection.rule)
             special[BEST_RULE] = rule.contender(BEST_RULE, f"{whose} best rule ({rule.label})")
@@ -162,64 +179,91 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         return score_case(case, parameters, attach)
 
     def score_key(self, contender: Contender, case: Case) -> str | None:
-        if isinstance(case.source, FunctionInstance):
+        if isinstance(case.source, FunctionInstance) and self._race_key is None:
             return None  # the function's code may change
         is_fixed = isinstance(contender.recipe, Fixed)
         behaviour = contender.key if is_fixed else [contender.key, self.rounds]
-        return digest(behaviour, case.source.content, case.seed, self._scip_parameters, machine())
+        if self._race_key is not None:  # it reuses its own solves, as other times would not compare
+            behaviour = [self._race_key, behaviour]
+        solve = case.source.content, case.seed, self._scip_parameters
+        return digest(ROW_VERSION, behaviour, solve, machine())
 
     def tune(self, policy: Contender) -> None:
-        # Times from the cache would not compare with those of the race.
-        with Runner(self, reuse=not self.objective().timed) as runner:
-            found = candidates.found(runner, policy, self.cases("train"), self._scip_parameters)
-            entries = {f"found {number}": fixed for number, fixed in enumerate(found)}
-            entries |= {name: self._named(name) for name in self.fixed_settings or EMPHASES}
-            for file in self.portable_options()["rival_settings"]:
-                entries[file] = Fixed(Path(file).name, self._rivals[file])
-            raced, cases = self.cases("validation"), self._whole_validation()
-            self._selection = select(runner, policy, self._stock(), entries, raced, cases)
+        named = {name: self._named(name) for name in self.fixed_settings or EMPHASES}
+        for file in self.portable_options()["rival_settings"]:
+            named[file] = Fixed(Path(file).name, self._rivals[file])
+        raced, cases = self.cases("validation"), self._whole_validation()
+        key = digest(
+            policy.key,
+            [fixed.contender(name).key for name, fixed in named.items()],
+            [(case.name, case.seed, case.time_limit_s) for case in cases],
+            vars(self._calibrated),
+        )
+        for made in (self._selection, self._loaded_selection()):
+            if made.key == key:
+                self._selection = made
+                return
+        self._race_key = key
+        try:
+            with Runner(self) as runner:
+                train, given = self.cases("train"), self._scip_parameters
+                found = candidates.found(runner, policy, train, given)
+                entries = {f"found {number}": fixed for number, fixed in enumerate(found)} | named
+                self._selection = select(runner, policy, self._stock(), entries, raced, cases)
+            self._selection.key = key
+        finally:
+            self._race_key = None
+
+    def is_tuned(self) -> bool:
+        return self._selection.is_raced or self._loaded_selection().is_raced
 
     def forecast(self, workers: int, episodes_per_batch: int, budget_s: float | None) -> list[str]:
         cases = {split: self.cases(split) for split in sources.SPLITS}
-        cases["validation"] = self._whole_validation()
-        lines = advice.forecast(self._calibrated, cases, workers, episodes_per_batch, budget_s)
-        return lines + advice.too_few(self._calibrated) if self.fallback else lines
+        cases["validation"], calibration = self._whole_validation(), self._calibrated
+        cores = cores_for(self)
+        lines = advice.forecast(calibration, cases, workers, cores, episodes_per_batch, budget_s)
+        return lines + advice.too_few(calibration) if self.fallback else lines
 
     def faults(self, rows: Sequence[Row]) -> dict[str, str]:
-        found = audit.faults_of(rows, (LEARNED, BEST_FIXED), STOCK, self.objective())
-        is_built = isinstance(self._splits["test"][0].source, FunctionInstance)
-        if is_built and (count := audit.repeats(rows, STOCK)):
-            found[STOCK] = f"repeated {count} of its models, so training may have seen them too"
-        return found
+        self._findings = Findings.of(rows, self.objective())  # `conclude` is given no rows
+        return audit.faults_of(rows, DEPLOYMENTS, STOCK, self.objective())
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        deployment = self._selection.deployment(gained := summary.get("gained"))
+        findings, selection = self._findings, self._selection
+        if len(summary.get("checkpoints", ())) > 1:  # an average, which nothing has scored yet
+            selection.tests.pop("policy", None)
+        if findings.is_void(summary):
+            summary["verdict"] = []
+            for comparison in summary["comparisons"]:
+                comparison["outcome"] = "no verdict"
+        selection.tests = merged(selection.tests, tests := findings.tests(summary))
+        supported = selection.deployment(gained := summary.get("gained"), is_tested=True)
         is_forced = not self.fallback or gained is None
-        faults = self._selection.faults
-        sentences = [advice.deployed(deployment, is_forced, self._stock().label, faults)]
-        if self._purpose == "evaluate" and self.fallback != self._earlier["fallback"]:
-            sentences.append(advice.NOT_THE_RUN)
+        known = merged(selection.tests, selection.failures())
+        deployment, reason = decide(supported, known, not self.fallback)
+        sentences = [deployed(deployment, reason, is_forced, self._stock().label, selection)]
+        if folder != self.run_folder and self._purpose == "evaluate":
+            is_changed = reason is not None or self.fallback != self._earlier["fallback"]
+            sentences += [advice.NOT_THE_RUN] * (is_changed and not lasting(tests, summary))
         if not is_forced and deployment == "stock":
             sentences += advice.too_few(self._calibrated)
+        sentences += findings.on_solutions(summary)
         files = self.portable_options()["rival_settings"]
         rivals = [Path(file).name for file in files if file in self._rivals]
-        policy, setting = summary["verdict"], advice.about_setting(summary, self._selection, rivals)
-        setting_leads = deployment == "setting" and not is_forced
-        sentences += setting + policy if setting_leads else policy + setting
-        sentences += advice.notes(summary, self._selection)
-        if is_by_seed(self._splits["test"]):
-            sentences.append(advice.BY_SEED)
-        return sentences
+        policy, setting = summary["verdict"], advice.about_setting(summary, selection, rivals)
+        sentences += setting + policy if deployment == "setting" else policy + setting
+        sentences += advice.notes(summary, selection, findings.losses)
+        return sentences + [advice.BY_SEED] * is_by_seed(self._splits["test"])
 
     def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
-        best = named_by_user(self._scip_parameters) | self._selection.parameters
-        write_text(folder / "best.set", format_settings(best))
-        tests = {}
-        for deployment, name in (("policy", LEARNED), ("setting", BEST_FIXED)):
-            if (pair := advice.against_stock(summary, name)) is not None:
-                tests[deployment] = outcome_of(summary | {"comparisons": [pair]})
-        if runs_in_numpy(saved := policy.recipe):
-            export_of(saved, self.state_dict(), tests).write(saved.arrays, folder / FILE_NAME)
+        write_setting(export := export_of(saved := policy.recipe, self.state_dict(), {}), folder)
+        if runs_in_numpy(saved):
+            export.write(saved.arrays, folder / FILE_NAME)
+        tests = self._findings.tests(summary)
+        if folder != self.run_folder:
+            tests = lasting(tests, summary)
+        if self.run_folder is not None and tests:
+            record(self.run_folder, saved, self._selection, tests)
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         return [*settings_exhibits(rows, self._selection, self.objective()), kinds.exhibit(rows)]
@@ -288,7 +332,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def _set_by_function(self) -> dict[str, Any]:
         """The parameters that a `module:function` sets, going by one of its models."""
         first = self._sources().first_built()
-        return {} if first is None else changed(first.open({}).getParams())
+        return {} if first is None else _set_by(first)
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -301,6 +345,17 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         own_s = self._scip_parameters.get("limits/time", math.inf)
         limit_s = min(self.validation_time_limit_s, own_s)
         return self._calibrated.capped(self._splits["validation"], limit_s)
+
+    def _loaded_selection(self) -> Selection:
+        """Return that of the state which is resumed or evaluated."""
+        if self._purpose not in ("resume", "evaluate"):
+            return Selection()
+        selection = Selection.of(self._earlier)
+        # Release 0.2 kept its tests in the export alone.
+        export = export_in(self.run_folder) if selection.is_raced and self.run_folder else None
+        if export is not None and export.best == selection.parameters:
+            selection.tests = merged(export.tests, selection.tests)
+        return selection
 
     def _check_prior(self, runner: Runner, policy: Any) -> None:
         saved, cases = SavedPolicy.of(policy), self.cases("validation")
@@ -315,8 +370,8 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         return replace(fixed, parameters=without(fixed.parameters, taken))
 
     def _stock(self) -> Contender:
-        label = "SCIP with the given settings" if self._scip_parameters else "stock SCIP"
-        return Fixed(label).contender(STOCK)
+        is_given = self._scip_parameters or self._function_sets_parameters
+        return Fixed("SCIP with the given settings" if is_given else "stock SCIP").contender(STOCK)
 
     def _require_resumable(self) -> None:
         if self._purpose != "resume":
@@ -325,3 +380,8 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         earlier = self._earlier | {"measure": self._calibrated.measure}
         keys = "split", "settings", "parameters", "rounds", "measure", "groups"
         require_resumable(now, {"groups": now["groups"]} | earlier, *keys)
+
+
+def _set_by(instance: FunctionInstance) -> dict[str, Any]:
+    """Return the parameters that a user's function changes. `open` sets that for Ctrl-C."""
+    return without(changed(instance.open({}).getParams()), ["misc/catchctrlc"])

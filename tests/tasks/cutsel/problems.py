@@ -163,8 +163,19 @@ def with_own_parameters(seed):
     return model
 
 
-def one_of_four(seed):
-    return auction(seed % 4)
+def one_of_seven(seed):
+    (model := generated("auction", 0.2, seed % 7)).setProbName(f"day{seed}")
+    return model
+
+
+def market_split(seed):
+    """Equations over binaries: hard to satisfy, and hard to refute."""
+    rng, model = np.random.default_rng(seed), Model()
+    model.hideOutput()
+    taken = [model.addVar(vtype="B", obj=1) for _ in range(30)]
+    for row in rng.integers(100, size=(4, 30)).tolist():
+        model.addCons(quicksum(a * x for a, x in zip(row, taken, strict=True)) == sum(row) // 2)
+    return model
 
 
 class NeedsCuts(Prop):

@@ -1,5 +1,4 @@
 import csv
-from dataclasses import replace
 
 import pytest
 
@@ -13,7 +12,6 @@ from lit_rl.tasks.cutsel import CutSelection, CutSelector
 from lit_rl.tasks.cutsel.instances.generators import ASSORTED
 from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.instances.sources import generate
-from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration
 from tests.tasks.cutsel.problems import generated, write_instances
 from tests.tasks.cutsel.solver.test_plugin import work
@@ -101,14 +99,6 @@ def test_a_setting_that_validation_supports_is_deployed_and_its_file_repeats_the
             assert work(model)[0] == int(measured[case.name, "best_fixed"]["lp_iterations"])
         # The network was measured, although it is not deployed.
         assert float(measured[case.name, "learned"]["selector_time"]) > 0
-
-
-def test_a_selector_warns_if_what_it_deploys_tested_worse(tmp_path):
-    export, weights = read_export(SHIPPED)
-    worse = {"outcome": "worse", "baseline": "SCIP", "measure": "time", "estimate": 2, "cases": 9}
-    replace(export, tests={"policy": worse}).write(weights, tmp_path / "selector.npz")
-    with pytest.warns(UserWarning, match="tested worse than SCIP"):
-        CutSelector.load(tmp_path)
 
 
 def test_a_generated_file_that_was_cut_short_in_the_cache_is_made_again():

@@ -1,6 +1,7 @@
 """The policy's layers in NumPy, with the weights under torch's names."""
 
-from typing import TypeVar
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,13 @@ def beneath(arrays: dict[str, Weight], name: str) -> dict[str, Weight]:
     """Return the weights of one part, by the names that they have in it."""
     prefix = f"{name}."
     return {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+
+
+def is_same(weights: Mapping[str, Any], others: Arrays) -> bool:
+    """Whether two policies have the same weights."""
+    return weights.keys() == others.keys() and all(
+        np.array_equal(weights[name], array) for name, array in others.items()
+    )
 
 
 def normalise(weights: Arrays, name: str, rows: np.ndarray, least_deviation: float) -> np.ndarray:

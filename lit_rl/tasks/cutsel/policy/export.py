@@ -1,20 +1,22 @@
 """`selector.npz`: all that `CutSelector` needs of a run, in a file that NumPy reads."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.cutsel.policy.arrays import Arrays
+from lit_rl.tasks.cutsel.policy.arrays import Arrays, is_same
+from lit_rl.tasks.cutsel.policy.deployment import Deployment, Tests, objection
+from lit_rl.tasks.cutsel.solver.parameters import named_by_user
 from lit_rl.utils.files import replacing
 
 FORMAT_VERSION = 1
 FILE_NAME = "selector.npz"
 SHIPPED = Path(__file__).with_name("shipped.npz")
-Deployment = Literal["policy", "setting", "stock"]
 
 
 @dataclass
@@ -25,10 +27,16 @@ class Export:
     rounds: int | None
     settings: dict[str, Any]  # the user's own parameters
     best: dict[str, Any]  # those that the best fixed setting adds
-    supported: Deployment  # by validation
+    supported: Deployment | None  # by validation; None while its race is missing
     fallback: bool
     validated: bool
-    tests: dict[str, Any]  # by deployment, how it did in the run's test
+    tests: Tests
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The user's own, with the best fixed setting unless a test has ruled that out."""
+        best = {} if objection(self.tests.get("setting")) else self.best
+        return named_by_user(self.settings) | best
 
     def write(self, weights: Arrays, path: Path) -> None:
         """Save it with the weights."""
@@ -55,3 +63,12 @@ def read_export(path: Path) -> tuple[Export, Arrays]:
     expected = {field.name for field in fields(Export)}
     require(header.keys() == expected, f"{path}: its header is not that of format {version}")
     return Export(**header), weights
+
+
+def export_in(folder: Path, weights: Arrays | None = None) -> Export | None:
+    """Return a folder's export, if it has a readable one, and with these weights if any."""
+    with suppress(InputError):
+        export, found = read_export(folder / FILE_NAME)
+        if weights is None or is_same(found, weights):
+            return export
+    return None

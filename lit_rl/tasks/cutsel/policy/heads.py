@@ -11,11 +11,10 @@ from lit_rl.tasks.cutsel.policy.terms import (
     KIND_TOLERANCE,
     LEAST_CONTEXT_DEVIATION,
     LEAST_PRIOR_LOG_PROB,
+    MOST_KINDS,
     OFFSET_GAIN,
+    PRIOR_WIDTH,
 )
-
-PRIOR_WIDTH = 32  # that of the shipped policy. Checkpoints hold the prior, so it cannot change
-_MOST_KINDS = 256
 
 
 class KnownModels(nn.Module):
@@ -29,7 +28,7 @@ class KnownModels(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("known", torch.full((_MOST_KINDS, len(KIND_TOLERANCE)), 1e9))
+        self.register_buffer("known", torch.full((MOST_KINDS, len(KIND_TOLERANCE)), 1e9))
 
     def forward(self, features: Tensor) -> Tensor:  # [..., F] -> [..., F]
         problem, rest = features.tensor_split([len(KIND_TOLERANCE)], -1)

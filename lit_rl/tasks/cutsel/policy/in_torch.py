@@ -1,6 +1,7 @@
 """What needs torch: reading a checkpoint, and running a policy of a user's own class."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +10,13 @@ import torch
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
+from lit_rl.tasks.cutsel.policy.checks import checked
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
-from lit_rl.tasks.cutsel.policy.export import Export
+from lit_rl.tasks.cutsel.policy.deployment import Tests, merged
+from lit_rl.tasks.cutsel.policy.export import FILE_NAME, Export, export_in
 from lit_rl.tasks.cutsel.policy.terms import Decider, Schedule, SettingsTable
 from lit_rl.tasks.cutsel.verdict.selection import Selection
+from lit_rl.utils.files import locate
 from lit_rl.utils.trust import Trust
 
 TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
@@ -61,23 +65,33 @@ def decider_of(saved: SavedPolicy) -> Decider:
     return TorchDecider(saved)
 
 
-def export_of(saved: SavedPolicy, state: Mapping[str, Any], tests: dict[str, Any]) -> Export:
-    """Describe a policy, given its task's state."""
+def export_of(saved: SavedPolicy, state: Mapping[str, Any], tests: Tests) -> Export:
+    """Describe a policy, given its task's state and any further tests."""
     selection = Selection.of(state)
+    tests = merged(selection.tests, tests)
     return Export(
         init_args=saved.init_args,
         rounds=state["rounds"],
         settings=state["settings"] | state["parameters"],
         best=selection.parameters,
-        supported=selection.deployment(saved.gained),
+        supported=selection.deployment(saved.gained, is_tested="policy" in tests),
         fallback=state["fallback"],
         validated=saved.gained is not None,
-        tests=tests,
+        tests=merged(tests, selection.failures()),
     )
 
 
 def read_checkpoint(run: Path, trust: Sequence[str]) -> tuple[Export, Decider]:
     """Load a checkpoint, or the best one of a run folder."""
-    content = checkpoint.read(run, TASK_CLASS)
+    content = checkpoint.read(path := locate(run), TASK_CLASS)
     saved, header = SavedPolicy.from_checkpoint(content, run, Trust.of(trust)), content["lit_rl"]
-    return export_of(saved, header["task"]["state"], {"policy": header["test"]}), decider_of(saved)
+    state = header["task"]["state"]
+    export = export_of(saved, state, {"policy": header["test"]})
+    # Release 0.2 kept the setting's test in the export alone, and the race in `best.ckpt` alone.
+    if (beside := export_in(checkpoint.home_of(path), saved.arrays)) is not None:
+        beside = checked(beside, saved.arrays, checkpoint.home_of(path) / FILE_NAME)
+        export.tests = merged(export.tests, beside.tests)
+        if not Selection.of(state).is_raced:
+            export = replace(export, best=beside.best, supported=beside.supported)
+    export = checked(export, saved.arrays, path, runs_in_numpy(saved))
+    return export, decider_of(replace(saved, init_args=export.init_args))

@@ -91,6 +91,8 @@ SCHEDULE_LOGITS = np.array(
 _SHARES = (0.02, 0.05, 0.1, 0.2, 0.5)
 _ROUNDS = (1, 2, 3, 5, 8, 15, 30, ALL_ROUNDS)
 
+PRIOR_WIDTH = 32  # that of the shipped policy. Checkpoints hold the prior, so it cannot change
+MOST_KINDS = 256  # of model that a policy remembers
 LEAST_CONTEXT_DEVIATION, LEAST_CUT_DEVIATION = 0.25, 0.01
 LEAST_PRIOR_LOG_PROB = -3.0  # however sure the shipped policy is, every choice is tried again
 OFFSET_GAIN = 10.0  # what holds for a whole family is learned sooner than what sets instances apart

@@ -8,13 +8,14 @@ import numpy as np
 from pyscipopt import Model
 
 from lit_rl.errors import InputError
-from lit_rl.task import Contender
+from lit_rl.task import LEARNED, Contender
 from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CutsOnly, Ranker, Schedule
 from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, preset
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.utils.files import digest
 
 STOCK, BEST_FIXED, BEST_RULE = "scip", "best_fixed", "best_rule"
+DEPLOYMENTS = {LEARNED: "policy", BEST_FIXED: "setting"}  # by contender
 # What `evaluate --baselines=all` runs, unless the task names its own.
 USUAL = (
     *EMPHASES,

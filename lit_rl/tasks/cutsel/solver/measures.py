@@ -22,6 +22,7 @@ MEASURES: dict[str, Measure] = {
     "lp_iterations": Measure("lp_iterations", "LP iterations", "ratio", shift=1, counts_work=True),
 }
 COLUMNS = ("objective", *MEASURES, "cuts_kept", "cuts_offered", "selector_time")
+FULL_GAP = 100  # SCIP's integral is of the gap in percent
 NO_OPTIMUM = {
     "infeasible": "infeasible",
     "unbounded": "unbounded",
@@ -44,6 +45,7 @@ def measure_solve(model: Model, statistics: Statistics) -> Row:
         "status": status,
         "finished": status not in _CUT_SHORT,
         "objective": primal if has_objective else None,
+        "maximises": model.getObjectiveSense() == "maximize",
         "nodes": model.getNTotalNodes(),
         "gap": 0.0 if status in NO_OPTIMUM else bounded_gap(primal, dual, model.infinity()),
         "primal_dual_integral": model.getPrimalDualIntegral(),
@@ -53,6 +55,11 @@ def measure_solve(model: Model, statistics: Statistics) -> Row:
         "cuts_offered": kept + sum(selector["filtered"] for selector in selectors),
         "kinds": applied_cuts(statistics),
     }
+
+
+def found_nothing(row: Row) -> bool:
+    """Whether a limit ended a solve before it had a solution, or a proof that there is none."""
+    return not row["finished"] and "objective" in row and row["objective"] is None
 
 
 def _lp_iterations(model: Model) -> int:
@@ -90,6 +97,6 @@ def final_reward(row: Row, measure: Measure) -> float:
 def failure_reward(measure: Measure, limit_s: float | None) -> float:
     """Return a reward below that of any solve within the limit, for one that crashed or failed."""
     seconds = limit_s or 3600
-    worst = {"time": seconds, "primal_dual_integral": 100 * seconds, "gap": 1, "bound_gain": 0}
+    worst = {"time": seconds, "primal_dual_integral": FULL_GAP * seconds, "gap": 1, "bound_gain": 0}
     row = {measure.column: worst.get(measure.column, 1e7), "finished": False, "gap": 1}
     return final_reward(row, measure)

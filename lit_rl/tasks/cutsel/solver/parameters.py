@@ -1,6 +1,7 @@
 """SCIP's parameters: their defaults, their types, and its presets."""
 
 import math
+import re
 import sys
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ from typing import Any
 
 from pyscipopt import SCIP_PARAMEMPHASIS, SCIP_PARAMSETTING, Model
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
 
 Parameters = dict[str, Any]
 
@@ -19,6 +20,18 @@ _LEVELS = ("off", "fast", "aggressive")
 PRESETS = (*EMPHASES, *(f"{part} {level}" for part in _PARTS for level in _LEVELS))
 # A preset would keep these from the caller: their presolvers, start solutions and proposals.
 _SPARED = ("presolving/maxrounds", "heuristics/completesol/freq", "heuristics/trysol/freq")
+# What only steers the search is listed, so that a parameter of a later SCIP is refused until known.
+_STEERS_SEARCH = re.compile(
+    r"(branching|conflict|cutselection|estimation|heuristics|history|nodeselection|presolving"
+    r"|propagating|separating)/.+"
+    r"|constraints/\w+/(\w*sepa\w*|propfreq|maxprerounds|presol\w+|maxrounds\w*|implications"
+    r"|cliquelifting)"
+    r"|lp/(pricing|\w+algorithm|\w+agelimit|cleanup\w+|scaling|presolving|solutionpolishing"
+    r"|rowrepswitch|refactorinterval|solvefreq)"
+    r"|misc/usesymmetry"
+)
+# Tolerances, and propagators forced to run where a pricer makes them wrong.
+_UNSAFE = re.compile(r".*(tol|tolfac|tolfactor|streps|hugebound|tolerance|/force)")
 
 
 @cache
@@ -51,17 +64,34 @@ def require_known(name: str, known: Collection[str], origin: object) -> None:
         raise InputError(f"{origin}: SCIP has no parameter {name}{hint}")
 
 
+def require_harmless(parameters: Parameters, origin: object) -> None:
+    """Refuse any parameter that could change an answer."""
+    for name in parameters:
+        require(
+            _STEERS_SEARCH.fullmatch(name) and not _UNSAFE.fullmatch(name),
+            f"{origin}: {name} is a tolerance, a limit, or otherwise no mere choice of how to "
+            "search. If you want it, put it in task.settings, where it holds for all sides",
+        )
+
+
 def named_by_user(given: Parameters) -> Parameters:
     """Return those that are the user's. Of a file that lists all, only those that it changes."""
     return changed(given) if len(given) > len(defaults()) / 2 else given
 
 
-def typed_parameters(parameters: Mapping[str, Any], origin: object) -> Parameters:
+def silent_model() -> Model:
+    """Return an empty model that prints nothing but errors."""
+    (model := Model()).hideOutput()
+    return model
+
+
+def typed_parameters(
+    parameters: Mapping[str, Any], origin: object, scratch: Model | None = None
+) -> Parameters:
     """Return the parameters in SCIP's own types, or say which name or value it refuses."""
     if not parameters:
         return {}
-    model, typed = Model(), {}
-    model.hideOutput()
+    model, typed = scratch or silent_model(), {}
     for name, value in parameters.items():
         require_known(name, defaults(), origin)
         try:

@@ -1,5 +1,6 @@
-"""One measured solve, alike for training, evaluation and `solve`."""
+"""One measured solve, alike for training and evaluation."""
 
+import math
 import platform
 import threading
 import time
@@ -15,11 +16,12 @@ import pyscipopt
 from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Case, Row
-from lit_rl.tasks.cutsel.solver.measures import measure_solve
+from lit_rl.tasks.cutsel.solver.measures import FULL_GAP, found_nothing, measure_solve
 from lit_rl.tasks.cutsel.solver.parameters import Parameters
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.statistics import Statistics, read_statistics
 
+ROW_VERSION = 2  # raise it with any change to what a row holds, as rows are cached
 _SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
 # SCIP's wall clock ends a solve after so many times its limit: LPs and sub-MIPs ignore interrupts.
 _WALL_FACTOR = 3
@@ -66,6 +68,10 @@ def solve(
         elif row["status"] == "timelimit" and wall_s > limit_s:  # else it was `limits/softtime`
             row["status"] = STARVED
         row["time"] = max(seconds, limit_s)  # a solve that was cut short must not look fast
+    if limit_s is not None:
+        # Or a solve that found nothing would win by stopping a little sooner.
+        integral = math.inf if found_nothing(row) else row["primal_dual_integral"]
+        row["primal_dual_integral"] = min(integral, FULL_GAP * limit_s)
     if attachment.steering is not None:
         row |= {"choices": attachment.steering.names(), "moves": attachment.steering.moves}
         row["decided_cuts"] = attachment.root.has_intervened

@@ -1,7 +1,6 @@
 """Building the table of settings from `groups.yaml` and a user's own groups."""
 
 import fnmatch
-import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -19,22 +18,11 @@ from lit_rl.tasks.cutsel.solver.parameters import (
     defaults,
     named_by_user,
     preset,
+    require_harmless,
 )
 
 Groups = Mapping[str, Mapping[str, Mapping[str, Any]]]
 
-# What only steers the search is listed, so that a parameter of a later SCIP is refused until known.
-_STEERS_SEARCH = re.compile(
-    r"(branching|conflict|cutselection|estimation|heuristics|history|nodeselection|presolving"
-    r"|propagating|separating)/.+"
-    r"|constraints/\w+/(\w*sepa\w*|propfreq|maxprerounds|presol\w+|maxrounds\w*|implications"
-    r"|cliquelifting)"
-    r"|lp/(pricing|\w+algorithm|\w+agelimit|cleanup\w+|scaling|presolving|solutionpolishing"
-    r"|rowrepswitch|refactorinterval|solvefreq)"
-    r"|misc/usesymmetry"
-)
-# Tolerances, and propagators forced to run where a pricer makes them wrong.
-_UNSAFE = re.compile(r".*(tol|tolfac|tolfactor|streps|hugebound|tolerance|/force)")
 _SWITCHES = {False: "off", True: "on"}  # as YAML reads these two words
 
 
@@ -70,16 +58,6 @@ def _reserved(
 def without(parameters: Parameters, names: Collection[str]) -> Parameters:
     """Leave some parameters out."""
     return {name: value for name, value in parameters.items() if name not in names}
-
-
-def require_harmless(parameters: Parameters, origin: object) -> None:
-    """Refuse any parameter that could change an answer."""
-    for name in parameters:
-        require(
-            _STEERS_SEARCH.fullmatch(name) and not _UNSAFE.fullmatch(name),
-            f"{origin}: {name} is a tolerance, a limit, or otherwise no mere choice of how to "
-            "search. If you want it, put it in task.settings, where it holds for all sides",
-        )
 
 
 def _joined(own: Groups) -> dict[str, dict[str, Parameters]]:

@@ -5,9 +5,8 @@ from statistics import fmean
 from typing import Any
 
 from lit_rl.evaluation.paired import LEAST_CASES, Comparison, verdict
-from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import LEARNED, Case, Measure, Split
-from lit_rl.tasks.cutsel.policy.export import Deployment
+from lit_rl.tasks.cutsel.policy.deployment import objection
 from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
 from lit_rl.tasks.cutsel.solver.solving import STARVED
@@ -19,7 +18,7 @@ BY_SEED = (
     "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
 )
 NOT_THE_RUN = "That holds for this evaluation's own folder: the run's is unchanged."
-_SUBJECTS = {LEARNED: "the policy", BEST_FIXED: "the race's winner", STOCK: "task.instances"}
+_SUBJECTS = {LEARNED: "the policy", BEST_FIXED: "the race's winner"}
 _FEW_BATCHES = 30
 _RACERS = 15  # about as many settings as race after training, and parts as are then left out
 
@@ -28,6 +27,7 @@ def forecast(
     calibration: Calibration,
     cases: dict[Split, list[Case]],
     workers: int,
+    cores: int,
     episodes_per_batch: int,
     budget_s: float | None,
 ) -> list[str]:
@@ -55,11 +55,11 @@ def forecast(
             )
     raced, test = calibration.within_reach(cases["validation"]), len(cases["test"])
     validation_s = sum(calibration.baseline_s[case.name] for case in raced)
-    test_s = 3 * test * solve_s("test") / usable_cores()  # the policy and two baselines
+    test_s = 3 * test * solve_s("test") / cores  # the policy and two baselines
     verdict_s = 3 * len(cases["validation"]) * solve_s("validation")
     quick = min(len(raced) * 3 // 4, ABLATION_CASES)
     worth_s = _RACERS * sum(sorted(calibration.baseline_s.values())[:quick])
-    race_s = (_RACERS * validation_s + verdict_s + worth_s) / usable_cores()
+    race_s = (_RACERS * validation_s + verdict_s + worth_s) / cores
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
         "Expected cost, if all goes at the baseline's pace in validation:",
@@ -81,32 +81,23 @@ def too_few(calibration: Calibration) -> list[str]:
     ]
 
 
-def deployed(deployment: Deployment, is_forced: bool, stock: str, faults: dict[str, str]) -> str:
-    """Say what `load` and `solve` will use, and why."""
-    if is_forced:
-        return "Deployed: the learned policy, whether or not validation supports it."
-    if deployment == "policy":
-        return "Deployed: the learned policy, which validation supports."
-    if LEARNED in faults or (faults and deployment == "stock"):
-        what = stock if deployment == "stock" else "the best fixed setting, in best.set"
-        return f"Deployed: {what}, since validation found a fault."
-    forcing = "(--task.fallback=false deploys the policy)."
-    if deployment == "setting":
-        return (
-            "Deployed: the best fixed setting, in best.set. It showed a gain in validation, and "
-            f"the policy did not do better {forcing}"
-        )
-    return f"Deployed: {stock}, since validation did not show a gain {forcing}"
-
-
-def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
-    """Return the warnings that end a verdict."""
+def notes(summary: dict[str, Any], selection: Selection, losses: dict[str, str]) -> list[str]:
+    """Return the warnings that end a verdict. `losses` are the test's."""
+    # Where a side is not called better, its own sentence has said enough.
+    losses = {
+        name: text
+        for name, text in losses.items()
+        if (against_stock(summary, name) or {}).get("outcome") == "better"
+    }
+    found = {
+        "validation": selection.losses | selection.faults,
+        "the test": losses | summary["faults"],
+    }
     sentences = [
-        f"Warning: in {phase}, {_SUBJECTS.get(name, name)} {text}."
-        for phase, faults in (("validation", selection.faults), ("the test", summary["faults"]))
-        for name, text in faults.items()
+        f"Warning: in {phase}, {_SUBJECTS[name]} {text}."
+        for phase, texts in found.items()
+        for name, text in texts.items()
     ]
-    sentences += _slower_in_total(summary)
     if summary.get("training", {}).get("steps") == 0:
         sentences.append(
             "No training happened, so all this is about the weights that the run started with: "
@@ -117,32 +108,18 @@ def notes(summary: dict[str, Any], selection: Selection) -> list[str]:
     return sentences
 
 
-def _slower_in_total(summary: dict[str, Any]) -> list[str]:
-    """A geometric mean weighs a quick instance like a slow one, and a batch of solves does not."""
-    if summary["measure"]["column"] != "time":
-        return []
-    sentences, sides = [], summary["policies"]
-    for name in (LEARNED, BEST_FIXED):
-        if (pair := against_stock(summary, name)) is None or pair["outcome"] != "better":
-            continue
-        own_s, stock_s = sides[name]["total_s"], sides[STOCK]["total_s"]
-        if own_s > stock_s:
-            sentences.append(
-                f"Warning: {sides[name]['label']} wins by the geometric mean, but took "
-                f"{own_s:.2f} s in total against {stock_s:.2f} s for {sides[STOCK]['label']}. "
-                "report.html lists its largest losses."
-            )
-    return sentences
-
-
 def about_setting(summary: dict[str, Any], selection: Selection, rivals: list[str]) -> list[str]:
     """Say how the best fixed setting did, what it is, and which of the user's files raced."""
+    if not selection.is_raced:
+        return ["No fixed setting has raced against these weights."]
     sentences = []
     if (pair := against_stock(summary, BEST_FIXED)) is not None and selection.parameters:
         result = Comparison(**{f.name: pair[f.name] for f in fields(Comparison)})
         labels = (summary["policies"][name]["label"] for name in (BEST_FIXED, STOCK))
         sentences.append(verdict(result, Measure(**summary["measure"]), *labels))
     sentences.append(f"The best fixed setting is: {selection.label}.")
+    if selection.parameters and (found := objection(selection.tests.get("setting"))):
+        sentences.append(f"It is left out of best.set, since it {found}.")
     if rivals and selection.supported is not None:
         sentences.append(f"The race that chose it included your {', '.join(rivals)}.")
     return sentences

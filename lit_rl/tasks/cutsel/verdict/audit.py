@@ -1,4 +1,4 @@
-"""What no ratio shows: crashes, answers that differ, and models that repeat."""
+"""What no ratio shows: crashes, and answers that differ."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -36,14 +36,6 @@ def fault(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> st
     return None
 
 
-def repeats(rows: Sequence[Row], name: str) -> int:
-    """Count the cases whose solve was another's, step for step, and so very likely its model."""
-    marks = "seed", "objective", "bound_gain", "lp_iterations", "nodes"
-    own = [row for row in rows if row["policy"] == name and row["finished"] and row["bound_gain"]]
-    firsts = {tuple(row[mark] for mark in marks): row["case"] for row in own}
-    return len({row["case"] for row in own} - set(firsts.values()))
-
-
 def starvation(count: int) -> str:
     """Warn of so many solves that a busy machine cut short."""
     return (
@@ -59,9 +51,15 @@ def warn_if_starved(rows: Iterable[Row]) -> None:
 
 
 def _contradict(one: Row, other: Row) -> bool:
-    """Whether both ended with a proof, and one's objective lies beyond the other's bounds."""
-    if not {one["status"], other["status"]} <= _PROVEN:
+    """Whether one's answer lies beyond the bounds that the other has proved."""
+    proof, rest = sorted((one, other), key=lambda row: row["status"] not in _PROVEN)
+    if proof["status"] not in _PROVEN:
         return False
+    if rest["status"] not in _PROVEN:
+        if rest["objective"] is None or proof["objective"] is None:
+            return rest["objective"] is not None and proof["status"] == "infeasible"
+        sign = 1 if proof["maximises"] else -1
+        return sign * (rest["objective"] - proof["objective"]) > _slack(proof)
     if one["objective"] is None or other["objective"] is None:
         return one["objective"] != other["objective"]
     return abs(one["objective"] - other["objective"]) > max(_slack(one), _slack(other))

@@ -9,9 +9,8 @@ from tqdm import tqdm
 from lit_rl.errors import require
 from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.runner import CRASHED, Runner
-from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import Case, Contender
-from lit_rl.tasks.cutsel.solver.measures import MEASURES
+from lit_rl.tasks.cutsel.solver.measures import MEASURES, found_nothing
 from lit_rl.tasks.cutsel.verdict.audit import warn_if_starved
 from lit_rl.utils.logs import get_logger
 
@@ -61,7 +60,7 @@ def calibrate(
     limit_s = cases[0].time_limit_s or 0.0
     log.info(
         f"Baseline: solving {len(cases)} validation cases with {stock.label}, "
-        f"in at most {duration(len(cases) * limit_s / usable_cores())}."
+        f"in at most {duration(len(cases) * limit_s / runner.pool.size)}."
     )
     solves = runner.rows([stock], cases, MEASURES["time"])
     rows = list(tqdm(solves, "Baseline", len(cases), leave=False, disable=None))
@@ -71,6 +70,11 @@ def calibrate(
         "see the errors above",
     )
     warn_if_starved(rows)
+    if all(map(found_nothing, rows)):
+        log.warning(
+            f"Warning: {stock.label} found no solution on any validation case. Unless the policy "
+            "does, nothing can show a gain: consider higher limits."
+        )
     unfinished = sum(not row["finished"] for row in rows)
     if measure == "auto":
         # Capping, hints and the prior's check need time, so a few hard cases must not cost them.

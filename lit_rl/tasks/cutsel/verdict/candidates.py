@@ -15,9 +15,14 @@ from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.terms import MOVES, STOCK_CHOICE, SettingsTable, table_of
 from lit_rl.tasks.cutsel.solver.features import problem_features
 from lit_rl.tasks.cutsel.solver.fixed import Fixed
-from lit_rl.tasks.cutsel.solver.parameters import Parameters, changed, named_by_user
+from lit_rl.tasks.cutsel.solver.parameters import (
+    Parameters,
+    changed,
+    named_by_user,
+    require_harmless,
+)
 from lit_rl.tasks.cutsel.solver.solving import open_case
-from lit_rl.tasks.cutsel.solver.table import require_harmless, without
+from lit_rl.tasks.cutsel.solver.table import without
 
 _FAVOURITES, _RUNNERS_UP = 4, 4
 _DESCRIBED_CASES = 24

@@ -34,6 +34,8 @@ def settings_exhibits(rows: Sequence[Row], selection: Selection, measure: Measur
 
 
 def _fixed_exhibits(rows: Sequence[Row], selection: Selection, measure: Measure) -> list[Exhibit]:
+    if not selection.is_raced:
+        return []
     best = [["parameter", "value"], *([n, str(v)] for n, v in sorted(selection.parameters.items()))]
     exhibits = [Exhibit("The best fixed setting", best, f"In short: {selection.label}.")]
     if selection.parameters and any(row["policy"] == BEST_FIXED for row in rows):

@@ -10,11 +10,12 @@ from lit_rl.evaluation.paired import Comparison, compare
 from lit_rl.evaluation.race import race
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender, Measure, Row
-from lit_rl.tasks.cutsel.policy.export import Deployment
+from lit_rl.tasks.cutsel.policy.deployment import Deployment, Tests
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
-from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, DEPLOYMENTS, Fixed, fixed_setting
 from lit_rl.tasks.cutsel.verdict.ablation import CUT_DECISIONS, ESCALATION, Ablation
 from lit_rl.tasks.cutsel.verdict.audit import faults_of, warn_if_starved
+from lit_rl.tasks.cutsel.verdict.losses import losses_of
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -28,27 +29,45 @@ ABLATION_CASES, _ABLATION_CAP = 12, 5
 class Selection:
     """Plain values, which are saved in `best.ckpt`."""
 
-    label: str = f"{UNCHANGED}, as none has been raced"  # of the best fixed setting
+    label: str = "none"  # of the best fixed setting
     parameters: dict[str, Any] = field(default_factory=dict)
     rule: str | None = None  # the best of the fixed rules that need a plugin, if any raced
     supported: Deployment | None = None
     worth: dict[str, list[float | None]] = field(default_factory=dict)  # estimate, low and high
     faults: dict[str, str] = field(default_factory=dict)  # by contender: why it is ruled out
+    losses: dict[str, str] = field(default_factory=dict)  # the same, for the total or the tail
+    is_raced: bool = False
+    key: str = ""  # a hash of the weights and entries that it was made for
+    tests: Tests = field(default_factory=dict)  # those since
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Selection":
         """Take it from a task's state."""
-        if "selection" in state:
-            return cls(**state["selection"])
+        if (saved := state.get("selection")) is not None:
+            return cls(**{"is_raced": saved["supported"] is not None} | saved)
         # Release 0.1 raced before training, and rules together with parameters.
         fixed = fixed_setting(name := state["calibration"]["best_fixed"])
-        return cls(fixed.label, fixed.parameters) if fixed.schedule is None else cls(rule=name)
+        if fixed.schedule is None:
+            return cls(fixed.label, fixed.parameters, is_raced=True)
+        return cls(UNCHANGED, rule=name, is_raced=True)
 
-    def deployment(self, gained: bool | None) -> Deployment:
-        """Say what validation supports. Weights that it never scored are deployed as they are."""
+    def deployment(self, gained: bool | None, is_tested: bool) -> Deployment | None:
+        """Say what validation supports. Weights that it never scored are deployed as they are.
+
+        It is None while neither the race nor a test has checked the answers of scored weights.
+        """
         if gained is None:
             return "policy"
+        if not (self.is_raced or is_tested):
+            return None
         return self.supported or ("policy" if gained else "stock")
+
+    def failures(self) -> Tests:
+        """Return the faults in the form of tests, which rule out even a policy that is forced."""
+        return {
+            DEPLOYMENTS[name]: {"outcome": "no verdict", "fault": f"{text}, in validation"}
+            for name, text in self.faults.items()
+        }
 
 
 def select(
@@ -72,16 +91,18 @@ def select(
     sides = [policy] if best is stock else [policy, replace(best, name=BEST_FIXED)]
     rows = list(runner.rows([*sides, stock], fresh := _reseeded(cases, 1)))
     worth = _worth(runner, policy, [row for row in rows if row["policy"] == policy.name], fresh)
-    deployment, faults = _judge(rows, sides, stock, measure)
-    if deployment == "stock" and _may_gain(rows, sides, stock, measure, faults):
+    selection = _judge(rows, sides, stock, measure)
+    if selection.supported == "stock" and _may_gain(rows, sides, stock, measure, selection.faults):
         log.info("Validation is not sure of a gain, so it tries two more seeds.")
         rows += runner.rows([*sides, stock], _reseeded(raced, 2) + _reseeded(raced, 3))
-        deployment, faults = _judge(rows, sides, stock, measure)
+        selection = _judge(rows, sides, stock, measure)
     warn_if_starved(rows)
-    if BEST_FIXED in faults:
-        best = stock
-    label = UNCHANGED if best is stock else best.label
-    return Selection(label, best.recipe.parameters, rule, deployment, worth, faults)
+    selection.rule, selection.worth = rule, worth
+    is_sound = BEST_FIXED not in selection.faults | selection.losses
+    # A race in which all tie has a winner too.
+    if best is not stock and is_sound and compare(rows, BEST_FIXED, stock.name, measure).wins:
+        selection.label, selection.parameters = best.label, best.recipe.parameters
+    return selection
 
 
 def _reseeded(cases: list[Case], turn: int) -> list[Case]:
@@ -90,11 +111,14 @@ def _reseeded(cases: list[Case], turn: int) -> list[Case]:
 
 def _judge(
     rows: list[Row], sides: list[Contender], stock: Contender, measure: Measure
-) -> tuple[Deployment, dict[str, str]]:
-    """Return what the rows support, and the faults that rule a side out."""
-    faults = faults_of(rows, [side.name for side in sides], stock.name, measure)
-    sound = [side.name for side in sides if side.name not in faults]
-    return supported(rows, sound, stock.name, measure), faults
+) -> Selection:
+    """Return what the rows support, and what rules a side out."""
+    names = [side.name for side in sides]
+    faults = faults_of(rows, names, stock.name, measure)
+    losses = losses_of(rows, names, stock.name, measure)
+    sound = [name for name in names if name not in faults | losses]
+    deployment = supported(rows, sound, stock.name, measure)
+    return Selection(UNCHANGED, supported=deployment, faults=faults, losses=losses, is_raced=True)
 
 
 def _may_gain(

@@ -1,5 +1,7 @@
 """The NumPy policy against the torch one, and the start from the shipped policy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel import CutSelection, CutSelector
+from lit_rl.tasks.cutsel.policy.checks import checked
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
 from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.policy.in_torch import TorchDecider
@@ -39,6 +42,8 @@ def deployed(policy):
 )
 def test_numpy_decides_as_torch_does(options):
     policy, rng = CutPolicy(**options), np.random.default_rng(0)
+    saved = SavedPolicy.of(policy)
+    checked(replace(read_export(SHIPPED)[0], init_args=saved.init_args), saved.arrays, "")
     with torch.no_grad():
         for name, tensor in policy.state_dict().items():
             if not name.endswith(("closed", "variance", "known")):

@@ -1,48 +1,54 @@
 """What the verdict and the report say of the losses that a geometric mean hides."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from lit_rl.evaluation.results import _summarise
+from lit_rl.evaluation.paired import compare
 from lit_rl.task import Contender
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
-from lit_rl.tasks.cutsel.verdict.advice import notes
 from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
-from lit_rl.tasks.cutsel.verdict.selection import Selection
+from lit_rl.tasks.cutsel.verdict.losses import loss
+from lit_rl.tasks.cutsel.verdict.selection import Selection, _judge
 
 STOCK_S = [1] * 11 + [10]
 QUICKER, SLOW_ON_ONE, SLOWER = [0.5] * 12, [0.1] * 11 + [30], [2] * 11 + [20]
-RACED = Selection("rounds off", {"separating/maxroundsroot": 0})
+RACED = Selection("rounds off", {"separating/maxroundsroot": 0}, is_raced=True)
+TIME = MEASURES["time"]
 
 
 def rows_of(**seconds):
     return [
         {"policy": name, "case": f"c{case}", "seed": 0, "group": "", "time": time, "nodes": time}
-        | {"status": "optimal", "finished": True}
+        | {"status": "optimal", "finished": True, "objective": 5, "gap": 0}
         for name, times in (seconds | {"scip": STOCK_S}).items()
         for case, time in enumerate(times)
     ]
 
 
 @pytest.mark.parametrize(
-    ("policy_s", "setting_s", "measure", "subjects"),
+    ("policy_s", "words"),
     [
-        (QUICKER, SLOW_ON_ONE, "time", ["best_fixed"]),
-        (SLOW_ON_ONE, QUICKER, "time", ["learned"]),
-        (QUICKER, SLOWER, "time", []),  # its own sentence says that it is worse
-        (SLOW_ON_ONE, SLOW_ON_ONE, "nodes", []),
+        (QUICKER, None),
+        (SLOW_ON_ONE, "had a total solving time of 31.1, against the baseline's 21"),
+        ([0.5] * 10 + [4, 6], "was far slower in 1 solves, against the baseline's 0"),
+        ([0.5] * 10 + [4, 1], None),  # and the baseline was far slower in one too
     ],
 )
-def test_a_winner_that_is_slower_in_total_is_named(policy_s, setting_s, measure, subjects):
-    task = SimpleNamespace(objective=lambda: MEASURES[measure], time_column="time")
-    policy, *baselines = (Contender(name, name) for name in ("learned", "scip", "best_fixed"))
-    summary = _summarise(task, rows_of(learned=policy_s, best_fixed=setting_s), policy, baselines)
-    assert notes(summary | {"faults": {}}, RACED) == [
-        f"Warning: {subject} wins by the geometric mean, but took 31.10 s in total against "
-        "21.00 s for scip. report.html lists its largest losses."
-        for subject in subjects
-    ]
+def test_a_winner_by_the_mean_is_not_deployed_if_it_loses_the_total_or_the_tail(policy_s, words):
+    rows = rows_of(learned=policy_s)
+    assert compare(rows, "learned", "scip", TIME).outcome == "better"
+    selection = _judge(rows, [Contender("learned", "")], Contender("scip", ""), TIME)
+    assert selection.losses.get("learned") == words
+    assert selection.supported == ("stock" if words else "policy")
+
+
+@pytest.mark.parametrize("measure", MEASURES.values(), ids=MEASURES)
+@pytest.mark.parametrize("baseline_misses", [0, 1])
+def test_finding_fewer_solutions_is_a_loss_by_every_measure(measure, baseline_misses):
+    rows = [row | {measure.column: 1} for row in rows_of(learned=QUICKER)]
+    for row in rows[:1] + rows[-1:] * baseline_misses:
+        row |= {"finished": False, "objective": None}
+    words = "found no solution in 1 solves, against the baseline's 0"
+    assert loss(rows, "learned", "scip", measure) == (None if baseline_misses else words)
 
 
 def test_the_report_lists_the_settings_own_losses_if_it_was_tested():
@@ -53,6 +59,5 @@ def test_the_report_lists_the_settings_own_losses_if_it_was_tested():
         ["c11", "30", "10", "3.000", "optimal"],
     ]
     assert lost.note == "It lost 1 of 12 cases to scip, by time."
-    for others, selection in ((rows_of(learned=QUICKER), RACED), (rows, Selection())):
-        titles = [one.title for one in settings_exhibits(others, selection, MEASURES["time"])]
-        assert titles == ["The best fixed setting"]
+    titles = [one.title for one in settings_exhibits(rows_of(learned=QUICKER), RACED, TIME)]
+    assert titles == ["The best fixed setting"] and not settings_exhibits(rows, Selection(), TIME)

@@ -14,12 +14,13 @@ from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.solver.measures import MEASURES
 from lit_rl.tasks.cutsel.verdict.audit import fault
 from lit_rl.tasks.cutsel.verdict.candidates import exceptions
-from lit_rl.tasks.cutsel.verdict.selection import select, supported
+from lit_rl.tasks.cutsel.verdict.selection import Selection, select, supported
 from lit_rl.utils.outcome import outcome_of
 from tests.tasks.cutsel.problems import TABLE
 from tests.tasks.cutsel.solver.test_plugin import work
 
 TIME = MEASURES["time"]
+PROBLEMS = "tests.tasks.cutsel.problems"
 BOTH = ["learned", "best_fixed"]
 
 
@@ -63,13 +64,17 @@ def test_the_quicker_of_those_with_a_proven_gain_is_deployed(
         (("gaplimit", 103, 0.01), ("gaplimit", 100, 0.01), "answered 103"),
         (("gaplimit", -3, 1), ("optimal", 5, 0), None),
         (("sollimit", 150, 0.1), ("optimal", 100, 0), None),
+        (("optimal", 100, 0), ("timelimit", 99, 0.5), "answered 100 on a, where SCIP answered 99"),
+        (("infeasible", None, 0), ("timelimit", 99, 0.5), "answered infeasible on a"),
+        (("infeasible", None, 0), ("timelimit", None, 1), None),
+        (("unbounded", None, 0), ("timelimit", 99, 1), None),
         (("infeasible", None, 0), ("optimal", 0, 0), "answered infeasible on a"),
         (("inforunbd", None, 0), ("infeasible", None, 0), None),
     ],
 )
 def test_two_proofs_that_cannot_both_hold_are_a_fault(own, theirs, words):
     rows = [
-        row(name, status=status, objective=objective, gap=gap, time=1)
+        row(name, status=status, objective=objective, gap=gap, time=1, maximises=False)
         for name, (status, objective, gap) in (("learned", own), ("scip", theirs))
     ]
     found = fault(rows, "learned", "scip", TIME)
@@ -115,7 +120,7 @@ def test_a_gain_that_one_seed_hides_is_found_with_more():
 def run(folder, instances, **options):
     """Race and test from the shipped policy, by a measure that repeats exactly."""
     counts = {"train_cases": 2, "validation_cases": 6, "test_cases": 6}
-    task = CutSelection(instances, measure="lp_iterations", **counts | options)
+    task = CutSelection(instances, **{"measure": "lp_iterations"} | counts | options)
     task.adapt_to(network := CutPolicy("solver", spaces=task.spaces()))
     task.prepare()
     (policy := SavedPolicy.of(network)).gained = True
@@ -165,9 +170,12 @@ def test_no_setting_that_races_has_a_parameter_that_the_users_function_sets(monk
     options = {"train_cases": 2, "validation_cases": 1, "fixed_settings": ["root_rounds_3"]}
     task = CutSelection("tests.tasks.cutsel.problems:with_own_parameters", **options)
     task.prepare()
+    assert task.baselines()[0].label == "SCIP with the given settings"
     assert "pricing" not in task.spaces()["groups"]
     entries = {}
-    monkeypatch.setattr("lit_rl.tasks.cutsel.task.select", lambda *args: entries.update(args[3]))
+    monkeypatch.setattr(
+        "lit_rl.tasks.cutsel.task.select", lambda *args: entries.update(args[3]) or Selection()
+    )
     task.tune(SavedPolicy.of(CutPolicy("solver", spaces=task.spaces())).contender())
 
     assert len(entries) > 5 and entries["root_rounds_3"].parameters
@@ -175,13 +183,22 @@ def test_no_setting_that_races_has_a_parameter_that_the_users_function_sets(monk
     assert not raced & {"lp/pricing", "separating/maxroundsroot"}
 
 
-@pytest.mark.parametrize(("function", "repeated"), [("one_of_four", 2), ("auction", 0)])
-def test_a_function_that_repeats_its_models_is_noticed(function, repeated):
-    task = CutSelection(f"tests.tasks.cutsel.problems:{function}", validation_cases=1, test_cases=6)
-    task.prepare()
-    with Runner(task) as runner:
-        faults = task.faults(list(runner.rows(task.baselines()[:1], task.cases("test"))))
-    assert f"repeated {repeated} of" in faults["scip"] if repeated else not faults
+@pytest.mark.parametrize("measure", ["primal_dual_integral", "time"])
+def test_solves_that_find_no_solution_show_no_gain(measure, tmp_path):
+    options = {
+        "parameters": {"limits/totalnodes": 1, "separating/maxroundsroot": 0},
+        "fixed_settings": ["no_cuts"],
+    }
+    _, summary, _ = run(tmp_path, f"{PROBLEMS}:market_split", measure=measure, **options)
+
+    first, second, *others = summary["verdict"]
+    assert first.startswith("Deployed: SCIP") and "no solution was found on any of the 6" in second
+    assert {(one["outcome"], one["estimate"]) for one in summary["comparisons"]} == {
+        ("no verdict", 1)
+    }
+    assert not any("better" in sentence for sentence in others)
+    selector = CutSelector.load(tmp_path)
+    assert (selector.deploys, selector.parameters) == ("stock", options["parameters"])
 
 
 def test_a_preset_that_races_leaves_frozen_groups_alone():

@@ -1,0 +1,89 @@
+"""What a test adds to validation's choice, and the sentences that say what is deployed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from lit_rl.task import LEARNED, Measure, Row
+from lit_rl.tasks.cutsel.policy.deployment import NAMES, Deployment, Tests, failure
+from lit_rl.tasks.cutsel.solver.fixed import DEPLOYMENTS, STOCK
+from lit_rl.tasks.cutsel.solver.measures import found_nothing
+from lit_rl.tasks.cutsel.verdict.advice import against_stock
+from lit_rl.tasks.cutsel.verdict.losses import losses_of
+from lit_rl.tasks.cutsel.verdict.selection import Selection
+from lit_rl.utils.outcome import outcome_of
+
+
+@dataclass
+class Findings:
+    """What a test's rows show, and its summary does not."""
+
+    losses: dict[str, str] = field(default_factory=dict)  # by contender
+    cases: int = 0
+    unsolved: int = 0  # cases on which no solve found a solution
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], measure: Measure) -> "Findings":
+        """Take them from the rows."""
+        answered = {
+            row["case"] for row in rows if row["finished"] or row.get("objective") is not None
+        }
+        unsolved = {row["case"] for row in rows if found_nothing(row)} - answered
+        cases = len({row["case"] for row in rows})
+        return cls(losses_of(rows, DEPLOYMENTS, STOCK, measure), cases, len(unsolved))
+
+    def tests(self, summary: dict[str, Any]) -> Tests:
+        """Say how the policy and the setting did, in the form that is stored."""
+        tests: Tests = {}
+        for name, deployment in DEPLOYMENTS.items():
+            if (pair := against_stock(summary, name)) is not None:
+                outcome = outcome_of(summary | {"comparisons": [pair]}) or {}
+                tests[deployment] = outcome | {"loss": self.losses.get(name)}
+        return tests
+
+    def is_void(self, summary: dict[str, Any]) -> bool:
+        """Whether the test shows nothing. The root's bound alone needs no solution."""
+        return 0 < self.cases == self.unsolved and summary["measure"]["column"] != "bound_gain"
+
+    def on_solutions(self, summary: dict[str, Any]) -> list[str]:
+        """Say where none was found."""
+        if self.is_void(summary):
+            return [
+                f"There is no verdict: no solution was found on any of the {self.cases} test "
+                "cases, by any side. Raise the time limits, or whichever limit ended the solves."
+            ]
+        note = f"No solution was found on {self.unsolved} of {self.cases} test cases, by any side."
+        return [note] if self.unsolved else []
+
+
+def lasting(tests: Tests, summary: dict[str, Any]) -> Tests:
+    """Keep the failures of a later evaluation that hold for the run itself.
+
+    A fault does wherever it came up. Being worse does on the run's own cases and options.
+    """
+    is_own_test = summary.get("overrides") == []
+    return {
+        name: one for name, one in tests.items() if one["fault"] or (is_own_test and failure(one))
+    }
+
+
+def deployed(
+    deployment: Deployment, reason: str | None, is_forced: bool, stock: str, selection: Selection
+) -> str:
+    """Say what `load` and `solve` will use, and why. `reason` is that of `decide`."""
+    what = {"setting": f"{NAMES['setting']}, in best.set"}.get(deployment, stock)
+    if reason is not None:
+        return f"Deployed: {what}, since {reason}."
+    if is_forced:
+        return "Deployed: the learned policy, whether or not validation supports it."
+    if deployment == "policy":
+        return "Deployed: the learned policy, which validation supports."
+    if LEARNED in selection.faults or (selection.faults and deployment == "stock"):
+        return f"Deployed: {what}, since validation found a fault."
+    forcing = "(--task.fallback=false deploys the policy)."
+    if deployment == "setting":
+        return (
+            f"Deployed: {what}. It showed a gain in validation, and the policy did not do better "
+            f"{forcing}"
+        )
+    return f"Deployed: {stock}, since validation did not show a gain {forcing}"
