@@ -3,6 +3,7 @@
 What cannot be proved is taken not to follow.
 """
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
@@ -13,12 +14,13 @@ from lit_rl.tasks.joinorder.sql import equality
 from lit_rl.tasks.joinorder.sql.names import Column, Item
 from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
 from lit_rl.tasks.joinorder.sql.safety import keeps_all_inner_rows
-from lit_rl.tasks.joinorder.sql.statement import children, printed, walk
+from lit_rl.tasks.joinorder.sql.statement import children, function_name, printed, walk
 
 _REJECT_NULL = ("=", "<>", "<", "<=", ">", ">=")
 _NEVER_ROUNDED = ("smallint", "integer", "uuid")  # whatever they are compared with
 # Beside a value of these types, unlike values of a column may compare as equal.
 _COARSE = ("float4", "float8", "bpchar", "citext", "interval")
+_SUMS = re.compile(r"sum|avg|stddev.*|var(iance|_.*)|(?P<floats>corr|covar_.*|regr_.*)")
 _EXPRESSIONS = (
     *(ast.A_Expr, ast.FuncCall, ast.TypeCast, ast.CaseExpr, ast.CoalesceExpr, ast.MinMaxExpr),
     *(ast.BoolExpr, ast.NullTest),
@@ -50,6 +52,9 @@ class Derived(Protocol):
 
     def is_exact(self, position: int) -> bool:
         """Whether equal values of a column look the same."""
+
+    def is_unsteady(self, position: int) -> bool:
+        """Whether a column's last digits depend on the order in which floats were added."""
 
 
 class Dependencies:
@@ -143,6 +148,19 @@ class Dependencies:
         if isinstance(term, ast.ColumnRef | ast.SubLink) or _is_coarse(term):
             return False
         return all(self.is_exact(self.term(child)) for child in children(term))
+
+    def is_unsteady(self, term: Term) -> bool:
+        """Whether a term's last digits depend on the order in which floats were added."""
+        if isinstance(term, Place):
+            source = self._derived.get(term.item)
+            return source is not None and source.is_unsteady(term.position)
+        if isinstance(term, ast.FuncCall) and (found := _SUMS.fullmatch(function_name(term))):
+            nodes = list(walk(term.args or ()))
+            casts = (node.names[-1].sval for node in nodes if isinstance(node, ast.TypeName))
+            kinds = {*map(self._resolver.type_of, nodes), *casts}
+            if found["floats"] or kinds & {*equality.FLOATS, "float4", "float8"}:
+                return True
+        return any(self.is_unsteady(self.term(child)) for child in children(term))
 
     def reads_only_outer_columns(self, node: Any) -> bool:
         """Such an aggregate belongs to an outer SELECT."""

@@ -10,6 +10,7 @@ _FAMILIES = {"smallint": "integer", "bigint": "integer", "character varying": "t
         *("date", "timestamp without time zone", "timestamp with time zone", "uuid", "bytea"),
     )
 }
+FLOATS = ("real", "double precision")
 _EXACT_WITH_MODIFIER = ("numeric", "character")
 
 
@@ -23,4 +24,4 @@ def is_exact(column: Column) -> bool:
     """Whether equal values look the same. 1.5 and 1.50 do not, nor 0 and -0, nor citext's."""
     if column.type in _EXACT_WITH_MODIFIER:
         return column.modifier >= 0
-    return column.type in _FAMILIES and column.type not in ("real", "double precision")
+    return column.type in _FAMILIES and column.type not in FLOATS

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pglast import ast
@@ -63,9 +64,13 @@ class Rows:
         """Grouping sets blank their keys, so that no dependency outlasts them."""
         return set(map(self.joined.fact, terms)) if self._has_sets else self.joined.closure(terms)
 
+    def sorted_by(self, terms: Iterable[Term]) -> Known:
+        """Return what rows that may swap are equal in. Rounding may decide before later keys do."""
+        return self.closure([*takewhile(lambda term: not self.joined.is_unsteady(term), terms)])
+
     def leaves_no_tie(self, keys: Iterable[Any], before_distinct: bool = False) -> bool:
         """Whether rows that are equal in these keys are one row, or cannot be told apart."""
-        known = self.closure(self.keys(keys))
+        known = self.sorted_by(self.keys(keys))
         is_one = self._is_one_row(known) or (not before_distinct and self._is_distinct_by(known))
         return is_one or all(self.joined.is_identical(term, known) for term in self._terms)
 
@@ -81,6 +86,10 @@ class Rows:
     def is_exact(self, position: int) -> bool:
         """Whether equal values of a column look the same."""
         return self.joined.is_exact(self._terms[position])
+
+    def is_unsteady(self, position: int) -> bool:
+        """Whether a column's last digits depend on the order in which floats were added."""
+        return self.joined.is_unsteady(self._terms[position])
 
     def is_one_source_row(self, known: Known) -> bool:
         """Whether two rows that are equal in so much come from one group, or one joined row."""
@@ -162,6 +171,8 @@ class Combined:
         """Whether rows that are equal in these keys are one row, or cannot be told apart."""
         given = {bare_name(key) or getattr(getattr(key, "val", None), "ival", 0) for key in keys}
         positions = [n for n, name in enumerate(self._names) if given & {n + 1, name}]
+        if any(map(self.is_unsteady, positions)):
+            return False
         is_key = self.implied_by(frozenset(positions)) is None
         return is_key or sum(map(self.is_exact, positions)) == len(self._names)
 
@@ -173,6 +184,10 @@ class Combined:
     def is_exact(self, position: int) -> bool:
         """Whether equal values of a column look the same."""
         return all(side.is_exact(position) for side in self._sides)
+
+    def is_unsteady(self, position: int) -> bool:
+        """Whether a column's last digits depend on the order in which floats were added."""
+        return any(side.is_unsteady(position) for side in self._sides)
 
 
 def own_nodes(roots: tuple[Any, ...]) -> Iterator[Any]:

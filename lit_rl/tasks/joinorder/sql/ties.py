@@ -156,7 +156,7 @@ def _aggregates_alike(rows: Rows, call: Any, arguments: Any) -> bool:
     if joined.reads_only_outer_columns(arguments or ()):
         return False
     keys = rows.group_keys() + list(map(joined.term, _keys(call.agg_order)))
-    known = joined.closure(keys + (values if getattr(call, "agg_distinct", False) else []))
+    known = rows.sorted_by(keys + (values if getattr(call, "agg_distinct", False) else []))
     return known.issuperset(joined.items) or all(joined.is_identical(v, known) for v in values)
 
 
@@ -168,7 +168,7 @@ def _order_of(windows: list[Any]) -> tuple[str, ...]:
 def _slides_alike(rows: Rows, windows: list[Any], is_one_order: bool) -> bool:
     """Rows that tie may swap unseen if they are alike, unless another order pairs them anew."""
     keys = [key for w in windows for key in (*(w.partitionClause or ()), *_keys(w.orderClause))]
-    known = rows.closure(list(map(rows.joined.term, keys)))
+    known = rows.sorted_by(map(rows.joined.term, keys))
     if rows.is_one_source_row(known):
         return True
     node = rows.node

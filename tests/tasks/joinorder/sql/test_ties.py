@@ -70,6 +70,12 @@ PAIRS = [
     ("SELECT team, count(*) FROM post GROUP BY {} (team) ORDER BY 1 LIMIT 1", "ROLLUP", ""),
     ("SELECT n / 2, sum(id) FROM post GROUP BY n / 2 ORDER BY {} LIMIT 1", "2", "n / 2"),
     ("SELECT n, max(id) FROM post GROUP BY {} ORDER BY n LIMIT 1", "n, team", "n"),
+    ("SELECT id FROM word GROUP BY id ORDER BY {}(f), id LIMIT 1", "sum", "max"),
+    (
+        "SELECT * FROM (SELECT id, avg({}) s FROM word GROUP BY 1) w ORDER BY s, id LIMIT 1",
+        "f",
+        "id",
+    ),
     ("SELECT max(id) FROM post {} LIMIT 1", "GROUP BY n", ""),
     (f"SELECT p.*, count(*) FROM {TO_MANY} GROUP BY p.id ORDER BY {{}} LIMIT 1", "p.n", "p.id"),
     ("SELECT DISTINCT ON (team) * FROM post ORDER BY team, n{}", "", ", id"),
