@@ -1,24 +1,21 @@
 """What the database says of a statement's tables and functions, and of its relations' sizes."""
 
-import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from pglast import ast
-
+from lit_rl.tasks.joinorder.db.keys import with_keys
 from lit_rl.tasks.joinorder.db.plan_caches import IS_INTERPRETED, planning_function
 from lit_rl.tasks.joinorder.sql.analysis import analyse
 from lit_rl.tasks.joinorder.sql.parameters import Numbered
 from lit_rl.tasks.joinorder.sql.query import Block, Query, Refused, Table, Unchanged
 from lit_rl.tasks.joinorder.sql.repeatability import IGNORE_ORDER, may_raise, reads_forced_settings
-from lit_rl.tasks.joinorder.sql.resolver import conjuncts
 from lit_rl.tasks.joinorder.sql.rows import Functions
-from lit_rl.tasks.joinorder.sql.safety import is_semi_join
-from lit_rl.tasks.joinorder.sql.statement import Statement, parse, walk
+from lit_rl.tasks.joinorder.sql.safety import has_an_order
+from lit_rl.tasks.joinorder.sql.statement import Statement, parse
 from lit_rl.tasks.joinorder.sql.ties import shows_order, tie_in
 
 _TABLES = f"""
@@ -49,25 +46,6 @@ _POLICIES = """
 SELECT oid, concat('SELECT FROM ', polrelid::regclass, ' WHERE ', pg_get_expr(polqual, polrelid))
 FROM pg_policy WHERE polrelid = ANY (%s::oid[]) AND polcmd IN ('r', '*')
   AND strpos(polqual::text, '{SUBLINK') > 0
-"""
-# An index is a key if it holds at every moment, for all rows that the table's name stands for, and
-# by the equality that its columns are sorted with. From version 18, NOT NULL may be NOT VALID.
-_KEYS = """
-SELECT c.oid,
-  ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND attnotnull
-    AND NOT EXISTS (SELECT FROM pg_constraint
-      WHERE conrelid = c.oid AND contype = 'n' AND NOT convalidated AND conkey[1] = attnum)),
-  ARRAY(SELECT json_agg(attname)::text
-    FROM pg_index CROSS JOIN generate_series(0, indnkeyatts - 1) AS n
-    LEFT JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[n]
-      AND attcollation = indcollation[n]
-      AND (SELECT opcdefault AND NOT EXISTS (SELECT FROM pg_opclass own WHERE own.opcdefault
-          AND own.opcmethod = o.opcmethod AND own.opcintype = atttypid AND own.oid <> o.oid)
-        FROM pg_opclass o WHERE o.oid = indclass[n])
-    WHERE indrelid = c.oid AND indisunique AND indisvalid AND indimmediate AND indpred IS NULL
-    GROUP BY indexrelid HAVING every(attname IS NOT NULL))
-FROM pg_class c WHERE c.oid = ANY (%s::oid[])
-  AND (relkind = 'p' OR NOT EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))
 """
 # An extension's `sum` or `max` is taken at its name, and a user's own is not.
 _FUNCTIONS = """
@@ -143,7 +121,7 @@ def look_up(cursor: Any, statement: Statement) -> Names:
         names.unrepeatable = "it reads the planner's settings, which forcing changes"
     names.rests_on_keys = any(shows_order(one, functions.ordered) for one in statements)
     if names.rests_on_keys and not names.unrepeatable:
-        _read_keys(cursor, names)
+        names.tables = with_keys(cursor, names.tables, names.ids)
         ties = (tie_in(one, names.tables, functions) for one in statements)
         names.unrepeatable = next(filter(None, ties), None)
     names.obstacle = names.obstacle or names.unrepeatable
@@ -164,7 +142,7 @@ def _read_tables(cursor: Any, names: Names, statement: Statement) -> bool:
             if is_new and table.definition is not None:
                 views.append(oid)
                 names.views.append(view := parse(table.definition))
-                if _has_an_order(view.tree):
+                if has_an_order(view.tree):
                     names.obstacle = f"forcing would freeze the joins within the view {table.name}"
         if secured:
             cursor.execute(_POLICIES, [secured])
@@ -192,17 +170,6 @@ def _read_functions(cursor: Any, names: Names, statement: Statement) -> Function
             elif name in own and may_join:
                 names.obstacle = f"forcing would freeze any joins within the function {name}"
     return Functions(IGNORE_ORDER | ordered, ordered, set_returning)
-
-
-def _read_keys(cursor: Any, names: Names) -> None:
-    cursor.execute(_KEYS, [names.oids])
-    found = {  # not by the driver, to which an application may have given a reader of its own
-        oid: (tuple(tuple(json.loads(key)) for key in keys), tuple(not_null))
-        for oid, not_null, keys in cursor.fetchall()
-    }
-    for written, oid in names.ids.items():
-        keys, not_null = found.get(oid, ((), ()))
-        names.tables[written] = replace(names.tables[written], unique_keys=keys, not_null=not_null)
 
 
 def distinct_values(cursor: Any, tables: Iterable[Table]) -> dict[str, dict[str, float]]:
@@ -265,21 +232,6 @@ def _shape(columns: _Words, indexes: _Words) -> tuple[_Words, _Words, tuple[_Wor
 def _joins_itself(block: Block) -> bool:
     names = [relation.table.full_name for relation in block.relations if relation.table]
     return len(set(names)) < len(names)
-
-
-def _has_an_order(view: Any) -> bool:
-    """Whether a view has an explicit JOIN among three or more relations, or a semi-join."""
-    for node in walk(view):
-        if isinstance(node, ast.SelectStmt):
-            joins = sum(_joins(entry) for entry in node.fromClause or ())
-            joins += sum(map(is_semi_join, conjuncts(node.whereClause)))
-            if joins and joins + len(node.fromClause or ()) > 2:
-                return True
-    return False
-
-
-def _joins(entry: Any) -> int:
-    return 1 + _joins(entry.larg) + _joins(entry.rarg) if isinstance(entry, ast.JoinExpr) else 0
 
 
 def _note_volatile(names: Names, name: str, is_built_in: bool) -> None:

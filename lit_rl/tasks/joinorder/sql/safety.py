@@ -7,6 +7,7 @@ from pglast.enums import A_Expr_Kind, BoolExprType, JoinType, NullTestType, SubL
 
 from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS, Unchanged
 from lit_rl.tasks.joinorder.sql.resolver import Resolver, Select, conjuncts
+from lit_rl.tasks.joinorder.sql.statement import walk
 
 _ACCEPTS_NULL = A_Expr_Kind.AEXPR_DISTINCT, A_Expr_Kind.AEXPR_NOT_DISTINCT
 
@@ -61,6 +62,21 @@ def is_semi_join(condition: Any) -> bool:
         return kind == SubLinkType.EXISTS_SUBLINK
     kind = getattr(condition, "subLinkType", None)
     return kind in (SubLinkType.EXISTS_SUBLINK, SubLinkType.ANY_SUBLINK)
+
+
+def has_an_order(view: Any) -> bool:
+    """Whether a view has an explicit JOIN among three or more relations, or a semi-join."""
+    for node in walk(view):
+        if isinstance(node, ast.SelectStmt):
+            joins = sum(_joins(entry) for entry in node.fromClause or ())
+            joins += sum(map(is_semi_join, conjuncts(node.whereClause)))
+            if joins and joins + len(node.fromClause or ()) > 2:
+                return True
+    return False
+
+
+def _joins(entry: Any) -> int:
+    return 1 + _joins(entry.larg) + _joins(entry.rarg) if isinstance(entry, ast.JoinExpr) else 0
 
 
 def _rejects_null_in(condition: Any) -> list[Any]:

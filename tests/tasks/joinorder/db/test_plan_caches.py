@@ -4,7 +4,7 @@ import pytest
 
 from tests.tasks.joinorder.shop import scratch, why_no_plan
 
-BODY = "IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM FROM a; RETURN 1; END'"
+BODY = "IMMUTABLE LANGUAGE plpgsql AS 'BEGIN PERFORM FROM public.a; RETURN 1; END'"
 SCHEMA = f"""
 CREATE FUNCTION cached(int) RETURNS bool {BODY};
 CREATE FUNCTION cached(int, int) RETURNS bool {BODY};
