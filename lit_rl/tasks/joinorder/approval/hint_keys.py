@@ -13,6 +13,7 @@ from pglast.parser import parse_sql_json
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.explain import Explained
 from lit_rl.tasks.joinorder.db.session import Interrupted
+from lit_rl.tasks.joinorder.serving.hints import CHECKED
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
 from lit_rl.tasks.joinorder.sql.forcing import JOIN_HINTS, Forced, set_locally
 from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS, Operator, Unchanged
@@ -47,7 +48,9 @@ def describe(
     for entry in entries:  # a file does not show whether a client would send the semicolon
         spellings = [entry.sent] if entry.sent else [entry.sql, f"{entry.sql};"]
         texts.update(map(normalised, spellings))
-    found = {"recipe": str(recipe), "texts": sorted(texts), "query_ids": _ids(subject, entries)}
+    found: dict[str, Any] = {"recipe": str(recipe), "texts": sorted(texts)}
+    found["query_ids"] = _ids(subject, entries)
+    found[CHECKED] = True  # by `Subject.of`
     try:
         return found | {"hint": _hint(subject, recipe, explained, entries[0]), "reason": None}
     except Unchanged as reason:

@@ -1,37 +1,29 @@
 """A run's plans as rows of pg_hint_plan's hint table, for clients that cannot be edited."""
 
 import json
+import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.joinorder.serving import plans_file
+from lit_rl.tasks.joinorder.serving import hint_script, plans_file
+from lit_rl.tasks.joinorder.serving.hint_script import HintRows
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
+from lit_rl.tasks.joinorder.sql.repeatability import IGNORE_ORDER
+from lit_rl.tasks.joinorder.sql.rows import Functions
+from lit_rl.tasks.joinorder.sql.statement import Statement, function_name, parse
+from lit_rl.tasks.joinorder.sql.ties import tie_in
 from lit_rl.utils.files import read_text, write_text
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
 KEYS_FILE, KEYS_FORMAT = "hint_keys.json", 1
-_HEAD = """\
--- Plans approved by lit_rl, for pg_hint_plan's hint table. It is safe to run this again.
--- The clients' sessions need pg_hint_plan loaded, and pg_hint_plan.enable_hint_table = on.
-SET client_encoding = 'UTF8';
-BEGIN;
-CREATE EXTENSION IF NOT EXISTS pg_hint_plan;
-"""
-_INSERT = """\
-INSERT INTO hint_plan.hints ({column}, application_name, hints)
-SELECT key, '', {hint}
-FROM unnest(ARRAY[{keys}]) AS key
-ON CONFLICT ({column}, application_name) DO UPDATE SET hints = excluded.hints;
-"""
-# By its hint too, so that a row which somebody else wrote for the same statement stays.
-_DELETE = """\
-DELETE FROM hint_plan.hints
-WHERE application_name = '' AND hints = {hint}
-AND {column} IN ({keys});
-"""
+CHECKED = "checked_for_ties"  # a template's key, which release 0.2 did not write
+# Of a B-tree's entry, once compressed. The server compresses less well than zlib, so the script
+# may have to leave out a shorter one too.
+_MOST_KEY_BYTES = 2704
 
 
 def export(run: Path, out: Path, trust: Sequence[str]) -> None:
@@ -42,67 +34,82 @@ def export(run: Path, out: Path, trust: Sequence[str]) -> None:
         out: The file to write.
         trust: Not needed, since no code is imported.
     """
-    path = plans_file.locate(run)
-    plans = Plans.read(path).plans
-    require(plans, f"{path}: no plan is approved, so there is nothing to export")
-    keys, parts, lines = path.with_name(KEYS_FILE), [_HEAD], []
+    content = Plans.read(path := plans_file.locate(run))
+    require(content.plans, f"{path}: no plan is approved, so there is nothing to export")
+    keys = path.with_name(KEYS_FILE)
     require(keys.is_file(), f"{keys}: no such file. Copy it from the folder that `fit` wrote")
     try:
-        content = json.loads(read_text(keys))
-        require(content["format"] <= KEYS_FORMAT, f"{keys}: written by a newer lit_rl; upgrade")
-        unused, column = content["templates"], content["by"]
-        for plan in plans:
-            reason = _why_not(plan, unused.get(plan.template.id), column)
-            title = _one_line(f"{plan.name}: left out: {reason}" if reason else plan.name)
-            parts.append(f"\n-- {title}\n")
-            if reason:
-                lines.append(f"  {title}")
-            else:
-                parts.append(_written(_INSERT, unused.pop(plan.template.id), column))
-        for found in unused.values():
-            if found["hint"] is not None and _keys(found, column):
-                parts.append("\n-- An earlier export may have written these.\n")
-                parts.append(_written(_DELETE, found, column))
+        saved = json.loads(read_text(keys))
+        require(saved["format"] <= KEYS_FORMAT, f"{keys}: written by a newer lit_rl; upgrade")
+        unused, column = saved["templates"], saved["by"]
+        rows = [_rows(p, unused.pop(p.template.id, None), column, content) for p in content.plans]
+        removed = [_earlier(found, column) for found in unused.values()]
+        text = hint_script.written(column, rows + removed)
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{keys}: not as `fit` wrote it") from None
-    write_text(Path(out).expanduser(), "".join([*parts, "\nCOMMIT;\n"]))
-    count = f"{len(plans) - len(lines)} of {len(plans)} plans"
-    log.info("\n".join([f"{count} are exported as hints.", *lines]))
+    write_text(Path(out).expanduser(), text)
+    left = [f"  {one.title}" for one in rows if one.hint is None]
+    log.info(
+        "\n".join([f"{len(rows) - len(left)} of {len(rows)} plans are exported as hints.", *left])
+    )
 
 
-def _why_not(plan: ApprovedPlan, found: Any, column: str) -> str | None:
+def _earlier(found: Any, column: str) -> HintRows:
+    """Return the rows that an earlier export may have written, to be taken out."""
+    keys: Any = {
+        "norm_query_string": list(map(str, found["texts"])),
+        "query_id": list(map(int, found["query_ids"])),
+    }[column]
+    unsigned = None if found.get(CHECKED) else found["hint"]
+    return HintRows("An earlier export may have written these.", keys, None, unsigned)
+
+
+def _rows(plan: ApprovedPlan, found: Any, column: str, content: Plans) -> HintRows:
+    rows = HintRows("", [], None) if found is None else _earlier(found, column)
+    reason = _why_not(plan, found, rows.keys)
+    unchecked: tuple[str, ...] = ()
+    if not (reason or found.get(CHECKED)):
+        statement = parse(plan.template.text, with_parameters=True)
+        unchecked = tuple(sorted(statement.tables))
+        if _may_tie(statement, content):
+            reason = "its order is not known to be free of ties; run `fit` again to check it"
+    if reason:
+        return replace(rows, title=_one_line(f"{plan.name}: left out: {reason}"))
+    return replace(rows, title=_one_line(plan.name), hint=found["hint"], unchecked=unchecked)
+
+
+def _why_not(plan: ApprovedPlan, found: Any, keys: Sequence[str | int]) -> str | None:
     if not plan.enabled:
         return "it is switched off"
     if found is None or found["recipe"] != str(plan.recipe):
         return "it was edited after it was approved"
+    if plan.may_raise:
+        return "it may raise an error that the original would not, and nothing would catch that"
     if found["hint"] is None:
         return found["reason"]
-    if not _keys(found, column):
+    if not keys:
         return "the server gave it no query id; set compute_query_id = on before `fit`"
+    if all(len(zlib.compress(str(key).encode())) > _MOST_KEY_BYTES for key in keys):
+        return hint_script.TOO_LONG
     return None
 
 
-def _keys(found: Any, column: str) -> list[str]:
-    return {
-        "norm_query_string": [_literal(text) for text in found["texts"]],
-        "query_id": [str(int(number)) for number in found["query_ids"]],
-    }[column]
-
-
-def _written(statement: str, found: Any, column: str) -> str:
-    keys = ",\n  ".join(_keys(found, column))
-    return statement.format(column=column, keys=keys, hint=_literal(found["hint"]))
+def _may_tie(statement: Statement, content: Plans) -> bool:
+    """Judge by plans.json alone, which knows primary keys, and nothing of functions."""
+    tables = {
+        name: replace(table, unique_keys=(key,), not_null=key)
+        if (key := table.primary_key)
+        else table
+        for name, table in content.tables.items()
+    }
+    calls = (one for one in statement.calls if one.agg_order or one.over or one.agg_distinct)
+    ordered = set(map(function_name, calls)) - IGNORE_ORDER
+    others = statement.functions - IGNORE_ORDER - ordered
+    return bool(tie_in(statement, tables, Functions(IGNORE_ORDER | ordered, ordered, others)))
 
 
 def _one_line(text: str) -> str:
     """A name is free text, which must not end its comment."""
     return "".join(character if character.isprintable() else " " for character in text)
-
-
-def _literal(text: str) -> str:
-    """An E string means the same whatever `standard_conforming_strings` is."""
-    for character, escaped in (("\\", "\\\\"), ("'", "''"), ("\r", "\\r"), ("\0", "")):
-        text = text.replace(character, escaped)
-    return f"E'{text}'"
