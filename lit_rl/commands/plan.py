@@ -22,6 +22,10 @@ from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.training.workload import Entry, read_statements, vet
 
 _MAY_RAISE = "a cast, division or function in it could fail on rows that another order would read"
+_NEEDS_TRANSACTION = (
+    "A plan's settings last for one transaction, so send this SQL within one, or as one message. "
+    "For psql, add --psql."
+)
 
 
 def run(argv: list[str]) -> None:
@@ -54,6 +58,8 @@ def run(argv: list[str]) -> None:
             if options.explain:
                 print(_side_by_side(database.session, sql, plan))
             print(plan._script(for_psql=options.psql))
+    if not options.psql and any(plan.reason is None and not plan._may_raise for plan in plans):
+        print(_NEEDS_TRANSACTION, file=sys.stderr)
 
 
 def _read(path: Path) -> list[tuple[str, str]]:
@@ -118,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--psql",
         action="store_true",
-        help="a script for psql alone, with no BEGIN and COMMIT, which may run in your transaction",
+        help="a script for psql alone, which forces its plans outside a transaction too",
     )
     add("--task.dsn", dest="dsn", help="a libpq connection string (the run's own database)")
     add("--trust", action="append", metavar="MODULE", help="a module that RUN may import")

@@ -21,6 +21,7 @@ from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.films.queries import generate
 from tests.processes import command, output_of
 from tests.product.browser import opened, rows_under
+from tests.tasks.joinorder.stores import plans_for
 
 ABC = "a JOIN b ON a.k = b.k JOIN c ON c.j = b.j"
 QUERY = f"SELECT v, w, x FROM {ABC} WHERE a.s LIKE '%'"
@@ -97,15 +98,67 @@ def test_validation_times_postgresql_afresh(trained, monkeypatch):
     assert task.objective().timed and row["status"] == "ok" and row["time_ms"] != 12345
 
 
-def test_a_run_that_tested_worse_says_so_wherever_it_is_loaded(trained, tmp_path, capfd):
-    content = checkpoint.read(trained.run)
-    content["lit_rl"]["test"] |= {"outcome": "worse", "estimate": 1.25}
+def test_a_run_that_tested_worse_serves_only_its_approved_plans(
+    trained, shop, connection, tmp_path, capfd
+):
+    content = checkpoint.read(trained.run / "checkpoints/last.ckpt")  # which has no guard
     checkpoint.write(content, worse := tmp_path / "worse.ckpt")
+    approved = f"SELECT count(*) FROM {ABC}"
+    (tmp_path / "plans.json").write_text(plans_for(shop, approved, "((c hash b) hash a)").text())
+    assert JoinPlanner.load(worse).plan(connection, QUERY).reason is None
+    outcome = checkpoint.read(trained.run)["lit_rl"]["test"]
+    content["lit_rl"]["test"] = outcome | {"outcome": "worse", "estimate": 1.25}
+    checkpoint.write(content, worse)
     with pytest.warns(UserWarning, match=r"tested worse than PostgreSQL: .* 1\.25"):
-        JoinPlanner.load(worse)
+        planner, unguarded = JoinPlanner.load(worse), JoinPlanner.load(worse, guard=False)
+    plan = planner.plan(connection, QUERY)
+    assert "tested worse" in plan.reason and plan.sql == QUERY
+    assert planner.plan(connection, approved).reason is None
+    assert unguarded.plan(connection, QUERY).reason is None
+    with pytest.raises(ValueError, match="writes"):
+        planner.plan(connection, "DELETE FROM a")
     (file := tmp_path / "q.sql").write_text(QUERY)
+    capfd.readouterr()
     plan_command.run([str(worse), str(file), f"--task.dsn={trained.dsn} password=hunter2"])
-    assert f"warning: {worse} tested worse" in capfd.readouterr().err
+    printed = capfd.readouterr()
+    assert printed.out == f"{QUERY};\n" and f"warning: {worse} tested worse" in printed.err
+
+
+@pytest.mark.parametrize("form", [[], ["--psql"]])
+def test_plans_output_ends_no_transaction_and_leaves_no_setting(trained, shop, cli, tmp_path, form):
+    (tmp_path / "q.sql").write_text(f"SELECT count(*) FROM {ABC}")
+    script = cli("plan", trained.run, "q.sql", "--no_guard", f"--task.dsn={shop.access.dsn}", *form)
+    changed = "SELECT count(*) FROM pg_settings WHERE source = 'session';"
+    session = f"{script} {changed} BEGIN; CREATE TABLE undone (); {script} SHOW enable_nestloop;"
+    session += (
+        f"SHOW join_collapse_limit; ROLLBACK; SELECT to_regclass('undone') IS NULL; {changed}"
+    )
+    psql = [find_binaries().folder / "psql", "-qAtX", shop.access.dsn]
+    shown = subprocess.run(psql, input=session, text=True, capture_output=True)
+    count, *rest = shown.stdout.split()
+    assert rest == ["0", count, "on", "8", "t", "0"] and "JOIN" in script and not shown.stderr
+
+
+def test_a_plan_that_is_kept_over_a_migration_gives_the_originals_rows(planner, connection):
+    cursor = connection.cursor()
+    cursor.execute(
+        "CREATE EXTENSION IF NOT EXISTS citext; CREATE TABLE low AS SELECT 'A' AS s;"
+        "CREATE TABLE up AS SELECT 'A' AS s"
+    )
+    sql = "SELECT count(*) FROM low, up, up AS z WHERE low.s = up.s AND up.s = z.s AND low.s = 'a'"
+    plan = planner.plan(connection, sql)
+    assert plan.reason is None and plan.execute(connection) == [(0,)]
+    cursor.execute("ALTER TABLE low ALTER s TYPE citext")
+    assert plan.execute(connection) == [(1,)]
+
+
+def test_a_time_out_while_planning_is_raised_and_the_transaction_goes_on(planner, shop, connection):
+    with closing(psycopg2.connect(shop.access.dsn)) as migration:
+        migration.cursor().execute("LOCK c")
+        connection.cursor().execute("SET statement_timeout = 100")
+        with pytest.raises(psycopg2.errors.QueryCanceled):
+            planner.plan(connection, QUERY)
+    assert rows_of(connection, "SHOW transaction_read_only") == {("off",): 1}
 
 
 def test_the_report_has_both_trees_beside_the_query(trained):
@@ -295,7 +348,7 @@ def test_plan_prints_a_script_for_psql(trained, cli, tmp_path, monkeypatch, conn
     assert (len(rows), alone, limit) == (rows_of(connection, QUERY).total(), "alone", "8")
     assert not shown.stderr
     plain = cli("plan", trained.run, "q.sql", "--no_guard")
-    assert plain.startswith("BEGIN;") and "\\" not in plain
+    assert "set_config" in plain and "\\" not in plain
     for sql, cause in [("UPDATE a SET k = 1", "writes"), ("SELECT * FROM a, b, gone", "gone")]:
         (tmp_path / "bad.sql").write_text(f"{QUERY};\n{sql}")
         error = cli("plan", trained.run, "bad.sql", expect=2)

@@ -3,8 +3,8 @@
 import os
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
@@ -22,7 +22,8 @@ from lit_rl.tasks.joinorder.planning.search import finalists, search
 from lit_rl.tasks.joinorder.policy.guard import Guard, guard_features
 from lit_rl.tasks.joinorder.policy.incremental import Scorer
 from lit_rl.tasks.joinorder.policy.network import JoinPolicy
-from lit_rl.tasks.joinorder.serving import drivers, plans_file
+from lit_rl.tasks.joinorder.serving import drivers, plans_file, schema_check
+from lit_rl.tasks.joinorder.serving.inspection import inspecting
 from lit_rl.tasks.joinorder.serving.plan import Plan
 from lit_rl.tasks.joinorder.serving.store import PlanStore
 from lit_rl.tasks.joinorder.serving.stored_plan import shares_untyped_parameter
@@ -47,6 +48,7 @@ from lit_rl.utils.trust import Trust
 TASK_CLASS = "lit_rl.tasks.joinorder.task.JoinOrdering"
 NO_GAIN = "no gain is predicted"
 NEW_TEMPLATE = "its template is new, and new templates showed no gain in validation"
+TESTED_WORSE = "the run tested worse than PostgreSQL, so only its approved plans are used"
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class JoinPlanner:
     def __init__(
         self, saved: SavedPolicy, setup: PlannerSetup, store: PlanStore | None = None
     ) -> None:
+        self._is_withheld = False  # whether the network plans nothing
         self._scorer, self._setup = Scorer(cast(JoinPolicy, saved.build())), setup
         self._store = store
         self.guarded = setup.guard is not None or setup.only_templates is not None
@@ -110,12 +113,15 @@ class JoinPlanner:
         guard: bool = True,
         trust: Sequence[str] = (),
     ) -> "JoinPlanner":
-        """Load a run folder's best checkpoint, or a checkpoint file. One that tested worse warns.
+        """Load a run folder's best checkpoint, or a checkpoint file.
+
+        One that tested worse warns, and serves only the plans that passed their own approval.
 
         Args:
             run: The folder or file.
             beam: Partial plans that the search keeps; 1 is greedy. The default is the run's.
-            guard: Whether to use the guard. Only a finished run's `best.ckpt` has one.
+            guard: Whether to use the guard, which only a finished run's `best.ckpt` has, and to
+                heed the test. Without it, the network's plan is forced wherever it can be.
             trust: Modules of your own that it may import.
         """
         require(beam is None or beam > 0, f"beam must be above 0, not {beam}")
@@ -123,10 +129,13 @@ class JoinPlanner:
         setup = PlannerSetup.of(content["lit_rl"]["task"]["state"])
         setup = replace(setup, beam=beam or setup.beam)
         saved = SavedPolicy.from_checkpoint(content, run, Trust.of(trust))
-        warn_if_worse(content["lit_rl"]["test"], run)
+        warn_if_worse(test := content["lit_rl"]["test"], run)
         plans = plans_file.beside(Path(run).expanduser())
         store = PlanStore.load(plans) if plans.is_file() else None
-        return cls(saved, setup if guard else setup.unguarded(), store)
+        planner = cls(saved, setup if guard else setup.unguarded(), store)
+        if guard and test is not None and test["outcome"] == "worse":
+            planner.guarded = planner._is_withheld = True
+        return planner
 
     def plan(self, connection: Any, sql: str, params: Parameters = None) -> Plan:
         """Plan one SELECT, given as for `cursor.execute`: by the store, or else by the network.
@@ -144,13 +153,17 @@ class JoinPlanner:
             numbered = Numbered.of(text, params)
             if (stored := self._stored(connection, original, numbered)) is not None:
                 return Decision(stored)
-            with _inspecting(connection) as cursor:
+            if self._is_withheld:
+                with drivers.plain_cursor(connection) as cursor:
+                    _parsed(cursor, text, params, numbered)  # a bad statement still raises
+                raise Unchanged(TESTED_WORSE)
+            with inspecting(connection) as cursor:
                 statement = _parsed(cursor, text, params, numbered)
                 _require_fixed_types(connection, text, params)
-                query = self._analysed(cursor, statement, numbered)
+                query, check = self._analysed(cursor, statement, numbered)
                 started = time.perf_counter()
                 problems = self._problems(cursor, query, numbered)
-            return self._choose(query, problems, numbered, original, started)
+            return self._choose(query, problems, numbered, replace(original, _check=check), started)
         except Refused as error:
             raise Refused(f"the statement {error}") from None
         except UnknownTable as reason:
@@ -160,12 +173,13 @@ class JoinPlanner:
             return Decision(replace(original, reason=str(reason)))
 
     def _stored(self, connection: Any, original: Plan, numbered: Numbered) -> Plan | None:
-        """Return the store's word on a template that was raced. It asks the server nothing."""
+        """Return the store's word on a template that was raced."""
         if self._store is None:
             return None
         with connection.cursor() as cursor:
             found = self._store._rewritten(cursor, original._original, original.params)
-        if found is None:
+        # `plan.sql` cannot fall back on the original, so the schema is looked at now.
+        if found is None or not self._store._suits(connection, found[0]):
             reason = self._store._why_not(original._original, numbered.escapes)
             return replace(original, reason=reason) if reason and self.guarded else None
         served, forced, _ = found
@@ -174,6 +188,7 @@ class JoinPlanner:
             _forced=forced,
             _may_raise=served.plan.may_raise,
             _store=self._store,
+            _check=served.check,
             _moves_parameters=numbered.is_positional and not served.rewriter.keeps_order,
         )
 
@@ -189,20 +204,26 @@ class JoinPlanner:
         sizes = catalogue.sizes(cursor, query, numbered)
         return [Problem(*pair, schema) for pair in zip(query.blocks, sizes, strict=True)]
 
-    def _analysed(self, cursor: Any, statement: Statement, numbered: Numbered) -> Query:
+    def _analysed(
+        self, cursor: Any, statement: Statement, numbered: Numbered
+    ) -> tuple[Query, schema_check.Check]:
         if cursor.connection.info.parameter_status("standard_conforming_strings") != "on":
             raise Unchanged("standard_conforming_strings is off, so its strings may be misread")
         only = self._setup.only_templates
         if only is not None and fingerprint(parsable(numbered.text)) not in only:
             raise Unchanged(NEW_TEMPLATE)
         names = catalogue.look_up(cursor, statement)
+        # The caller may keep the plan until after a migration.
+        stamp = schema_check.stamp_of(cursor, statement, names, is_rewritten=True)
         query = names.analyse(statement, numbered.text, numbered.is_positional)
+        if stamp is None:
+            raise Unchanged("its tables have changed since this transaction began")
         if query.forcing_mode(self._setup.forcing) == "hints":
             try:
                 cursor.execute(LOAD_HINTS)
             except cursor.connection.Error as error:
                 raise UnknownTable(f"pg_hint_plan cannot be loaded: {cause(error)}") from None
-        return query
+        return query, stamp.check([stamp.value])
 
     def _candidates(
         self, problems: list[Problem], mode: ForcingMode, beam: int
@@ -254,27 +275,3 @@ def _parsed(cursor: Any, sql: str, params: Parameters, numbered: Numbered) -> St
     # It may still be fine with its values, as `interval %s` is. If not, this says why.
     parse(mogrified(cursor, sql, params))
     raise Unchanged("one of its parameters stands where no plain value can")
-
-
-@contextmanager
-def _inspecting(connection: Any) -> Iterator[Any]:
-    """Yield a cursor whose settings and errors do not outlast the block."""
-    was_idle = drivers.status(connection) == drivers.IDLE
-    with drivers.plain_cursor(connection) as cursor:
-        # The driver may now begin a transaction: psycopg2 in a `with` block, even under autocommit.
-        if was_idle:
-            cursor.execute("SELECT")
-        is_ours = drivers.status(connection) == drivers.IDLE
-        begin = "BEGIN" if is_ours else "SAVEPOINT lit_rl"
-        cursor.execute(f"{begin}; SET LOCAL transaction_read_only = on; SET LOCAL jit = off")
-        try:
-            yield cursor
-        except connection.Error as error:
-            if connection.closed:
-                raise
-            raise Unchanged(f"its tables could not be looked at: {cause(error)}") from None
-        finally:
-            if was_idle and not is_ours and not connection.closed:
-                connection.rollback()  # the driver must end what it began, or it loses track
-            elif not connection.closed:
-                cursor.execute("ROLLBACK" if is_ours else "ROLLBACK TO lit_rl; RELEASE lit_rl")
