@@ -102,9 +102,8 @@ def test_the_store_and_the_planner_serve_new_values_in_one_round_trip(trained, a
         app.autocommit = True
         expected = fetched(app, JOINED, FRESH)
         store.execute(app, JOINED, FRESH)  # the first use looks at the catalogue
-        planner.plan(app, JOINED, FRESH).execute(app)
-        trips.clear()
         plan = planner.plan(app, JOINED, FRESH)
+        trips.clear()
         assert store.execute(app, JOINED, FRESH) == plan.execute(app) == expected
         assert plan.reason is None and [b"lit_rl" in trip for trip in trips] == [True, True]
         assert fetched(app, plan.sql, FRESH) == expected
@@ -169,9 +168,11 @@ def test_a_plan_may_lose_neither_the_total_nor_the_tail(trained, times, reason):
     content = Plans.read(trained.run / "plans.json")
     alike = {"template": content.plans[0].name, "plan": "stored", "status": "ok", "weight": 1}
     rows = [
-        alike | {"case": case, "policy": policy, "time_ms": ms}
+        alike
+        | {"case": case, "policy": policy}
+        | {"time_ms": ms and ms + deciding_ms, "parsing_ms": deciding_ms}
         for case, ours in enumerate(times)
-        for policy, ms in (("postgres", 10), ("learned", ours))
+        for policy, ms, deciding_ms in (("postgres", 10, 0), ("learned", ours, 50))
     ]
     failures = withdrawal.lost_in_test(content, rows).values()
     assert [reason in str(failure) for failure in failures] == ([True] if reason else [])
@@ -296,5 +297,7 @@ def test_an_edited_plan_is_not_exported_and_a_run_with_none_is_refused(trained, 
     export(tmp_path, out := tmp_path / "hints.sql", [])
     assert "left out: it was edited" in out.read_text() and out.read_text().count("INSERT") == 1
     (tmp_path / "plans.json").write_text(json.dumps(content | {"plans": []}))
+    keys = json.loads((tmp_path / "hint_keys.json").read_text())
+    (tmp_path / "hint_keys.json").write_text(json.dumps(keys | {"templates": {}}))
     with pytest.raises(InputError, match="nothing to export"):
         export(tmp_path, out, [])

@@ -52,6 +52,11 @@ def withdraw(path: Path, failed: Sequence[ApprovedPlan]) -> None:
         shutil.copymode(path, scratch)
 
 
+def _server_ms(row: Row) -> float:
+    """The test goes through JoinPlanner, whose look at the schema the store does not make."""
+    return float(row["time_ms"]) - float(row["parsing_ms"])
+
+
 def _require_no_loss(tested: Sequence[tuple[Row, Row]]) -> None:
     pairs, saved_ms = [], 0.0
     for theirs, ours in tested:
@@ -59,8 +64,9 @@ def _require_no_loss(tested: Sequence[tuple[Row, Row]]) -> None:
             raise trial.Rejected("its plan raised an error in the test")
         if theirs["status"] != "ok":  # cut off, so its time is unknown
             continue
-        pairs.append(pair := trial.Pair(float(theirs["time_ms"]), float(ours["time_ms"]), None))
-        saved_ms += float(ours["weight"]) * (trial.LEAST_GAIN * pair.postgres_ms - pair.plan_ms)
+        postgres_ms, plan_ms = _server_ms(theirs), _server_ms(ours)
+        pairs.append(trial.Pair(postgres_ms, plan_ms, None))
+        saved_ms += float(ours["weight"]) * (trial.LEAST_GAIN * postgres_ms - plan_ms)
     trial.require_no_harm(pairs)
     if saved_ms < 0:
         raise trial.TooSlow("its plan was slower than PostgreSQL's in the test")
