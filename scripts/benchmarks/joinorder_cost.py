@@ -78,8 +78,9 @@ def store_cost(run: Path, folder: Path) -> None:
                     f"constants {median_ms(rewrite, varied(known, ROUNDS)):.3f} ms; passing a "
                     f"repeated unknown one {median_ms(rewrite, unknown):.4f} ms"
                 )
-                # The settings' cost, on a statement that itself costs next to nothing.
-                sql, settings = "SELECT 1", next(iter(store._served.values())).rewriter.settings
+                # It costs next to nothing itself, and its LIMIT has the keys checked too.
+                sql = "SELECT id FROM role ORDER BY id LIMIT 1"
+                settings = next(iter(store._served.values())).rewriter.settings
                 measured = Measured(1, 1, 1, 1, 1, 1, slowest_ms=1e9)
                 plan = ApprovedPlan(
                     "", template_of(sql), Recipe((), settings), measured, False, False
@@ -91,7 +92,8 @@ def store_cost(run: Path, folder: Path) -> None:
                     )
                     print(
                         f"== {driver.__name__}, autocommit {connection.autocommit}: "
-                        f"{len(settings)} settings add {served - plain:.3f} ms to {plain:.3f}"
+                        f"{len(settings)} settings and the check of the schema add "
+                        f"{served - plain:.3f} ms to {plain:.3f}"
                     )
                     connection.rollback()
 

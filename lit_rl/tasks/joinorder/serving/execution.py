@@ -79,17 +79,17 @@ def _on_psycopg2(
     was_idle: bool,
 ) -> Any:
     """It gives only a message's last result, so nothing can follow the query in its message."""
-    before, after = _around(forced, check, has_savepoint=not was_idle)
     is_alone = was_idle and drivers.commits_each_statement(connection)
-    if after is None and not is_alone:
-        before.append(f"SELECT{saving(forced.settings)}")
+    locking = check.locking if check and not was_idle else None
+    calls = "" if is_alone or locking else saving(forced.settings)
+    before = _opening(forced, check, calls, locking, has_savepoint=not was_idle)
     head = ";\n".join([*before, set_locally(forced.settings)])
     head = forced.hint + (head if params is None else head.replace("%", "%%"))
     if was_idle and not (is_alone or is_parallel):
         return execute(head + self_restoring(forced, is_saved=True), params)
     result = execute(f"{head}\n{forced.text}", params)
     if not is_alone:
-        _execute(connection, ";".join(after or _restored(forced, has_savepoint=not was_idle)))
+        _execute(connection, ";".join(_ending(forced, locking, has_savepoint=not was_idle)))
     return result
 
 
@@ -102,28 +102,30 @@ def _on_psycopg3(
     was_idle: bool,
 ) -> Any:
     in_transaction = not (was_idle and drivers.commits_each_statement(connection))
-    before, after = _around(forced, check, has_savepoint=in_transaction)
-    saves = in_transaction and after is None
-    before.append(f"SELECT{changing(forced.settings, saves)}")
-    after = _restored(forced, has_savepoint=True) if saves else after
+    locking = check.locking if check and in_transaction else None
+    calls = changing(forced.settings, saves=in_transaction and not locking)
+    before = _opening(forced, check, calls, locking, has_savepoint=in_transaction)
+    after = _ending(forced, locking, has_savepoint=True) if in_transaction else []
     send = partial(execute, forced.hint + forced.text, params)
-    return pipeline.run(connection, before, send, after or [])
+    return pipeline.run(connection, before, send, after)
 
 
-def _around(
-    forced: Forced, check: Check | None, has_savepoint: bool
-) -> tuple[list[str], list[str] | None]:
-    """Return the first statements, and the last ones if they need no saved settings."""
-    before = [_SAVEPOINT] * has_savepoint + ([check.sql] if check else [])
-    before += [LOAD_HINTS] if forced.hint else []
-    # ROLLBACK TO is the quickest way back, but lets go of the locks that were taken since.
-    if has_savepoint and check and check.locking:
-        return [check.locking, *before], [_ROLLBACK, _RELEASE]
-    return before, None
+def _opening(
+    forced: Forced, check: Check | None, calls: str, locking: str | None, has_savepoint: bool
+) -> list[str]:
+    statements = (
+        locking,
+        _SAVEPOINT if has_savepoint else None,
+        LOAD_HINTS if forced.hint else None,
+        check.sql(calls) if check else calls and f"SELECT{calls}",
+    )
+    return list(filter(None, statements))
 
 
-def _restored(forced: Forced, has_savepoint: bool) -> list[str]:
-    return [f"SELECT{restoring(forced.settings, is_saved=True)}"] + [_RELEASE] * has_savepoint
+def _ending(forced: Forced, locking: str | None, has_savepoint: bool) -> list[str]:
+    """ROLLBACK TO is the quickest way back, but lets go of the locks that were taken since."""
+    restore = _ROLLBACK if locking else f"SELECT{restoring(forced.settings, is_saved=True)}"
+    return [restore, _RELEASE] if has_savepoint else [restore]
 
 
 def _undoable(connection: Any, attempt: Callable[[bool], Result]) -> Result:

@@ -32,8 +32,13 @@ _OLDEST_RUNNING = "mod(txid_snapshot_xmin(txid_current_snapshot()), 1::int8 << 3
 class Check(NamedTuple):
     """What goes before a planned statement."""
 
-    sql: str  # raises unless the stamp is a known one
+    select: str
+    source: str
     locking: str | None  # takes all of the statement's locks, if one that plans nothing can
+
+    def sql(self, calls: str = "") -> str:
+        """Write a statement that raises unless the stamp is a known one. It can make calls too."""
+        return f"{self.select}{calls and ','}{calls}{self.source}"
 
 
 class Stamp(NamedTuple):
@@ -52,7 +57,7 @@ class Stamp(NamedTuple):
         # SQL has no RAISE. The comment is for whoever finds the error in the server's log.
         test = f"1 / {place} /* lit_rl: this fails once after a change of schema */"
         locking = None if self.has_children else f"{self.head}SELECT"
-        return Check(f"{self.head}SELECT {test}{self.source}", locking)
+        return Check(f"{self.head}SELECT {test}", self.source, locking)
 
 
 class _Relation(NamedTuple):
@@ -119,7 +124,8 @@ def _parts(
     for source in _definitions(cursor, statement, names, relations):
         sources.append(source)
         terms.append(f"coalesce((SELECT sum({hashed(_VERSION)}) FROM {source}), 0)")
-    if parents := [one.name for one in keyed if one.kind == "r"]:  # a child may repeat a key
+    # A child table may repeat its parent's key.
+    if parents := [one.name for one in keyed if one.kind == "r" and one.unique_indexes]:
         terms.append(f"EXISTS (SELECT FROM pg_inherits WHERE inhparent = {_any(parents)})::int")
     if reads_columns and any(map(bare_name, walk(statement.tree))):
         # A new column may take over a bare name, and REPEATABLE READ does not see its row.

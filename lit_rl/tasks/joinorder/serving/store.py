@@ -177,7 +177,7 @@ class PlanStore:
         """As `_confirmed`, but quick if the schema is a known one."""
         if check := served.check:
             with suppress(execution.PlanFailed):
-                execution.inspect(connection, lambda cursor: cursor.execute(check.sql))
+                execution.inspect(connection, lambda cursor: cursor.execute(check.sql()))
                 return True
         return self._confirmed(connection, served)
 

@@ -2,6 +2,8 @@
 
 import re
 
+from lit_rl.tasks.joinorder.sql.limits import MOST_CHARACTERS
+
 _LONG = 100  # characters. What is shorter is kept, since it may be syntax and no value
 _STEPS_PER_WORD = 8  # room for blanks, comments, and values with signs and casts
 _STRING = r"'[^']*+'"
@@ -22,8 +24,10 @@ def abridged(sql: str, most_words: int) -> str | None:
     It reads loosely, so only `take_apart` of the whole statement can say that it has a template.
 
     Returns:
-        None if the template must have more than `most_words`.
+        None if it has no template of at most `most_words`.
     """
+    if len(sql) > MOST_CHARACTERS:
+        return None
     parts: list[str] = []
     for found in _STEP.finditer(sql):
         is_long = found.end() - found.start() > _LONG

@@ -151,6 +151,15 @@ def test_one_that_does_not_and_a_copy_of_the_schema_keep_it(admin, driver, logs)
     assert not logs()
 
 
+def test_a_plan_whose_tables_never_stay_the_same_is_dropped(admin, logs):
+    store = store_on(admin, PAGE, settings={"enable_seqscan": "off"})
+    for number in range(101):
+        assert not logs()
+        fetched(admin, f"ALTER TABLE p ALTER s SET STATISTICS {number}")
+        assert store.execute(admin, PAGE) == [(1,)]
+    assert "100 times within an hour" in logs()[0]
+
+
 @DRIVERS
 @MODES
 def test_a_statement_that_waits_for_the_migration_has_the_originals_count(admin, driver, mode):
