@@ -13,7 +13,7 @@ from lit_rl.errors import InputError, require
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.database import Database, Limits
 from lit_rl.tasks.joinorder.db.explain import explain, outline
-from lit_rl.tasks.joinorder.db.session import Session
+from lit_rl.tasks.joinorder.db.session import Session, explaining_errors
 from lit_rl.tasks.joinorder.serving.plan import Plan
 from lit_rl.tasks.joinorder.serving.planner import TASK_CLASS, JoinPlanner
 from lit_rl.tasks.joinorder.sql.forcing import Forced
@@ -48,7 +48,7 @@ def run(argv: list[str]) -> None:
     csv = CsvFormat(**sources.get("csv", {}))
     with redirect_stdout(sys.stderr):
         database = Database(dsn, sources["load"], sources["scale"], Limits(), csv)
-    with closing(database):
+    with closing(database), explaining_errors():
         plans = [_plan(database.session, planner, name, sql) for name, sql in statements]
         for (name, sql), plan in zip(statements, plans, strict=True):
             if plan.reason is not None:
