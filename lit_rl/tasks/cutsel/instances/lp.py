@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 
 from lit_rl.tasks.cutsel.instances import lp_grammar as grammar
-from lit_rl.tasks.cutsel.instances.names import Mentions, Variables
+from lit_rl.tasks.cutsel.instances.names import Mentions, Variables, is_typed_text
 from lit_rl.tasks.cutsel.instances.syntax import Insertions, Misread, rest_of_line, shown
 
 _SIDES = {b"<": ("upper",), b">": ("lower",), b"=": ("lower", "upper")}
@@ -14,19 +14,20 @@ _MIRRORED = {b"<": b">", b">": b"<", b"=": b"="}
 
 def check_lp(text: bytes) -> Insertions:
     """Raise `Misread` unless SCIP reads every token as it is meant."""
-    check = _Check(re.sub(rb"\\.*", lambda comment: b" " * len(comment[0]), text))
+    bare = re.sub(rb"\\.*", lambda comment: b" " * len(comment[0]), text)
+    check = _Check(bare, is_typed_text(text))
     try:
         check.read_sections()
     except Misread:
         if not grammar.END.search(check.text, check.at):
             raise Misread("truncated or not LP: it has no END line") from None
         raise
-    return check.finish(text)
+    return check.finish()
 
 
 class _Check:
-    def __init__(self, text: bytes) -> None:
-        self.text, self.at = text, 0
+    def __init__(self, text: bytes, is_typed: bool) -> None:
+        self.text, self.at, self.is_typed = text, 0, is_typed
         self.keywords: list[re.Match[bytes]] = []
         self.sections: set[str | None] = set()
         self.sums: list[tuple[int, int]] = []  # where variables are used
@@ -49,14 +50,23 @@ class _Check:
             offset = keyword.end() + skipped.start()
             raise Misread("SCIP would skip this, since it comes after END", offset)
 
-    def finish(self, original: bytes) -> Insertions:
+    def finish(self) -> Insertions:
         used = Counter(grammar.NAMES.findall(b" ".join(self.text[a:b] for a, b in self.sums)))
         del used[b""]
         self.variables.used = used
         for keyword in self.keywords:
             if keyword[0] in used:
                 raise _taken_for_keyword(keyword)
-        self.variables.check(original, self._mentions)
+        for name in used if self.is_typed else ():
+            if name.count(b"(") != name.count(b")"):
+                cause = f"SCIP would take {shown(name)} for a variable: multiply the brackets out"
+                raise Misread(cause, min(self._mentions()[name].values()))
+        self.variables.check(self.is_typed, self._mentions)
+        for (side, name), value in self.bounds.items():
+            # OR-Tools means no lower bound by it, and SCIP would find the model infeasible.
+            if side == "upper" and value < 0 and ("lower", name) not in self.bounds:
+                cause = "needs a lower bound too, such as -inf: its upper one is below 0"
+                raise Misread(f"{shown(name)} {cause}", self.variables.declared[name][side])
         # SCIP looks ahead, and would take the last row above `User Cuts` for a cut too.
         insertions = [(word.start(), b"st ") for word in self.keywords if word["cuts"]]
         # It refuses to make a variable an integer that it has not seen before.
@@ -127,6 +137,8 @@ class _Check:
         if not label and not terms:
             self.at = row.start()
             raise self._expected("a row, as in `name: 2 x + y <= 5`")
+        if self.is_typed and label and label.startswith((b"#", b"//")):
+            raise Misread("SCIP would read this row: a comment starts with \\", row.start())
         if not value:
             raise self._expected("a number" if sense else "+ or - and a term, or <=, >= or =")
         self.sums.append(row.span(2))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from lit_rl.tasks.cutsel.instances.mps_lines import mps_lines
-from lit_rl.tasks.cutsel.instances.names import Mentions, Variables
+from lit_rl.tasks.cutsel.instances.names import Mentions, Variables, is_typed_text
 from lit_rl.tasks.cutsel.instances.syntax import Insertions, Misread, number, shown
 
 _END = re.compile(rb"\nENDATA\b|\n[ \t\"]*+(?i:ENDATA)\b")
@@ -71,7 +71,7 @@ class _Check:
             raise Misread(f"ROWS has no N row {shown(self.objective[0])}", self.objective[1])
         self._check_lower_bounds()
         self._check_last_marker()
-        self.variables.check(self.text, self._mentions)
+        self.variables.check(is_typed_text(self.text), self._mentions)
         return tuple(self.insertions)
 
     def _enter(self, fields: Fields) -> Callable[[Fields], None]:

@@ -132,6 +132,14 @@ def edited(kind, old, new):
         ("lp", "0.5 spare", "0.5 spare 7", 3, "expected + or -"),
         ("lp", "2 cakes", "2 Cakes", 5, "beside `cakes`"),
         ("lp", "2 cakes", "2 caeks", 5, "beside `cakes`"),
+        ("lp", "2 cakes", "2 c\u0430kes", 5, "beside `cakes`"),
+        ("lp", "2 cakes", "2 ca\xadkes", 5, "beside `cakes`"),
+        ("lp", "0.5 cakes", "cakes/2", 6, "beside `cakes`"),
+        ("lp", "2 loaves + 0.5 cakes", "2 (loaves + 0.25 cakes)", 6, "multiply the brackets out"),
+        ("lp", "Bounds", " loaves,cakes >= 1\nBounds", 8, "beside `loaves`"),
+        ("lp", " oven:", " #oven:", 6, "a comment starts with"),
+        ("lp", "0 <= spare <= 10.5", "spare <= -1", 9, "needs a lower bound"),
+        ("lp", "loaves cakes", "loaves, cakes", 12, "stray character"),
         ("lp", "<= 800", "<= 1 800", 6, "the end of the line"),
         ("lp", "<= 800", "<= 800 + 2 night", 6, "the end of the line"),
         ("lp", "loaves - cakes", "loaves\u2212cakes", 7, "MINUS SIGN"),
@@ -186,6 +194,25 @@ def test_a_slip_is_refused_with_its_line(tmp_path, kind, old, new, line, cause):
 )
 def test_an_unusual_but_valid_file_gives_the_optimum(tmp_path, kind, text):
     assert solved(tmp_path, kind, text) == pytest.approx(OPTIMUM)
+
+
+TEXTBOOK = "max\n 3x1 + 2x2\nst\n {} <= 4\n x1 <= 10\n x2 <= 4\nend\n"
+
+
+@pytest.mark.parametrize("row", ["X1 + x2", "X1 + X2", "xl + x2", "x_1 + x2", "x1/2 + x2/2", "#x1"])
+def test_a_symbol_that_is_typed_in_another_way_is_refused(tmp_path, row):
+    with pytest.raises(InputError, match=r"line 4: .*beside `x[12]`"):
+        solved(tmp_path, "lp", TEXTBOOK.format(row))
+
+
+@pytest.mark.parametrize("slack", ["s", "x3", "X1", "x1'", "x1(a)", "s_1_12 + s_11_2"])
+def test_a_slack_that_occurs_once_is_a_variable(tmp_path, slack):
+    assert solved(tmp_path, "lp", TEXTBOOK.format(f"x1 + x2 + {slack}")) == 12
+
+
+def test_linopy_may_list_a_binary_variable_that_nothing_uses(tmp_path):
+    text = "max\n\nobj:\n\n+3.5 x0\n\ns.t.\n\nc0:\n+1.0 x0\n<= 4\n\nbinary\n\n x0\n x1\nend\n"
+    assert solved(tmp_path, "lp", text) == 3.5
 
 
 def test_names_in_fixed_columns_may_hold_spaces(tmp_path):
