@@ -94,7 +94,8 @@ def _open(
     fields = {f"c{n}": c for n, c in enumerate(found) if c is not None and not c.is_generated}
     has_rows = reader.open_rows(len(found), delimiter if named else None, skip, is_spaced)
     # Another split changes the first and the last field, which only text would not refuse.
-    if has_rows and not named and len(found) > 1 and found[0].category == found[-1].category == "S":
+    has_text_ends = all(column and column.category == "S" for column in (*found[:1], *found[-1:]))
+    if has_rows and not named and len(found) > 1 and has_text_ends:
         marks = reader.fitting_delimiters(len(found))
         remedy = f"set task.csv.delimiter to {' or '.join(map(repr, marks))}"
         require(len(marks) < 2, f"{path}: its delimiter is ambiguous: {remedy}")
@@ -135,8 +136,9 @@ def _require_clear_text(
     [(null, ends_in_backslash, has_escapes)] = reader.duck.sql(
         _DOUBTS.format(", ".join(texts))
     ).fetchall()
+    may_be_copy = has_escapes and reader.delimiter == "\t" and stated.escape is None
     require(
-        not (has_escapes and reader.delimiter == "\t" and stated.escape is None),
+        not may_be_copy or reader.holds(b'(^|\t)"'),  # that format quotes no field
         f"{path}: a backslash as in \\t is ambiguous. If this is COPY's text format, export it "
         "with FORMAT csv; if backslashes are plain text, set task.csv.escape to the quote",
     )

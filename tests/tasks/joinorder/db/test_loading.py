@@ -174,6 +174,7 @@ def test_a_generated_column_may_be_in_the_file_or_not(load, content):
         (MIXED, "1,NULL\n", {"null_text": ""}, [(1, "NULL")]),
         (MIXED, '1,"NULL"\n', {}, [(1, "NULL")]),
         (MIXED, "1\tC:\\temp\n", {"escape": '"'}, [(1, "C:\\temp")]),
+        (MIXED, '1\t"C:\\temp"\n', {}, [(1, "C:\\temp")]),
         (DAYS, "1,{04.03.2001}\n", {"date_order": "dmy"}, [(1, [MARCH_4])]),
         (DAYS, '1,"{2001-03-04,2001-03-04}"\n', {}, [(1, [MARCH_4] * 2)]),
         (MIXED, "number,words\n1,a\n", {"header": True}, [(1, "a")]),
