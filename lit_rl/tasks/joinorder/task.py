@@ -186,9 +186,9 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         if self.is_tuned() and folder == self.run_folder:
             forget_progress(prepared, self._store)
         summary["database_s"] = round(prepared.database.access.gate.spent_s(), 1)
-        if any(scoring.OVER_BUDGET in one["statuses"] for one in summary["policies"].values()):
+        if why_none := verdict.why_none(summary):
             summary["comparisons"] = []
-            return [verdict.OVER_BUDGET, *by_template.notes(self._store, [], summary), *reviewed]
+            return [why_none, *by_template.notes(self._store, [], summary), *reviewed]
         setup = cast(PlannerSetup, self._setup)
         is_guarded = setup != setup.unguarded() and len(summary.get("checkpoints", ())) < 2
         notes = [prepared.why_empty] if prepared.why_empty else []

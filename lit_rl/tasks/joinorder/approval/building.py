@@ -14,7 +14,8 @@ from lit_rl.tasks.joinorder.approval import hint_keys, trial
 from lit_rl.tasks.joinorder.approval.candidates import Proposer
 from lit_rl.tasks.joinorder.approval.race import Race, Winner
 from lit_rl.tasks.joinorder.approval.subject import Subject
-from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
+from lit_rl.tasks.joinorder.db.gate import BudgetSpent
+from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import RACING_ENDS, share_spent
 from lit_rl.tasks.joinorder.evaluation.verdict import NO_TIME
 from lit_rl.tasks.joinorder.serving import hints, plans_file

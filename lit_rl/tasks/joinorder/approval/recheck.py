@@ -7,7 +7,8 @@ import psycopg2
 
 from lit_rl.tasks.joinorder.approval import trial
 from lit_rl.tasks.joinorder.approval.subject import Subject
-from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
+from lit_rl.tasks.joinorder.db.gate import BudgetSpent
+from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
 from lit_rl.tasks.joinorder.serving.stored_plan import Rewriter, reorderable
 from lit_rl.tasks.joinorder.sql.query import Refused, Unchanged

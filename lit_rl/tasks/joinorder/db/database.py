@@ -12,9 +12,10 @@ from pathlib import Path
 from jsonargparse.typing import register_type
 
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
+from lit_rl.tasks.joinorder.db.gate import Gate
 from lit_rl.tasks.joinorder.db.loading import Folder
 from lit_rl.tasks.joinorder.db.server import PrivateServer
-from lit_rl.tasks.joinorder.db.session import Access, Gate, Session, connect, without_password
+from lit_rl.tasks.joinorder.db.session import Access, Session, connect, without_password
 from lit_rl.tasks.joinorder.films.tables import Films
 
 

@@ -13,7 +13,8 @@ from psycopg2.errors import QueryCanceled
 from lit_rl.task import Row
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.explain import Explained, explain, explain_prepared, outline
-from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session, cause
+from lit_rl.tasks.joinorder.db.gate import BudgetSpent
+from lit_rl.tasks.joinorder.db.session import Session, cause
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import Problem
 from lit_rl.tasks.joinorder.planning.search import at_random

@@ -4,10 +4,11 @@ import csv
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from lit_rl.task import LEARNED
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import BaselineProfile
-from lit_rl.tasks.joinorder.evaluation.scoring import STORED, TIMES
+from lit_rl.tasks.joinorder.evaluation.scoring import OVER_BUDGET, STORED, TIMES
 
 POSTGRES, BEST_SETTINGS, PREPARED, RANDOM = "postgres", "best_settings", "prepared", "random"
 NO_NEW_TEMPLATES = (
@@ -16,13 +17,26 @@ NO_NEW_TEMPLATES = (
 )
 NO_TIME = "task.budget_s ran out before its race; resuming the run goes on from there"
 NO_APPROVAL = (
-    "No plan was raced or approved for these weights, so there is no plans.json: this is the "
-    "policy alone. `fit --ckpt_path` finishes a run that was stopped."
+    "No plan was raced or approved for this checkpoint, so this is the policy alone. "
+    "`fit --ckpt_path` finishes a run that was stopped."
 )
-OVER_BUDGET = (
+_OVER_BUDGET = (
     "There is no verdict: task.budget_s ran out during the test. `evaluate` starts a new budget, "
     "and takes a larger one as --task.budget_s."
 )
+_TIMED_OUT = (
+    "There is no verdict: most queries passed task.timeout_s, under PostgreSQL's plan and under "
+    "the learned one. `evaluate` takes a larger one as --task.timeout_s."
+)
+
+
+def why_none(summary: dict[str, Any]) -> str | None:
+    """Say why a test shows nothing, if it does not."""
+    statuses = {name: Counter(one["statuses"]) for name, one in summary["policies"].items()}
+    if any(OVER_BUDGET in counts for counts in statuses.values()):
+        return _OVER_BUDGET
+    is_cut_off = (2 * statuses[n]["timeout"] > statuses[n].total() for n in (LEARNED, POSTGRES))
+    return _TIMED_OUT if all(is_cut_off) else None
 
 
 def notes(results: Path, profile: BaselineProfile, is_guarded: bool) -> list[str]:

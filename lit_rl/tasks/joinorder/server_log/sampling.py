@@ -24,7 +24,7 @@ _MESSAGE = re.compile(
 )
 _OF_AN_EXTENSION = re.compile(r"plan:\s|AUDIT: ")
 _OF_A_STATEMENT = re.compile(r"\bduration\b|statement:|: \d+\.\d{3} ")
-_PARAMETER = re.compile(r"\$(\d+) = (NULL|'(?:[^']++|'')*+')(?:, |\Z)")
+_PARAMETER = re.compile(r"\$(\d+)\s=\s(NULL|'(?:[^']++|'')*+')(?:,\s|\Z)")
 _NUMBER = re.compile(r"'(-?(?:0|[1-9]\d*)(?:\.\d+)?)'")
 _DATE = re.compile(r"'\d{4}-\d\d-\d\d( \d\d:\d\d:[\d.]+([+-][\d:]+)?)?'")
 _FIRST_WORD = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/|\()*+(\w*)", re.DOTALL)

@@ -5,14 +5,17 @@ from typing import Any
 
 import psycopg2
 
+from lit_rl.errors import require
 from lit_rl.tasks.joinorder.db.explain import explain
-from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
+from lit_rl.tasks.joinorder.db.gate import BudgetSpent
+from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import SCREENING_ENDS, share_spent
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.training.templates import template_of
-from lit_rl.tasks.joinorder.training.workload import Entry
+from lit_rl.tasks.joinorder.training.workload import Entry, Workload
+from lit_rl.utils.logs import get_logger
 
-NO_ROWS = "returns no rows, or aggregates none"
+log = get_logger(__name__)
 _MOST_NAMED = 3
 _PROTECTED = """
 SELECT relname::text FROM pg_class
@@ -39,8 +42,20 @@ def empty_ones(session: Session, entries: Iterable[Entry]) -> list[Entry]:
     return empty
 
 
-def likely_cause(session: Session, empty: Iterable[Entry]) -> str:
-    """Say why these statements may find nothing, and what to do."""
+def skip(session: Session, workload: Workload, empty: list[Entry]) -> str:
+    """Leave these out, and return why. Stop if nothing that can be reordered is left."""
+    why = (
+        f"{len(empty)} of {len(workload.entries)} queries return no rows, or aggregate none, so "
+        f"they get no plan and no verdict. {_likely_cause(session, empty)}."
+    )
+    for entry in empty:
+        workload.skip(entry, "returns no rows, or aggregates none")
+    require(any(entry.query for entry in workload.entries), f"task.queries: {why}")
+    log.warning(why)
+    return why
+
+
+def _likely_cause(session: Session, empty: Iterable[Entry]) -> str:
     if not (protected := _protected(session, empty)):
         return (
             "This database may lack the rows that they ask for, or they may depend on what the "

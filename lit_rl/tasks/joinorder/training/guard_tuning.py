@@ -9,7 +9,8 @@ import psycopg2
 
 from lit_rl.evaluation.paired import compare
 from lit_rl.task import LEARNED, Measure
-from lit_rl.tasks.joinorder.db.session import BudgetSpent, Session
+from lit_rl.tasks.joinorder.db.gate import BudgetSpent
+from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.evaluation import scoring
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import GUARD_ENDS, share_spent
 from lit_rl.tasks.joinorder.evaluation.scoring import Decide, Timing

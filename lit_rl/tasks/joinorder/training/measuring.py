@@ -9,13 +9,8 @@ import psycopg2
 from psycopg2.errors import LockNotAvailable
 
 from lit_rl.tasks.joinorder.db.explain import Explained, JoinStep, explain
-from lit_rl.tasks.joinorder.db.session import (
-    BudgetSpent,
-    ConnectionLost,
-    Interrupted,
-    Session,
-    cause,
-)
+from lit_rl.tasks.joinorder.db.gate import BudgetSpent
+from lit_rl.tasks.joinorder.db.session import ConnectionLost, Interrupted, Session, cause
 from lit_rl.tasks.joinorder.planning.forest import Forest
 from lit_rl.tasks.joinorder.planning.problem import Problem
 from lit_rl.tasks.joinorder.sql.forcing import Forced, force, members

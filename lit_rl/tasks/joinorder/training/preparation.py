@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import asdict, replace
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 from uuid import uuid4
@@ -56,10 +55,7 @@ class PreparedWorkload:
         # It names a run through its resumptions, each of which has a folder of its own.
         self.lineage = (purpose != "warm_start" and earlier.get("lineage")) or uuid4().hex
         self.too_rare: list[str] = []  # the templates with too few values for a race
-        self._empty: list[str] = []  # the keys of the statements that return nothing
-        self.why_empty = ""
-        self._require_sources()
-        source = Source(options)
+        source = Source(options, purpose)
         self.database = Database(
             options.dsn, options.load, options.scale, options.limits(), options.csv
         )
@@ -205,41 +201,16 @@ class PreparedWorkload:
             "empty": self._empty,
         }
 
-    def _require_sources(self) -> None:
-        options, source = self._options, self._options.portable_options()["queries"]
-        if options.dsn is not None and self._purpose != "evaluate":
-            require(
-                options.load is None,
-                "task.load fills the private server, so it cannot go with task.dsn",
-            )
-            require(source, "task.dsn needs task.queries: a log, or a file or folder of SQL")
-        if options.load is not None:
-            require(
-                Path(options.load).expanduser().is_dir(),
-                f"task.load: {options.load} is not a folder",
-            )
-
     def _skip_empty(self) -> None:
         """Leave out what returns nothing. A resumed run keeps its choice, and so its split."""
-        session, workload = self.database.session, self.workload
+        session, entries, empty = self.database.session, self.workload.entries, []
         if self._purpose == "resume":
-            self._empty = self._earlier.get("empty", [])
-            empty = [entry for entry in workload.entries if entry.key in self._empty]
+            keys = set(self._earlier.get("empty", ()))
+            empty = [entry for entry in entries if entry.key in keys]
         elif self._options.executes and self._sources()["queries"]:
-            empty = empty_results.empty_ones(session, workload.entries)
-            self._empty = [entry.key for entry in empty]
-        else:
-            return
-        if not empty:
-            return
-        self.why_empty = (
-            f"{len(empty)} of {len(workload.entries)} queries return no rows, or aggregate none, "
-            f"so they get no plan and no verdict. {empty_results.likely_cause(session, empty)}."
-        )
-        for entry in empty:
-            workload.skip(entry, empty_results.NO_ROWS)
-        require(any(entry.query for entry in workload.entries), f"task.queries: {self.why_empty}")
-        log.warning(self.why_empty)
+            empty = empty_results.empty_ones(session, entries)
+        self._empty = [entry.key for entry in empty]
+        self.why_empty = empty_results.skip(session, self.workload, empty) if empty else ""
 
     def _group(self) -> dict[Template, list[Entry]]:
         """No test query has a part in choosing or approving a plan."""

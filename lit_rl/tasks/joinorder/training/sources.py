@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.errors import require
+from lit_rl.task import Purpose
 from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.films.queries import generate
 from lit_rl.tasks.joinorder.options import Options
@@ -20,8 +21,17 @@ log = get_logger(__name__)
 class Source:
     """Files of SQL are read at once, so that their faults are told before a server is started."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, purpose: Purpose | None = None) -> None:
         self._options, self._path = options, options.portable_options()["queries"]
+        if options.dsn is not None and purpose != "evaluate":
+            require(
+                options.load is None,
+                "task.load fills the private server, so it cannot go with task.dsn",
+            )
+            require(self._path, "task.dsn needs task.queries: a log, or a file or folder of SQL")
+        if options.load is not None:
+            is_folder = Path(options.load).expanduser().is_dir()
+            require(is_folder, f"task.load: {options.load} is not a folder")
         self._logs = log_files(Path(self._path)) if self._path else []
         self.log_records: int | None = None  # how many were read
         if not self._path:

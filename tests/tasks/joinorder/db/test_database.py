@@ -16,13 +16,8 @@ import pytest
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.db.database import Database, Limits
-from lit_rl.tasks.joinorder.db.session import (
-    BudgetSpent,
-    ConnectionLost,
-    Session,
-    connect,
-    without_password,
-)
+from lit_rl.tasks.joinorder.db.gate import BudgetSpent
+from lit_rl.tasks.joinorder.db.session import ConnectionLost, Session, connect, without_password
 
 
 def ask(session, sql, timeout_s=60):

@@ -88,6 +88,15 @@ def test_the_advice_follows_where_the_time_went(tmp_path, time_ms, advice):
     assert advice in verdict.advice(results)[0]
 
 
+@pytest.mark.parametrize(("cut_off", "has_verdict"), [(1, True), (3, False)])
+def test_there_is_no_verdict_if_both_sides_mostly_time_out(cut_off, has_verdict):
+    policies = {
+        "postgres": {"statuses": {"timeout": 4}},
+        "learned": {"statuses": {"timeout": cut_off, "ok": 4 - cut_off}},
+    }
+    assert (verdict.why_none({"policies": policies}) is None) == has_verdict
+
+
 def endless_run(shop, folder):
     (folder / "q.sql").write_text(";".join(map(ENDLESS.format, range(3))))
     options = [f"--task.dsn={shop.access.dsn}", "--task.queries=q.sql", "--task.timeout_s=200"]
