@@ -45,7 +45,7 @@ from lit_rl.tasks.cutsel.solver.fixed import (
 from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES
 from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, changed, defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import ROW_VERSION, machine, score_case, versions
+from lit_rl.tasks.cutsel.solver.solving import ROW_VERSION, inspected, machine, score_case, versions
 from lit_rl.tasks.cutsel.solver.table import build_table, reserved, without
 from lit_rl.tasks.cutsel.verdict import advice, audit, candidates
 from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
@@ -183,10 +183,9 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             return None  # the function's code may change
         is_fixed = isinstance(contender.recipe, Fixed)
         behaviour = contender.key if is_fixed else [contender.key, self.rounds]
-        if self._race_key is not None:  # it reuses its own solves, as other times would not compare
-            behaviour = [self._race_key, behaviour]
         solve = case.source.content, case.seed, self._scip_parameters
-        return digest(ROW_VERSION, behaviour, solve, machine())
+        # A race reuses its own solves alone, since times from another day would not compare.
+        return digest(ROW_VERSION, self._race_key, behaviour, solve, machine())
 
     def tune(self, policy: Contender) -> None:
         named = {name: self._named(name) for name in self.fixed_settings or EMPHASES}
@@ -384,4 +383,5 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
 
 def _set_by(instance: FunctionInstance) -> dict[str, Any]:
     """Return the parameters that a user's function changes. `open` sets that for Ctrl-C."""
-    return without(changed(instance.open({}).getParams()), ["misc/catchctrlc"])
+    with inspected(instance.open({})) as model:
+        return without(changed(model.getParams()), ["misc/catchctrlc"])

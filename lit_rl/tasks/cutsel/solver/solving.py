@@ -46,6 +46,18 @@ def open_case(case: Case, parameters: Parameters) -> Model:
     return model
 
 
+@contextmanager
+def inspected(model: Model) -> Iterator[Model]:
+    """Free a model that is only looked at."""
+    try:
+        yield model
+    finally:
+        if model.getParam("constraints/benders/active"):  # PySCIPOpt cannot free that untransformed
+            model.setParam("limits/time", 0)
+            model.optimize()
+        model.free()
+
+
 def solve(
     model: Model, attach: Callable[[Model], Attachment], limit_s: float | None = None
 ) -> Solved:

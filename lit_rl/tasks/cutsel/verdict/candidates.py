@@ -21,7 +21,7 @@ from lit_rl.tasks.cutsel.solver.parameters import (
     named_by_user,
     require_harmless,
 )
-from lit_rl.tasks.cutsel.solver.solving import open_case
+from lit_rl.tasks.cutsel.solver.solving import inspected, open_case
 from lit_rl.tasks.cutsel.solver.table import without
 
 _FAVOURITES, _RUNNERS_UP = 4, 4
@@ -46,11 +46,8 @@ def found(runner: Runner, policy: Contender, cases: list[Case], given: Parameter
 
 
 def _describe(case: Case, parameters: Parameters) -> np.ndarray:
-    model = open_case(case, parameters)
-    try:
+    with inspected(open_case(case, parameters)) as model:
         return problem_features(model)
-    finally:
-        model.free()
 
 
 def _near(policy: DeployedPolicy, problems: Sequence[np.ndarray]) -> list[Fixed]:

@@ -35,10 +35,11 @@ class Findings:
     def tests(self, summary: dict[str, Any]) -> Tests:
         """Say how the policy and the setting did, in the form that is stored."""
         tests: Tests = {}
+        void = "found no solution on any test case" if self.is_void(summary) else None
         for name, deployment in DEPLOYMENTS.items():
             if (pair := against_stock(summary, name)) is not None:
                 outcome = outcome_of(summary | {"comparisons": [pair]}) or {}
-                tests[deployment] = outcome | {"loss": self.losses.get(name)}
+                tests[deployment] = outcome | {"loss": self.losses.get(name, void)}
         return tests
 
     def is_void(self, summary: dict[str, Any]) -> bool:
@@ -80,6 +81,8 @@ def deployed(
         return "Deployed: the learned policy, which validation supports."
     if LEARNED in selection.faults or (selection.faults and deployment == "stock"):
         return f"Deployed: {what}, since validation found a fault."
+    if LEARNED in selection.losses or (selection.losses and deployment == "stock"):
+        return f"Deployed: {what}, since a gain in validation's mean hid a loss."
     forcing = "(--task.fallback=false deploys the policy)."
     if deployment == "setting":
         return (

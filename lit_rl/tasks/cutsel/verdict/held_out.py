@@ -15,7 +15,7 @@ from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.instances.splits import Splits
 from lit_rl.tasks.cutsel.solver.fixed import Fixed
 from lit_rl.tasks.cutsel.solver.parameters import defaults
-from lit_rl.tasks.cutsel.solver.solving import score_case
+from lit_rl.tasks.cutsel.solver.solving import inspected, score_case
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -72,16 +72,13 @@ def _marks(runner: Runner, instances: list[FunctionInstance]) -> dict[FunctionIn
 
 def _written(instance: FunctionInstance) -> tuple[str, bool]:
     """Return a hash of the model without its names, and whether it has plugins of its own."""
-    model = instance.open({})
-    try:
+    with inspected(instance.open({})) as model:
         model.setProbName("model")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "model.cip"
             model.writeProblem(str(path), genericnames=True, verbose=False)
             content = hashlib.sha256(path.read_bytes()).hexdigest()
         return content, len(model.getParams()) > len(defaults())
-    finally:
-        model.free()
 
 
 def _root(instance: FunctionInstance) -> object:

@@ -35,7 +35,7 @@ class Selection:
     supported: Deployment | None = None
     worth: dict[str, list[float | None]] = field(default_factory=dict)  # estimate, low and high
     faults: dict[str, str] = field(default_factory=dict)  # by contender: why it is ruled out
-    losses: dict[str, str] = field(default_factory=dict)  # the same, for the total or the tail
+    losses: dict[str, str] = field(default_factory=dict)  # of those that won by the mean
     is_raced: bool = False
     key: str = ""  # a hash of the weights and entries that it was made for
     tests: Tests = field(default_factory=dict)  # those since
@@ -102,6 +102,11 @@ def select(
     # A race in which all tie has a winner too.
     if best is not stock and is_sound and compare(rows, BEST_FIXED, stock.name, measure).wins:
         selection.label, selection.parameters = best.label, best.recipe.parameters
+    selection.losses = {
+        name: text
+        for name, text in selection.losses.items()
+        if compare(rows, name, stock.name, measure).outcome == "better"
+    }
     return selection
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelection
-from tests.tasks.cutsel.solver.test_solving_modes import priced
+from tests.tasks.cutsel.solver.test_solving_modes import decomposed, priced
 
 ONE_OF_SEVEN = "tests.tasks.cutsel.problems:one_of_seven"
 COUNTS = {"train_cases": 2, "validation_cases": 3, "test_cases": 14}
@@ -42,3 +42,13 @@ def test_models_that_read_alike_are_told_apart_by_what_their_plugins_know():
     counts = {"train_cases": 1, "validation_cases": 2, "test_cases": 4}
     (task := CutSelection(f"{__name__}:with_hidden_columns", **counts)).prepare()
     assert [case.source.seed % 4 for case in task.cases("test")] == [2, 3]
+
+
+def small_decomposition(seed):
+    return decomposed(seed, sites=3, customers=2)
+
+
+def test_a_function_may_give_a_benders_decomposition(capfd):
+    counts = {"train_cases": 1, "validation_cases": 1, "test_cases": 2}
+    (task := CutSelection(f"{__name__}:small_decomposition", **counts)).prepare()
+    assert len(task.cases("test")) == 2 and "ERROR" not in capfd.readouterr().err
