@@ -1,5 +1,6 @@
 """What an agent is compared with, besides another run."""
 
+import hashlib
 import inspect
 import io
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import numpy as np
 
@@ -19,6 +21,10 @@ from lit_rl.tasks.gym.agent import State, as_list
 from lit_rl.tasks.gym.codec import Codec
 from lit_rl.utils.imports import import_module
 from lit_rl.utils.specs import MASK, MOST_ACTIONS
+
+Function = Callable[[Any], Any]
+# Each controller's latest copy in this process, with the hash of its state before any call.
+_LOADED: dict[tuple[ModuleType, str], tuple[Function, bytes | None]] = {}
 
 
 class RandomAgent:
@@ -48,7 +54,7 @@ class Controller:
 
     def __init__(self, source: str, codec: Codec) -> None:
         self._source, self._codec = source, codec
-        self._function = _unused_copy(*function_named(source))
+        self._function = _unused(*function_named(source))
 
     def _choose(self, states: Sequence[State], observations: Sequence[Any]) -> list[Any]:
         try:
@@ -88,8 +94,35 @@ def function_named(source: str) -> tuple[ModuleType, str]:
     return (home, own_name) if home and vars(home).get(own_name) is function else (module, name)
 
 
-def _unused_copy(module: ModuleType, name: str) -> Callable[[Any], Any]:
-    """Run a private copy of the module, so that no state is left from another episode."""
+def _unused(module: ModuleType, name: str) -> Function:
+    """Return the function with no state left from another episode.
+
+    An import may be slow or have side effects, so a function that keeps no state is used again.
+    """
+    if (module, name) in _LOADED:
+        function, state = _LOADED[module, name]
+        if state is not None and state == _state_of(function, module):
+            return function
+        function = _from_new_copy(module, name)
+    else:
+        function = getattr(module, name)
+    _LOADED[module, name] = function, _state_of(function, module)
+    return function
+
+
+def _state_of(function: Function, module: ModuleType) -> bytes | None:
+    """Hash all that the function refers to, or return None if some of it cannot be pickled."""
+    try:
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return hashlib.sha256(cloudpickle.dumps(function)).digest()
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
+    except Exception:  # a user's object may raise anything
+        return None
+
+
+def _from_new_copy(module: ModuleType, name: str) -> Function:
     if (spec := module.__spec__) is None or spec.loader is None or module.__name__ == "__main__":
         return getattr(module, name)  # a script, which must not run again
     private, registered = module_from_spec(spec), dict(gymnasium.registry)
@@ -98,7 +131,7 @@ def _unused_copy(module: ModuleType, name: str) -> Callable[[Any], Any]:
             spec.loader.exec_module(private)
     except Exception as error:  # a user's module may raise anything
         raise InputError(
-            f"task.baseline: {spec.name} is run anew for each episode, and failed: {error!r}"
+            f"task.baseline: {spec.name} is run anew to clear its state, and failed: {error!r}"
         ) from None
     finally:
         gymnasium.registry.update(registered)  # the module may hold the environment too

@@ -64,10 +64,8 @@ class Arena:
                 episodes.append(_Episode(stack.enter_context(closing(env)), seed, self, watch))
             for step in count(1):
                 running = [one for one in episodes if one.status is None]
-                looks = len(seeds) > 1 and (
-                    step.bit_count() == 1 or not running
-                )  # ever more rarely
-                if looks and global_state() != untouched:
+                is_due = step.bit_count() == 1 or not running  # at steps 1, 2, 4, ... and the end
+                if is_due and len(seeds) > 1 and global_state() != untouched:
                     return [{ENV_STEPS: one.length} for one in episodes]
                 if not running:
                     break
@@ -109,10 +107,8 @@ class _Episode:
             self.length, self._total = self._tally.steps, self._tally.total
         if terminated or truncated:
             self.status = "terminated" if terminated else "truncated"
-        elif (
-            max(self.length, self._actions) >= self._arena.most_steps
-        ):  # a wrapper may drop actions
-            self.status = "capped"
+        elif max(self.length, self._actions) >= self._arena.most_steps:
+            self.status = "capped"  # by either count, since a wrapper may repeat or drop actions
         self._watch(self._env)
 
     def row(self) -> Row:

@@ -26,7 +26,6 @@ DRAWS = {
     "python": lambda: random.random(),
     "torch": lambda: torch.rand(()).item(),
 }
-_calls = []
 
 
 class Series(gymnasium.Env):
@@ -61,11 +60,6 @@ class Negated(gymnasium.ObservationWrapper):
 class Deaf(gymnasium.Wrapper):
     def step(self, action):
         return np.zeros(1, "f"), -1.0, False, False, {}
-
-
-def counting(observation):
-    _calls.append(observation)
-    return int(len(_calls) <= 5 and observation[0] > 0)
 
 
 gymnasium.register("Series-v0", Series)
@@ -154,10 +148,34 @@ def test_an_episode_is_capped_though_no_action_reaches_the_bare_environment(old)
     assert (row["status"], row["return"], row["length"]) == ("capped", 0, 0)
 
 
-def test_a_controller_starts_each_episode_with_no_state():
-    task = series(baseline=f"{__name__}:counting")
+CONTROLLER = """
+import itertools, numpy
+with open(__file__ + ".runs", "a") as file:
+    file.write(".")
+weights, seen, steps = numpy.ones(1), [], (step for step in itertools.count())
+class Clock:
+    now = 0
+def sign(observation):
+    return int(weights @ observation > 0)
+def by_list(observation):
+    seen.append(observation)
+    return sign(observation) if len(seen) <= 5 else 0
+def by_class(observation):
+    Clock.now += 1
+    return sign(observation) if Clock.now <= 5 else 0
+def by_generator(observation):
+    return sign(observation) if next(steps) < 5 else 0
+"""
+
+
+@pytest.mark.parametrize("name", ["sign", "by_list", "by_class", "by_generator"])
+def test_a_controllers_module_is_run_again_only_to_clear_state(tmp_path, monkeypatch, name):
+    (tmp_path / f"control_{name}.py").write_text(CONTROLLER)
+    monkeypatch.syspath_prepend(tmp_path)
+    task = series(baseline=f"control_{name}:{name}")
     task.prepare()
     assert returns(task, task.baselines()[0]) == [5] * 8
+    assert len((tmp_path / f"control_{name}.py.runs").read_text()) == (1 if name == "sign" else 9)
 
 
 @pytest.mark.parametrize("draws", DRAWS)
