@@ -57,9 +57,8 @@ def _solutions(files: list[Path], folder: Path) -> list[Path]:
     solutions = [folder / _solution_name(file) for file in files]
     owners: dict[str, Path] = {}
     for file, solution in zip(files, solutions, strict=True):
-        key = (
-            solution.name.lower() if sys.platform == "darwin" else solution.name
-        )  # as its disks do
+        # macOS's disks ignore letter case.
+        key = solution.name.lower() if sys.platform == "darwin" else solution.name
         require(key not in owners, f"{owners.get(key)} and {file} would both write {solution}")
         require(not solution.is_dir(), f"{solution}: a folder is in the solution's place")
         owners[key] = file

@@ -96,9 +96,8 @@ class _Checker:
     def _facts(self, state: Any) -> _Facts:
         if not (legal := self._legal(state)):
             result = self._ask("result", state)
-            is_number = isinstance(result, Real) and not isinstance(
-                result, bool
-            )  # False is no draw
+            # A `False` would be scored as a draw.
+            is_number = isinstance(result, Real) and not isinstance(result, bool)
             if not (is_number and -1 <= float(result) <= 1):
                 self._fail(RESULT_FAULT.format(result))
             return _Facts(legal, result=float(result))
