@@ -233,7 +233,6 @@ def pong_gpu(flags: list[str]) -> None:
     for batch in (32, 256):
         peer_on_pong(16, batch, 2, "cuda", forks=True)
         ours_on_pong([*ours, f"--data.batch_size={batch}"])
-    ours_on_pong([*ours, "--data.batch_size=32", "--model.compile_backend=cudagraphs"])
 
 
 if __name__ == "__main__":
