@@ -15,7 +15,7 @@ from lit_rl import checkpoint
 from lit_rl.commands import fit
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner, PlanStore
-from lit_rl.tasks.joinorder.approval import building, recheck, trial, withdrawal
+from lit_rl.tasks.joinorder.approval import building, recheck, review, trial, withdrawal
 from lit_rl.tasks.joinorder.approval.candidates import by_policy
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
@@ -213,6 +213,22 @@ def test_evaluate_finishes_a_killed_run_and_repeats_no_race(trained, killed, cli
     assert checkpoint.read(run)["lit_rl"]["task"]["state"]["guarded"]
 
 
+def test_the_plans_that_a_killed_run_wrote_keep_their_edits(trained, killed, tmp_path):
+    (run, state), content = killed, spoiled_copy(trained, tmp_path / "edited")
+    shutil.copy(tmp_path / "edited/plans.json", run)
+    with closing(JoinOrdering(**state["sources"])) as task:
+        task.load_state_dict(state, "resume")
+        task.prepare()
+        building.build(task._opened, None, run)
+    assert json.loads((run / "plans.json").read_text()) == content
+
+
+def test_a_file_that_cannot_be_changed_is_said_to_keep_its_plans_on(trained, tmp_path):
+    plan = Plans.read(trained.run / "plans.json").plans[0]
+    (line,) = review._withdrawn(tmp_path / "gone/plans.json", [plan])
+    assert line.startswith("STILL ON") and plan.name in line
+
+
 def test_with_other_options_it_says_that_approval_is_missing(killed, cli):
     output = cli("evaluate", killed[0], "--baselines=postgres", "--task.beam=2")
     assert "No plan was raced or approved" in output and not (killed[0] / "plans.json").exists()
@@ -292,7 +308,7 @@ def test_pg_hint_plan_uses_the_exported_rows_for_an_unedited_client(
 def test_an_edited_plan_is_not_exported_and_a_run_with_none_is_refused(trained, tmp_path):
     shutil.copy(trained.run / "hint_keys.json", tmp_path)
     content = json.loads((trained.run / "plans.json").read_text())
-    content["plans"][0]["settings"]["enable_gathermerge"] = "off"
+    content["plans"][0]["settings"]["random_page_cost"] = "7"
     (tmp_path / "plans.json").write_text(json.dumps(content))
     export(tmp_path, out := tmp_path / "hints.sql", [])
     assert "left out: it was edited" in out.read_text() and out.read_text().count("INSERT") == 1

@@ -21,7 +21,7 @@ from lit_rl.tasks.joinorder.evaluation.verdict import NO_TIME
 from lit_rl.tasks.joinorder.serving import hints, plans_file
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Measured, Plans
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
-from lit_rl.tasks.joinorder.sql.query import Unchanged
+from lit_rl.tasks.joinorder.sql.query import Refused, Unchanged
 from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import Contested
@@ -49,18 +49,28 @@ class _Progress:
             if saved["format"] == _PROGRESS_FORMAT:
                 self.content, self.keys = Plans.parse(saved["plans"], self.path), saved["keys"]
 
+    def adopt(self, folder: Path) -> None:
+        """Go on from the files that a stopped run had written, which its user may have edited."""
+        self.content = Plans.read(folder / plans_file.FILE_NAME)
+        self.content.left = [one for one in self.content.left if one["reason"] != NO_TIME]
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            self.keys = json.loads((folder / hints.KEYS_FILE).read_bytes())["templates"]
+
     def save(self) -> None:
         saved = {"format": _PROGRESS_FORMAT, "plans": self.content.text(), "keys": self.keys}
         write_json(self.path, saved)
 
     def decided(self) -> set[str]:
-        return {*self.keys, *(one["id"] for one in self.content.left)}
+        planned = (plan.template.id for plan in self.content.plans)
+        return {*self.keys, *planned, *(one["id"] for one in self.content.left)}
 
 
 def build(prepared: PreparedWorkload, propose: Proposer, folder: Path) -> Plans:
     """Decide each template, the costliest first, and write plans.json and the hints' keys."""
     session, progress = prepared.database.session, _Progress(_progress_file(prepared))
     progress.load()
+    if prepared.is_resumed and (folder / plans_file.FILE_NAME).is_file():
+        progress.adopt(folder)
     waiting = [one for one in prepared.contested() if one.template.id not in progress.decided()]
     if earlier := len(progress.decided()):
         log.info(f"{earlier} templates were decided before this run was resumed.")
@@ -135,13 +145,13 @@ def _decide(
         winner = race(prepared, subject, raced, propose, starts + _RACE_SHARE * share)
         recipe, measured = _approved(subject, winner, tried, starts + share)
         explained = [subject.explained(recipe, entry) for entry in tried]
-    except (Unchanged, trial.Rejected) as reason:
+    except (Unchanged, Refused, trial.Rejected) as reason:
         progress.content.left.append(_left(contested, str(reason)))
         return
     except psycopg2.Error as error:  # its message may quote a value
         progress.content.left.append(_left(contested, f"it raised {type(error).__name__}"))
         return
-    flags = subject.needs_savepoint(recipe), any(one.is_parallel for one in explained)
+    flags = subject.may_raise, any(one.is_parallel for one in explained)
     progress.content.plans.append(ApprovedPlan(contested.name, template, recipe, measured, *flags))
     if recipe.joins:
         progress.content.tables |= subject.tables

@@ -73,7 +73,7 @@ def approved_again(subject: Subject, plan: ApprovedPlan, entries: list[Entry]) -
         trial.require_no_harm(pairs)
         return plan
     measured = replace(trial.judge(pairs), settings_do_as_well=plan.measured.settings_do_as_well)
-    return replace(plan, measured=measured, may_raise=subject.needs_savepoint(plan.recipe))
+    return replace(plan, measured=measured, may_raise=subject.may_raise)
 
 
 def _subject(session: Session, content: Plans, plan: ApprovedPlan, entries: list[Entry]) -> Subject:

@@ -13,10 +13,9 @@ from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe, Rewriter, reorderable, template_of
 from lit_rl.tasks.joinorder.sql import join_tree
 from lit_rl.tasks.joinorder.sql.forcing import Forced
-from lit_rl.tasks.joinorder.sql.names import bare_name
 from lit_rl.tasks.joinorder.sql.query import Move, Query, Table, Unchanged
 from lit_rl.tasks.joinorder.sql.repeatability import may_overflow, may_raise
-from lit_rl.tasks.joinorder.sql.statement import parse, walk
+from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.sql.template import Template, take_apart
 from lit_rl.tasks.joinorder.training.workload import Entry
 
@@ -57,12 +56,6 @@ class Subject:
         except (Unchanged, InputError):
             query = None
         return cls(session, template, tables, query, can_raise)
-
-    def needs_savepoint(self, recipe: Recipe) -> bool:
-        """A name that the rewriting tied to its table may come to mean another, and so raise."""
-        nodes = walk(parse(self.template.text, with_parameters=True).tree)
-        has_bare_names = any(bare_name(n) or getattr(n, "usingClause", None) for n in nodes)
-        return self.may_raise or (bool(recipe.joins) and has_bare_names)
 
     def forced(self, recipe: Recipe, entry: Entry) -> Forced:
         """Write one statement as the store would send it."""

@@ -1,8 +1,10 @@
 """Switching off, in the file that is deployed, the plans that failed after their approval."""
 
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,10 +52,12 @@ def withdraw(path: Path, failed: Sequence[ApprovedPlan]) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
         shutil.copymode(path, scratch)
+        with suppress(PermissionError):  # the application may read it as its owner or group
+            os.chown(scratch, path.stat().st_uid, path.stat().st_gid)
 
 
 def _server_ms(row: Row) -> float:
-    """The test goes through JoinPlanner, whose look at the schema the store does not make."""
+    """The test goes through JoinPlanner, which takes longer to decide than the store does."""
     return float(row["time_ms"]) - float(row["parsing_ms"])
 
 

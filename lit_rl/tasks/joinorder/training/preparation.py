@@ -54,6 +54,7 @@ class PreparedWorkload:
             self._seen |= {case["content"] for case in used}
         # It names a run through its resumptions, each of which has a folder of its own.
         self.lineage = (purpose != "warm_start" and earlier.get("lineage")) or uuid4().hex
+        self.is_resumed = purpose == "resume"
         self.too_rare: list[str] = []  # the templates with too few values for a race
         source = Source(options, purpose)
         self.database = Database(
@@ -65,7 +66,7 @@ class PreparedWorkload:
             )
             self.server_major = int(re.split(r"\D", self.server_version)[0])
             self._require_hints()
-            resumed = earlier if purpose == "resume" else None
+            resumed = earlier if self.is_resumed else None
             self.workload = source.workload(self.database.session, resumed)
             self._log_records = source.log_records
             if options.load is not None and options.dsn is None:
