@@ -20,7 +20,7 @@ from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.utils.files import replacing
 
 SOLVED, FAILED, NONE_IN_TIME, NONE_EXISTS = 0, 1, 3, 4  # exit statuses
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PATIENCE_S = 1.0  # for SCIP to heed an interrupt
 
 
@@ -59,23 +59,24 @@ def solve_file(
 
 @contextmanager
 def _signals_deferred(stop: Callable[[int], None]) -> Iterator[None]:
-    """Call `stop` in a thread at Ctrl-C or SIGTERM, and run the usual handler after the block.
+    """Call `stop` in a thread at a signal to end, and run the usual handler after the block.
 
     Python runs handlers only in the main thread, which is in SCIP or in one of its callbacks.
     """
     reader, writer = os.pipe()
     os.set_blocking(writer, False)
     received: list[int] = []
+    heeded = [one for one in _SIGNALS if signal.getsignal(one) != signal.SIG_IGN]  # see `nohup`
 
     def listen() -> None:
         while number := os.read(reader, 1):
-            if number[0] in _SIGNALS and not received:
+            if number[0] in heeded and not received:
                 received.append(number[0])
                 stop(number[0])
 
     (thread := threading.Thread(target=listen, daemon=True)).start()
     earlier = signal.set_wakeup_fd(writer)
-    handlers = {number: signal.signal(number, lambda *_: None) for number in _SIGNALS}
+    handlers = {number: signal.signal(number, lambda *_: None) for number in heeded}
     try:
         yield
     finally:

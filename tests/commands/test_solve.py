@@ -88,11 +88,15 @@ def test_an_unbounded_model_gets_no_file_and_an_older_one_is_named(tmp_path, cap
 
 
 @pytest.mark.parametrize(
-    ("text", "number"),
-    [(lambda: market_split(slack=True), signal.SIGINT), (long_lp, signal.SIGTERM)],
-    ids=["in_the_tree", "in_an_lp"],
+    ("text", "number", "status"),
+    [
+        (lambda: market_split(slack=True), signal.SIGINT, 130),
+        (lambda: market_split(slack=True), signal.SIGHUP, -1),  # which a shell shows as 129
+        (long_lp, signal.SIGTERM, 143),
+    ],
+    ids=["in_the_tree", "at_a_hangup", "in_an_lp"],
 )
-def test_a_signal_writes_the_incumbent_and_starts_no_other_file(tmp_path, text, number):
+def test_a_signal_writes_the_incumbent_and_starts_no_other_file(tmp_path, text, number, status):
     (tmp_path / "first.lp").write_text(problems.INFEASIBLE)
     (tmp_path / "hard.lp").write_text(text())
     (tmp_path / "hard.sol").write_text(YESTERDAY)
@@ -107,10 +111,26 @@ def test_a_signal_writes_the_incumbent_and_starts_no_other_file(tmp_path, text, 
         process.send_signal(number)
         said, errors = process.communicate(timeout=PATIENCE_S)
 
-    assert process.returncode == 128 + number and "Traceback" not in errors
+    assert process.returncode == status and "Traceback" not in errors
     assert "hard.lp: userinterrupt, objective" in said
     assert is_solution(tmp_path / "hard.sol", tmp_path / "hard.lp")
     assert not (tmp_path / "last.sol").exists()
+
+
+def test_a_hangup_that_is_ignored_does_not_stop_the_solve(tmp_path, capsys):
+    def attach(model):
+        signal.raise_signal(signal.SIGHUP)
+        return stock(model)
+
+    (file := tmp_path / "a.lp").write_text(market_split(slack=True))
+    (model := new_model({"limits/time": 0.5})).readProblem(str(file))
+    earlier = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        solve_file(model, attach, file, tmp_path / "a.sol")
+    finally:
+        signal.signal(signal.SIGHUP, earlier)
+
+    assert "timelimit" in capsys.readouterr().out
 
 
 def test_a_solution_that_does_not_fit_on_the_disk_replaces_nothing(tmp_path, capsys):
