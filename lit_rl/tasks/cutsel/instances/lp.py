@@ -124,6 +124,8 @@ class _Check:
     def _objective(self) -> None:
         objective = self._take(grammar.OBJECTIVE, "a term")
         self.sums.append(objective.span(1))
+        if not objective[0] and (start := self._skip_space(0)) < self.keywords[0].start():
+            raise Misread("SCIP would skip this, and find the objective empty", start)
         # To SCIP, the `bin` of `+ bin` or `+ 2 bin` starts a section.
         has_sign = self.text.startswith((b"+", b"-"), self.at)
         if has_sign or grammar.AWAITS_NAME.search(objective[0][-100:]):

@@ -152,6 +152,7 @@ def edited(kind, old, new):
         ("lp", "Binary", "Binarys", 13, "in no row"),
         ("lp", "Maximize", "Maxmize", 2, "skip this objective"),
         ("lp", "Subject To", "Minimize\n cakes\nSubject To", 4, "second objective"),
+        ("lp", "Maximize\n" + LP.splitlines()[2], " profit: loaves\nMaximize", 2, "empty"),
         ("lp", "Bounds", "Semi\n spare\nBounds", 10, "above the semi-continuous"),
         ("lp", "End\n", "Bounds\n night <= 5\nEnd\n", 16, "is binary"),
         ("lp", "End\n", "End\n late: cakes <= 3\n", 16, "after END"),
