@@ -211,9 +211,8 @@ class Codec:
     def _mask(self, holder: Mapping[str, Any]) -> np.ndarray:
         if self.mask_key not in holder:
             place = "observation" if self.mask_source == "observation" else "info"
-            hint = "; or pass env=, to have its action_masks() called" * (
-                self.mask_source == "method"
-            )
+            is_asked = self.mask_source == "method"
+            hint = "; or pass env=, to have its action_masks() called" if is_asked else ""
             raise InputError(f"the action mask is missing: {place}[{self.mask_key!r}]{hint}")
         mask = np.asarray(holder[self.mask_key], bool)
         mask = mask[..., -1, :] if self.mask_is_stacked else mask

@@ -75,7 +75,10 @@ def from_method(env: Any) -> list[Any]:
             return list(env.unwrapped.call(METHOD))  # type: ignore[attr-defined]
         return env.env_method(METHOD)
     except AttributeError as error:
-        raise InputError(f"the action mask is missing: env.{METHOD}() failed: {error}") from None
+        raise InputError(
+            f"the action mask is missing: env.{METHOD}() failed: {error}. If the mask comes in "
+            "`info`, pass that"
+        ) from None
 
 
 def from_infos(infos: Infos, key: str, env: Any) -> list[Any]:
