@@ -201,7 +201,7 @@ class CheckpointBenchmark(Callback):
         against = (f"{format_estimate(c, measure)} to {n}" for n, c in score.comparisons.items())
         best = ", the best so far" if self._kept[0] == entry and estimate is not None else ""
         mean = "unknown" if score.mean.estimate is None else f"{score.mean.estimate:.4g}"
-        rating = f", Elo {self._curve[-1]['elo'][0]:+.0f}" if score.games else ""
+        rating = f", Elo {self._curve[-1]['elo'][0]:+z.0f}" if score.games else ""
         log.info(
             f"Validation at step {step}: {measure.column} {mean}, "
             f"{measure.scale} {', '.join(against)}{rating}{best}."

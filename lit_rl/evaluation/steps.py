@@ -7,7 +7,7 @@ from lit_rl.task import Row
 
 ENV_STEPS = "env_steps"  # in rows, the curve's points and the summary, if the task counts them
 _COUNTED = {
-    "training": "the frames that data.max_frames limits",
+    "training": "frames; the batch that reaches data.max_frames is finished",
     "validation": "each checkpoint's episodes, and the baseline's once",
     "test": "the episodes of the policy and of each baseline",
 }
