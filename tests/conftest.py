@@ -66,4 +66,6 @@ def cli(capfd, monkeypatch, tmp_path):
         return err if expect else out
 
     monkeypatch.chdir(tmp_path)
+    # A command changes this for its process, which here goes on to other tests.
+    monkeypatch.setattr("lit_rl.utils.imports._keeps_own_folders", False)
     return call
