@@ -112,10 +112,16 @@ def _join_tree(block: Block, moves: Moves) -> str:
 def _lateral(block: Block, move: Move, conditions: list[str]) -> str:
     """OFFSET keeps the subquery from being flattened, so it must run once for each outer row."""
     relation = block.relations[move.right]
-    columns = "*" if relation.outputs is None else ", ".join(map(quote, relation.outputs))
+    # Once a column is dropped, its bare name could find an outer relation's, and hide the error.
+    # A key's cannot, since a condition names it too.
+    keys, alias = {key.columns.get(move.right) for key in block.keys}, quote(relation.alias)
+    named = (
+        quote(n) if n in keys else f"{alias}.{quote(n)}" for n in sorted(relation.outputs or ())
+    )
+    columns = "*" if relation.outputs is None else ", ".join(named)
     where = " AND ".join(conditions)
     select = f"SELECT {columns} FROM {relation.source} WHERE {where} OFFSET 0"
-    return f"LATERAL ({select}) AS {quote(relation.alias)}"
+    return f"LATERAL ({select}) AS {alias}"
 
 
 def _equalities(block: Block, keys: list[Key], left: list[int], right: list[int]) -> list[str]:
