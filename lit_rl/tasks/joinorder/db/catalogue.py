@@ -89,6 +89,7 @@ class Names:
     views: list[Statement] = field(default_factory=list)
     policies: list[Statement] = field(default_factory=list)  # of row security, with a subquery
     ids: dict[str, int] = field(default_factory=dict)  # of the tables
+    functions: Functions = field(default=Functions((), (), ()))
     rests_on_keys: bool = False  # whether the order of its rows shows, so that keys were read
     drops_self_joins: bool = False  # whether the server's planner can
 
@@ -110,7 +111,7 @@ def look_up(cursor: Any, statement: Statement) -> Names:
     """Read a statement's names, by the session's own search path."""
     names = Names(drops_self_joins=cursor.connection.info.server_version >= 180000)
     may_plan = _read_tables(cursor, names, statement)
-    functions = _read_functions(cursor, names, statement)
+    names.functions = functions = _read_functions(cursor, names, statement)
     if may_plan and (name := planning_function(cursor, statement, names.oids)):
         names.unrepeatable = names.unrepeatable or (
             f"forcing would reach the statements within the function {name}, which may keep "

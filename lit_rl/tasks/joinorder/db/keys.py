@@ -37,3 +37,9 @@ def with_keys(cursor: Any, tables: Mapping[str, Table], ids: Mapping[str, int]) 
         unique_keys = tuple(tuple(json.loads(key)) for key in keys)
         found[oid] = {"unique_keys": unique_keys, "not_null": tuple(not_null)}
     return {name: replace(table, **found.get(ids[name], {})) for name, table in tables.items()}
+
+
+def with_primary_key_alone(table: Table) -> Table:
+    """Return a table with no other key and no other NOT NULL column than its primary key's."""
+    key = table.primary_key
+    return replace(table, unique_keys=(key,) if key else (), not_null=key)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_rl.errors import InputError, require
+from lit_rl.tasks.joinorder.db.keys import with_primary_key_alone
 from lit_rl.tasks.joinorder.serving import hint_script, plans_file
 from lit_rl.tasks.joinorder.serving.hint_script import HintRows
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
@@ -98,12 +99,7 @@ def _why_not(plan: ApprovedPlan, found: Any, keys: Sequence[str | int]) -> str |
 
 def _may_tie(statement: Statement, content: Plans) -> bool:
     """Judge by plans.json alone, which knows primary keys, and nothing of functions."""
-    tables = {
-        name: replace(table, unique_keys=(key,), not_null=key)
-        if (key := table.primary_key)
-        else table
-        for name, table in content.tables.items()
-    }
+    tables = {name: with_primary_key_alone(table) for name, table in content.tables.items()}
     calls = (one for one in statement.calls if one.agg_order or one.over or one.agg_distinct)
     ordered = set(map(function_name, calls)) - IGNORE_ORDER
     others = statement.functions - IGNORE_ORDER - ordered

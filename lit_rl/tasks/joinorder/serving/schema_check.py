@@ -1,8 +1,9 @@
 """Noticing, in a statement's own round trip, that its names mean something else than they did.
 
-A stamp sums up which versions of the catalogue's rows the names lead to. A change of schema writes
-new versions, and another search path or a temporary table leads to other rows. Each catalogue
-costs the server some 50 microseconds, so only those that bear on the statement are read.
+Most of that is left to the parser, by `assertions`. For the rest, a stamp sums up which versions of
+the catalogue's rows the names lead to. A change of schema writes new versions, and another search
+path or a temporary table leads to other rows. Each catalogue costs the server some 50 microseconds,
+so only those that bear on the statement are read.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from pglast import ast
 
 from lit_rl.tasks.joinorder.db import catalogue
 from lit_rl.tasks.joinorder.db.catalogue import Names
+from lit_rl.tasks.joinorder.serving import assertions
 from lit_rl.tasks.joinorder.sql.names import bare_name
 from lit_rl.tasks.joinorder.sql.statement import Statement, quote, walk
 
@@ -47,8 +49,8 @@ class Stamp(NamedTuple):
     value: int
     expression: str
     source: str
-    head: str  # locks the tables
-    has_children: bool  # which only the planner locks
+    asserted: str  # a SELECT that is parsed and never run
+    locking: str | None
 
     def check(self, accepted: Iterable[int]) -> Check:
         """Write a check that passes for these numbers."""
@@ -56,8 +58,7 @@ class Stamp(NamedTuple):
         place = f"coalesce(array_position('{{{values}}}', {self.expression}), 0)"
         # SQL has no RAISE. The comment is for whoever finds the error in the server's log.
         test = f"1 / {place} /* lit_rl: this fails once after a change of schema */"
-        locking = None if self.has_children else f"{self.head}SELECT"
-        return Check(f"{self.head}SELECT {test}", self.source, locking)
+        return Check(f"{_parsing(self.asserted)} {test}", self.source, self.locking)
 
 
 class _Relation(NamedTuple):
@@ -69,70 +70,88 @@ class _Relation(NamedTuple):
     unique_indexes: list[str]
 
 
-def look_up(cursor: Any, statement: Statement, is_rewritten: bool) -> tuple[Names, Stamp] | None:
-    """Return what the names mean, or None if a table is missing or the view of them is outdated."""
+def look_up(
+    cursor: Any, statement: Statement, is_rewritten: bool, may_assert: bool
+) -> tuple[Names, Stamp] | None:
+    """Return what the names mean, or None if a table is missing or the view of them is outdated.
+
+    Args:
+        may_assert: Whether the check may hold for today's types and keys alone, which is quicker.
+    """
     # The stamp is read between two look-ups, so the second is at least as new as it is.
     first = catalogue.look_up(cursor, statement)
-    stamp = stamp_of(cursor, statement, first, is_rewritten)
+    stamp = stamp_of(cursor, statement, first, is_rewritten, may_assert)
     names = catalogue.look_up(cursor, statement)
-    return (names, stamp) if stamp and names.ids == first.ids else None
+    is_steady = (names.ids, names.tables) == (first.ids, first.tables)
+    return (names, stamp) if stamp and is_steady else None
 
 
-def stamp_of(cursor: Any, statement: Statement, names: Names, is_rewritten: bool) -> Stamp | None:
+def stamp_of(
+    cursor: Any, statement: Statement, names: Names, is_rewritten: bool, may_assert: bool = True
+) -> Stamp | None:
     """Read the stamp of names that were just looked up. It is None as for `look_up`."""
     ctes = {quote(n.ctename) for n in walk(statement.tree) if isinstance(n, ast.CommonTableExpr)}
     if statement.tables - ctes - names.tables.keys():
         return None
     cursor.execute(_RELATIONS, [names.oids])
     relations = list(map(_Relation._make, cursor.fetchall()))
-    written = sorted(statement.tables & names.tables.keys())
-    # Under settings alone, the columns matter only to an order.
-    reads_columns = bool(relations) and (is_rewritten or names.rests_on_keys)
-    parts, sources = _parts(cursor, statement, names, relations, reads_columns)
-    expression, source = " + ".join(parts), f" FROM {sources[0]}" if reads_columns else ""
-    # It is never run. Parsing it locks the tables, so a migration that is under way ends first.
-    locked = ", ".join(f"{name} AS t{number}" for number, name in enumerate(written))
-    head = f"WITH lit_rl AS (SELECT FROM {locked}) " if written else ""
+    # Parsing this locks the tables, so a migration that is under way ends first.
+    locked = assertions.of_relations(statement, names)
+    if not (relations and (is_rewritten or names.rests_on_keys)):
+        asserted: str | None = assertions.of_kinds(statement, names)  # the columns do not matter
+    else:
+        asserted = assertions.of_columns(statement, names) if may_assert else None
+    named = {*(statement.tables & names.tables.keys()), *(one.name for one in relations)}
+    if names.rests_on_keys:  # an index has columns too
+        named.update(*(one.unique_indexes for one in relations))
+    columns = f"pg_attribute WHERE attrelid = {_any(named)}"
+    definitions = list(_definitions(cursor, statement, names, relations))
+    expression = _expression(cursor, statement, names, relations, definitions, not asserted)
+    source = "" if asserted else f" FROM {columns}"
+    classes = f"pg_class WHERE oid = {_any(one.name for one in relations)}"
     is_replaced = " OR ".join(
         f"EXISTS (SELECT FROM {rows} AND age(xmax) <= age({_OLDEST_RUNNING}))"
-        for rows in (*sources, f"pg_class WHERE oid = {_any(one.name for one in relations)}")
+        for rows in (columns, classes, *definitions)
     )
     is_frozen = "current_setting('transaction_isolation') !~ 'committed'"
-    cursor.execute(f"{head}SELECT {expression}, {is_frozen} AND ({is_replaced}){source}")
+    cursor.execute(f"{_parsing(locked)} {expression}, {is_frozen} AND ({is_replaced}){source}")
     value, is_outdated = cursor.fetchone()
-    if is_outdated or value is None:
+    if is_outdated:
         return None
-    return Stamp(value, expression, source, head, any(one.has_children for one in relations))
+    # Only the planner locks a table's children, and a table that a CTE hides may go missing.
+    can_lock = not any(one.has_children for one in relations) and not ctes & names.tables.keys()
+    locking = _parsing(locked) if can_lock else None
+    return Stamp(value, expression, source, asserted or locked, locking)
 
 
-def _parts(
-    cursor: Any, statement: Statement, names: Names, relations: list[_Relation], reads_columns: bool
-) -> tuple[list[str], list[str]]:
-    """Return the terms of a stamp, and each catalogue that they read, with its condition."""
+def _parsing(select: str) -> str:
+    return f"WITH lit_rl AS ({select}) SELECT"
+
+
+def _expression(
+    cursor: Any,
+    statement: Statement,
+    names: Names,
+    relations: list[_Relation],
+    definitions: list[str],
+    reads_columns: bool,
+) -> str:
     is_new = cursor.connection.info.server_version >= 140000
-    hashed = ("hash_record(ROW({}))" if is_new else "hashtext(concat({}))").format
-    named = {*(statement.tables & names.tables.keys()), *(one.name for one in relations)}
-    keyed = relations if names.rests_on_keys else []
-    if reads_columns:  # an index has them too
-        named.update(*(one.unique_indexes for one in keyed))
-        sources = [f"pg_attribute WHERE attrelid = {_any(named)}"]
+    hashed = ("hash_record(ROW({}))" if is_new else "hashtext(ROW({})::text)").format
+    if reads_columns:
         terms = [f"sum({hashed(f'{_VERSION}, row_security_active(attrelid)')})"]
     else:
-        secured = (f"row_security_active({_literal(one.name)}::regclass)" for one in relations)
-        sources = []
-        terms = [hashed(", ".join([f"{_array(named)}::regclass[]::oid[]", *secured])) + "::int8"]
-    for source in _definitions(cursor, statement, names, relations):
-        sources.append(source)
-        terms.append(f"coalesce((SELECT sum({hashed(_VERSION)}) FROM {source}), 0)")
+        terms = [f"row_security_active({_literal(one.name)}::regclass)" for one in relations]
+    terms += [f"(SELECT sum({hashed(_VERSION)}) FROM {rows})" for rows in definitions]
     # A child table may repeat its parent's key.
-    if parents := [one.name for one in keyed if one.kind == "r" and one.unique_indexes]:
-        terms.append(f"EXISTS (SELECT FROM pg_inherits WHERE inhparent = {_any(parents)})::int")
+    parents = [one.name for one in relations if one.kind == "r" and one.unique_indexes]
+    if names.rests_on_keys and parents:
+        terms.append(f"EXISTS (SELECT FROM pg_inherits WHERE inhparent = {_any(parents)})")
     if reads_columns and any(map(bare_name, walk(statement.tree))):
         # A new column may take over a bare name, and REPEATABLE READ does not see its row.
         asked = "has_column_privilege({}::regclass, '{}'::int2, 'select')"
-        added = (asked.format(_literal(one.name), one.columns + 1) for one in relations)
-        terms.append(f"num_nulls({', '.join(added)})")
-    return terms, sources
+        terms += [f"{asked.format(_literal(r.name), r.columns + 1)} IS NULL" for r in relations]
+    return hashed(", ".join(terms)) if terms else "0"
 
 
 def _definitions(

@@ -15,7 +15,9 @@ from lit_rl.tasks.joinorder.sql.statement import parse
 # A run is slow beyond so many times the slowest at approval, plus room for a network and a pool.
 _SLOW_FACTOR, _SLOW_MARGIN_MS = 4, 50
 _MOST_STRIKES = 3  # a slow run adds one, and a quick run takes one off
-_MOST_STAMPS, _HOUR_S = 100, 3600  # each new one costs a failed round trip and a look-up
+_MOST_STAMPS, _HOUR_S = 1000, 3600  # each new one costs a failed round trip and a look-up
+# Assertions hold for one set of types. Where unlike schemas take turns, only stamps can know all.
+_MOST_ASSERTED = 8
 
 
 @dataclass
@@ -37,10 +39,10 @@ class Served:
         The file's word is not taken, since it may be older than the schema or than the rules.
         """
         statement = parse(self.plan.template.text, with_parameters=True)
-        is_rewritten = bool(self.plan.recipe.joins)
+        how = bool(self.plan.recipe.joins), len(self._stamps) < _MOST_ASSERTED
         try:
             found = execution.inspect(
-                connection, lambda cursor: schema_check.look_up(cursor, statement, is_rewritten)
+                connection, lambda cursor: schema_check.look_up(cursor, statement, *how)
             )
         except execution.PlanFailed as failure:
             name = type(failure.__cause__).__name__
@@ -69,6 +71,11 @@ class Served:
             )
         elif self._strikes and not was_cut_off:
             self._strikes -= 1
+
+    def prepare_anew(self, why: str) -> None:
+        """Change the text, by which psycopg 3 finds what it has prepared, and count a bad run."""
+        self.rewriter.mark += " "
+        self.strike(why)
 
     def strike(self, why: str) -> None:
         """Count a bad run."""

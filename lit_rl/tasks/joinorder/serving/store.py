@@ -26,7 +26,7 @@ from lit_rl.tasks.joinorder.sql.template import Call, take_apart
 # Not `get_logger`, which would keep warnings from handlers that the application sets up later.
 log = logging.getLogger(__name__)
 _LONGEST_CACHED = 10_000  # characters
-_CANCELLED, _OUT_OF_RESOURCES = "57014", "53"
+_CANCELLED, _OUT_OF_RESOURCES, _CHANGED_RESULT = "57014", "53", "0A000"
 _taken_apart = lru_cache(1024)(take_apart)
 
 
@@ -162,6 +162,7 @@ class PlanStore:
             result = execution.run(connection, execute, forced, values, check, served.plan.parallel)
         except execution.PlanFailed as failure:
             name = type(failure.__cause__).__name__  # the message may quote the user's data
+            code = drivers.sqlstate(failure.__cause__ or failure)
         except Exception as error:
             self._note(served, started, error)
             raise
@@ -170,8 +171,17 @@ class PlanStore:
             return result
         result = execute(sql, params)  # if this raises too, the plan was not to blame
         if self._confirmed(connection, served) and served.check == check:  # nor a new schema
-            self._drop(served.plan, f"it raised {name}, and the statement as written did not")
+            self._blame(served, code, f"it raised {name}, and the statement as written did not")
         return result
+
+    def _blame(self, served: Served, code: str, why: str) -> None:
+        """Drop a plan, unless it may just have been prepared before its columns changed."""
+        try:
+            if code != _CHANGED_RESULT:
+                raise Unchanged(why)
+            served.prepare_anew(why)
+        except Unchanged as reason:
+            self._drop(served.plan, reason)
 
     def _suits(self, connection: Any, served: Served) -> bool:
         """As `_confirmed`, but quick if the schema is a known one."""

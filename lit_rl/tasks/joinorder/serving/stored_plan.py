@@ -78,6 +78,7 @@ class Rewriter:
         self._forms = _narrow_places(template.text) if recipe.joins else {}
         self._is_cast = [text.startswith("::") for text in _cut(template.text)[0][1:]]
         self.keeps_order = self._order == list(range(len(wanted)))
+        self.mark = MARK
         self._escaped = [text.replace("%", "%%") for text in self.texts]
 
     def rewrite(
@@ -100,7 +101,7 @@ class Rewriter:
             if not isinstance(params, Mapping):
                 params = [one for number in self._order for one in bound[number]]
         texts = self._escaped if escapes else self.texts
-        parts = [MARK, texts[0]]
+        parts = [self.mark, texts[0]]
         for number, text in zip(self._order, texts[1:], strict=True):
             value = call.values[number]
             parts += (f"({value})" if self._brackets[number] else value, text)

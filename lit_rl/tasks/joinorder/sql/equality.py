@@ -20,8 +20,18 @@ def is_transitive(left: str | None, right: str | None) -> bool:
     return family is not None and family == _FAMILIES.get(right or "")
 
 
+def is_known(kind: str | None) -> bool:
+    """Whether anything is inferred from a type."""
+    return kind in _FAMILIES
+
+
+def is_always_exact(kind: str | None) -> bool:
+    """Whether a type `is_exact`, whatever its modifier."""
+    return is_known(kind) and kind not in (*FLOATS, *_EXACT_WITH_MODIFIER)
+
+
 def is_exact(column: Column) -> bool:
     """Whether equal values look the same. 1.5 and 1.50 do not, nor 0 and -0, nor citext's."""
     if column.type in _EXACT_WITH_MODIFIER:
         return column.modifier >= 0
-    return column.type in _FAMILIES and column.type not in FLOATS
+    return is_always_exact(column.type)

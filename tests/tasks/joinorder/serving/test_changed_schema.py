@@ -9,6 +9,7 @@ import psycopg2
 import pytest
 from psycopg2.extensions import make_dsn
 
+from lit_rl.tasks.joinorder.serving import served
 from tests.processes import wait_until
 from tests.tasks.joinorder.serving.clients import DRIVERS, MODES, fetched, psycopg, recorded
 from tests.tasks.joinorder.stores import store_on
@@ -27,6 +28,7 @@ TO_CITEXT = "ALTER TABLE q ALTER s TYPE citext; ALTER TABLE r ALTER s TYPE citex
 CITEXT = "CREATE TABLE {}q AS SELECT 'A'::citext AS s; CREATE TABLE {}r AS SELECT 'a'::citext s"
 BARE = f"{COUNT} AND EXISTS (SELECT FROM q AS inside WHERE id = 1)"
 PAGE = "SELECT id FROM p ORDER BY n LIMIT 1"
+BY_KEY = "SELECT s FROM p ORDER BY id LIMIT 1"
 PLPGSQL = "FUNCTION f(int) RETURNS int LANGUAGE plpgsql STABLE AS 'BEGIN RETURN 1; END'"
 numbers = count()
 
@@ -100,6 +102,16 @@ CHANGES = {
     ),
     "dropped NOT NULL": (PAGE, "ALTER TABLE p ALTER n DROP NOT NULL"),
     "child table": (PAGE, "CREATE TABLE child () INHERITS (p)"),
+    "dropped primary key": (BY_KEY, "ALTER TABLE p DROP CONSTRAINT p_pkey"),
+    "deferrable primary key": (
+        BY_KEY,
+        "ALTER TABLE p DROP CONSTRAINT p_pkey, ADD PRIMARY KEY (id) DEFERRABLE",
+    ),
+    "primary key's name": (BY_KEY, "ALTER TABLE p RENAME id TO old; ALTER TABLE p ADD id int"),
+    "primary key's child": (BY_KEY, "CREATE TABLE child () INHERITS (p)"),
+    "column under a star": ("SELECT * FROM q ORDER BY s, m LIMIT 1", "ALTER TABLE q ADD more int"),
+    "column's position": ("SELECT * FROM p ORDER BY 1 LIMIT 1", "ALTER TABLE p DROP id"),
+    "inexact type": ("SELECT s FROM r ORDER BY s LIMIT 1", "ALTER TABLE r ALTER s TYPE citext"),
     "view with LIMIT": ("SELECT m FROM q", AS_VIEW.format("q") + " LIMIT 1"),
     "redefined view": ("SELECT m FROM v", "CREATE OR REPLACE VIEW v AS SELECT * FROM q LIMIT 1"),
     "redefined function": ("SELECT f(m) FROM q", f"CREATE OR REPLACE {PLPGSQL}"),
@@ -132,16 +144,16 @@ def test_a_change_that_bears_on_a_plan_ends_it(admin, driver, name, logs):
 def test_one_that_does_not_and_a_copy_of_the_schema_keep_it(admin, driver, logs):
     sql = "SELECT * FROM p, q, r WHERE p.id = q.m AND q.s <> r.s"
     store, connection, sent = serving(admin, sql, ["((q join r) join p)"], driver)
-    if driver is psycopg:  # or it fails by itself, on a prepared statement with other columns
+    if driver is psycopg:  # or the original fails, on a prepared statement with other columns
         connection.prepare_threshold = None
     copy = f"copy_{driver.__name__}"
     with closing(connection):
         for change, calls_without in [
-            ("ALTER TABLE r ADD later int DEFAULT 7", 1),
-            ("ALTER TABLE p ALTER id TYPE bigint", 1),
+            ("ALTER TABLE r ADD later int DEFAULT 7", 0),
             ("TRUNCATE r; INSERT INTO r VALUES ('b'); ANALYZE r; CREATE INDEX ON r (s)", 0),
-            (f"CREATE SCHEMA {copy}; SET search_path = {copy}; {TABLES.format('B')}", 1),
+            (f"CREATE SCHEMA {copy}; SET search_path = {copy}; {TABLES.format('B')}", 0),
             ("RESET search_path", 0),
+            ("ALTER TABLE p ALTER id TYPE bigint", 1),
         ]:
             fetched(connection, change)
             expected = Counter(fetched(connection, sql))
@@ -151,13 +163,65 @@ def test_one_that_does_not_and_a_copy_of_the_schema_keep_it(admin, driver, logs)
     assert not logs()
 
 
-def test_a_plan_whose_tables_never_stay_the_same_is_dropped(admin, logs):
+@MODES
+def test_so_does_a_new_column_under_a_statement_that_psycopg_3_prepared(admin, mode, logs):
+    sql = "SELECT * FROM p, q, r WHERE p.id = q.m AND q.s <> r.s"
+    store, connection, sent = serving(admin, sql, ["((q join r) join p)"], psycopg, mode)
+    with closing(connection):
+        for name in "wxyz":
+            for _ in range(8):
+                rows = store.execute(connection, sql)
+            connection.commit()
+            assert rows == fetched(admin, sql) and "lit_rl" in sent[-1]
+            fetched(admin, f"ALTER TABLE r ADD {name} int")
+    assert not logs()
+
+
+def test_so_does_another_order_of_the_columns(admin, logs):
+    sql = COUNT.replace("count(*)", "q.m")
+    store = store_on(admin, sql, "((p hash r) loop q)")
+    fetched(admin, "DROP VIEW v; ALTER TABLE q DROP s, ADD s text")
+    sent = recorded(admin)
+    assert store.execute(admin, sql) == [] and "lit_rl" in sent[-1] and not logs()
+
+
+def test_dropping_a_table_that_a_cte_hides_aborts_nothing(admin):
+    sql = "WITH r AS (SELECT 1) SELECT * FROM r"
+    store, connection, _ = serving(admin, sql, [], mode="transaction")
+    with closing(connection):
+        fetched(connection, "DROP TABLE r")
+        assert store.execute(connection, sql) == [(1,)]
+
+
+def test_two_tenants_whose_types_differ_come_to_share_a_plan(admin, logs):
+    store, connection, sent = serving(admin, COUNT, [TREE])
+    with closing(connection):
+        fetched(connection, f"CREATE SCHEMA other; SET search_path = other; {TABLES.format('B')}")
+        fetched(connection, "ALTER TABLE p ALTER s TYPE varchar")
+        for _ in range(10):
+            sent.clear()
+            for turn in ("RESET search_path", "SET search_path = other"):
+                fetched(connection, turn)
+                assert store.execute(connection, COUNT) == [(0,)]
+        assert COUNT not in sent and not logs()
+
+
+def test_a_column_that_moved_to_another_table_is_the_servers_to_report(admin):
+    sql = COUNT.replace("count(*)", "q.m")
+    store, connection, _ = serving(admin, sql, ["((p hash r) loop q)"])
+    fetched(admin, "DROP VIEW v; ALTER TABLE q DROP m; ALTER TABLE r ADD m int")
+    with closing(connection), pytest.raises(psycopg2.errors.UndefinedColumn):
+        store.execute(connection, sql)
+
+
+def test_a_plan_whose_tables_never_stay_the_same_is_dropped(admin, logs, monkeypatch):
+    monkeypatch.setattr(served, "_MOST_STAMPS", 10)
     store = store_on(admin, PAGE, settings={"enable_seqscan": "off"})
-    for number in range(101):
+    for number in range(11):
         assert not logs()
         fetched(admin, f"ALTER TABLE p ALTER s SET STATISTICS {number}")
         assert store.execute(admin, PAGE) == [(1,)]
-    assert "100 times within an hour" in logs()[0]
+    assert "10 times within an hour" in logs()[0]
 
 
 @DRIVERS
