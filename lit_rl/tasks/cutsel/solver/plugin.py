@@ -15,12 +15,14 @@ from pyscipopt.scip import Cutsel, Row
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.solver import modes
-from lit_rl.tasks.cutsel.solver.overrides import GATE_FREQUENCY, PLUGIN_NAME, Overrides
+from lit_rl.tasks.cutsel.solver.overrides import Overrides
 from lit_rl.tasks.cutsel.solver.parameters import Parameters
 from lit_rl.tasks.cutsel.solver.rounds import RootRounds
 from lit_rl.tasks.cutsel.solver.steering import Steering
 
+_NAME = "lit_rl"
 _FIRST = 10**8  # a priority above that of every stock plugin
+_GATE_FREQUENCY = f"separating/{_NAME}/freq"
 
 
 class Attachment:
@@ -66,7 +68,7 @@ class Attachment:
         self._setting = modes.suited(model, parameters or {})
         if self._setting:
             self._overrides.apply(model, self._setting)
-            model.includeEventhdlr(guard := _SettingGuard(self), f"{PLUGIN_NAME}_{id(self)}", "")
+            model.includeEventhdlr(guard := _SettingGuard(self), f"{_NAME}_{id(self)}", "")
             guard.model = None
         if decider is not None:
             self._plug_in(model, decider)
@@ -84,13 +86,12 @@ class Attachment:
 
     def _plug_in(self, model: Model, decider: Decider) -> None:
         selector, gate, watch = _Selector(self), _StopSeparator(self), _NodeCounter(self)
-        model.includeCutsel(selector, PLUGIN_NAME, "learned cut selection", _FIRST)
-        model.includeSepa(gate, PLUGIN_NAME, "ends separation", _FIRST, freq=1, maxbounddist=1.0)
-        model.setParam(
-            f"separating/{PLUGIN_NAME}/expbackoff", 1
-        )  # at every depth, not at 1, 4, 16...
+        model.includeCutsel(selector, _NAME, "learned cut selection", _FIRST)
+        model.includeSepa(gate, _NAME, "ends separation", _FIRST, freq=1, maxbounddist=1.0)
+        model.setParam(f"separating/{_NAME}/expbackoff", 1)  # at every depth, not at 1, 4, 16...
         if decider.table is not None:
-            model.includeEventhdlr(watch, PLUGIN_NAME, "escalates")
+            model.includeEventhdlr(watch, _NAME, "escalates")
+            self._overrides.watch_switches(model)
         selector.model = gate.model = watch.model = None  # PySCIPOpt's side of that cycle
 
     def _decide(self, model: Model) -> None:
@@ -161,9 +162,9 @@ class Attachment:
 
 
 def _call_gate(model: Model, in_tree: bool) -> None:
-    """Set where SCIP calls our separator. Never is left for the caller's `setSeparating`."""
-    if model.getParam(GATE_FREQUENCY) >= 0:
-        model.setParam(GATE_FREQUENCY, int(in_tree))
+    """Set where SCIP calls our separator, unless the caller has switched all separators off."""
+    if model.getParam(_GATE_FREQUENCY) >= 0:
+        model.setParam(_GATE_FREQUENCY, int(in_tree))
 
 
 def _outline(model: Model) -> tuple[int, int]:
@@ -172,7 +173,7 @@ def _outline(model: Model) -> tuple[int, int]:
 
 def _is_attached(model: Model) -> bool:
     try:
-        model.getParam(f"cutselection/{PLUGIN_NAME}/priority")
+        model.getParam(f"cutselection/{_NAME}/priority")
     except KeyError:
         return False
     return True

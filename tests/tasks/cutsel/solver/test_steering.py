@@ -95,6 +95,42 @@ def test_a_switch_that_the_caller_sets_stays(preset_name, moment):
     assert_kept_in_two_solves(model, attachment, preset(preset_name))
 
 
+@pytest.mark.parametrize("moment", ["after attach", "in a pause", "between solves"])
+@pytest.mark.parametrize("level", ["DEFAULT", "AGGRESSIVE"])
+@pytest.mark.parametrize(
+    ("switch", "names"),
+    [
+        ("setHeuristics", ["heuristics/rounding/freq", "heuristics/rens/freq"]),
+        ("setPresolve", ["constraints/linear/maxprerounds", "presolving/trivial/maxrounds"]),
+        ("setSeparating", ["separating/gomory/freq", "separating/impliedbounds/freq"]),
+    ],
+)
+def test_a_switch_stays_even_where_it_sets_scips_defaults(switch, names, level, moment):
+    Attachment(model := generated(), Steered(TABLE, LIGHT))
+    solve_until(moment, model)
+    getattr(model, switch)(getattr(SCIP_PARAMSETTING, level))
+    wanted = {name: model.getParam(name) for name in names}
+    model.freeTransform()
+    model.presolve()
+    assert {name: model.getParam(name) for name in names} == wanted
+    assert "branching/relpscost/priority" in changes(model)
+
+
+def test_parameters_that_the_caller_resets_stay_at_their_defaults():
+    Attachment(model := generated(), Steered(TABLE, LIGHT))
+    model.resetParams()
+    model.presolve()
+    assert not changes(model)
+
+
+def test_one_heuristic_that_the_caller_sets_leaves_the_others_to_the_escalation():
+    Attachment(model := generated(), Steered(TABLE, LIGHT, ["heuristics"]))
+    solve_until("in a pause", model)
+    model.setParams({"heuristics/rins/freq": 7, "limits/totalnodes": 40})
+    model.optimize()
+    assert [name for name in changes(model) if "heuristics/" in name] == ["heuristics/rins/freq"]
+
+
 def test_a_concurrent_solve_gets_the_settings():
     Attachment(model := generated(scale=0.2), Steered(TABLE, {"pricing": "devex"}))
     model.setParam("parallel/maxnthreads", 1)
