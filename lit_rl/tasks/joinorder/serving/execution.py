@@ -23,7 +23,7 @@ _PLANS_ERRORS = (
     *("0A", "42", "54", "XX000"),  # the rewritten text was refused, or could not be planned
     *("26", "58P01"),  # its prepared statement, or pg_hint_plan, is missing
 )
-_SAVEPOINT, _ROLLBACK, _RELEASE = "SAVEPOINT lit_rl", "ROLLBACK TO lit_rl", "RELEASE lit_rl"
+SAVEPOINT, _ROLLBACK, _RELEASE = "SAVEPOINT lit_rl", "ROLLBACK TO lit_rl", "RELEASE lit_rl"
 Execute = Callable[[Any, Any], Any]  # takes a statement and its parameters
 Result = TypeVar("Result")
 
@@ -58,7 +58,7 @@ def inspect(connection: Any, read: Callable[[Any], Result]) -> Result:
     def attempt(was_idle: bool) -> Result:
         with drivers.plain_cursor(connection) as cursor:
             if not was_idle:
-                cursor.execute(_SAVEPOINT)
+                cursor.execute(SAVEPOINT)
             result = read(cursor)
             if was_idle:
                 connection.rollback()
@@ -115,7 +115,7 @@ def _opening(
 ) -> list[str]:
     statements = (
         locking,
-        _SAVEPOINT if has_savepoint else None,
+        SAVEPOINT if has_savepoint else None,
         LOAD_HINTS if forced.hint else None,
         check.sql(calls) if check else calls and f"SELECT{calls}",
     )
@@ -136,7 +136,7 @@ def _undoable(connection: Any, attempt: Callable[[bool], Result]) -> Result:
         except Exception as error:
             code = drivers.sqlstate(error)
             if code.startswith(_PLANS_ERRORS):
-                if _undo(connection, was_idle):
+                if undo(connection, was_idle):
                     raise PlanFailed from error
             elif code:  # the transaction stays aborted, as the original would have left it
                 _settle(connection)
@@ -144,16 +144,18 @@ def _undoable(connection: Any, attempt: Callable[[bool], Result]) -> Result:
     # A signal handler raises at any point, even within the handling above.
     except BaseException as error:
         if not (isinstance(error, PlanFailed) or drivers.sqlstate(error)):
-            _undo(connection, was_idle)
+            undo(connection, was_idle)
         raise
 
 
-def _undo(connection: Any, was_idle: bool) -> bool:
+def undo(connection: Any, was_idle: bool) -> bool:
     """Go back to before the attempt, however far it came, and say whether that worked."""
     _settle(connection)
     with suppress(connection.Error):
         if was_idle:
             connection.rollback()  # the transaction began with the attempt, so nothing is lost
+            if drivers.status(connection) != drivers.IDLE:  # psycopg2 ends only what it began
+                _execute(connection, "ROLLBACK")
         elif drivers.status(connection) == drivers.FAILED:
             _execute(connection, f"{_ROLLBACK}; {_RELEASE}")
         else:

@@ -23,7 +23,7 @@ from lit_rl.tasks.joinorder.policy.guard import Guard, guard_features
 from lit_rl.tasks.joinorder.policy.incremental import Scorer
 from lit_rl.tasks.joinorder.policy.network import JoinPolicy
 from lit_rl.tasks.joinorder.serving import drivers, plans_file, schema_check
-from lit_rl.tasks.joinorder.serving.inspection import inspecting
+from lit_rl.tasks.joinorder.serving.inspection import inspected
 from lit_rl.tasks.joinorder.serving.plan import Plan
 from lit_rl.tasks.joinorder.serving.store import PlanStore
 from lit_rl.tasks.joinorder.serving.stored_plan import shares_untyped_parameter
@@ -159,12 +159,14 @@ class JoinPlanner:
                 with drivers.plain_cursor(connection) as cursor:
                     _parsed(cursor, text, params, numbered)  # a bad statement still raises
                 raise Unchanged(TESTED_WORSE)
-            with inspecting(connection) as cursor:
+
+            def read(cursor: Any) -> tuple[Query, schema_check.Check, float, list[Problem]]:
                 statement = _parsed(cursor, text, params, numbered)
                 _require_fixed_types(connection, text, params)
                 query, check = self._analysed(cursor, statement, numbered)
-                started = time.perf_counter()
-                problems = self._problems(cursor, query, numbered)
+                return query, check, time.perf_counter(), self._problems(cursor, query, numbered)
+
+            query, check, started, problems = inspected(connection, read)
             return self._choose(query, problems, numbered, replace(original, _check=check), started)
         except Refused as error:
             raise Refused(f"the statement {error}") from None

@@ -9,6 +9,7 @@ from itertools import count
 import pytest
 from psycopg2.extensions import parse_dsn
 
+from lit_rl.tasks.joinorder.serving.inspection import inspected
 from lit_rl.tasks.joinorder.serving.plan import Plan
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 from tests.processes import output_of
@@ -46,6 +47,27 @@ def interrupted(kind):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
+
+
+def tripped(point, function, *arguments):
+    """Return None if it is cut short. A handler runs as a function starts, or one of C returns."""
+    left = [point]
+
+    def trip(frame, event, _):
+        # What a generator raises as it is collected is only printed.
+        is_plain = event == "c_return" or (event == "call" and frame.f_lasti < 3)
+        if is_plain and (left.append(left.pop() - 1) or not left[0]):
+            raise TimeLimit
+
+    try:
+        sys.setprofile(trip)
+        result = function(*arguments)
+    except TimeLimit:
+        return None
+    finally:
+        sys.setprofile(None)
+    assert left[0] > 0, "the exception was swallowed"
+    return result
 
 
 def connected(driver, shop, mode):
@@ -96,7 +118,6 @@ def test_a_signal_handlers_exception_is_raised_and_nothing_runs_again(shop, driv
 @MODES
 @pytest.mark.parametrize("case", ["usual", "first use", "failing plan"])
 def test_so_is_one_at_any_point(shop, driver, mode, case):
-    """A handler runs when a function starts, or when one of C returns."""
     call = (AGES[0], None) if case == "failing plan" else (POSITIONAL, VALUES)
     tree = "((val hash a) hash attr)" if case == "failing plan" else TREE
     store = store_for(shop, call[0].replace("%s", "1"), tree)
@@ -112,26 +133,12 @@ def test_so_is_one_at_any_point(shop, driver, mode, case):
         for point in count(1, 1 if case == "usual" else 29):
             store._served[key] = served
             served.check = None if case == "first use" else served.check
-            left = [point]
-
-            def trip(frame, event, _, left=left):
-                # What a generator raises as it is collected is only printed.
-                is_plain = event == "c_return" or (event == "call" and frame.f_lasti < 3)
-                if is_plain and (left.append(left.pop() - 1) or not left[0]):
-                    raise TimeLimit
-
             sent = recorded(connection)
-            try:
-                sys.setprofile(trip)
-                rows = store.execute(connection, *call)
-            except TimeLimit:
-                rows = None
-            finally:
-                sys.setprofile(None)
+            rows = tripped(point, store.execute, connection, *call)
             if call[0] in sent:  # from here on, it is the driver's own affair
                 break
             if rows is not None:
-                assert left[0] > 0 and rows == expected
+                assert rows == expected
                 break
             if mode == "first":
                 connection.rollback()  # it may have come after the statement
@@ -142,6 +149,24 @@ def test_so_is_one_at_any_point(shop, driver, mode, case):
         if mode == "transaction" and call[0] not in sent:
             with pytest.raises(driver.errors.InvalidSavepointSpecification):
                 fetched(connection, "RELEASE lit_rl")
+
+
+@DRIVERS
+@MODES
+def test_so_is_one_while_the_planner_looks_at_the_tables(shop, driver, mode):
+    def read(cursor):
+        cursor.execute("SELECT 1")
+        return cursor.fetchall()
+
+    with closing(connected(driver, shop, mode)) as connection:
+        before = fetched(connection, SETTINGS)
+        if mode == "first":
+            connection.rollback()
+        for point in count(1):
+            if tripped(point, inspected, connection, read):
+                break
+            assert_untouched(connection, mode, before)
+        assert point > 20
 
 
 @DRIVERS
