@@ -213,7 +213,6 @@ def test_a_subclass_with_options_of_its_own_is_loaded_evaluated_and_resumed(cli)
 def test_an_agent_finds_an_encoder_in_the_current_folder_and_leaves_the_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [one for one in sys.path if one])
-    monkeypatch.setattr("lit_rl.utils.imports._keeps_own_folders", False)  # a command sets it
     Path("neighbour.py").write_text(f"from {__name__} import Normalised")
     Path("nearby.py").write_text("from neighbour import Normalised")
     task = task_of("Steady")
