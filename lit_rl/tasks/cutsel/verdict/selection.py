@@ -133,9 +133,9 @@ def _may_gain(
     measure: Measure,
     faults: dict[str, str],
 ) -> bool:
-    """Whether a side is ahead, by too little to tell from the noise of SCIP's seeds."""
+    """Whether a side is ahead, and the luck of SCIP's seeds may be all that holds it back."""
     results = (compare(rows, s.name, stock.name, measure) for s in sides if s.name not in faults)
-    return any(one.outcome == "no different" and _is_ahead(one, measure) for one in results)
+    return any(r.outcome in ("better", "no different") and _is_ahead(r, measure) for r in results)
 
 
 def supported(rows: Sequence[Row], names: list[str], stock: str, measure: Measure) -> Deployment:

@@ -19,7 +19,7 @@ def rows_of(**seconds):
     return [
         {"policy": name, "case": f"c{case}", "seed": 0, "group": "", "time": time, "nodes": time}
         | {"status": "optimal", "finished": True, "objective": 5, "gap": 0}
-        for name, times in (seconds | {"scip": STOCK_S}).items()
+        for name, times in (seconds | {"scip": seconds.get("scip", STOCK_S)}).items()
         for case, time in enumerate(times)
     ]
 
@@ -49,6 +49,26 @@ def test_finding_fewer_solutions_is_a_loss_by_every_measure(measure, baseline_mi
         row |= {"finished": False, "objective": None}
     words = "found no solution in 1 solves, against the baseline's 0"
     assert loss(rows, "learned", "scip", measure) == (None if baseline_misses else words)
+
+
+@pytest.mark.parametrize(
+    ("own_misses", "shared_misses", "baseline_misses", "is_loss"),
+    [(2, 0, 1, False), (3, 0, 1, False), (4, 0, 1, True), (1, 6, 0, True), (6, 0, 4, False)],
+)
+def test_misses_that_the_seeds_explain_do_not_rule_out_a_winner(
+    own_misses, shared_misses, baseline_misses, is_loss
+):
+    rows = [row | {"gap": row["time"] / 10} for row in rows_of(learned=QUICKER)]
+    own, theirs, end = rows[:12], rows[12:], own_misses + shared_misses
+    for row in own[:end] + theirs[own_misses : end + baseline_misses]:
+        row |= {"finished": False, "objective": None}
+    assert bool(loss(rows, "learned", "scip", MEASURES["gap"])) == is_loss
+
+
+@pytest.mark.parametrize(("slow", "is_loss"), [(2, False), (3, True)])
+def test_the_odd_slow_solve_among_many_quick_ones_does_not_rule_out_a_winner(slow, is_loss):
+    rows = rows_of(learned=[1.5] * slow + [0.05] * (100 - slow), scip=[0.2] * 100)
+    assert bool(loss(rows, "learned", "scip", TIME)) == is_loss
 
 
 def test_the_report_lists_the_settings_own_losses_if_it_was_tested():

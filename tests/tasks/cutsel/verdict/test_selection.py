@@ -109,8 +109,18 @@ class Noisy(CutSelection):
         return None
 
 
-def test_a_gain_that_one_seed_hides_is_found_with_more():
-    (task := Noisy("auction", measure="nodes", validation_cases=6)).prepare()
+class UnluckyOnce(Noisy):
+    """The policy wins by the mean, but one case with the first new seed costs it the total."""
+
+    def score(self, contender, case):
+        is_unlucky = 0 < case.seed < 10_000 and case.name.endswith("0")
+        work = 300 if contender.name != "learned" else 1900 if is_unlucky else 3
+        return super().score(contender, case) | {"nodes": work}
+
+
+@pytest.mark.parametrize("kind", [Noisy, UnluckyOnce])
+def test_a_gain_that_one_seed_hides_is_found_with_more(kind):
+    (task := kind("auction", measure="nodes", validation_cases=6)).prepare()
     stock, cases = task.baselines()[0], task.cases("validation")
     with Runner(task) as runner:
         policy = SavedPolicy.of(CutPolicy()).contender()
