@@ -8,6 +8,8 @@ import hashlib
 from dataclasses import dataclass
 from textwrap import indent
 
+from lit_rl.tasks.joinorder.db.plan_caches import IS_INTERPRETED
+from lit_rl.tasks.joinorder.sql.statement import Statement
 from lit_rl.utils.files import digest
 
 _SCRIPT = """\
@@ -50,8 +52,10 @@ END LOOP;
 """
 _UNLESS_HIDDEN = """\
 IF EXISTS (SELECT FROM unnest(ARRAY[{relations}]::text[]) AS name JOIN pg_class
-  ON oid = to_regclass(name) WHERE relkind = 'v' OR relrowsecurity) THEN
-  RAISE WARNING '%: left out: a view or policy in it was not checked for ties; run `fit` again',
+  ON oid = to_regclass(name) WHERE relkind = 'v' OR relrowsecurity)
+  OR EXISTS (SELECT FROM pg_proc p WHERE proname = ANY (ARRAY[{functions}]::name[])
+    AND {is_interpreted}) THEN
+  RAISE WARNING '%: left out: a view, policy or function in it was not checked; run `fit` again',
     {name};
 ELSE
 {insert}END IF;
@@ -67,7 +71,7 @@ class HintRows:
     keys: list[str] | list[int]
     hint: str | None  # or None, to take them out
     unsigned: str | None = None  # the hint that release 0.2 wrote, with no signature
-    unchecked: tuple[str, ...] = ()  # relations that must hide no SELECT of their own
+    unchecked: Statement | None = None  # whose names must hide no statement of their own
 
 
 def written(column: str, templates: list[HintRows]) -> str:
@@ -89,8 +93,10 @@ def _changes(column: str, rows: HintRows) -> str:
     hint = _literal(rows.hint + _SIGNATURE.format(checksum))
     insert = _INSERT.format(hint=hint, too_long=TOO_LONG, **parts)
     if rows.unchecked:
-        relations = ", ".join(map(_literal, rows.unchecked))
-        insert = _UNLESS_HIDDEN.format(relations=relations, insert=indent(insert, "  "), **parts)
+        parts["relations"] = ", ".join(map(_literal, sorted(rows.unchecked.tables)))
+        parts["functions"] = ", ".join(map(_literal, sorted(rows.unchecked.functions)))
+        insert = indent(insert, "  ")
+        insert = _UNLESS_HIDDEN.format(insert=insert, is_interpreted=IS_INTERPRETED, **parts)
     return delete + insert
 
 

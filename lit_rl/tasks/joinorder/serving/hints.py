@@ -70,11 +70,10 @@ def _earlier(found: Any, column: str) -> HintRows:
 def _rows(plan: ApprovedPlan, found: Any, column: str, content: Plans) -> HintRows:
     rows = HintRows("", [], None) if found is None else _earlier(found, column)
     reason = _why_not(plan, found, rows.keys)
-    unchecked: tuple[str, ...] = ()
+    unchecked = None
     if not (reason or found.get(CHECKED)):
-        statement = parse(plan.template.text, with_parameters=True)
-        unchecked = tuple(sorted(statement.tables))
-        if _may_tie(statement, content):
+        unchecked = parse(plan.template.text, with_parameters=True)
+        if _may_tie(unchecked, content):
             reason = "its order is not known to be free of ties; run `fit` again to check it"
     if reason:
         return replace(rows, title=_one_line(f"{plan.name}: left out: {reason}"))

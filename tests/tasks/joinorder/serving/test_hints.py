@@ -172,7 +172,8 @@ def test_a_statement_too_long_for_the_table_is_left_out_and_named(
         ("SELECT id FROM a ORDER BY v, id LIMIT 3", False, None),
         ("SELECT id FROM a ORDER BY v, id LIMIT 3", True, "it may raise"),
         ("SELECT id FROM a ORDER BY v LIMIT 3", False, "its order is not known"),
-        ("SELECT k FROM listed", False, "a view or policy in it"),
+        ("SELECT k FROM listed", False, "a view, policy or function in it"),
+        ("SELECT peek(1)", False, "a view, policy or function in it"),
     ],
 )
 def test_the_rows_of_release_0_2_stay_only_if_they_are_safe(
