@@ -97,9 +97,13 @@ def can_plan(connection: Any) -> bool:
     """Whether the connection is in a state in which a plan may be run."""
     if connection.closed or status(connection) not in (IDLE, IN_TRANSACTION):
         return False
+    return can_look(connection)
+
+
+def can_look(connection: Any) -> bool:
+    """Whether the catalogue can be read. Under SQL_ASCII, psycopg 3 gives bytes for text."""
     if is_psycopg2(connection):
         return True
-    # Under SQL_ASCII psycopg 3 gives bytes for text, so the catalogue could not be read.
     is_bytes = connection.pgconn.parameter_status(b"client_encoding") == b"SQL_ASCII"
     return not (is_bytes or is_pipelined(connection))
 

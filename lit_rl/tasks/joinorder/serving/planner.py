@@ -153,6 +153,8 @@ class JoinPlanner:
         original = Plan(text, Forced(text), params)
         try:
             numbered = Numbered.of(text, params)
+            if not (connection.closed or drivers.can_look(connection)):
+                raise Unchanged("its connection is in a pipeline, or has the encoding SQL_ASCII")
             if (stored := self._stored(connection, original, numbered, rechecks)) is not None:
                 return Decision(stored)
             if self._is_withheld:
@@ -199,7 +201,6 @@ class JoinPlanner:
             _forced=forced,
             _may_raise=served.plan.may_raise,
             _store=self._store,
-            _check=served.check,
             _moves_parameters=numbered.is_positional and not served.rewriter.keeps_order,
         )
 

@@ -3,7 +3,7 @@
 import re
 import subprocess
 from collections import Counter
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 
 import psycopg2
 import pytest
@@ -258,3 +258,14 @@ def test_a_percent_sign_keeps_its_meaning_beside_no_placeholder(planners, connec
     plan, expected = planners[0].plan(connection, sql, params), fetched(connection, sql, params)
     assert plan.reason is None and expected[0][0] == ("5%%%%" if params is None else "5%%")
     assert plan.execute(connection) == fetched(connection, plan.sql, params) == expected
+
+
+@pytest.mark.parametrize("encoding", ["UTF8", "SQL_ASCII"])
+def test_a_pipeline_or_a_client_that_gets_bytes_keeps_postgres_plan(planners, shop, encoding):
+    psycopg, sql = pytest.importorskip("psycopg"), f"SELECT count(*) FROM {ABC}"
+    with psycopg.connect(shop.access.dsn, client_encoding=encoding) as connection:
+        with connection.pipeline() if encoding == "UTF8" else nullcontext():
+            connection.execute("CREATE TEMP TABLE mine ()")
+            plan = planners[0].plan(connection, sql)
+            assert plan.reason and plan.execute(connection) == connection.execute(sql).fetchall()
+        assert connection.execute("TABLE mine").fetchall() == []
