@@ -28,14 +28,11 @@ from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters, read_settings
 from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
 from lit_rl.tasks.cutsel.options import Options
-from lit_rl.tasks.cutsel.policy.deployment import decide, merged
-from lit_rl.tasks.cutsel.policy.export import FILE_NAME, export_in
-from lit_rl.tasks.cutsel.policy.in_torch import decider_of, export_of, runs_in_numpy
+from lit_rl.tasks.cutsel.policy.in_torch import decider_of
 from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 from lit_rl.tasks.cutsel.solver import kinds
 from lit_rl.tasks.cutsel.solver.fixed import (
     BEST_FIXED,
-    BEST_RULE,
     DEPLOYMENTS,
     STOCK,
     USUAL,
@@ -43,19 +40,25 @@ from lit_rl.tasks.cutsel.solver.fixed import (
     fixed_setting,
 )
 from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES
-from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, changed, defaults
+from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import ROW_VERSION, inspected, machine, score_case, versions
+from lit_rl.tasks.cutsel.solver.solving import (
+    ROW_VERSION,
+    machine,
+    own_parameters,
+    score_case,
+    versions,
+)
 from lit_rl.tasks.cutsel.solver.table import build_table, reserved, without
 from lit_rl.tasks.cutsel.verdict import advice, audit, candidates
 from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
-from lit_rl.tasks.cutsel.verdict.conclusion import Findings, deployed, lasting
+from lit_rl.tasks.cutsel.verdict.conclusion import Decision, Findings, lasting
 from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
 from lit_rl.tasks.cutsel.verdict.held_out import functions_in, without_repeats
 from lit_rl.tasks.cutsel.verdict.prior import harmful_groups
-from lit_rl.tasks.cutsel.verdict.record import record, write_setting
-from lit_rl.tasks.cutsel.verdict.selection import Selection, select
+from lit_rl.tasks.cutsel.verdict.record import record, recorded, write_export
+from lit_rl.tasks.cutsel.verdict.selection import Selection, race_key, select
 from lit_rl.utils.files import digest
 
 if TYPE_CHECKING:
@@ -113,7 +116,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             splits = self._sources().split(self._seen, self.scoring_cores)
             self._splits = without_repeats(self, splits, [])
         firsts = (one for cases in self._splits.values() for one in functions_in(cases)[:1])
-        self._function_sets_parameters = any(map(_set_by, firsts))
+        self._function_sets_parameters = any(map(own_parameters, firsts))
         if self._purpose in ("resume", "evaluate"):
             self._calibration = Calibration(**without(earlier["calibration"], ["best_fixed"]))
             self._require_resumable()
@@ -146,17 +149,9 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         selection = self._selection
         whose = "the training run's" if self._purpose == "evaluate" else "the"
-        best = Fixed(f"{whose} best fixed setting", selection.parameters)
-        special = {STOCK: self._stock()}
-        if selection.is_raced:
-            special[BEST_FIXED] = best.contender(BEST_FIXED)
-        else:
-            require(
-                BEST_FIXED not in (names or ()), f"{BEST_FIXED}: these weights have had no race"
-            )
-        if selection.rule is not None:
-            rule = fixed_setting(selection.rule)
-            special[BEST_RULE] = rule.contender(BEST_RULE, f"{whose} best rule ({rule.label})")
+        special = {STOCK: self._stock()} | selection.winners(whose)
+        is_missing = BEST_FIXED in (names or ()) and not selection.is_raced
+        require(not is_missing, f"{BEST_FIXED}: these weights have had no race")
         names = list(dict.fromkeys([STOCK, *(names or special)]))
         if "all" in names:
             names = [STOCK, *(self.fixed_settings or USUAL)]
@@ -192,12 +187,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         for file in self.portable_options()["rival_settings"]:
             named[file] = Fixed(Path(file).name, self._rivals[file])
         raced, cases = self.cases("validation"), self._whole_validation()
-        key = digest(
-            policy.key,
-            [fixed.contender(name).key for name, fixed in named.items()],
-            [(case.name, case.seed, case.time_limit_s) for case in cases],
-            vars(self._calibrated),
-        )
+        key = race_key(policy, named, cases, self._calibrated)
         for made in (self._selection, self._loaded_selection()):
             if made.key == key:
                 self._selection = made
@@ -228,41 +218,28 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         return audit.faults_of(rows, DEPLOYMENTS, STOCK, self.objective())
 
     def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        findings, selection = self._findings, self._selection
-        if len(summary.get("checkpoints", ())) > 1:  # an average, which nothing has scored yet
-            selection.tests.pop("policy", None)
-        if findings.is_void(summary):
-            summary["verdict"] = []
-            for comparison in summary["comparisons"]:
-                comparison["outcome"] = "no verdict"
-        selection.tests = merged(selection.tests, tests := findings.tests(summary))
-        supported = selection.deployment(gained := summary.get("gained"), is_tested=True)
-        is_forced = not self.fallback or gained is None
-        known = merged(selection.tests, selection.failures())
-        deployment, reason = decide(supported, known, not self.fallback)
-        sentences = [deployed(deployment, reason, is_forced, self._stock().label, selection)]
+        findings, selection, fallback = self._findings, self._selection, self.fallback
+        findings.add_to(selection, summary)
+        decision = Decision.of(selection, summary, fallback)
+        sentences = [decision.sentence(self._stock().label, selection)]
         if folder != self.run_folder and self._purpose == "evaluate":
-            is_changed = reason is not None or self.fallback != self._earlier["fallback"]
-            sentences += [advice.NOT_THE_RUN] * (is_changed and not lasting(tests, summary))
-        if not is_forced and deployment == "stock":
+            is_changed = decision.reason is not None or fallback != self._earlier["fallback"]
+            if is_changed and not lasting(findings.tests(summary), summary):
+                sentences.append(advice.NOT_THE_RUN)
+        if not decision.is_forced and decision.deployment == "stock":
             sentences += advice.too_few(self._calibrated)
-        sentences += findings.on_solutions(summary)
         files = self.portable_options()["rival_settings"]
         rivals = [Path(file).name for file in files if file in self._rivals]
-        policy, setting = summary["verdict"], advice.about_setting(summary, selection, rivals)
-        sentences += setting + policy if deployment == "setting" else policy + setting
-        sentences += advice.notes(summary, selection, findings.losses)
+        sentences += findings.sentences(summary, selection, decision.deployment, rivals)
         return sentences + [advice.BY_SEED] * is_by_seed(self._splits["test"])
 
     def export(self, policy: Contender, folder: Path, summary: dict[str, Any]) -> None:
-        write_setting(export := export_of(saved := policy.recipe, self.state_dict(), {}), folder)
-        if runs_in_numpy(saved):
-            export.write(saved.arrays, folder / FILE_NAME)
+        write_export(policy.recipe, self.state_dict(), folder)
         tests = self._findings.tests(summary)
         if folder != self.run_folder:
             tests = lasting(tests, summary)
         if self.run_folder is not None and tests:
-            record(self.run_folder, saved, self._selection, tests)
+            record(self.run_folder, policy.recipe, self._selection, tests)
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         return [*settings_exhibits(rows, self._selection, self.objective()), kinds.exhibit(rows)]
@@ -331,7 +308,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
     def _set_by_function(self) -> dict[str, Any]:
         """The parameters that a `module:function` sets, going by one of its models."""
         first = self._sources().first_built()
-        return {} if first is None else _set_by(first)
+        return {} if first is None else own_parameters(first)
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -347,14 +324,8 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
 
     def _loaded_selection(self) -> Selection:
         """Return that of the state which is resumed or evaluated."""
-        if self._purpose not in ("resume", "evaluate"):
-            return Selection()
-        selection = Selection.of(self._earlier)
-        # Release 0.2 kept its tests in the export alone.
-        export = export_in(self.run_folder) if selection.is_raced and self.run_folder else None
-        if export is not None and export.best == selection.parameters:
-            selection.tests = merged(export.tests, selection.tests)
-        return selection
+        is_loaded = self._purpose in ("resume", "evaluate")
+        return recorded(self._earlier, self.run_folder) if is_loaded else Selection()
 
     def _check_prior(self, runner: Runner, policy: Any) -> None:
         saved, cases = SavedPolicy.of(policy), self.cases("validation")
@@ -379,9 +350,3 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         earlier = self._earlier | {"measure": self._calibrated.measure}
         keys = "split", "settings", "parameters", "rounds", "measure", "groups"
         require_resumable(now, {"groups": now["groups"]} | earlier, *keys)
-
-
-def _set_by(instance: FunctionInstance) -> dict[str, Any]:
-    """Return the parameters that a user's function changes. `open` sets that for Ctrl-C."""
-    with inspected(instance.open({})) as model:
-        return without(changed(model.getParams()), ["misc/catchctrlc"])

@@ -16,8 +16,9 @@ import pyscipopt
 from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Case, Row
+from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.solver.measures import FULL_GAP, found_nothing, measure_solve
-from lit_rl.tasks.cutsel.solver.parameters import Parameters
+from lit_rl.tasks.cutsel.solver.parameters import Parameters, changed
 from lit_rl.tasks.cutsel.solver.plugin import Attachment
 from lit_rl.tasks.cutsel.solver.statistics import Statistics, read_statistics
 
@@ -56,6 +57,13 @@ def inspected(model: Model) -> Iterator[Model]:
             model.setParam("limits/time", 0)
             model.optimize()
         model.free()
+
+
+def own_parameters(instance: FunctionInstance) -> Parameters:
+    """Return the parameters that a user's function changes."""
+    with inspected(instance.open({})) as model:
+        model.resetParam("misc/catchctrlc")  # `open` has set it
+        return changed(model.getParams())
 
 
 def solve(

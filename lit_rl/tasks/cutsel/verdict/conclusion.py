@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lit_rl.task import LEARNED, Measure, Row
-from lit_rl.tasks.cutsel.policy.deployment import NAMES, Deployment, Tests, failure
+from lit_rl.tasks.cutsel.policy.deployment import NAMES, Deployment, Tests, decide, failure, merged
 from lit_rl.tasks.cutsel.solver.fixed import DEPLOYMENTS, STOCK
 from lit_rl.tasks.cutsel.solver.measures import found_nothing
-from lit_rl.tasks.cutsel.verdict.advice import against_stock
+from lit_rl.tasks.cutsel.verdict.advice import about_setting, against_stock, notes
 from lit_rl.tasks.cutsel.verdict.losses import losses_of
 from lit_rl.tasks.cutsel.verdict.selection import Selection
 from lit_rl.utils.outcome import outcome_of
@@ -46,8 +46,29 @@ class Findings:
         """Whether the test shows nothing. The root's bound alone needs no solution."""
         return 0 < self.cases == self.unsolved and summary["measure"]["column"] != "bound_gain"
 
-    def on_solutions(self, summary: dict[str, Any]) -> list[str]:
-        """Say where none was found."""
+    def add_to(self, selection: Selection, summary: dict[str, Any]) -> None:
+        """Give the selection these tests, and take the verdicts from a summary that is void."""
+        if len(summary.get("checkpoints", ())) > 1:  # an average, which nothing has scored yet
+            selection.tests.pop("policy", None)
+        if self.is_void(summary):
+            summary["verdict"] = []
+            for comparison in summary["comparisons"]:
+                comparison["outcome"] = "no verdict"
+        selection.tests = merged(selection.tests, self.tests(summary))
+
+    def sentences(
+        self,
+        summary: dict[str, Any],
+        selection: Selection,
+        deployment: Deployment,
+        rivals: list[str],
+    ) -> list[str]:
+        """Say how the policy and the setting did, beginning with the one that is deployed."""
+        policy, setting = summary["verdict"], about_setting(summary, selection, rivals)
+        results = setting + policy if deployment == "setting" else policy + setting
+        return self._on_solutions(summary) + results + notes(summary, selection, self.losses)
+
+    def _on_solutions(self, summary: dict[str, Any]) -> list[str]:
         if self.is_void(summary):
             return [
                 f"There is no verdict: no solution was found on any of the {self.cases} test "
@@ -68,25 +89,39 @@ def lasting(tests: Tests, summary: dict[str, Any]) -> Tests:
     }
 
 
-def deployed(
-    deployment: Deployment, reason: str | None, is_forced: bool, stock: str, selection: Selection
-) -> str:
-    """Say what `load` and `solve` will use, and why. `reason` is that of `decide`."""
-    what = {"setting": f"{NAMES['setting']}, in best.set"}.get(deployment, stock)
-    if reason is not None:
-        return f"Deployed: {what}, since {reason}."
-    if is_forced:
-        return "Deployed: the learned policy, whether or not validation supports it."
-    if deployment == "policy":
-        return "Deployed: the learned policy, which validation supports."
-    if LEARNED in selection.faults or (selection.faults and deployment == "stock"):
-        return f"Deployed: {what}, since validation found a fault."
-    if LEARNED in selection.losses or (selection.losses and deployment == "stock"):
-        return f"Deployed: {what}, since a gain in validation's mean hid a loss."
-    forcing = "(--task.fallback=false deploys the policy)."
-    if deployment == "setting":
-        return (
-            f"Deployed: {what}. It showed a gain in validation, and the policy did not do better "
-            f"{forcing}"
-        )
-    return f"Deployed: {stock}, since validation did not show a gain {forcing}"
+@dataclass
+class Decision:
+    """What `load` and `solve` will use, once the test is known."""
+
+    deployment: Deployment
+    reason: str | None  # if a test has ruled out the first choice
+    is_forced: bool  # whether validation had no say
+
+    @classmethod
+    def of(cls, selection: Selection, summary: dict[str, Any], fallback: bool) -> "Decision":
+        """Make it from a selection that holds the summary's tests."""
+        supported = selection.deployment(gained := summary.get("gained"), is_tested=True)
+        known = merged(selection.tests, selection.failures())
+        return cls(*decide(supported, known, not fallback), not fallback or gained is None)
+
+    def sentence(self, stock: str, selection: Selection) -> str:
+        """Say what and why. `stock` is the baseline's label."""
+        deployment = self.deployment
+        what = {"setting": f"{NAMES['setting']}, in best.set"}.get(deployment, stock)
+        if self.reason is not None:
+            return f"Deployed: {what}, since {self.reason}."
+        if self.is_forced:
+            return "Deployed: the learned policy, whether or not validation supports it."
+        if deployment == "policy":
+            return "Deployed: the learned policy, which validation supports."
+        if LEARNED in selection.faults or (selection.faults and deployment == "stock"):
+            return f"Deployed: {what}, since validation found a fault."
+        if LEARNED in selection.losses or (selection.losses and deployment == "stock"):
+            return f"Deployed: {what}, since a gain in validation's mean hid a loss."
+        forcing = "(--task.fallback=false deploys the policy)."
+        if deployment == "setting":
+            return (
+                f"Deployed: {what}. It showed a gain in validation, and the policy did not do "
+                f"better {forcing}"
+            )
+        return f"Deployed: {stock}, since validation did not show a gain {forcing}"

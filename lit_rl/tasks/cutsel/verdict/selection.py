@@ -12,10 +12,18 @@ from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender, Measure, Row
 from lit_rl.tasks.cutsel.policy.deployment import Deployment, Tests
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
-from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, DEPLOYMENTS, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.solver.fixed import (
+    BEST_FIXED,
+    BEST_RULE,
+    DEPLOYMENTS,
+    Fixed,
+    fixed_setting,
+)
 from lit_rl.tasks.cutsel.verdict.ablation import CUT_DECISIONS, ESCALATION, Ablation
 from lit_rl.tasks.cutsel.verdict.audit import faults_of, warn_if_starved
+from lit_rl.tasks.cutsel.verdict.calibration import Calibration
 from lit_rl.tasks.cutsel.verdict.losses import losses_of
+from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -62,12 +70,32 @@ class Selection:
             return None
         return self.supported or ("policy" if gained else "stock")
 
+    def winners(self, whose: str) -> dict[str, Contender]:
+        """Return the race's, by name. Their labels begin with `whose`."""
+        winners = {}
+        if self.is_raced:
+            best = Fixed(f"{whose} best fixed setting", self.parameters)
+            winners[BEST_FIXED] = best.contender(BEST_FIXED)
+        if self.rule is not None:
+            rule = fixed_setting(self.rule)
+            winners[BEST_RULE] = rule.contender(BEST_RULE, f"{whose} best rule ({rule.label})")
+        return winners
+
     def failures(self) -> Tests:
         """Return the faults in the form of tests, which rule out even a policy that is forced."""
         return {
             DEPLOYMENTS[name]: {"outcome": "no verdict", "fault": f"{text}, in validation"}
             for name, text in self.faults.items()
         }
+
+
+def race_key(
+    policy: Contender, named: Mapping[str, Fixed], cases: list[Case], calibration: Calibration
+) -> str:
+    """Return a hash of all that a selection depends on."""
+    entries = [fixed.contender(name).key for name, fixed in named.items()]
+    solves = [(case.name, case.seed, case.time_limit_s) for case in cases]
+    return digest(policy.key, entries, solves, vars(calibration))
 
 
 def select(
