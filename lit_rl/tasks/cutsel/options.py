@@ -10,6 +10,7 @@ from lit_rl.tasks.cutsel.instances.functions import is_function
 from lit_rl.tasks.cutsel.instances.splits import Sources
 from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
 from lit_rl.tasks.cutsel.solver.measures import MeasureName
+from lit_rl.tasks.cutsel.solver.table import with_names
 
 _SOURCES = ("instances", "validation_instances", "test_instances")
 
@@ -95,7 +96,8 @@ class Options:
         settings = self.settings and str(Path(self.settings).expanduser().absolute())
         rivals = [str(Path(file).expanduser().absolute()) for file in self.rival_settings]
         named = {name: sources.absolute(vars(self)[name]) for name in _SOURCES}
-        return named | {"settings": settings, "rival_settings": rivals}
+        files = {"settings": settings, "rival_settings": rivals}
+        return named | files | {"groups": with_names(self.groups)}
 
     def _sources(self) -> Sources:
         options = vars(self) | self.portable_options()

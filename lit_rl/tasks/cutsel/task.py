@@ -49,7 +49,7 @@ from lit_rl.tasks.cutsel.solver.solving import (
     score_case,
     versions,
 )
-from lit_rl.tasks.cutsel.solver.table import build_table, reserved, without
+from lit_rl.tasks.cutsel.solver.table import build_table, reserved, with_names, without
 from lit_rl.tasks.cutsel.verdict import advice, audit, candidates
 from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
 from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
@@ -254,7 +254,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
             "parameters": self._parameters,
             "rivals": self._rivals,
             "table": self._policy_table and asdict(self._policy_table),
-            "groups": [self.groups, self.frozen_groups],
+            "groups": [with_names(self.groups), self.frozen_groups],
             "selection": asdict(self._selection),
             "rounds": self.rounds,
             "fallback": self.fallback,
@@ -347,6 +347,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         if self._purpose != "resume":
             return
         now = self.state_dict() | {"measure": self.objective().column}
-        earlier = self._earlier | {"measure": self._calibrated.measure}
+        groups, frozen = self._earlier.get("groups", now["groups"])
+        earlier = {"measure": self._calibrated.measure, "groups": [with_names(groups), frozen]}
         keys = "split", "settings", "parameters", "rounds", "measure", "groups"
-        require_resumable(now, {"groups": now["groups"]} | earlier, *keys)
+        require_resumable(now, self._earlier | earlier, *keys)

@@ -172,3 +172,15 @@ def test_checkpoints_also_skip_what_timed_out_at_the_users_own_limit(tmp_path):
     task = prepared(validation_instances=str(tmp_path), validation_cases=None, **options)
     names = [case.name for case in task.cases("validation")]
     assert len(names) == 6 and not any("independent_set" in name for name in names)
+
+
+def test_a_choice_that_a_run_saved_as_false_is_the_one_named_off():
+    choice = {"lp/pricing": "d"}
+    state = prepared(groups={"mine": {False: choice}}).state_dict()
+    state["groups"][0] = {"mine": {False: choice}}  # as release 0.2 saved it
+    task = CutSelection("lot_sizing", scale=0.5, groups={"mine": {"off": choice}}, **FEW)
+    task.load_state_dict(state, "resume")
+    task.prepare()
+
+    task = CutSelection(groups={"mine": {False: choice}})
+    assert task.portable_options()["groups"] == {"mine": {"off": choice}}

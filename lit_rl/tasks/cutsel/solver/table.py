@@ -55,13 +55,23 @@ def _reserved(
     return taken
 
 
+def with_names(groups: Groups) -> dict[str, dict[str, Any]]:
+    """Give each choice its name as text, where YAML has read a number or a truth value."""
+    return {
+        group: {_SWITCHES[n] if isinstance(n, bool) else str(n): one for n, one in choices.items()}
+        for group, choices in groups.items()
+    }
+
+
 def without(parameters: Parameters, names: Collection[str]) -> Parameters:
     """Leave some parameters out."""
     return {name: value for name, value in parameters.items() if name not in names}
 
 
 def _joined(own: Groups) -> dict[str, dict[str, Parameters]]:
-    return _packaged() | {name: _checked(name, choices) for name, choices in own.items()}
+    return _packaged() | {
+        name: _checked(name, choices) for name, choices in with_names(own).items()
+    }
 
 
 @cache
@@ -78,8 +88,7 @@ def _checked(group: str, choices: Mapping[str, Mapping[str, Any]]) -> dict[str, 
     require(str(group).isidentifier(), f"{origin}: a group's name takes letters, digits and _")
     require(choices, f"{origin} needs a choice: to leave a group alone, use task.frozen_groups")
     require(STOCK_CHOICE not in choices, f"{origin}: every group has `{STOCK_CHOICE}` already")
-    for choice, written in choices.items():
-        name = _SWITCHES[choice] if isinstance(choice, bool) else str(choice)
+    for name, written in choices.items():
         place = f"{origin}.{name}"
         checked[name] = parameters = checked_parameters(_expanded(written, place), place)
         require_harmless(parameters, place)
