@@ -151,7 +151,8 @@ def _reason(deploys: Deployment, found: str | None, export: Export, is_forced: b
     if export.supported is None:
         return (
             f"The race that settles what to deploy is missing for these weights, so {used}. "
-            "`lit-rl evaluate RUN` finishes a run that was stopped."
+            "`lit-rl evaluate RUN` runs it for the best checkpoint of a run that was stopped, and "
+            "fallback=False deploys the policy without it."
         )
     if not export.validated:
         return "These weights were never validated, so they may be slower than SCIP alone."
@@ -168,7 +169,8 @@ def _warn_of_settings(unset: dict[str, Any]) -> None:
     if listed:
         more = f" and {len(listed) - _LISTED} more" if len(listed) > _LISTED else ""
         warnings.warn(
-            f"The run was trained with {', '.join(listed[:_LISTED])}{more}, where this solve has "
-            "SCIP's defaults. Pass use_settings=True to apply the run's, or False to keep these.",
+            f"The run was trained with {', '.join(listed[:_LISTED])}{more}, where the model has "
+            "SCIP's defaults so far. Pass use_settings=True to apply the run's, or False to see "
+            "to them yourself.",
             stacklevel=4,
         )

@@ -27,6 +27,7 @@ def without_repeats(task: Task, splits: Splits, used: Sequence[dict[str, Any]]) 
     built = [one for cases in splits.values() for one in functions_in(cases)]
     if not built:
         return splits
+    log.info("Building the function's models, to check that the held-out ones are new.")
     with Runner(task) as runner:
         marks = _marks(runner, list(dict.fromkeys([*_rebuilt(built[-1].function, used), *built])))
     firsts = {mark: one for one, mark in reversed(marks.items())}
