@@ -5,6 +5,7 @@ client.
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 
@@ -15,7 +16,7 @@ def self_restoring(forced: Forced, is_saved: bool = False) -> str:
     PostgreSQL gives no parallel workers to a statement that does so.
     """
     calls = restoring(forced.settings, is_saved)
-    return f"SELECT * FROM (\n{forced.text}\n) AS planned OFFSET 0 * length(concat({calls}));"
+    return f"SELECT * FROM (\n{forced.text}\n) AS planned OFFSET num_nulls({calls});"
 
 
 def saving(settings: Mapping[str, str]) -> str:
@@ -37,10 +38,15 @@ def restoring(settings: Mapping[str, str], is_saved: bool = False) -> str:
         is_saved: Whether they are sure to run in the transaction that saved them. In a later one,
             what was saved is empty or unknown.
     """
+    return _restoring(tuple(settings), is_saved)
+
+
+@lru_cache(256)
+def _restoring(names: tuple[str, ...], is_saved: bool) -> str:
     value = "split_part(current_setting('lit_rl.saved', true), ' ', {number})"
     if not is_saved:
         value = f"coalesce(nullif({value}, ''), current_setting('{{name}}'))"
     return ",".join(
         f"\n  set_config('{name}', {value.format(number=number, name=name)}, true)"
-        for number, name in enumerate(settings, 1)
+        for number, name in enumerate(names, 1)
     )

@@ -146,12 +146,21 @@ def _expression(
     # A child table may repeat its parent's key.
     parents = [one.name for one in relations if one.kind == "r" and one.unique_indexes]
     if names.rests_on_keys and parents:
-        terms.append(f"EXISTS (SELECT FROM pg_inherits WHERE inhparent = {_any(parents)})")
+        terms.append(_children(cursor, parents))
     if reads_columns and any(map(bare_name, walk(statement.tree))):
         # A new column may take over a bare name, and REPEATABLE READ does not see its row.
         asked = "has_column_privilege({}::regclass, '{}'::int2, 'select')"
         terms += [f"{asked.format(_literal(r.name), r.columns + 1)} IS NULL" for r in relations]
     return hashed(", ".join(terms)) if terms else "0"
+
+
+def _children(cursor: Any, parents: list[str]) -> str:
+    """Where no table ever had a child, the catalogue's size says so more quickly than its rows."""
+    size = "pg_relation_size('pg_inherits', 'main')"
+    cursor.execute(f"SELECT {size}")
+    if cursor.fetchone()[0]:
+        return f"(SELECT sum(inhparent::int8) FROM pg_inherits WHERE inhparent = {_any(parents)})"
+    return f"{size} * random()"  # so no stamp can come to stand for another size than 0
 
 
 def _definitions(

@@ -193,6 +193,22 @@ def test_dropping_a_table_that_a_cte_hides_aborts_nothing(admin):
         assert store.execute(connection, sql) == [(1,)]
 
 
+@pytest.mark.parametrize("first", ["SELECT", "CREATE TABLE other () INHERITS (r)"])
+def test_a_child_table_ends_a_plan_whether_or_not_it_is_the_databases_first(admin, first, logs):
+    sql = "SELECT p.s FROM p WHERE EXISTS (SELECT FROM r) ORDER BY id LIMIT 1"
+    fetched(admin, "CREATE DATABASE childless")
+    with closing(psycopg2.connect(admin.dsn, dbname="childless", options="")) as connection:
+        fetched(connection, TABLES.format("A"))
+        fetched(connection, f"ALTER TABLE r ADD UNIQUE (s); {first}")
+        store = store_on(connection, sql, settings={"enable_seqscan": "off"})
+        for change in ("SELECT", "CREATE TABLE child () INHERITS (p)"):
+            assert not logs()
+            fetched(connection, change)
+            assert store.execute(connection, sql) == [("A",)]
+    fetched(admin, "DROP DATABASE childless WITH (FORCE)")
+    assert "ORDER BY" in logs()[0]
+
+
 def test_two_tenants_whose_types_differ_come_to_share_a_plan(admin, logs):
     store, connection, sent = serving(admin, COUNT, [TREE])
     with closing(connection):
