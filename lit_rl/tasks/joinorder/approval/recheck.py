@@ -44,7 +44,7 @@ def recheck(session: Session, content: Plans, entries: Sequence[Entry], check: C
         try:
             result.held[key] = check(_subject(session, content, plan, own), plan, own)
         except _NoStatement:
-            result.unchecked[key] = "none of its statements can be run, or finds a row"
+            result.unchecked[key] = "none of its statements can be run here"
         except BudgetSpent:
             result.unchecked[key] = "task.budget_s ran out"
         except psycopg2.Error as error:  # not the plan's own, which is a rejection

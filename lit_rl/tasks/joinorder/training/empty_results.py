@@ -1,4 +1,4 @@
-"""Finding the queries that return nothing here. Their times say nothing of the application's."""
+"""Telling a query that finds no rows by its nature from one whose rows are hidden or missing."""
 
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -17,6 +17,7 @@ from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
 _MOST_NAMED = 3
+_NEARLY_ALL = 0.9  # of the templates. By calls, one check that is polled could outweigh the rest
 _PROTECTED = """
 SELECT relname::text FROM pg_class
 WHERE relrowsecurity AND relnamespace::regnamespace || '.' || relname = ANY (%s::text[])
@@ -24,42 +25,54 @@ WHERE relrowsecurity AND relnamespace::regnamespace || '.' || relname = ANY (%s:
 """
 
 
-def empty_ones(session: Session, entries: Iterable[Entry]) -> list[Entry]:
-    """Run each template until it finds a row, and return the statements of those that never do.
+def screen(session: Session, entries: Iterable[Entry]) -> list[Entry]:
+    """Return the statements that find no row under row-level security, which may hide theirs.
 
-    Under row-level security each statement is judged alone, since this role may see some tenant.
+    Elsewhere no row is a fair answer, as to a check for overdue items, unless nearly all give it.
     """
     groups: dict[object, list[Entry]] = {}
     for entry in entries:
         if entry.tables:
             groups.setdefault(template_of(entry) or entry.template, []).append(entry)
-    empty = []
+    hidden, empty, finding = list[Entry](), 0, 0
     for group in groups.values():
-        if protected := _protected(session, group[:1]):
-            empty += [entry for entry in group if _is_empty(session, entry, protected)]
-        elif all(_is_empty(session, entry, ()) for entry in group):
-            empty += group
-    return empty
+        if protected := _protected(session, group[:1]):  # this role may see some of the tenants
+            hidden += (own := [entry for entry in group if _is_empty(session, entry, protected)])
+            is_empty = len(own) == len(group)
+        elif len(groups) - finding < _NEARLY_ALL * len(groups):
+            continue  # enough find rows, so it need not be run
+        else:
+            is_empty = all(
+                share_spent(session) < SCREENING_ENDS and _is_empty(session, entry, ())
+                for entry in group
+            )
+        empty, finding = empty + is_empty, finding + (not is_empty)
+    require(
+        not groups or empty < _NEARLY_ALL * len(groups),
+        f"task.queries: {empty} of {len(groups)} templates return no rows, or aggregate none, so "
+        f"there is no plan and no verdict. {_likely_cause(session, hidden)}.",
+    )
+    return hidden
 
 
-def skip(session: Session, workload: Workload, empty: list[Entry]) -> str:
+def skip(session: Session, workload: Workload, hidden: list[Entry]) -> str:
     """Leave these out, and return why. Stop if nothing that can be reordered is left."""
     why = (
-        f"{len(empty)} of {len(workload.entries)} queries return no rows, or aggregate none, so "
-        f"they get no plan and no verdict. {_likely_cause(session, empty)}."
+        f"{len(hidden)} of {len(workload.entries)} queries return no rows, or aggregate none, so "
+        f"they get no plan and no verdict. {_likely_cause(session, hidden)}."
     )
-    for entry in empty:
-        workload.skip(entry, "returns no rows, or aggregates none")
+    for entry in hidden:
+        workload.skip(entry, "finds no rows under row-level security")
     require(any(entry.query for entry in workload.entries), f"task.queries: {why}")
     log.warning(why)
     return why
 
 
-def _likely_cause(session: Session, empty: Iterable[Entry]) -> str:
-    if not (protected := _protected(session, empty)):
+def _likely_cause(session: Session, hidden: Iterable[Entry]) -> str:
+    if not (protected := _protected(session, hidden)):
         return (
             "This database may lack the rows that they ask for, or they may depend on what the "
-            "application's session sets, such as its search_path or row-level security"
+            "application's session sets, such as its search_path or a tenant"
         )
     return (
         f"Row-level security probably hides the rows of {', '.join(protected[:_MOST_NAMED])} from "
@@ -77,8 +90,6 @@ def _protected(session: Session, entries: Iterable[Entry]) -> list[str]:
 
 
 def _is_empty(session: Session, entry: Entry, protected: Collection[str]) -> bool:
-    if share_spent(session) >= SCREENING_ENDS:
-        return False
     try:
         answer = session.with_retry(
             lambda cursor: explain(cursor, Forced(entry.sql), "total"), session.access.timeout_s

@@ -203,13 +203,13 @@ class PreparedWorkload:
         }
 
     def _skip_empty(self) -> None:
-        """Leave out what returns nothing. A resumed run keeps its choice, and so its split."""
+        """Leave out what row-level security hides. A resumed run keeps its choice and its split."""
         session, entries, empty = self.database.session, self.workload.entries, []
         if self._purpose == "resume":
             keys = set(self._earlier.get("empty", ()))
             empty = [entry for entry in entries if entry.key in keys]
         elif self._options.executes and self._sources()["queries"]:
-            empty = empty_results.empty_ones(session, entries)
+            empty = empty_results.screen(session, entries)
         self._empty = [entry.key for entry in empty]
         self.why_empty = empty_results.skip(session, self.workload, empty) if empty else ""
 
@@ -254,7 +254,7 @@ class PreparedWorkload:
         saved = [
             c for c in self._earlier["split"]["test"] if c["case"] not in self.workload.skipped
         ]
-        require(saved, "task.queries: every test query is now rejected, or returns no rows")
+        require(saved, "task.queries: every test query is rejected, or finds its rows hidden")
         for case in saved:
             require(case["content"] in found, f"task.queries: {case['case']} changed or is gone")
         return [found[case["content"]] for case in saved]

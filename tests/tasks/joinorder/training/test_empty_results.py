@@ -1,4 +1,4 @@
-"""No plan and no verdict rests on queries that return nothing, or that never finish."""
+"""No plan and no verdict rests on rows that are hidden or missing, or on time-outs."""
 
 from contextlib import closing
 
@@ -71,7 +71,7 @@ def used(prepared):
 
 def test_a_workload_that_row_level_security_hides_is_refused(prepared):
     statements = ["SET app.tenant = '1'", *(HIDDEN.format(1, n) for n in range(8))]
-    with pytest.raises(InputError, match=r"8 of 8 .* Row-level security .* of ticket .* task.dsn"):
+    with pytest.raises(InputError, match=r"1 of 1 .* Row-level security .* of ticket .* task.dsn"):
         prepared(statements)
 
 
@@ -80,12 +80,21 @@ def test_only_the_statements_of_the_tenant_that_is_set_are_used(prepared):
     assert used(prepared(own + others, "options='-c app.tenant=1'")) == own
 
 
-def test_a_template_is_left_out_only_if_it_never_finds_a_row(prepared):
+def test_only_row_level_security_costs_an_empty_template_its_plan(prepared):
     sometimes = [OPEN.format(n) for n in (1, 98, 99)]
     never = [f"{OPEN.format(n)} AND b.id < 0" for n in range(8)]
     outer = "SELECT * FROM tag LEFT JOIN ticket USING (id)"
     found = prepared([*sometimes, *never, outer])
-    assert used(found) == sometimes and found.why_empty.startswith("9 of 12 queries")
+    assert used(found) == sorted(sometimes + never)
+    assert found.why_empty.startswith("1 of 12 queries") and "of ticket" in found.why_empty
+
+
+def test_a_workload_that_nearly_all_returns_nothing_is_refused(prepared):
+    empty = [OPEN.format(99) + " AND b.id < 0" * n for n in range(9)]
+    lookup = "SELECT * FROM tag WHERE id = 1"
+    with pytest.raises(InputError, match=r"9 of 10 templates .* no verdict.* may lack the rows"):
+        prepared([lookup, *empty])
+    assert len(used(prepared([*empty[:8], lookup]))) == 9
 
 
 def test_a_time_limit_that_no_query_meets_is_named(prepared):
