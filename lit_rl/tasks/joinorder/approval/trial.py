@@ -20,7 +20,9 @@ from lit_rl.tasks.joinorder.training.workload import Entry
 
 LEAST_GAIN = 1.05
 _WORST_FACTOR, _WORST_MARGIN_MS = 2.0, 1.0  # on any one value
-_SERVING_MS = 0.3  # what the store may add to a statement
+# What the store may add to a statement: up to 0.45 to rewrite it, set its settings and check the
+# schema, and on psycopg2 within a transaction a second round trip, taken as within a data centre.
+_SERVING_MS = 0.45 + 0.25
 _REPEATS, _REPEATED_UNDER_MS = 3, 200.0  # a longer run is steadier, and dear
 
 
