@@ -25,20 +25,19 @@ class DatabaseFilter:
         """Return None if the record names no database."""
         if record.database:
             return record.database == self.name
-        if self._layout and (found := self._layout.fullmatch(record.prefix)):
-            return found[1] == self.name
+        if found := self._layout.fullmatch(record.prefix):
+            return found[1] == self.name if self._layout.groups else None
         if _TIME_AND_NUMBERS.fullmatch(record.prefix):
             return None
         return bool(self._word.search(_OTHER_NAMES.sub(" ", record.prefix)))
 
 
-def _layout(log_line_prefix: str) -> re.Pattern[str] | None:
-    """Match the prefixes that a setting gives, with the database as the first group."""
+def _layout(log_line_prefix: str) -> re.Pattern[str]:
+    """Match the prefixes that a setting gives, with any database as the first group."""
     pattern, done = "", 0
     for escape in _ESCAPE.finditer(log_line_prefix):
         field = r"(\S*?)" if escape[2] == "d" else _ESCAPES.get(escape[2], r"\S*?")
         pattern += re.escape(log_line_prefix[done : escape.start()])
         pattern += f" *{field} *" if escape[1] else field
         done = escape.end()
-    layout = re.compile(pattern + re.escape(log_line_prefix[done:]))
-    return layout if layout.groups else None
+    return re.compile(pattern + re.escape(log_line_prefix[done:]))

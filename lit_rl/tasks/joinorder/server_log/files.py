@@ -112,10 +112,10 @@ def _format_of(path: Path) -> str | None:
     for line in lines_of(path):
         if _JSON_HEAD.match(line):
             return "jsonlog"
+        if stderr_head(line) and not line.startswith(("--", "\t")):
+            return "stderr"  # first, since a prefix with commas starts as csvlog does
         if CSV_HEAD.match(line):
             return "csvlog"
-        if stderr_head(line) and not line.startswith(("--", "\t")):
-            return "stderr"
         lines.append(line[:left])
         if (left := left - len(line)) <= 0:
             break

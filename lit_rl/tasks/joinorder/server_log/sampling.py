@@ -56,7 +56,8 @@ class LoggedTemplate:
     calls: int = 0
     total_ms: float = 0.0
     samples: dict[bytes, Sample] = field(default_factory=dict)  # those with the lowest hashes
-    is_whole: bool = False  # whether any of its statements surely has all its lines
+    is_whole: bool = False  # whether any of its statements is known to end where it does
+    may_be_filtered: bool = True  # whether each may be just a first line, as grep leaves it
 
     @property
     def importance(self) -> tuple[float, int]:
@@ -101,7 +102,9 @@ class LogSummary:
             template = self._note(sent, record.detail, self._is_call(verb, sent, record))
             if template:
                 self._charge(template, ms)
-                template.is_whole |= not record.may_lack_lines or sent.rstrip().endswith(";")
+                is_open = not sent.rstrip().endswith(";")
+                template.is_whole |= not (record.may_lack_lines and is_open)
+                template.may_be_filtered &= record.may_be_filtered and is_open
             if len(self._awaiting) > _MOST_PROCESSES:
                 self._awaiting.clear()
             self._awaiting[record.process] = None if head["ms"] else template

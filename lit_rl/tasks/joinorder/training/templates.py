@@ -112,7 +112,7 @@ def from_log(
         name = name_of(call.template, samples[0].sql)
         found = _statements(name, samples)
         # One that cannot be run, such as another database's, must not take a place.
-        if only is None and (fault := _fault(found, session)):
+        if only is None and (fault := _fault(found, session, logged.may_be_filtered)):
             workload.skipped[name] = fault
             continue
         entries = [entry for entry in found.entries if only is None or entry.key in only]
@@ -135,16 +135,22 @@ def _statements(name: str, samples: Sequence[Sample]) -> Workload:
     return found
 
 
-def _fault(found: Workload, session: Session) -> str | None:
+def _fault(found: Workload, session: Session, may_be_filtered: bool) -> str | None:
     """Say why none of a template's statements can be used. None is run."""
-    if found.entries and _is_cross_product(parse(found.entries[0].sql).tree):
+    if (
+        may_be_filtered
+        and found.entries
+        and _ends_in_cross_product(parse(found.entries[0].sql).tree)
+    ):
         return _NO_CONDITION
     probe = Workload(found.entries[:_PROBED], found.skipped)
     probe.vet(session)
     return None if probe.entries else next(iter(probe.skipped.values()))
 
 
-def _is_cross_product(select: ast.SelectStmt) -> bool:
+def _ends_in_cross_product(select: ast.SelectStmt) -> bool:
     own = {cte.ctename for cte in select.withClause.ctes} if select.withClause else set()
     listed = [node for node in select.fromClause or () if isinstance(node, ast.RangeVar)]
-    return sum(node.relname not in own for node in listed) > 1 and select.whereClause is None
+    later = select.whereClause, select.groupClause, select.havingClause, select.sortClause
+    has_later = any((*later, select.limitCount, select.limitOffset))
+    return sum(node.relname not in own for node in listed) > 1 and not has_later

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder.options import Options
 from lit_rl.tasks.joinorder.server_log.databases import DatabaseFilter
-from lit_rl.tasks.joinorder.server_log.files import log_files
+from lit_rl.tasks.joinorder.server_log.files import MOST_CHARACTERS, log_files
 from lit_rl.tasks.joinorder.server_log.reading import read_logs
 from lit_rl.tasks.joinorder.training.sources import Source
 
@@ -63,7 +63,8 @@ def read(tmp_path_factory):
 
 
 PREFIXES = ["", "2025-03-03 10:00:00 UTC:10.0.0.1(5):app@shop:[7]:", f"{TIME}-65e4.1c-"]
-PREFIXES += [f"{TIME} [7]: [3-1] db=shop,user=app ", "    app|shop| "]
+PREFIXES += [f"{TIME} [7]: [3-1] db=shop,user=app ", "    app|shop| ", f"{TIME},,,7 "]
+PREFIXES += [f' sql_error_code = 00000 time_ms = "{TIME}" pid="7" database="shop" ']
 
 
 @pytest.mark.parametrize(
@@ -118,6 +119,23 @@ def test_another_form_is_named_with_those_that_are_read(read, content, cause):
     assert "stderr, csvlog or jsonlog" in str(error.value)
 
 
+@pytest.mark.parametrize("joint", ["\n{}[1-2] #011", "\n{}\t", "#012#011"])
+def test_a_collectors_log_is_read_if_only_other_messages_span_lines(read, joint):
+    head = "Mar  3 10:00:00 db1 postgres[7]: "
+    vacuum = f"{head}LOG:  automatic vacuum of table{joint.format(head)}pages: 0 removed\n"
+    text = "".join(record(sql, head) for sql in LOOKUPS)
+    assert read(text + vacuum + text) == (sorted(LOOKUPS), "")
+
+
+def test_a_statements_line_is_not_taken_for_another_processs_message(read):
+    with pytest.raises(InputError, match="line 3: syslog"):
+        read(
+            "postgres[7]: [1-1] LOG:  statement: SELECT * FROM item\n"
+            "postgres[8]: [1-1] LOG:  checkpoint starting\n"
+            "postgres[7]: [1-2] #011WHERE id = 1\n"
+        )
+
+
 @pytest.mark.parametrize("prefix", ["", "host: "])
 def test_statements_whose_tabs_became_spaces_are_left_out_and_counted(read, prefix):
     found, notes = read(each_line(prefix).replace("\t", "  "))
@@ -140,6 +158,16 @@ def test_a_file_that_starts_or_ends_anywhere_gives_no_part_of_a_statement(read, 
 def test_nor_does_one_that_ends_between_two_lines(read, lines):
     found, notes = read(CLEAN + "".join(RECORDS[0].splitlines(True)[:lines]))
     assert found == sorted(STATEMENTS) and "1 that may have lost lines" in notes
+
+
+def test_a_record_that_is_cut_off_shows_that_the_one_before_it_is_whole(read):
+    assert read(RECORDS[0] + RECORDS[4][:-9])[0] == [JOINS[0]]
+
+
+def test_the_values_of_a_statement_that_is_too_long_go_to_no_other(read):
+    head, detail = "[1] LOG:  execute <unnamed>: SELECT $1", "[1] DETAIL:  parameters: $1 = "
+    found, _ = read(f"{head}\n{detail}'1'\n{head}{' ' * MOST_CHARACTERS}\n{detail}'2'\n")
+    assert found == ["SELECT  '1'"]
 
 
 def test_values_go_to_their_own_backends_statement(read):
@@ -183,13 +211,41 @@ def test_only_one_databases_statements_are_taken_if_the_log_names_it(read, write
     assert read(text, DatabaseFilter("copy_of_shop")) == (LOOKUPS[:3], "")
 
 
+def test_a_user_or_application_is_not_taken_for_the_database_of_its_name(read):
+    text = with_prefix("{}")("shop", LOOKUPS[0]) + with_prefix("{}")("reports", LOOKUPS[1])
+    assert read(text, DatabaseFilter("shop", "%m %u ")) == (LOOKUPS[:2], "")
+
+
+def workload_of(application, path, records):
+    path.write_text("".join(records))
+    options = Options(dsn=application.access.dsn, queries=str(path))
+    return Source(options).workload(application.session, None)
+
+
+CROSS = "SELECT 1 FROM item a, item b"
+
+
+@pytest.mark.parametrize(
+    ("sql", "write", "after"),
+    [
+        (CROSS, record, RECORDS[3:6]),
+        (CROSS, lambda sql: record(f"{sql};"), []),
+        (f"{CROSS} ORDER BY 1", record, []),
+        (CROSS, lambda sql: as_csv("", sql), []),
+    ],
+)
+def test_a_comma_join_with_no_where_is_used_if_it_is_known_to_be_whole(
+    application, tmp_path, sql, write, after
+):
+    workload = workload_of(application, tmp_path / "log", [write(sql), *after])
+    assert sql in [entry.sql for entry in workload.entries]
+
+
 def test_what_cannot_be_run_here_takes_none_of_the_places(application, tmp_path):
     others = [record(f"SELECT 1 FROM elsewhere{n}").replace("61.", "99.") for n in range(101)]
     first_lines = record(JOINS[0].partition("\n")[0])  # as grep leaves it
-    (log := tmp_path / "log").write_text("".join([*others, first_lines, *RECORDS[3:6]]))
-    options = Options(dsn=application.access.dsn, queries=str(log))
-    workload = Source(options).workload(application.session, None)
-    assert sorted(entry.sql for entry in workload.entries) == sorted(STATEMENTS[3:6])
+    workload = workload_of(application, tmp_path / "log", [*others, first_lines, *RECORDS[4:7]])
+    assert sorted(entry.sql for entry in workload.entries) == sorted(STATEMENTS[4:7])
     assert sum("with no condition" in why for why in workload.skipped.values()) == 1
 
 
