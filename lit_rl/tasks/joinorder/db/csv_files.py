@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,9 +27,8 @@ FROM (
       FROM (SELECT unnest([{}]) AS field FROM file)))
   WHERE parts.a <> '')
 """
-_DOUBTS = r"""
-SELECT max(value) FILTER (value IN ('\N', 'NULL')), bool_or(ends_with(value, '\')),
-  bool_or(regexp_matches(value, '\\[tnr\\]'))
+_BACKSLASHES = r"""
+SELECT bool_or(ends_with(value, '\')), bool_or(regexp_matches(value, '\\[tnr\\]'))
 FROM (SELECT unnest([{}]) AS value FROM file)
 """
 _DATE_ORDER = "set task.csv.date_order to dmy, mdy or ymd"
@@ -61,6 +61,8 @@ def copy(
             if stated.header is None:
                 _require_no_stray_header(reader.duck, path, fields)
             notes = structure.notes + _notes(fields, columns, structure.has_header, stated)
+            if stated.null_text is None:
+                _require_clear_nulls(reader, path, fields)
             notes += _require_clear_text(reader, path, fields, stated)
             _export(reader.duck, fields, scratch / "rows.csv")
     except duckdb.Error as error:
@@ -127,27 +129,40 @@ def _require_no_stray_header(duck: Any, path: Path, fields: dict[str, Column]) -
         )
 
 
+def _require_clear_nulls(reader: CsvReader, path: Path, fields: dict[str, Column]) -> None:
+    """Another format's NULL would pass for text, in a column that may hold either."""
+    texts = [name for name, one in fields.items() if one.category == "S" and not one.is_required]
+    if not texts:
+        return
+    # A missing number or date shows that the file writes NULL as an empty field.
+    others = " OR ".join(f"{name} IS NULL" for name, one in fields.items() if one.category != "S")
+    words = [r"\N", "NULL"]
+    tests = [f"({others or 'false'}) AND coalesce({', '.join(fields)}) IS NOT NULL"]
+    tests += [f"{literal(word)} IN ({', '.join(texts)})" for word in words]
+    totals = ", ".join(f"bool_or({test})" for test in tests)
+    [(is_clear, *found)] = reader.duck.sql(f"SELECT {totals} FROM file").fetchall()
+    mark = re.escape(reader.delimiter or ",")
+    for word in () if is_clear else compress(words, found):
+        require(
+            not reader.holds(f"(^|{mark}){re.escape(word)}({mark}|$)".encode()),
+            f"{path}: {word} is ambiguous: set task.csv.null_text to it, or to '' if it is text",
+        )
+
+
 def _require_clear_text(
     reader: CsvReader, path: Path, fields: dict[str, Column], stated: CsvFormat
 ) -> list[str]:
-    """No type refuses another format's NULL or escapes in a column of text. Return the notes."""
+    """No type refuses another format's escapes in a column of text. Return the notes."""
     if not (texts := [field for field, column in fields.items() if column.category == "S"]):
         return []
-    [(null, ends_in_backslash, has_escapes)] = reader.duck.sql(
-        _DOUBTS.format(", ".join(texts))
-    ).fetchall()
+    query = _BACKSLASHES.format(", ".join(texts))
+    [(ends_in_backslash, has_escapes)] = reader.duck.sql(query).fetchall()
     may_be_copy = has_escapes and reader.delimiter == "\t" and stated.escape is None
     require(
         not may_be_copy or reader.holds(b'(^|\t)"'),  # that format quotes no field
         f"{path}: a backslash as in \\t is ambiguous. If this is COPY's text format, export it "
         "with FORMAT csv; if backslashes are plain text, set task.csv.escape to the quote",
     )
-    if null and stated.null_text is None:
-        mark = re.escape(reader.delimiter or ",")
-        require(
-            not reader.holds(f"(^|{mark}){re.escape(null)}({mark}|$)".encode()),
-            f"{path}: {null} is ambiguous: set task.csv.null_text to it, or to '' if it is text",
-        )
     if ends_in_backslash and stated.escape is None and reader.escape == stated.quote:
         return ["a backslash at the end of a value is taken as text (task.csv.escape)"]
     return []
