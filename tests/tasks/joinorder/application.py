@@ -11,18 +11,22 @@ from lit_rl.tasks.joinorder.db.database import Database, Limits
 from tests.processes import wait_until
 
 SCHEMA = """
-CREATE TABLE item (id int PRIMARY KEY, kind text, price int, added date);
+CREATE TABLE item (id int NOT NULL, kind text, price int, added date);
+CREATE INDEX ON item (id);
 CREATE INDEX ON item (price);
 CREATE TABLE note (id int, body text);
 """
-_ALIASES = "abcdefg"
+_ALIASES = "abcdefgh"
 _FROM = ", ".join(f"item {alias}" for alias in _ALIASES)
 _ON = " AND ".join(f"a.id = {alias}.id" for alias in _ALIASES[1:])
 # PostgreSQL plans these for many times as long as it runs them, so any forced order wins by far.
+# Were `id` unique, version 18 would remove the joins, and leave nothing to gain.
 JOINED = (
     f"SELECT count(*), min(g.kind)\nFROM {_FROM}\nWHERE {_ON} AND a.price > %s AND c.kind <> %s"
 )
-RECURSIVE = f"WITH RECURSIVE r AS (SELECT 1) SELECT count(*) FROM {_FROM} WHERE {_ON} AND b.id > %s"
+# With JOIN syntax, join_collapse_limit alone saves as much.
+_JOINS = " ".join(f"JOIN item {alias} ON a.id = {alias}.id" for alias in _ALIASES[1:])
+RECURSIVE = f"WITH RECURSIVE r AS (SELECT 1) SELECT count(*) FROM item a {_JOINS} WHERE b.id > %s"
 LOOKUP = "SELECT kind FROM item WHERE id = %s"
 ANY_ROWS = "SELECT id FROM item WHERE price > %s LIMIT 2"
 SECRET = "s3cret"
@@ -41,10 +45,12 @@ def logging_server(folder):
     """Yield a database whose server writes all its kinds of log, for the sessions that ask."""
     with closing(Database(None, str(write_files(folder)), 1, Limits())) as database:
         with closing(psycopg2.connect(database.access.dsn)) as connection:
-            kinds = "stderr,csvlog" + (",jsonlog" if connection.server_version >= 150000 else "")
+            version = connection.server_version
+        kinds = "stderr,csvlog" + (",jsonlog" if version >= 150000 else "")
         data = database.server.data
         with (data / "postgresql.conf").open("a") as file:
             file.write(f"logging_collector = on\nlog_destination = '{kinds}'\n")
+            file.write("compute_query_id = on\n" if version >= 170000 else "")  # the hints' keys
         find_binaries().run("pg_ctl", "restart", "-w", "-l", data.parent / "server.log", "-D", data)
         database.session.close()
         yield database
