@@ -66,6 +66,7 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         self._setup: PlannerSetup | None = None
         self._guarded = ""  # the weights that the guard was tuned for
         self._plans = Plans().text()  # the store, which is sent with every job
+        self._still_on = ""  # why a plan that failed could not be switched off
 
     def stream(self) -> Stream:
         return self._opened.stream()
@@ -181,7 +182,8 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
         summary["skipped"] = {name: shown(why) for name, why in prepared.workload.skipped.items()}
         rows, reviewed = verdict.read(results), list[str]()
         if self.executes and self.run_folder:
-            content, reviewed = review(prepared, self._store, rows, self.run_folder, folder)
+            found = review(prepared, self._store, rows, self.run_folder, folder)
+            content, reviewed, self._still_on = found
             self._plans = content.text()
         if self.is_tuned() and folder == self.run_folder:
             forget_progress(prepared, self._store)
@@ -216,6 +218,9 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
     def close(self) -> None:
         if self._prepared is not None:
             self._prepared.database.close()
+        # Raised here, as a file's `close` raises for a lost write, once all results are saved.
+        still_on, self._still_on = self._still_on, ""
+        require(not still_on, still_on)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_prepared": None, "_earlier": {}}

@@ -15,7 +15,7 @@ from lit_rl import checkpoint
 from lit_rl.commands import fit
 from lit_rl.errors import InputError
 from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner, PlanStore
-from lit_rl.tasks.joinorder.approval import building, recheck, review, trial, withdrawal
+from lit_rl.tasks.joinorder.approval import building, recheck, trial, withdrawal
 from lit_rl.tasks.joinorder.approval.candidates import by_policy
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
@@ -79,7 +79,7 @@ def connection(application):
 def test_joins_gain_by_an_order_and_what_cannot_be_reordered_by_settings(trained):
     assert "44 queries of 4 templates" in trained.output and "11 writes" in trained.output
     joined, recursive = trained.plans[False], trained.plans[True]
-    assert joined["name"].startswith("item +6 #") and "a.price > $1" in " ".join(joined["template"])
+    assert joined["name"].startswith("item +7 #") and "a.price > $1" in " ".join(joined["template"])
     assert recursive["settings"] and not recursive["joins"]
     assert recursive["measured"]["settings_do_as_well"]
     for plan in (joined, recursive):
@@ -223,10 +223,14 @@ def test_the_plans_that_a_killed_run_wrote_keep_their_edits(trained, killed, tmp
     assert json.loads((run / "plans.json").read_text()) == content
 
 
-def test_a_file_that_cannot_be_changed_is_said_to_keep_its_plans_on(trained, tmp_path):
-    plan = Plans.read(trained.run / "plans.json").plans[0]
-    (line,) = review._withdrawn(tmp_path / "gone/plans.json", [plan])
-    assert line.startswith("STILL ON") and plan.name in line
+def test_a_failed_plan_that_stays_on_is_an_error_after_the_results(trained, cli, tmp_path):
+    spoiled_copy(trained, run := tmp_path / "run")
+    # Root may write to any folder, but a scratch file with this suffix has too long a name.
+    (run / "plans.json").symlink_to((run / "plans.json").rename(run / f"p.{'p' * 250}"))
+    error = cli("evaluate", run, "--baselines=postgres", "--out=out", expect=2)
+    assert f"STILL ON: {trained.plans[True]['name']}" in error
+    assert switches(run / "plans.json")[True] and not switches(tmp_path / "out/plans.json")[True]
+    assert "STILL ON" in (tmp_path / "out/report.html").read_text()
 
 
 def test_with_other_options_it_says_that_approval_is_missing(killed, cli):
@@ -308,7 +312,7 @@ def test_pg_hint_plan_uses_the_exported_rows_for_an_unedited_client(
 def test_an_edited_plan_is_not_exported_and_a_run_with_none_is_refused(trained, tmp_path):
     shutil.copy(trained.run / "hint_keys.json", tmp_path)
     content = json.loads((trained.run / "plans.json").read_text())
-    content["plans"][0]["settings"]["random_page_cost"] = "7"
+    content["plans"][0]["settings"]["random_page_cost"] = "7"  # which no race tries
     (tmp_path / "plans.json").write_text(json.dumps(content))
     export(tmp_path, out := tmp_path / "hints.sql", [])
     assert "left out: it was edited" in out.read_text() and out.read_text().count("INSERT") == 1

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from lit_rl.errors import InputError
 from lit_rl.task import Row
@@ -13,10 +14,18 @@ from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.utils.files import write_text
 
 
+class Review(NamedTuple):
+    """What a test showed of the store."""
+
+    content: Plans  # with the plans that failed switched off
+    notes: list[str]
+    still_on: str = ""  # the note on those that could not be switched off in the run's own file
+
+
 def review(
     prepared: PreparedWorkload, content: Plans, rows: Sequence[Row], run: Path, folder: Path
-) -> tuple[Plans, list[str]]:
-    """Switch off each plan that fails. Return the store as it was found to be, and the notes.
+) -> Review:
+    """Switch off each plan that fails.
 
     Args:
         rows: Those of results.csv.
@@ -24,7 +33,7 @@ def review(
     """
     enabled = [plan for plan in content.plans if plan.enabled]
     if not enabled:
-        return content, []
+        return Review(content, [])
     path, is_later = plans_file.beside(run), folder.resolve() != run.resolve()
     entries, check = prepared.splits["test"], recheck.same_rows
     if is_later:
@@ -48,7 +57,7 @@ def review(
     if prepared.is_other_database and any(is_slow):
         lines.append(f"This is not the run's database, so {path} keeps those that were only slow.")
         failed = [plan for plan, is_kept in zip(failed, is_slow, strict=True) if not is_kept]
-    return content, lines + _withdrawn(path, failed)
+    return _withdrawn(Review(content, lines), path, failed)
 
 
 def _rechecked(enabled: list[ApprovedPlan], result: recheck.Rechecked, held: int) -> list[str]:
@@ -60,12 +69,14 @@ def _rechecked(enabled: list[ApprovedPlan], result: recheck.Rechecked, held: int
     ]
 
 
-def _withdrawn(path: Path, failed: list[ApprovedPlan]) -> list[str]:
+def _withdrawn(found: Review, path: Path, failed: list[ApprovedPlan]) -> Review:
     if not failed:
-        return []
+        return found
     names = ", ".join(plan.name for plan in failed)
     try:
         withdrawal.withdraw(path, failed)
     except (OSError, InputError) as error:  # the results must still be written
-        return [f"STILL ON, since {path} cannot be changed ({error}). Switch off: {names}."]
-    return [f"Switched off in {path}: {names}. A running application must load it again."]
+        note = f"{path} cannot be changed ({error}), so these are STILL ON: {names}."
+        return Review(found.content, [*found.notes, note], note)
+    note = f"Switched off in {path}: {names}. A running application must load it again."
+    return Review(found.content, [*found.notes, note])
