@@ -2,9 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +21,7 @@ from lit_rl.evaluation.runner import Runner
 from lit_rl.evaluation.tables import as_text
 from lit_rl.task import Task
 from lit_rl.utils.files import claim_version
+from lit_rl.utils.locks import is_in_use, working_in
 from lit_rl.utils.trust import Trust
 
 
@@ -52,35 +51,43 @@ def run(argv: list[str]) -> None:
     ]
     policy = SavedPolicy.average(policies) if len(policies) > 1 else policies[0]
     keys = sorted({word.partition("=")[0] for word in overrides if word.startswith("--")})
-    new_task = partial(_task_of, header, overrides, options, trust)
-    _finish_tuning(new_task, policy, options, keys)
-    task = new_task()
-    task.load_state_dict(checkpoint.read(options.runs[0])["lit_rl"]["task"]["state"], "evaluate")
+    task = _task_of(header, overrides, options, trust)
+    if isinstance(task, Tunable) and _may_finish(task, header, options, keys):
+        task.load_state_dict(header["task"]["state"], "resume")
+        if not task.is_tuned():
+            header = _finish_tuning(task, policy, options)
+        task = _task_of(header, overrides, options, trust)
+    task.load_state_dict(header["task"]["state"], "evaluate")
     with closing(task):
         _evaluate(task, policy, options, keys)
 
 
-def _finish_tuning(
-    new_task: Callable[[], Task], policy: SavedPolicy, options: argparse.Namespace, keys: list[str]
-) -> None:
-    """Run what comes between training and the test, such as a race, if `fit` was stopped first."""
-    path, task = checkpoint.locate(options.runs[0]), new_task()
+def _may_finish(
+    task: Task, header: dict[str, Any], options: argparse.Namespace, keys: list[str]
+) -> bool:
+    """Whether the task is that of a run which has ended, so that results can go into the run."""
+    path = checkpoint.locate(options.runs[0])
     is_runs_best = len(options.runs) == 1 and path.parts[-2:] == ("checkpoints", "best.ckpt")
-    if not (isinstance(task, Tunable) and is_runs_best and os.access(path.parent, os.W_OK)):
-        return
-    header = checkpoint.read(path)["lit_rl"]
-    task.load_state_dict(header["task"]["state"], "resume")
-    if task.is_tuned() or header["config"] is None:
-        return
-    # It belongs to the run's own cases. An override that only adds a password changes none.
+    is_free = os.access(path.parent, os.W_OK) and not is_in_use(checkpoint.home_of(path))
+    if not (is_runs_best and is_free and header["config"]):
+        return False
+    # An override that only adds a password changes nothing that was saved.
     saved, portable = header["config"]["values"]["task"]["init_args"], task.portable_options()
-    if all(name in portable and portable[name] == saved[name] for name in map(_option, keys)):
-        print("The run was stopped before its test, so it is finished first.", flush=True)
-        with closing(task):
-            if isinstance(task, PolicyAware):
-                task.adapt_to(policy.build())
-            task.prepare()
-            tune(task, policy, path)
+    return all(
+        name in portable and portable[name] == saved.get(name) for name in map(_option, keys)
+    )
+
+
+def _finish_tuning(task: Task, policy: SavedPolicy, options: argparse.Namespace) -> dict[str, Any]:
+    """Run what comes between training and the test, such as a race. Return the new header."""
+    print("The run was stopped before its test, so it is finished first.", flush=True)
+    path = checkpoint.locate(options.runs[0])
+    with closing(task), working_in(checkpoint.home_of(path)):
+        if isinstance(task, PolicyAware):
+            task.adapt_to(policy.build())
+        task.prepare()
+        tune(task, policy, path)
+    return checkpoint.read(path)["lit_rl"]
 
 
 def _option(flag: str) -> str:
@@ -194,6 +201,7 @@ def _folder(options: argparse.Namespace, is_plain: bool) -> Path:
         return options.out.expanduser()
     path = checkpoint.locate(options.runs[0])
     home = checkpoint.home_of(path)
-    if is_plain and path.name == "best.ckpt" and not (home / "summary.json").exists():
+    is_cut_short = not (home / "summary.json").exists() and not is_in_use(home)
+    if is_plain and path.name == "best.ckpt" and is_cut_short:
         return home
     return claim_version(home / "evaluations")

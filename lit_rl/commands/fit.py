@@ -22,6 +22,7 @@ from lit_rl.commands.run_folder import Run, open_run
 from lit_rl.errors import WorkerError
 from lit_rl.evaluation import evaluate
 from lit_rl.evaluation.tables import as_text
+from lit_rl.utils.locks import working_in
 from lit_rl.utils.timing import time_left_s
 
 _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
@@ -35,8 +36,8 @@ def run(argv: list[str]) -> None:
         _fit(cli)
         return
     threading.excepthook = _unless_from_tensorboard
-    with closing(cli.task):
-        _fit_and_test(cli, started)
+    with closing(cli.task), working_in((opened := open_run(cli)).folder):
+        _fit_and_test(cli, opened, started)
 
 
 def parsed(argv: list[str]) -> FitCLI:
@@ -61,8 +62,7 @@ def _fit(cli: FitCLI, folder: Path | None = None) -> None:
         raise
 
 
-def _fit_and_test(cli: FitCLI, started: float) -> None:
-    opened = open_run(cli)
+def _fit_and_test(cli: FitCLI, opened: Run, started: float) -> None:
     folder = opened.folder
     try:
         for line in cli.datamodule.forecast(time_left_s(cli.trainer)):

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
 from lit_rl.commands.fit import parsed
 from lit_rl.commands.parsing.fit_cli import FitCLI
@@ -24,6 +23,7 @@ from lit_rl.evaluation.tables import as_text
 from lit_rl.parallel.fork_server import exit_with_parent
 from lit_rl.utils.files import claim_version, read_text, write_text
 from lit_rl.utils.imports import library_path
+from lit_rl.utils.locks import working_in
 
 _DEFAULT_BUDGET_S = 900.0
 
@@ -64,21 +64,10 @@ def _open(options: argparse.Namespace, words: list[str]) -> Iterator[tuple[Path,
     root = Path(cli.config.trainer.default_root_dir).expanduser().absolute()
     folder = claim_version(root / "sweeps" / cli.name)
     budget_s = options.budget_s or _DEFAULT_BUDGET_S
-    with _alone_in(folder):
+    with working_in(folder):
         words = public_words(words, cli)
         Sweep(words, written, budget_s, options.trials, str(Path.cwd())).write(folder)
         yield folder, private_flags(cli)
-
-
-@contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
-    """A second command would take the trial under way for a lost one, and close it."""
-    try:
-        held = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"{folder}: this sweep is still running in another command") from None
-    with held:
-        yield
 
 
 def _trial(words: list[str]) -> FitCLI:
@@ -117,7 +106,7 @@ def _reopen(options: argparse.Namespace, words: list[str]) -> Iterator[tuple[Pat
     sweep = Sweep.read(folder := options.resume.expanduser().absolute())
     require(sweep.directory == str(Path.cwd()), f"resume this sweep from {sweep.directory}")
     budget_s, trials = options.budget_s or sweep.budget_s, options.trials or sweep.trials
-    with _alone_in(folder):
+    with working_in(folder):  # or the trial under way would be taken for a lost one, and closed
         words = public_words(sweep.words, cli := _trial(sweep.words))
         replace(sweep, words=words, budget_s=budget_s, trials=trials).write(folder)
         yield folder, private_flags(cli)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from lit_rl import checkpoint
-from lit_rl.errors import InputError, require
+from lit_rl.errors import InputError
 from lit_rl.evaluation.hooks import Tunable
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
@@ -63,10 +63,6 @@ def tune(task: Task, policy: checkpoint.SavedPolicy, path: Path) -> None:
     content, task.run_folder = checkpoint.read(path), checkpoint.home_of(path)
     cast(Tunable, task).tune(policy.contender())
     content["lit_rl"]["task"]["state"] = task.state_dict()
-    require(
-        checkpoint.read(path)["global_step"] == content["global_step"],
-        f"{path}: its run is still training, and has found better weights meanwhile",
-    )
     checkpoint.write(content, path)
 
 

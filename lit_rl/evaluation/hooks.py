@@ -35,9 +35,9 @@ class Tunable(ABC):
     def tune(self, policy: Contender) -> None:
         """Do so. The result belongs in `state_dict`, which is then saved again."""
 
+    @abstractmethod
     def is_tuned(self) -> bool:
         """Whether its state, or the one that it loaded, holds that result."""
-        return False
 
 
 class Audited(ABC):
