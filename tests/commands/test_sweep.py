@@ -8,7 +8,8 @@ import yaml
 
 from lit_rl import checkpoint
 from lit_rl.commands import sweep
-from lit_rl.commands.sweep import _alone_in, _checked
+from lit_rl.commands.sweep import _checked
+from lit_rl.utils.locks import working_in
 
 optuna = pytest.importorskip("optuna")
 from lit_rl.commands.sweeping.space import distributions, read_space  # noqa: E402
@@ -88,7 +89,7 @@ def test_a_sweep_that_is_running_cannot_be_resumed(cli):
     replace(Sweep.read(folder), directory=str(Path.cwd())).write(folder)
     open_study(folder).ask()
     before = (folder / "sweep.json").read_text()
-    with _alone_in(folder):
+    with working_in(folder):
         assert "still running" in cli("sweep", f"--resume={folder}", "--trials=9", expect=2)
     assert open_study(folder).trials[0].state.name == "RUNNING"
     assert (folder / "sweep.json").read_text() == before
@@ -136,14 +137,13 @@ def test_a_score_counts_for_the_stage_of_its_weights(cli):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_space_has_ranges_and_choices_of_any_type(encoding, tmp_path):
-    text = (
-        "a: {low: 1, high: 9}\r\nb.c: {low: 1e-4, high: 1, log: true}\r\nd: [[8, 8], null, x]\r\n"
-    )
+    text = "a: {low: 1, high: 9}\r\nb.c: {low: 1e-4, high: 1, log: true}\r\n"
+    text += "d: [[8, 8], null, x, {off: 1}]\r\n"
     (path := tmp_path / "space.yaml").write_bytes(text.encode(encoding))
     assert distributions(read_space(path)) == {
         "a": optuna.distributions.IntDistribution(1, 9),
         "b.c": optuna.distributions.FloatDistribution(1e-4, 1, log=True),
-        "d": optuna.distributions.CategoricalDistribution(["[8, 8]", "null", "x"]),
+        "d": optuna.distributions.CategoricalDistribution(["[8, 8]", "null", "x", '{"off": 1}']),
     }
 
 

@@ -19,15 +19,21 @@ def adjust_jsonargparse() -> None:
 
 
 def load_yaml(text: str) -> Any:
-    """Read a key such as `off` or `no` as a name. YAML 1.1 would make both the one key False."""
+    """Read a value as the parser does."""
+    return _stock_loader(with_named_keys(text))
+
+
+def with_named_keys(text: str) -> str:
+    """Quote each key such as `off` or `no`. YAML 1.1 would make both the one key False."""
     parts, done = [], 0
     if _SWITCH.search(text):
         for before, token in pairwise(yaml.scan(text)):
-            is_key = isinstance(before, yaml.KeyToken) and isinstance(token, yaml.ScalarToken)
-            if is_key and token.plain and _SWITCH.fullmatch(token.value):
+            if not (isinstance(before, yaml.KeyToken) and isinstance(token, yaml.ScalarToken)):
+                continue
+            if token.plain and _SWITCH.fullmatch(token.value):
                 parts += [text[done : token.start_mark.index], f"'{token.value}'"]
                 done = token.end_mark.index
-    return _stock_loader("".join([*parts, text[done:]]))
+    return "".join([*parts, text[done:]])
 
 
 def _copy_for_item(state: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
+from lit_rl.commands.parsing.adjustments import with_named_keys
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError, require
 from lit_rl.utils.files import read_text
@@ -47,7 +48,7 @@ def read_config(name: str, expected: str = "sections such as task, model and dat
     text = read_text(path)
     try:
         require_safe_to_load(_require_within_limits(text))
-        content = yaml.load(text, _Loader)
+        content = yaml.load(with_named_keys(text), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}") from None
