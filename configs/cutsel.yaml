@@ -27,7 +27,7 @@ model:
 data:
   class_path: lit_rl.data.RolloutData
   init_args:
-    workers: 2
+    workers: null # two in training, and one for each core in the other phases
     cases_per_batch: 3
     samples: 4
     cap: 2.5

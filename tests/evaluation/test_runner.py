@@ -65,7 +65,7 @@ def test_a_race_finds_the_best_and_drops_only_the_clearly_worse():
     assert runs == {"slow": 8, "early_leader": 16, "best": 16}
 
 
-@pytest.mark.parametrize(("workers", "scorers"), [(0, 1), (1, 1), (3, 3), (99, 8)])
+@pytest.mark.parametrize(("workers", "scorers"), [(0, 1), (1, 1), (3, 3), (99, 8), (None, 8)])
 def test_no_more_cases_are_scored_at_once_than_are_trained_on(workers, scorers, monkeypatch):
     monkeypatch.setattr("lit_rl.evaluation.runner.usable_cores", lambda: 8)
     with Runner(RolloutData(ToyTask(), workers).task) as runner:

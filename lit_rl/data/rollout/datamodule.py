@@ -28,6 +28,7 @@ class RolloutData(CollectorDataModule):
         task: The problem. `fit` fills it in.
         workers: Collector processes of each rank; 0 collects in the training process. With whole
             episodes, such as SCIP's solves, the phases before and after training use as many.
+            Null is two collectors, and every core in those phases.
         devices: Where the workers' policies run, dealt out in turn. The default is the CPU.
         cases_per_batch: Cases in each rank's batch.
         samples: Episodes played on each of them, with the same environment seed.
@@ -47,7 +48,7 @@ class RolloutData(CollectorDataModule):
     def __init__(
         self,
         task: Task,
-        workers: int = 2,
+        workers: int | None = 2,
         *,
         devices: list[str] | None = None,
         cases_per_batch: int = 4,
@@ -60,7 +61,8 @@ class RolloutData(CollectorDataModule):
         steps_per_job: int = 128,
         max_frames: int | None = None,
     ) -> None:
-        super().__init__(task, workers, devices, batches_per_epoch, backend, job_timeout_s)
+        collectors = 2 if workers is None else workers
+        super().__init__(task, collectors, devices, batches_per_epoch, backend, job_timeout_s)
         require_positive(
             "data",
             cases_per_batch=cases_per_batch,
@@ -70,7 +72,7 @@ class RolloutData(CollectorDataModule):
         )
         require(cap is None or cap > 1, f"data.cap must be above 1, not {cap}")
         self.cases_per_batch, self.samples = cases_per_batch, samples
-        self.asynchronous = asynchronous and workers > 0
+        self.asynchronous = asynchronous and collectors > 0
         self._weights = Weights(0, {})
         self._source: BatchSource
         if isinstance(task, StreamTask):
@@ -79,7 +81,7 @@ class RolloutData(CollectorDataModule):
         else:
             require(max_frames is None, f"data.max_frames does not apply to {type(task).__name__}")
             self._source = EpisodeGroups(self, cap)
-            task.scoring_cores = max(workers, 1)
+            task.scoring_cores = None if workers is None else max(workers, 1)
 
     @property
     def episodes_per_batch(self) -> int:
