@@ -10,6 +10,7 @@ from lit_rl.tasks.cutsel.solver.solving import STARVED
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
+CRASH = "crashed or failed on"  # how the text of such a fault starts
 _PROVEN = {"optimal", "gaplimit", *NO_OPTIMUM}
 _TOLERANCE = 1e-4  # relative. SCIP's tolerance on feasibility lets optima differ by less
 
@@ -25,12 +26,13 @@ def fault(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> st
     """Say where a contender failed or gave another answer, though the baseline came through."""
     theirs = {(row["case"], row["seed"]): row for row in rows if row["policy"] == baseline}
     own = [row for row in rows if row["policy"] == name]
-    for row in sorted(own, key=lambda row: row["case"]):
+    # Crashes come last, so that none hides a wrong answer.
+    for row in sorted(own, key=lambda row: (not has_value(row, measure), row["case"])):
         other = theirs[row["case"], row["seed"]]
         if not has_value(other, measure):
             continue
         if not has_value(row, measure):
-            return f"crashed or failed on {row['case']}"
+            return f"{CRASH} {row['case']}"
         if _contradict(row, other):
             return f"answered {_answer(row)} on {row['case']}, where SCIP answered {_answer(other)}"
     return None

@@ -9,6 +9,7 @@ from lit_rl.tasks.cutsel.policy.deployment import NAMES, Deployment, Tests, deci
 from lit_rl.tasks.cutsel.solver.fixed import DEPLOYMENTS, STOCK
 from lit_rl.tasks.cutsel.solver.measures import found_nothing
 from lit_rl.tasks.cutsel.verdict.advice import about_setting, against_stock, notes
+from lit_rl.tasks.cutsel.verdict.audit import CRASH
 from lit_rl.tasks.cutsel.verdict.losses import losses_of
 from lit_rl.tasks.cutsel.verdict.selection import Selection
 from lit_rl.utils.outcome import outcome_of
@@ -81,11 +82,15 @@ class Findings:
 def lasting(tests: Tests, summary: dict[str, Any]) -> Tests:
     """Keep the failures of a later evaluation that hold for the run itself.
 
-    A fault does wherever it came up. Being worse does on the run's own cases and options.
+    A wrong answer does wherever it came up, and being worse does on the run's own cases and
+    options. A crash does not, since a machine that is short of memory can cause one.
     """
     is_own_test = summary.get("overrides") == []
     return {
-        name: one for name, one in tests.items() if one["fault"] or (is_own_test and failure(one))
+        name: one
+        for name, one in tests.items()
+        if (one["fault"] or (is_own_test and failure(one)))
+        and not (one["fault"] or "").startswith(CRASH)
     }
 
 

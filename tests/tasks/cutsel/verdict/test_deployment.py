@@ -77,6 +77,7 @@ class Scripted(CutSelection):
     """The `winner` halves the work. It answers wrongly on cases whose name holds `wrong_on`."""
 
     winner, wrong_on, most_solves = "learned", "nothing", None
+    fails_on = "nothing"
     solves: Path
 
     def score(self, contender, case):
@@ -86,6 +87,8 @@ class Scripted(CutSelection):
             file.write(".")
         is_setting = bool(getattr(contender.recipe, "parameters", None))
         wins = is_setting if self.winner == "best_fixed" else contender.name == "learned"
+        if wins and self.fails_on in case.name:
+            return {"status": "error", "finished": False}
         row = {"status": "optimal", "finished": True, "gap": 0, "time": 1 / (1 + wins)}
         return row | {"objective": 7 if wins and self.wrong_on in case.name else 5}
 
@@ -134,7 +137,8 @@ def test_a_wrong_answer_in_the_test_reaches_the_verdict_and_every_file(winner, r
 
 def test_a_wrong_answer_in_a_later_evaluation_ends_the_runs_deployment(run):
     evaluate(scripted(run, winner="best_fixed"), run)
-    assert every_way_to_load(run) == {("setting", True)}
+    evaluate(scripted(run, winner="best_fixed", fails_on="test-6", options={"test_cases": 7}), run)
+    assert every_way_to_load(run) == {("setting", True)}  # a crash may be the machine's fault
 
     evaluate(scripted(run, winner="best_fixed", wrong_on="test-7", options={"test_cases": 8}), run)
     assert every_way_to_load(run) == {("stock", False)} and not (run / "best.set").read_text()
