@@ -3,6 +3,7 @@
 import argparse
 import re
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -32,7 +33,11 @@ def run(argv: list[str]) -> None:
         )
     solutions = _solutions(files, options.out.expanduser())
     fallback = None if options.fallback is None else options.fallback == "true"
-    selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
+    for message in (str(warning.message) for warning in caught or ()):
+        if selector.reason not in message:  # which is printed in any case
+            print(f"warning: {message}", file=sys.stderr)
     parameters = selector.parameters if selector.deploys == "setting" else selector.settings
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())
