@@ -1,5 +1,7 @@
+import ctypes
 import gc
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -42,6 +44,15 @@ def private_cache():
 def seeded():
     torch.set_num_threads(1)
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def plain_scip_errors():
+    """CVXPY's `redirectOutput` sends all of SCIP's errors to Python from then on, and that
+    callback takes no GIL: an error in a later test's `optimizeNogil` would crash the process.
+    """
+    if (scip := sys.modules.get("pyscipopt.scip")) is not None:
+        ctypes.CDLL(scip.__file__).SCIPmessageSetErrorPrintingDefault()
 
 
 @pytest.fixture(scope="session")
