@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
-from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES
+from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 
 if __name__ == "__main__":
     if len(sys.argv) != 2:

@@ -17,7 +17,7 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_settings,
 )
 from lit_rl.tasks.cutsel.instances.sources import inspect_all
-from lit_rl.tasks.cutsel.solver.parameters import named_by_user
+from lit_rl.tasks.cutsel.runtime.parameters import named_by_user
 from lit_rl.utils.files import require_writable
 
 

@@ -15,8 +15,8 @@ from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel.instances.sources import printable
-from lit_rl.tasks.cutsel.solver.measures import NO_OPTIMUM, measure_solve
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.training.measures import NO_OPTIMUM, measure_solve
 from lit_rl.utils.files import replacing
 
 SOLVED, FAILED, NONE_IN_TIME, NONE_EXISTS = 0, 1, 3, 4  # exit statuses

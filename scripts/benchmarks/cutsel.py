@@ -29,10 +29,10 @@ from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import LEARNED, Case, Row
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.instances.sources import find
-from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
-from lit_rl.tasks.cutsel.solver.fixed import STOCK, Fixed, fixed_setting
-from lit_rl.tasks.cutsel.solver.measures import MEASURES
-from lit_rl.tasks.cutsel.verdict.ablation import ESCALATION, Ablation
+from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.training.measures import MEASURES
+from lit_rl.tasks.cutsel.tuning.ablation import ESCALATION, Ablation
+from lit_rl.tasks.cutsel.tuning.fixed import STOCK, Fixed, fixed_setting
 
 SCRIPTS = Path(__file__).parents[1]
 TIME = MEASURES["time"]

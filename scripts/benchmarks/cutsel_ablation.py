@@ -12,7 +12,7 @@ from lit_rl.errors import InputError
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.evaluation.runner import Runner
 from lit_rl.tasks.cutsel import CutSelection
-from lit_rl.tasks.cutsel.verdict.ablation import (
+from lit_rl.tasks.cutsel.tuning.ablation import (
     CUT_DECISIONS,
     ESCALATION,
     POINTER,

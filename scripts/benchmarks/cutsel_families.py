@@ -31,7 +31,7 @@ from lit_rl.parallel.processes import Processes
 from lit_rl.task import LEARNED, Row
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.policy.terms import SettingsTable
-from lit_rl.tasks.cutsel.solver.fixed import BEST_FIXED, STOCK
+from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK
 
 OUT, ROWS, PEER = Path("runs/benchmarks/families"), "rows.json", "smac"
 DEPLOYED, SIDES = "deployed", {"policy": LEARNED, "setting": BEST_FIXED, "stock": STOCK}

@@ -19,9 +19,9 @@ from smac.runhistory.encoder import RunHistoryLogEncoder
 
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
-from lit_rl.tasks.cutsel.solver.fixed import Fixed
-from lit_rl.tasks.cutsel.solver.parameters import Parameters, defaults
-from lit_rl.tasks.cutsel.solver.solving import score_case
+from lit_rl.tasks.cutsel.runtime.parameters import Parameters, defaults
+from lit_rl.tasks.cutsel.training.solving import score_case
+from lit_rl.tasks.cutsel.tuning.fixed import Fixed
 
 SLACK = 1.3  # of a challenger's time over the incumbent's, as in earlier versions of SMAC
 MOST_CALLS = 64  # of one configuration. At the default of 2,000, listing them outweighs the solves

@@ -10,7 +10,7 @@ import pytest
 
 from lit_rl.commands.solve_file import solve_file
 from lit_rl.tasks.cutsel.instances.reading import new_model
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from tests.processes import PATIENCE_S, command, started, wait_until
 from tests.tasks.cutsel import problems
 

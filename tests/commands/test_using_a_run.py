@@ -11,8 +11,8 @@ from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import new_model
 from lit_rl.tasks.cutsel.instances.sources import generate
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import score_case
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.training.solving import score_case
 from tests.processes import ROOT
 from tests.tasks.cutsel import problems
 

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lit_rl.tasks.cutsel.selector import CutSelector
+from lit_rl.tasks.cutsel.runtime.selector import CutSelector
 
 if TYPE_CHECKING:
     from lit_rl.tasks.cutsel.task import CutSelection

@@ -8,9 +8,9 @@ from lit_rl.errors import require, require_positive
 from lit_rl.tasks.cutsel.instances import sources
 from lit_rl.tasks.cutsel.instances.functions import is_function
 from lit_rl.tasks.cutsel.instances.splits import Sources
-from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
-from lit_rl.tasks.cutsel.solver.measures import MeasureName
 from lit_rl.tasks.cutsel.solver.table import with_names
+from lit_rl.tasks.cutsel.training.measures import MeasureName
+from lit_rl.tasks.cutsel.tuning.fixed import fixed_setting
 
 _SOURCES = ("instances", "validation_instances", "test_instances")
 

@@ -30,8 +30,24 @@ from lit_rl.tasks.cutsel.instances.splits import Sources, Splits, is_by_seed
 from lit_rl.tasks.cutsel.options import Options
 from lit_rl.tasks.cutsel.policy.in_torch import decider_of
 from lit_rl.tasks.cutsel.policy.terms import SettingsTable
-from lit_rl.tasks.cutsel.solver import kinds
-from lit_rl.tasks.cutsel.solver.fixed import (
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.parameters import EMPHASES, defaults
+from lit_rl.tasks.cutsel.solver.table import build_table, reserved, with_names, without
+from lit_rl.tasks.cutsel.training import kinds
+from lit_rl.tasks.cutsel.training.measures import COLUMNS, MEASURES
+from lit_rl.tasks.cutsel.training.solving import (
+    ROW_VERSION,
+    machine,
+    own_parameters,
+    score_case,
+    versions,
+)
+from lit_rl.tasks.cutsel.tuning import advice, audit, candidates
+from lit_rl.tasks.cutsel.tuning.ablation import Ablated, Ablation
+from lit_rl.tasks.cutsel.tuning.calibration import Calibration, calibrate
+from lit_rl.tasks.cutsel.tuning.conclusion import Decision, Findings, lasting
+from lit_rl.tasks.cutsel.tuning.exhibits import settings_exhibits
+from lit_rl.tasks.cutsel.tuning.fixed import (
     BEST_FIXED,
     DEPLOYMENTS,
     STOCK,
@@ -39,26 +55,10 @@ from lit_rl.tasks.cutsel.solver.fixed import (
     Fixed,
     fixed_setting,
 )
-from lit_rl.tasks.cutsel.solver.measures import COLUMNS, MEASURES
-from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import (
-    ROW_VERSION,
-    machine,
-    own_parameters,
-    score_case,
-    versions,
-)
-from lit_rl.tasks.cutsel.solver.table import build_table, reserved, with_names, without
-from lit_rl.tasks.cutsel.verdict import advice, audit, candidates
-from lit_rl.tasks.cutsel.verdict.ablation import Ablated, Ablation
-from lit_rl.tasks.cutsel.verdict.calibration import Calibration, calibrate
-from lit_rl.tasks.cutsel.verdict.conclusion import Decision, Findings, lasting
-from lit_rl.tasks.cutsel.verdict.exhibits import settings_exhibits
-from lit_rl.tasks.cutsel.verdict.held_out import functions_in, without_repeats
-from lit_rl.tasks.cutsel.verdict.prior import harmful_groups
-from lit_rl.tasks.cutsel.verdict.record import record, recorded, write_export
-from lit_rl.tasks.cutsel.verdict.selection import Selection, race_key, select
+from lit_rl.tasks.cutsel.tuning.held_out import functions_in, without_repeats
+from lit_rl.tasks.cutsel.tuning.prior import harmful_groups
+from lit_rl.tasks.cutsel.tuning.record import record, recorded, write_export
+from lit_rl.tasks.cutsel.tuning.selection import Selection, race_key, select
 from lit_rl.utils.files import digest
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class CutSelection(Options, Task, PolicyAware, Forecasting, Cacheable, Tunable, 
         return [replace(case, time_limit_s=limit) for case in cases]
 
     def make_env(self) -> "EnvBase":
-        from lit_rl.tasks.cutsel.env import CutSelectionEnv  # brings in TorchRL
+        from lit_rl.tasks.cutsel.training.env import CutSelectionEnv  # brings in TorchRL
 
         parameters, table = self._scip_parameters, self._policy_table
         return CutSelectionEnv(parameters, self.rounds, self.objective(), table, self.blind_share)

@@ -14,7 +14,7 @@ from lit_rl.tasks.cutsel.policy.terms import (
     cuts_to_keep,
     schedule_of,
 )
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.solver.table import build_table
 
 TABLE = build_table({}, [], {})

@@ -8,11 +8,11 @@ from torchrl.envs.utils import ExplorationType, set_exploration_type
 from lit_rl.episodes import Outcome
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import Case
-from lit_rl.tasks.cutsel.env import CutSelectionEnv
 from lit_rl.tasks.cutsel.instances.sources import Instance, generate
 from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Question
 from lit_rl.tasks.cutsel.solver import features
-from lit_rl.tasks.cutsel.solver.measures import MEASURES, final_reward
+from lit_rl.tasks.cutsel.training.env import CutSelectionEnv
+from lit_rl.tasks.cutsel.training.measures import MEASURES, final_reward
 from tests.tasks.cutsel import problems
 
 

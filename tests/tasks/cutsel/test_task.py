@@ -12,7 +12,7 @@ from lit_rl.tasks.cutsel import CutSelection, CutSelector
 from lit_rl.tasks.cutsel.instances.generators import ASSORTED
 from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.instances.sources import generate
-from lit_rl.tasks.cutsel.verdict.calibration import Calibration
+from lit_rl.tasks.cutsel.tuning.calibration import Calibration
 from tests.tasks.cutsel.problems import generated, write_instances
 from tests.tasks.cutsel.solver.test_plugin import work
 

@@ -18,7 +18,7 @@ from lit_rl.tasks.cutsel.instances.lp import check_lp
 from lit_rl.tasks.cutsel.instances.mps import check_mps
 from lit_rl.tasks.cutsel.instances.syntax import Insertions, Misread, require_plain
 from lit_rl.tasks.cutsel.instances.text import is_plain_text, text_blocks
-from lit_rl.tasks.cutsel.solver.parameters import defaults, typed_parameters
+from lit_rl.tasks.cutsel.runtime.parameters import defaults, typed_parameters
 from lit_rl.utils.files import read_text
 
 _CHECKS = {"mps": check_mps, "lp": check_lp, "cip": check_cip}

@@ -10,12 +10,12 @@ import torch
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.tasks.cutsel.policy.checks import checked
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
-from lit_rl.tasks.cutsel.policy.deployment import Tests, merged
-from lit_rl.tasks.cutsel.policy.export import FILE_NAME, Export, export_in
 from lit_rl.tasks.cutsel.policy.terms import Decider, Schedule, SettingsTable
-from lit_rl.tasks.cutsel.verdict.selection import Selection
+from lit_rl.tasks.cutsel.runtime.checks import checked
+from lit_rl.tasks.cutsel.runtime.deployment import Tests, merged
+from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, Export, export_in
+from lit_rl.tasks.cutsel.tuning.selection import Selection
 from lit_rl.utils.files import locate
 from lit_rl.utils.trust import Trust
 

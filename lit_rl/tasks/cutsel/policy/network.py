@@ -16,7 +16,6 @@ from lit_rl.networks.normaliser import Normaliser
 from lit_rl.networks.pointer import PointerNetwork
 from lit_rl.policies.base import Level, Likelihood, StochasticPolicy
 from lit_rl.tasks.cutsel.policy.arrays import beneath
-from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.policy.planners import CHOICES, SchedulePlanner, SharePlanner
 from lit_rl.tasks.cutsel.policy.terms import (
     ALL_ROUNDS,
@@ -33,6 +32,7 @@ from lit_rl.tasks.cutsel.policy.terms import (
     table_of,
 )
 from lit_rl.tasks.cutsel.policy.tuner import Tuner
+from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 
 _CUT_QUESTIONS = Question.PICK + 1
 _PADDED_CELLS = 2_000_000  # B × K × N in one pass of the learner

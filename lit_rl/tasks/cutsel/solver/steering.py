@@ -3,8 +3,9 @@
 from pyscipopt import Model
 
 from lit_rl.tasks.cutsel.policy.terms import MOVES, Decider, SettingsTable
-from lit_rl.tasks.cutsel.solver import features, modes
-from lit_rl.tasks.cutsel.solver.overrides import Overrides
+from lit_rl.tasks.cutsel.runtime import modes
+from lit_rl.tasks.cutsel.runtime.overrides import Overrides
+from lit_rl.tasks.cutsel.solver import features
 
 # Nodes, not seconds, so that a solve repeats exactly.
 _FIRST_LOOK_NODES, _LOOK_GROWTH, _LOOKS = 30, 4, 6

@@ -11,7 +11,7 @@ import yaml
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
-from lit_rl.tasks.cutsel.solver.parameters import (
+from lit_rl.tasks.cutsel.runtime.parameters import (
     PRESETS,
     Parameters,
     changed,

@@ -20,8 +20,8 @@ from lit_rl.tasks.cutsel.instances.reading import (
 )
 from lit_rl.tasks.cutsel.instances.sources import find
 from lit_rl.tasks.cutsel.instances.text import text_blocks
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import solve
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.training.solving import solve
 from tests.tasks.cutsel.problems import generated
 
 BAKERY = """NAME          bakery

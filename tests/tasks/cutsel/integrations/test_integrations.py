@@ -10,7 +10,7 @@ import pytest
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
-from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from tests.tasks.cutsel.problems import generated
 from tests.tasks.cutsel.solver.test_steering import changes
 
@@ -115,6 +115,6 @@ def test_attach_names_a_runs_settings_only_if_the_model_lacks_them(trained_at_a_
 
 
 def test_a_missing_library_is_named_with_its_install_command(monkeypatch):
-    monkeypatch.setattr("lit_rl.tasks.cutsel.selector.find_spec", lambda name: None)
+    monkeypatch.setattr("lit_rl.tasks.cutsel.runtime.selector.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'lit_rl\[pulp\]'"):
         CutSelector.load().pulp()

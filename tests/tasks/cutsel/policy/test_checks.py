@@ -6,7 +6,7 @@ import pytest
 from lit_rl import checkpoint
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
-from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from tests.processes import ROOT
 
 GROUPS = "init_args", "spaces", "groups"

@@ -12,11 +12,11 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel import CutSelection, CutSelector
-from lit_rl.tasks.cutsel.policy.checks import checked
 from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
-from lit_rl.tasks.cutsel.policy.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.policy.in_torch import TorchDecider
 from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, TREE_FEATURES, Question
+from lit_rl.tasks.cutsel.runtime.checks import checked
+from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.solver.features import problem_features
 from tests.processes import ROOT
 from tests.tasks.cutsel.problems import TABLE, generated
@@ -159,6 +159,6 @@ def test_a_damaged_or_newer_file_is_named(tmp_path, monkeypatch):
     np.savez(tmp_path / "other.npz", header=b'{"format": 1, "rounds": 3}')
     with pytest.raises(InputError, match=r"other\.npz: its header is not that of format 1"):
         CutSelector.load(tmp_path / "other.npz")
-    monkeypatch.setattr("lit_rl.tasks.cutsel.policy.export.FORMAT_VERSION", 0)
+    monkeypatch.setattr("lit_rl.tasks.cutsel.runtime.export.FORMAT_VERSION", 0)
     with pytest.raises(InputError, match="newer lit_rl"):
         CutSelector.load()

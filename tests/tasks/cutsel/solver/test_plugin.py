@@ -5,11 +5,11 @@ from pyscipopt import SCIP_RESULT, Presol
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.instances.generators import MIX
 from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CONTEXT_FEATURES, Ranker, Schedule
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.solver import features, rounds
-from lit_rl.tasks.cutsel.solver.fixed import fixed_setting
-from lit_rl.tasks.cutsel.solver.measures import measure_solve
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.statistics import read_statistics
+from lit_rl.tasks.cutsel.training.measures import measure_solve
+from lit_rl.tasks.cutsel.training.statistics import read_statistics
+from lit_rl.tasks.cutsel.tuning.fixed import fixed_setting
 from tests.tasks.cutsel.problems import Script, generated, run
 
 POINTER = Schedule(ALL_ROUNDS, ranker=Ranker.POINTER)

@@ -15,8 +15,8 @@ from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.instances.sources import find
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import score_case
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.training.solving import score_case
 from tests.tasks.cutsel import problems
 from tests.toy import trainer
 

@@ -5,8 +5,8 @@ import pytest
 from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Model, Pricer, quicksum
 
 from lit_rl.tasks.cutsel.policy.terms import MOVES
-from lit_rl.tasks.cutsel.solver.parameters import preset
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.parameters import preset
 from tests.tasks.cutsel.problems import LIGHT, TABLE, AtRandom, Steered, generated, tour
 
 

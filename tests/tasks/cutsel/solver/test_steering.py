@@ -13,12 +13,12 @@ from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.sources import generate
 from lit_rl.tasks.cutsel.policy.terms import MOVES, PROBLEM_FEATURES, TREE_FEATURES, Schedule
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.parameters import defaults, preset
 from lit_rl.tasks.cutsel.solver.features import problem_features
-from lit_rl.tasks.cutsel.solver.parameters import defaults, preset
-from lit_rl.tasks.cutsel.solver.plugin import Attachment
-from lit_rl.tasks.cutsel.solver.solving import score_case, solve
-from lit_rl.tasks.cutsel.solver.statistics import savings
 from lit_rl.tasks.cutsel.solver.table import build_table
+from lit_rl.tasks.cutsel.training.solving import score_case, solve
+from lit_rl.tasks.cutsel.training.statistics import savings
 from tests.tasks.cutsel.problems import LIGHT, TABLE, Steered, generated, logical, run, tour
 from tests.tasks.cutsel.solver.test_plugin import work
 

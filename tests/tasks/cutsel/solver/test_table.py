@@ -2,9 +2,9 @@ import pytest
 import yaml
 
 from lit_rl.errors import InputError
-from lit_rl.tasks.cutsel.solver.parameters import EMPHASES, defaults, preset, require_harmless
+from lit_rl.tasks.cutsel.runtime.parameters import EMPHASES, defaults, preset, require_harmless
 from lit_rl.tasks.cutsel.solver.table import build_table
-from lit_rl.tasks.cutsel.verdict.candidates import read_rival
+from lit_rl.tasks.cutsel.tuning.candidates import read_rival
 from tests.tasks.cutsel.problems import TABLE
 
 

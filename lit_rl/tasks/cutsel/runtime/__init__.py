@@ -1,0 +1,1 @@
+"""All that runs in a user's solve. It imports neither torch nor Numba."""

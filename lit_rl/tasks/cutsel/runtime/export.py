@@ -1,0 +1,74 @@
+"""`selector.npz`: all that `CutSelector` needs of a run, in a file that NumPy reads."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_rl.errors import InputError, require
+from lit_rl.tasks.cutsel.policy.arrays import Arrays, is_same
+from lit_rl.tasks.cutsel.runtime.deployment import Deployment, Tests, objection
+from lit_rl.tasks.cutsel.runtime.parameters import named_by_user
+from lit_rl.utils.files import replacing
+
+FORMAT_VERSION = 1
+FILE_NAME = "selector.npz"
+SHIPPED = Path(__file__).with_name("shipped.npz")
+
+
+@dataclass
+class Export:
+    """What goes with a policy's weights, as plain values."""
+
+    init_args: dict[str, Any]  # the policy's
+    rounds: int | None
+    settings: dict[str, Any]  # the user's own parameters
+    best: dict[str, Any]  # those that the best fixed setting adds
+    supported: Deployment | None  # by validation; None while its race is missing
+    fallback: bool
+    validated: bool
+    tests: Tests
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The user's own, with the best fixed setting unless a test has ruled that out."""
+        best = {} if objection(self.tests.get("setting")) else self.best
+        return named_by_user(self.settings) | best
+
+    def write(self, weights: Arrays, path: Path) -> None:
+        """Save it with the weights."""
+        header = json.dumps({"format": FORMAT_VERSION, **asdict(self)})
+        with replacing(path) as scratch:
+            np.savez_compressed(scratch, allow_pickle=False, header=header.encode(), **weights)
+
+
+def read_export(path: Path) -> tuple[Export, Arrays]:
+    """Load a file, without running code from it."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            weights = dict(file)
+        header = json.loads(weights.pop("header").item())
+        version = int(header.pop("format"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
+    except Exception:  # a damaged archive raises whatever its parser trips over
+        raise InputError(f"{path}: not a selector of lit_rl, or a truncated one") from None
+    require(
+        version <= FORMAT_VERSION,
+        f"{path}: written in format {version} by a newer lit_rl; upgrade to read it",
+    )
+    expected = {field.name for field in fields(Export)}
+    require(header.keys() == expected, f"{path}: its header is not that of format {version}")
+    return Export(**header), weights
+
+
+def export_in(folder: Path, weights: Arrays | None = None) -> Export | None:
+    """Return a folder's export, if it has a readable one, and with these weights if any."""
+    with suppress(InputError):
+        export, found = read_export(folder / FILE_NAME)
+        if weights is None or is_same(found, weights):
+            return export
+    return None

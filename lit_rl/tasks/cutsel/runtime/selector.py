@@ -1,0 +1,176 @@
+"""A trained selector in a user's own program."""
+
+import os
+import warnings
+from collections.abc import Collection, Sequence
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pyscipopt import Model
+
+from lit_rl.errors import require
+from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
+from lit_rl.tasks.cutsel.policy.terms import Decider
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.checks import checked
+from lit_rl.tasks.cutsel.runtime.deployment import NAMES, Deployment, decide
+from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, SHIPPED, Export, read_export
+from lit_rl.tasks.cutsel.runtime.parameters import changed, defaults, require_known
+from lit_rl.utils.files import locate
+from lit_rl.utils.outcome import warn_if_worse
+
+_LISTED = 5  # settings that a warning names
+
+
+class CutSelector:
+    """What a run recommends, ready to plug into any `pyscipopt.Model`. Get one from `load`.
+
+    Attributes:
+        deploys: What `attach` applies: the `policy`, the best fixed `setting`, or `stock` SCIP.
+        reason: Why, in a sentence.
+        parameters: The best fixed setting with `settings`, for any interface to SCIP.
+        settings: The SCIP parameters it was trained under, ready for `model.setParams`.
+        validated: Whether these weights were ever scored on validation cases.
+        falls_back: Whether it leaves SCIP alone.
+    """
+
+    def __init__(self, export: Export, decider: Decider, fallback: bool | None = None) -> None:
+        is_forced = not (export.fallback if fallback is None else fallback)
+        tests = {} if fallback is False else export.tests
+        self.deploys, found = decide(export.supported, tests, is_forced)
+        self._is_overruled = found is not None or (export.supported is None and not is_forced)
+        self.reason = _reason(self.deploys, found, export, is_forced)
+        self.settings, self.parameters = dict(export.settings), export.parameters
+        self.validated, self.falls_back = export.validated, self.deploys == "stock"
+        self._decider = decider if self.deploys == "policy" else None
+        self._fixed = export.best if self.deploys == "setting" else {}
+        self._rounds = export.rounds
+        defaults()  # read now, and not within the first solve
+
+    @classmethod
+    def load(
+        cls,
+        run: str | os.PathLike[str] | None = None,
+        *,
+        fallback: bool | None = None,
+        trust: Sequence[str] = (),
+    ) -> "CutSelector":
+        """Load a run folder, its `selector.npz`, or a checkpoint, which alone needs torch.
+
+        Args:
+            run: The folder or file. The default is the shipped policy.
+            fallback: Whether to deploy what validation supports; false is always the policy. The
+                default is the run's `task.fallback`, but never a policy that failed a test.
+            trust: Modules of your own that it may import.
+        """
+        path = SHIPPED if run is None else Path(run).expanduser()
+        if (path / FILE_NAME).is_file():
+            path /= FILE_NAME
+        if path.suffix == ".npz":
+            export, weights = read_export(path)
+            export = checked(export, weights, path)
+            decider: Decider = DeployedPolicy(export.init_args, weights)
+        else:
+            locate(path)  # refuses a wrong path before torch, which may be absent, is imported
+            from lit_rl.tasks.cutsel.policy.in_torch import read_checkpoint
+
+            export, decider = read_checkpoint(path, trust)
+        selector = cls(export, decider, fallback)
+        if selector._is_overruled:
+            warnings.warn(f"{run}: {selector.reason}", stacklevel=2)
+        warn_if_worse(export.tests.get(selector.deploys), run)
+        return selector
+
+    def attach(
+        self, model: Model, *, keep: Collection[str] = (), use_settings: bool | None = None
+    ) -> Attachment:
+        """Plug into a model before `optimize`. A parameter that you change stays yours.
+
+        Put the call in a `with` statement around `optimize` to have an error in the selector
+        raised as itself.
+
+        Args:
+            model: The model.
+            keep: Names of parameters that must stay at their defaults.
+            use_settings: Whether to apply `settings` wherever you have left SCIP's default. The
+                default does not, and warns if that makes a difference.
+        """
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        require(
+            isinstance(model, Model),
+            f"attach takes a pyscipopt.Model, not a {kind}: for a modelling library, solve with "
+            "selector.pulp(), selector.pyomo() or selector.cvxpy()",
+        )
+        require(not isinstance(keep, str), f"keep takes a list of names: [{keep!r}]")
+        known = model.getParams() if keep else {}  # with those of the caller's own plugins
+        for name in keep:
+            require_known(name, known, "keep")
+        return self._attach(model, keep, use_settings)
+
+    def pulp(self, **options: Any) -> Any:
+        """Return a solver for `problem.solve(...)`. Options: `use_settings`, and `SCIP_PY`'s."""
+        return self._solver("pulp", **options)
+
+    def pyomo(self, **options: Any) -> Any:
+        """Return a solver with `.solve(model)`. Options: `use_settings`, and `scip_direct`'s."""
+        return self._solver("pyomo", **options)
+
+    def cvxpy(self, *, use_settings: bool | None = None) -> Any:
+        """Return a solver for `problem.solve(solver=...)`."""
+        return self._solver("cvxpy", use_settings=use_settings)
+
+    def _solver(self, library: str, *, use_settings: bool | None = None, **options: Any) -> Any:
+        require(find_spec(library), f"this needs {library}: pip install 'lit_rl[{library}]'")
+        module = import_module(f"lit_rl.tasks.cutsel.runtime.integrations.{library}")
+        return module.Solver(partial(self._attach, use_settings=use_settings), **options)
+
+    def _attach(self, model: Model, keep: Collection[str], use_settings: bool | None) -> Attachment:
+        unset = {
+            name: value
+            for name, value in changed(self.settings).items()
+            if name not in keep
+            and name not in self._fixed
+            and model.getParam(name) == defaults()[name]
+        }
+        if use_settings:
+            model.setParams(unset)
+        elif use_settings is None and unset:
+            _warn_of_settings(unset)
+        return Attachment(model, self._decider, self._rounds, self._fixed, keep)
+
+
+def _reason(deploys: Deployment, found: str | None, export: Export, is_forced: bool) -> str:
+    used = "SCIP is left as it is" if deploys == "stock" else f"{NAMES[deploys]} is used"
+    if found is not None:
+        return f"{found[0].upper()}{found[1:]}, so {used}."
+    if is_forced:
+        return "The learned policy is used, whether or not validation supports it."
+    if export.supported is None:
+        return (
+            f"The race that settles what to deploy is missing for these weights, so {used}. "
+            "`lit-rl evaluate RUN` runs it for the best checkpoint of a run that was stopped, and "
+            "fallback=False deploys the policy without it."
+        )
+    if not export.validated:
+        return "These weights were never validated, so they may be slower than SCIP alone."
+    if deploys == "stock":
+        return "Validation supports no change, so this run leaves SCIP as it is."
+    what = "the run's best fixed setting" if deploys == "setting" else NAMES[deploys]
+    return f"Validation supports {what}, so that is used."
+
+
+def _warn_of_settings(unset: dict[str, Any]) -> None:
+    listed = [f"{name} = {value}" for name, value in unset.items() if "display/" not in name]
+    # Limits first, since they decide where a solve stops.
+    listed.sort(key=lambda text: not text.startswith("limits/"))
+    if listed:
+        more = f" and {len(listed) - _LISTED} more" if len(listed) > _LISTED else ""
+        warnings.warn(
+            f"The run was trained with {', '.join(listed[:_LISTED])}{more}, where the model has "
+            "SCIP's defaults so far. Pass use_settings=True to apply the run's, or False to see "
+            "to them yourself.",
+            stacklevel=4,
+        )

@@ -1,0 +1,1 @@
+"""The race of fixed settings, and the choice of what to deploy."""

@@ -1,0 +1,104 @@
+"""The single settings that race to be `best_fixed`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from lit_rl.evaluation.runner import Runner
+from lit_rl.task import Case, Contender
+from lit_rl.tasks.cutsel.instances.reading import read_settings
+from lit_rl.tasks.cutsel.policy.arrays import log_softmax
+from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
+from lit_rl.tasks.cutsel.policy.terms import MOVES, STOCK_CHOICE, SettingsTable, table_of
+from lit_rl.tasks.cutsel.runtime.parameters import (
+    Parameters,
+    changed,
+    named_by_user,
+    require_harmless,
+)
+from lit_rl.tasks.cutsel.solver.features import problem_features
+from lit_rl.tasks.cutsel.solver.table import without
+from lit_rl.tasks.cutsel.training.solving import inspected, open_case
+from lit_rl.tasks.cutsel.tuning.fixed import Fixed
+
+_FAVOURITES, _RUNNERS_UP = 4, 4
+_DESCRIBED_CASES = 24
+
+
+def read_rival(path: Path, given: Parameters) -> Parameters:
+    """Return what a user's file changes, beyond the parameters that hold for all sides."""
+    parameters = without(changed(read_settings(path)), named_by_user(given))
+    parameters = {n: v for n, v in parameters.items() if not n.startswith(("display/", "table/"))}
+    require_harmless(parameters, path)
+    return parameters
+
+
+def found(runner: Runner, policy: Contender, cases: list[Case], given: Parameters) -> list[Fixed]:
+    """Return the settings that a policy has found on its training cases, the likeliest first."""
+    if table_of(policy.recipe.init_args) is None:
+        return []
+    deployed = DeployedPolicy(policy.recipe.init_args, policy.recipe.arrays)
+    futures = [runner.pool.call(_describe, case, given) for case in cases[:_DESCRIBED_CASES]]
+    return _near(deployed, [future.result() for future in futures])
+
+
+def _describe(case: Case, parameters: Parameters) -> np.ndarray:
+    with inspected(open_case(case, parameters)) as model:
+        return problem_features(model)
+
+
+def _near(policy: DeployedPolicy, problems: Sequence[np.ndarray]) -> list[Fixed]:
+    """Return the policy's consensus on these problems, its neighbours, and its favourites."""
+    table = policy.table
+    assert table is not None
+    chances = np.exp([log_softmax(policy.settings_logits(one)) for one in problems])  # [N, G, W]
+    mean = chances.mean(0)
+    consensus = mean.argmax(-1)
+    favourites = Counter(map(tuple, chances.argmax(-1).tolist())).most_common(_FAVOURITES)
+    settings = [consensus, *(np.array(choices, int) for choices, _ in favourites)]
+    mean[np.arange(len(mean)), consensus] = 0
+    changes = [divmod(place, mean.shape[1]) for place in np.argsort(-mean, None)[:_RUNNERS_UP]]
+    # The policy may leave to its stops and its escalations what one setting must settle at once.
+    for row, choices in enumerate(table.groups.values()):
+        limits = [i for i, one in enumerate(choices.values()) if "separating/maxroundsroot" in one]
+        changes += [(row, column) for column in limits[1::2]]
+    for row, column in changes:
+        if column < table.sizes[row]:
+            settings.append(np.where(np.arange(len(consensus)) == row, column, consensus))
+    for prefixes in MOVES.values():
+        settings.append(np.where(_touches(table, consensus.tolist(), prefixes), 0, consensus))
+    for pair in exceptions(table):
+        settings.append(np.array([pair.get(row, choice) for row, choice in enumerate(consensus)]))
+    return [_as_fixed(table, choices.tolist()) for choices in settings]
+
+
+def exceptions(table: SettingsTable) -> list[dict[int, int]]:
+    """Pair each choice that switches plugins off with each later one that turns some back on.
+
+    "Only these plugins" takes both at once, and training moves by one choice at a time.
+    """
+    choices = [
+        (row, column, parameters)
+        for row, group in enumerate(table.groups.values())
+        for column, parameters in enumerate(group.values())
+    ]
+    return [
+        {row: column, later_row: later_column}
+        for (row, column, first), (later_row, later_column, later) in combinations(choices, 2)
+        if row != later_row
+        and any(n.endswith("freq") and first.get(n) == -1 and v > 0 for n, v in later.items())
+    ]
+
+
+def _touches(table: SettingsTable, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
+    chosen = (table.groups[group][choice] for group, choice in table.names(choices).items())
+    return [any(name.startswith(prefixes) for name in parameters) for parameters in chosen]
+
+
+def _as_fixed(table: SettingsTable, choices: list[int]) -> Fixed:
+    names = table.names(choices).items()
+    changes = [f"{group} {choice}" for group, choice in names if choice != STOCK_CHOICE]
+    return Fixed(", ".join(changes), table.parameters(choices))

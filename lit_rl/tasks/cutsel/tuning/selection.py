@@ -1,0 +1,213 @@
+"""What validation settles after training: the best fixed setting, and what to deploy."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from lit_rl.evaluation.paired import Comparison, compare
+from lit_rl.evaluation.race import race
+from lit_rl.evaluation.runner import Runner
+from lit_rl.task import Case, Contender, Measure, Row
+from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
+from lit_rl.tasks.cutsel.runtime.deployment import Deployment, Tests
+from lit_rl.tasks.cutsel.tuning.ablation import CUT_DECISIONS, ESCALATION, Ablation
+from lit_rl.tasks.cutsel.tuning.audit import faults_of, warn_if_starved
+from lit_rl.tasks.cutsel.tuning.calibration import Calibration
+from lit_rl.tasks.cutsel.tuning.fixed import (
+    BEST_FIXED,
+    BEST_RULE,
+    DEPLOYMENTS,
+    Fixed,
+    fixed_setting,
+)
+from lit_rl.tasks.cutsel.tuning.losses import losses_of
+from lit_rl.utils.files import digest
+from lit_rl.utils.logs import get_logger
+
+log = get_logger(__name__)
+UNCHANGED = "no change"
+_RACE_CAP = 2.5  # times the leader's time, after which another's solve is cut short
+_FRESH_SEEDS = 7919  # a shift, so that the race's winner does not keep the luck that it won by
+ABLATION_CASES, _ABLATION_CAP = 12, 5
+
+
+@dataclass
+class Selection:
+    """Plain values, which are saved in `best.ckpt`."""
+
+    label: str = "none"  # of the best fixed setting
+    parameters: dict[str, Any] = field(default_factory=dict)
+    rule: str | None = None  # the best of the fixed rules that need a plugin, if any raced
+    supported: Deployment | None = None
+    worth: dict[str, list[float | None]] = field(default_factory=dict)  # estimate, low and high
+    faults: dict[str, str] = field(default_factory=dict)  # by contender: why it is ruled out
+    losses: dict[str, str] = field(default_factory=dict)  # of those that won by the mean
+    is_raced: bool = False
+    key: str = ""  # a hash of the weights and entries that it was made for
+    tests: Tests = field(default_factory=dict)  # those since
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> "Selection":
+        """Take it from a task's state."""
+        if (saved := state.get("selection")) is not None:
+            return cls(**{"is_raced": saved["supported"] is not None} | saved)
+        # Release 0.1 raced before training, and rules together with parameters.
+        fixed = fixed_setting(name := state["calibration"]["best_fixed"])
+        if fixed.schedule is None:
+            return cls(fixed.label, fixed.parameters, is_raced=True)
+        return cls(UNCHANGED, rule=name, is_raced=True)
+
+    def deployment(self, gained: bool | None, is_tested: bool) -> Deployment | None:
+        """Say what validation supports. Weights that it never scored are deployed as they are.
+
+        It is None while neither the race nor a test has checked the answers of scored weights.
+        """
+        if gained is None:
+            return "policy"
+        if not (self.is_raced or is_tested):
+            return None
+        return self.supported or ("policy" if gained else "stock")
+
+    def winners(self, whose: str) -> dict[str, Contender]:
+        """Return the race's, by name. Their labels begin with `whose`."""
+        winners = {}
+        if self.is_raced:
+            best = Fixed(f"{whose} best fixed setting", self.parameters)
+            winners[BEST_FIXED] = best.contender(BEST_FIXED)
+        if self.rule is not None:
+            rule = fixed_setting(self.rule)
+            winners[BEST_RULE] = rule.contender(BEST_RULE, f"{whose} best rule ({rule.label})")
+        return winners
+
+    def failures(self) -> Tests:
+        """Return the faults in the form of tests, which rule out even a policy that is forced."""
+        return {
+            DEPLOYMENTS[name]: {"outcome": "no verdict", "fault": f"{text}, in validation"}
+            for name, text in self.faults.items()
+        }
+
+
+def race_key(
+    policy: Contender, named: Mapping[str, Fixed], cases: list[Case], calibration: Calibration
+) -> str:
+    """Return a hash of all that a selection depends on."""
+    entries = [fixed.contender(name).key for name, fixed in named.items()]
+    solves = [(case.name, case.seed, case.time_limit_s) for case in cases]
+    return digest(policy.key, entries, solves, vars(calibration))
+
+
+def select(
+    runner: Runner,
+    policy: Contender,
+    stock: Contender,
+    candidates: Mapping[str, Fixed],
+    raced: list[Case],
+    cases: list[Case],
+) -> Selection:
+    """Race the candidates, then set the winner beside the policy and the baseline on all cases."""
+    measure = runner.task.objective()
+    cap = _RACE_CAP if measure.column == "time" else None
+    entries = [fixed.contender(name) for name, fixed in candidates.items()]
+    distinct = list({entry.key: entry for entry in reversed(entries)}.values())[::-1]
+    settings = [one for one in distinct if one.recipe.schedule is None and one.key != stock.key]
+    rules = [one for one in distinct if one.recipe.schedule is not None]
+    log.info(f"Racing {len(distinct)} fixed settings on {len(raced)} validation cases.")
+    best = race(runner, [*settings, stock], raced, measure, cap, survivor=stock)
+    rule = race(runner, rules, raced, measure, cap).name if rules else None
+    sides = [policy] if best is stock else [policy, replace(best, name=BEST_FIXED)]
+    rows = list(runner.rows([*sides, stock], fresh := _reseeded(cases, 1)))
+    worth = _worth(runner, policy, [row for row in rows if row["policy"] == policy.name], fresh)
+    selection = _judge(rows, sides, stock, measure)
+    if selection.supported == "stock" and _may_gain(rows, sides, stock, measure, selection.faults):
+        log.info("Validation is not sure of a gain, so it tries two more seeds.")
+        rows += runner.rows([*sides, stock], _reseeded(raced, 2) + _reseeded(raced, 3))
+        selection = _judge(rows, sides, stock, measure)
+    warn_if_starved(rows)
+    selection.rule, selection.worth = rule, worth
+    is_sound = BEST_FIXED not in selection.faults | selection.losses
+    # A race in which all tie has a winner too.
+    if best is not stock and is_sound and compare(rows, BEST_FIXED, stock.name, measure).wins:
+        selection.label, selection.parameters = best.label, best.recipe.parameters
+    selection.losses = {
+        name: text
+        for name, text in selection.losses.items()
+        if compare(rows, name, stock.name, measure).outcome == "better"
+    }
+    return selection
+
+
+def _reseeded(cases: list[Case], turn: int) -> list[Case]:
+    return [replace(case, seed=case.seed + turn * _FRESH_SEEDS) for case in cases]
+
+
+def _judge(
+    rows: list[Row], sides: list[Contender], stock: Contender, measure: Measure
+) -> Selection:
+    """Return what the rows support, and what rules a side out."""
+    names = [side.name for side in sides]
+    faults = faults_of(rows, names, stock.name, measure)
+    losses = losses_of(rows, names, stock.name, measure)
+    sound = [name for name in names if name not in faults | losses]
+    deployment = supported(rows, sound, stock.name, measure)
+    return Selection(UNCHANGED, supported=deployment, faults=faults, losses=losses, is_raced=True)
+
+
+def _may_gain(
+    rows: list[Row],
+    sides: list[Contender],
+    stock: Contender,
+    measure: Measure,
+    faults: dict[str, str],
+) -> bool:
+    """Whether a side is ahead, and the luck of SCIP's seeds may be all that holds it back."""
+    results = (compare(rows, s.name, stock.name, measure) for s in sides if s.name not in faults)
+    return any(r.outcome in ("better", "no different") and _is_ahead(r, measure) for r in results)
+
+
+def supported(rows: Sequence[Row], names: list[str], stock: str, measure: Measure) -> Deployment:
+    """Choose among the named, the policy first, and the baseline. The setting wins a tie."""
+    gaining = [name for name in names if compare(rows, name, stock, measure).outcome == "better"]
+    if not gaining:
+        return "stock"
+    if gaining[0] == BEST_FIXED:
+        return "setting"
+    if len(gaining) == 1 or _is_ahead(compare(rows, gaining[0], BEST_FIXED, measure), measure):
+        return "policy"
+    return "setting"
+
+
+def _is_ahead(comparison: Comparison, measure: Measure) -> bool:
+    level = 1 if measure.scale == "ratio" else 0
+    if comparison.estimate is None or comparison.estimate == level:
+        return False
+    return (comparison.estimate > level) == measure.higher_is_better
+
+
+def _worth(
+    runner: Runner, policy: Contender, own: list[Row], cases: list[Case]
+) -> dict[str, list[float | None]]:
+    """Leave each part that the policy used to SCIP in turn, on some of the quicker cases."""
+    measure = runner.task.objective()
+    own = [row for row in own if row["finished"] and "choices" in row]
+    if not own:
+        return {}
+    slow_s = np.quantile([row["time"] for row in own], 0.75, method="higher")
+    quick = {(row["case"], row["seed"]): row for row in own if row["time"] <= slow_s}
+    cases = [case for case in cases if (case.name, case.seed) in quick][:ABLATION_CASES]
+    used = [quick[case.name, case.seed] for case in cases]
+    if measure.column == "time":
+        cases = [c.within(_ABLATION_CAP * quick[c.name, c.seed]["time"] + 0.1) for c in cases]
+    parts = [g for g in used[0]["choices"] if any(r["choices"][g] != STOCK_CHOICE for r in used)]
+    if any(row["moves"] for row in used):
+        parts.append(ESCALATION)
+    if any(row["decided_cuts"] for row in used):
+        parts.append(CUT_DECISIONS)
+    if not parts:
+        return {}
+    log.info(f"Measuring what {len(parts)} parts of the policy are worth.")
+    others = {part: Ablation(policy.recipe, (part,)).contender(f"no {part}") for part in parts}
+    rows = list(runner.rows([policy, *others.values()], cases))
+    results = {part: compare(rows, policy.name, o.name, measure) for part, o in others.items()}
+    return {part: [one.estimate, one.low, one.high] for part, one in results.items()}

@@ -1,1 +1,0 @@
-"""What validation settles, and what the user is told."""
