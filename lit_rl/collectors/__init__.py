@@ -1,1 +1,1 @@
-"""TorchRL collectors, their jobs and their watchdog. No Lightning, so workers start light."""
+"""TorchRL collectors, their jobs and their retries. No Lightning, so workers start light."""

@@ -13,7 +13,7 @@ from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
 from lit_rl.collectors.hooks import Budgeted, Forecasting, PolicyAware
-from lit_rl.collectors.watchdog import Watchdog, WatchedWorker
+from lit_rl.collectors.retries import Failures, RetryingWorker
 from lit_rl.collectors.workers import CollectorWorker, RemoteCollectorWorker, Weights
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.parallel import cluster, ranks
@@ -50,7 +50,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         require_positive("data", batches_per_epoch=batches_per_epoch, job_timeout_s=job_timeout_s)
         self.task, self.workers, self.batches_per_epoch = task, workers, batches_per_epoch
         self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
-        task.runs_on, self.watchdog = backend, Watchdog(job_timeout_s)
+        task.runs_on, self.failures = backend, Failures(job_timeout_s)
         task.hung_after_s = job_timeout_s
 
     @abstractmethod
@@ -186,7 +186,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         if not self.workers:
             return start
         blames_policy = isinstance(self.task, PolicyAware) and self.task.actions_can_crash()
-        return lambda index: WatchedWorker(lambda: start(index), self.watchdog, blames_policy)
+        return lambda index: RetryingWorker(lambda: start(index), self.failures, blames_policy)
 
 
 class _Batches(IterableDataset[TensorDict]):

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from lit_rl.errors import InputError, WorkerLost, as_result, missing_extra
+from lit_rl.parallel import heartbeat
 
 _nodes: "WeakKeyDictionary[Remote, str]" = WeakKeyDictionary()  # where each living actor was sent
 _placing = threading.Lock()
@@ -39,14 +40,20 @@ def connect() -> int:
 class Remote:
     """A callable that is built and called in an actor. The actor ends when this process does."""
 
-    def __init__(self, build: Callable[[], Callable[..., Any]], needs_gpu: bool = False) -> None:
+    def __init__(
+        self,
+        build: Callable[[], Callable[..., Any]],
+        needs_gpu: bool = False,
+        on_beat: Callable[[], None] | None = None,
+    ) -> None:
         import ray
 
         # It reserves no core: on a cluster that has lost a node, it would wait for one for ever.
         # But Ray puts an actor that reserves nothing on a node at random, whatever its strategy.
         options: Any = {"num_cpus": 0, "memory": 2**20, "num_gpus": 0.1 * needs_gpu}
         options["scheduling_strategy"] = "SPREAD" if needs_gpu else self._place()
-        self._actor = ray.remote(_Host).options(**options).remote(pickle.dumps(build))
+        host = ray.remote(concurrency_groups={"beats": 1})(_Host)  # answered during a call
+        self._actor, self._on_beat = host.options(**options).remote(pickle.dumps(build)), on_beat
 
     def __call__(self, *args: Any) -> Any:
         """Return its result, or raise its error."""
@@ -54,6 +61,9 @@ class Remote:
 
         try:  # as bytes, since Ray would hand arrays over read-only
             answer = self._actor.call.remote(pickle.dumps(args))
+            while self._on_beat and not ray.wait([answer], timeout=heartbeat.EVERY_S)[0]:
+                if ray.get(self._actor.take_beat.options(concurrency_group="beats").remote()):
+                    self._on_beat()
             result = pickle.loads(ray.get(answer))
         except ray.exceptions.RayError as error:
             raise WorkerLost(f"its Ray actor or node is gone ({type(error).__name__})") from None
@@ -84,11 +94,18 @@ class Remote:
 
 class _Host:
     def __init__(self, build: bytes) -> None:
-        self._build, self._built = build, None
+        self._build, self._built, self._has_beaten = build, None, False
 
     def call(self, args: bytes) -> bytes:
         def work() -> Any:
             self._built = self._built or pickle.loads(self._build)()
-            return self._built(*pickle.loads(args))
+            return heartbeat.call(self._beat, self._built, *pickle.loads(args))
 
         return pickle.dumps(as_result(work, "a Ray actor"))
+
+    def take_beat(self) -> bool:
+        has_beaten, self._has_beaten = self._has_beaten, False
+        return has_beaten
+
+    def _beat(self) -> None:
+        self._has_beaten = True

@@ -25,12 +25,11 @@ class Worker(Protocol):
 
 
 class Pool:
-    """Hands queued jobs to whichever worker is free. A worker starts with its first job."""
+    """Hands queued jobs to whichever worker is free. Each is a `Supervisor`, or wraps one."""
 
     def __init__(self, make_worker: Callable[[int], Worker], size: int) -> None:
         self.size = size
-        self._make_worker = make_worker
-        self._workers: dict[int, Worker] = {}
+        self._workers = [make_worker(index) for index in range(size)]
         self._jobs: deque[tuple[Any, Future[Any]]] = deque()
         self._changed = threading.Condition()
         self.active = size
@@ -69,42 +68,23 @@ class Pool:
             self._changed.notify_all()
         for thread in self._threads:
             while thread.is_alive():  # again and again, since its process may yet be starting
-                with self._changed:
-                    for worker in self._workers.values():
-                        worker.kill()
+                for worker in self._workers:
+                    worker.kill()
                 thread.join(0.1)
 
     def _drive(self, index: int) -> None:
         while (taken := self._take(index)) is not None:
             job, future = taken
             try:
-                future.set_result(self._worker(index).run(job))
+                future.set_result(self._workers[index].run(job))
             except Exception as error:
-                # The process may be dead. The next job, if the caller goes on, gets a new one.
-                self._discard(index)
                 future.set_exception(error)
-        self._discard(index)
+        self._workers[index].close()
 
     def _take(self, index: int) -> tuple[Any, Future[Any]] | None:
         with self._changed:
             self._changed.wait_for(lambda: self._closed or (self._jobs and index < self.active))
             return None if self._closed else self._jobs.popleft()
-
-    def _worker(self, index: int) -> Worker:
-        if index not in self._workers:
-            worker = self._make_worker(index)
-            with self._changed:
-                self._workers[index] = worker
-                if self._closed:
-                    raise RuntimeError("the pool is closed")
-        return self._workers[index]
-
-    def _discard(self, index: int) -> None:
-        with self._changed:
-            worker = self._workers.pop(index, None)
-        if worker is not None:
-            worker.kill()
-            worker.close()
 
 
 def usable_cores() -> int:

@@ -2,7 +2,7 @@
 
 import math
 import multiprocessing
-import time
+import operator
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -14,6 +14,7 @@ from lit_rl.errors import InputError, WorkerHung, WorkerLost, as_result
 from lit_rl.parallel import cluster, heartbeat
 from lit_rl.parallel.fork_server import worker_setup
 from lit_rl.parallel.pool import Pool, usable_cores
+from lit_rl.parallel.supervisor import Supervisor
 from lit_rl.task import Backend
 
 _NO_WORKER = 'no worker process can start: a script needs `if __name__ == "__main__":` for its work'
@@ -27,39 +28,53 @@ class Processes(Pool):
     """
 
     def __init__(self, workers: int | None = None, backend: Backend = "local") -> None:
-        kind = _Actor if backend == "ray" else _Process
-        super().__init__(lambda index: kind(), workers or usable_cores())
+        super().__init__(lambda index: _Caller(backend), workers or usable_cores())
 
     def call(
         self, function: Callable[..., Any], *args: Any, limit_s: float = math.inf
     ) -> Future[Any]:
         """Run a picklable function in a worker, which is lost after so long with no heartbeat."""
-        return self.submit((limit_s, function, *args))
+        return self.submit((limit_s, (function, *args)))
+
+
+class _Caller(Supervisor):
+    def __init__(self, backend: Backend) -> None:
+        kind = _Actor if backend == "ray" else _Process
+        super().__init__(lambda: kind(self.beat))
+        self._backend = backend
+
+    def run(self, job: Any) -> Any:
+        limit_s, call = job
+        try:
+            return self.attempt(call, limit_s)
+        except WorkerLost as error:
+            if self._backend == "local" or isinstance(error, WorkerHung):
+                raise
+        # A node that goes is not the case's fault, so it gets a second try.
+        return self.attempt(call, limit_s)
 
 
 class _Process:
-    def __init__(self) -> None:
+    def __init__(self, on_beat: Callable[[], None]) -> None:
         context = multiprocessing.get_context("forkserver")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(theirs, worker_setup()), daemon=True)
         self._process.start()
         theirs.close()
-        self._has_started = False
+        self._has_started, self._on_beat = False, on_beat
 
     def run(self, job: Any) -> Any:
-        deadline = time.monotonic() + job[0]
         try:
             self._pipe.send(job)
             self._has_started = self._has_started or self._receive()
-            result = self._receive()
+            while (result := self._receive()) is _Beat:
+                self._on_beat()
         except (EOFError, OSError):
             self._process.join()
             code = self._process.exitcode
             if not self._has_started and code == 1:  # an exception while it imported the script
                 raise InputError(_NO_WORKER) from None
-            is_hung = code == heartbeat.EXIT_CODE and time.monotonic() >= deadline
-            kind = WorkerHung if is_hung else WorkerLost
-            raise kind(f"a process ended with exit code {code}") from None
+            raise WorkerLost(f"a process ended with exit code {code}") from None
         if isinstance(result, Exception):
             raise result
         return result
@@ -79,32 +94,24 @@ class _Process:
 
 
 class _Actor:
-    def __init__(self) -> None:
-        self._remote, self._is_killed = cluster.Remote(_caller), False
+    def __init__(self, on_beat: Callable[[], None]) -> None:
+        self._remote = cluster.Remote(_caller, on_beat=on_beat)
 
     def run(self, job: Any) -> Any:
-        deadline = time.monotonic() + job[0]
-        try:
-            return self._remote(*job)
-        except WorkerLost as error:
-            if self._is_killed:
-                raise
-            if time.monotonic() >= deadline:
-                raise WorkerHung(str(error)) from None
-        self._remote.kill()
-        # A node that goes is not the case's fault, so it gets a second try.
-        self._remote = cluster.Remote(_caller)
         return self._remote(*job)
 
     def kill(self) -> None:
-        self._is_killed = True
         self._remote.kill()
 
     close = kill
 
 
+class _Beat:
+    """What a process sends while its result is still to come."""
+
+
 def _caller() -> Callable[..., Any]:
-    return heartbeat.watched
+    return operator.call
 
 
 def _serve(pipe: Connection, set_up: Callable[[], None]) -> None:
@@ -112,4 +119,5 @@ def _serve(pipe: Connection, set_up: Callable[[], None]) -> None:
     with suppress(EOFError, BrokenPipeError):
         pipe.send(True)  # it has started
         while True:
-            pipe.send(as_result(partial(heartbeat.watched, *pipe.recv()), "an evaluation"))
+            work = partial(heartbeat.call, partial(pipe.send, _Beat), *pipe.recv())
+            pipe.send(as_result(work, "an evaluation"))

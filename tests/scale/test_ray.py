@@ -75,6 +75,22 @@ for _ in range(8):
     assert output_of(words, tmp_path, is_quiet=False, **cluster[0]).split() == ["2"] * 8
 
 
+@pytest.mark.slow
+def test_an_actor_is_lost_once_it_falls_silent_and_not_while_it_beats(cluster, tmp_path):
+    program = """
+from lit_rl.parallel import cluster, processes
+cluster.connect()
+pool = processes.Processes(1, "ray")
+holds_the_gil = "sum(range(10**15))"
+beats = "from lit_rl.parallel.heartbeat import *\\nfor _ in range(60): time.sleep(0.1); beat()"
+for job in (beats, holds_the_gil):
+    print(type(pool.call(exec, job, {}, limit_s=3).exception()).__name__)
+pool.close()
+"""
+    out = output_of([sys.executable, "-c", program], tmp_path, is_quiet=False, **cluster[0])
+    assert out.split() == ["NoneType", "WorkerHung"]
+
+
 def test_a_missing_cluster_is_named(tmp_path):
     words = command("fit", "--config=cartpole", "--data.backend=ray", "--data.workers=1")
     with started(words, tmp_path, **LOCAL, RAY_TMPDIR=str(tmp_path), RAY_ADDRESS="") as fit:

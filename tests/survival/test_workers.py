@@ -56,7 +56,7 @@ def test_workers_that_die_together_on_one_case_do_not_set_it_aside(tmp_path):
 
 
 def test_a_worker_that_hangs_as_it_starts_is_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr("lit_rl.collectors.watchdog._START_S", 3)
+    monkeypatch.setattr("lit_rl.parallel.supervisor._START_S", 3)
     task = ToyTask(hangs_at_start=True, release=str(tmp_path / "once"))
     data = RolloutData(task, 1, job_timeout_s=2)
     (run := trainer(tmp_path, max_steps=1)).fit(Reinforce(ToyPolicy()), data)

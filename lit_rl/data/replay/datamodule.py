@@ -222,7 +222,7 @@ class ReplayData(CollectorDataModule):
                 "data/samples_per_frame": actors.limiter.achieved(),
                 "data/learner_waiting_s": actors.learner_waiting_s,
                 "data/actor_waiting_s": actors.actor_waiting_s,
-                "data/workers_replaced": self.watchdog.replaced,
+                "data/workers_replaced": self.failures.replaced,
             }
             yield self._batch
 

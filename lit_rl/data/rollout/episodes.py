@@ -69,7 +69,7 @@ class EpisodeGroups(BatchSource):
         return {
             "episodes": self._episodes,
             "set_aside": dict(self._set_aside),
-            "workers_replaced": self._data.watchdog.replaced,
+            "workers_replaced": self._data.failures.replaced,
             "skipped": dict(sorted(self._skips.reasons.items())),
             **self._times.figures(),
         }
@@ -206,7 +206,7 @@ class EpisodeGroups(BatchSource):
         self._pending = [group for group in self._pending if group not in lost]
         self._groups_taken += len(lost)
         for name in {group.case.name for group in lost} - self._set_aside.keys():
-            self._set_aside[name] = cause = self._data.watchdog.hopeless[name]
+            self._set_aside[name] = cause = self._data.failures.hopeless[name]
             log.warning(f"{name} is set aside, as it keeps ending its workers.")
             if all(case.name in self._set_aside for case in self._cases):
                 self._cases = self._all_cases  # the other ranks' share may be sound
@@ -223,6 +223,6 @@ class EpisodeGroups(BatchSource):
     def _figures(self) -> dict[str, float]:
         counts = {
             "skipped_cases": len(self._skips.reasons),
-            "workers_replaced": self._data.watchdog.replaced,
+            "workers_replaced": self._data.failures.replaced,
         }
         return self._times.figures() | {name: float(count) for name, count in counts.items()}

@@ -86,7 +86,7 @@ class StreamSegments(BatchSource):
             figures = self._statistics.latest
             figures["data/learner_waiting_s"] += time.perf_counter() - asked
             figures["data/policy_lag_batches"] = version - results[0].version
-            figures["data/workers_replaced"] = data.watchdog.replaced
+            figures["data/workers_replaced"] = data.failures.replaced
             yield batch
 
     def local_count(self) -> float:
