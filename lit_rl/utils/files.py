@@ -1,11 +1,14 @@
 """Reading users' text, and writing files that a crash or a parallel run cannot leave half-made."""
 
 import codecs
+import gzip
 import hashlib
+import io
 import json
 import os
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -15,6 +18,8 @@ from typing import Any
 from lit_rl.errors import InputError, require
 
 _CACHE_REMEDY = "set LIT_RL_CACHE to a folder that you can write in"
+_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_MOST_MEGABYTES = 250  # of a file that is read whole, once it is unzipped
 
 
 @contextmanager
@@ -37,18 +42,32 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def read_text(path: Path, errors: str = "strict") -> str:
-    """Read UTF-8, or UTF-16 with a BOM. Line ends stay, since a quoted string may hold them."""
+@contextmanager
+def open_text(
+    path: Path, encoding: str = "utf-8", errors: str = "strict", newline: str | None = ""
+) -> Iterator[Any]:
+    """Open a user's file, gzipped or not. A byte order mark overrules `encoding`."""
     try:
-        content = path.read_bytes()
-        is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = content.decode("utf-16" if is_wide else "utf-8-sig", errors)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+        with path.open("rb") as raw:
+            data: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            marked = (name for bom, name in _BOMS.items() if data.peek(3).startswith(bom))
+            with io.TextIOWrapper(data, next(marked, encoding), errors, newline) as file:
+                yield file
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{path}: a truncated or damaged gzip file") from None
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text") from None
-    if "\0" in text:
-        raise InputError(f"{path}: not UTF-8 text")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path, errors: str = "strict") -> str:
+    """Read a user's file whole. Line ends stay, since a quoted string may hold them."""
+    with open_text(path, errors=errors) as file:
+        text = "".join(file.read(10**6) for _ in range(_MOST_MEGABYTES))
+        is_whole = not file.read(1)
+    require(is_whole, f"{path}: is larger than {_MOST_MEGABYTES} MB: split it into several")
+    require("\0" not in text, f"{path}: not UTF-8 text")
     return text
 
 

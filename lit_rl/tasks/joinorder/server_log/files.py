@@ -1,16 +1,11 @@
 """Which files are logs, of what format, and why the others cannot be read."""
 
-import codecs
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 from lit_rl.errors import InputError
+from lit_rl.utils.files import open_text
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -94,7 +89,10 @@ def stderr_head(line: str) -> re.Match[str] | None:
 def lines_of(path: Path) -> Iterator[str]:
     """Yield each line. One that is cut off, or too long, has no line end."""
     is_windows = None
-    with _opened(path) as file:
+    with open_text(path, errors="replace", newline="\n") as file:
+        for name, magic in _ARCHIVES.items():
+            if file.buffer.peek(len(magic)).startswith(magic):
+                raise _OtherForm(f"is compressed by {name}: unpack it")
         try:
             while line := file.readline(MOST_CHARACTERS):
                 if is_windows is None:  # elsewhere, a carriage return is part of a statement
@@ -133,24 +131,6 @@ def _is_statistics(start: str) -> bool:
     """A header of CSV or psql, or the keys of JSON or of psql's expanded display."""
     names = start if start.startswith(("[", "{", "-[ RECORD")) else start.partition("\n")[0]
     return "duration: " not in names and bool(_STATISTICS.match(names[:5000]))
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[str]]:
-    try:
-        with path.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            start = stream.peek(4)
-            for name, magic in _ARCHIVES.items():
-                if start.startswith(magic):
-                    raise _OtherForm(f"is compressed by {name}: unpack it")
-            is_wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            encoding = "utf-16" if is_wide else "utf-8-sig"
-            yield io.TextIOWrapper(stream, encoding, errors="replace", newline="\n")
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"task.queries: {path}: {getattr(error, 'strerror', 0) or error}"
-        ) from None
 
 
 def _rotation(path: Path) -> Path:

@@ -27,7 +27,6 @@ SplitBy = Literal["query", "template"]
 _HELD_OUT = 0.2  # for validation, and as much again for the test
 _QUICK_PLANNING = {"geqo": "on", "geqo_threshold": "4", "geqo_pool_size": "2", "jit": "off"}
 _MOST_LISTED, _MOST_SKIPPED = 20, 50
-_MOST_MEGABYTES = 250  # of one file, which is read whole
 
 
 @dataclass
@@ -165,8 +164,6 @@ def read_statements(source: Path) -> Iterator[tuple[str, str | InputError]]:
     for path in _files(source):
         name = str(path.relative_to(source)) if source.is_dir() else path.name
         try:
-            is_large = path.is_file() and path.stat().st_size > _MOST_MEGABYTES * 10**6
-            require(not is_large, f"is larger than {_MOST_MEGABYTES} MB: split it into several")
             statements = split_statements(read_text(path))
         except InputError as error:
             yield name, InputError(str(error).removeprefix(f"{path}: "))
