@@ -53,26 +53,29 @@ def test_a_class_that_workers_cannot_import_is_refused_by_name(tmp_path):
         trainer(tmp_path, max_steps=1).fit(Reinforce(ToyPolicy()), RolloutData(InACell(), 1))
 
 
-def test_the_readmes_python_runs(tmp_path, monkeypatch):
+def test_the_examples_of_using_a_run_work(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("cutsel", "joinorder", "cartpole"):
         content = checkpoint.read(STORED / f"{name}.ckpt")
         if name == "joinorder":
             content["lit_rl"]["task"]["state"]["guard"] = None  # or PostgreSQL's plan would be kept
         checkpoint.write(content, Path(f"runs/{name}/version_0/checkpoints/best.ckpt"))
+    shutil.copy(STORED.with_name("0.2") / "served/plans.json", "runs/joinorder/version_0")
     given = {"model": FAMILIES["lot_sizing"](np.random.default_rng(0), 0.3)}
     given["sql"] = "SELECT count(*) FROM film f, rating r, credit c WHERE f.id = r.film_id "
     given["sql"] += "AND c.film_id = f.id AND f.year > %s"
     given |= {"params": [1990], "observation": np.zeros(4, "f")}
     films = Database(None, None, 0.02, Limits())
     with closing(films), closing(psycopg2.connect(films.access.dsn)) as given["connection"]:
-        for block in [*blocks("README.md", "python"), blocks("docs/api.md", "python")[0]]:
-            exec(block, given)
+        exec(blocks("README.md", "python")[0], given)
+        from_the_store = given.pop("rows")
+        for page in ("docs/joinorder.md", "docs/api.md", "docs/gongzhu.md"):
+            exec(blocks(page, "python")[0], given)
         (cursor := given["connection"].cursor()).execute(given["sql"], given["params"])
         (count,) = cursor.fetchone()
     assert given["model"].getStatus() == "optimal" and given["plan"].reason is None
-    assert given["rows"] == [(count,)] and count > 0
-    assert given["action"] in (0, 1) and given["card"].startswith("C")
+    assert given["rows"] == from_the_store == [(count,)] and count > 0
+    assert given["action"] in (0, 1) and given["card"].startswith("C") and given["points"] == -300
 
 
 def test_the_readmes_fit_commands_are_valid(cli):
