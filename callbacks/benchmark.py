@@ -1,7 +1,6 @@
 """Scoring checkpoints on validation cases while training goes on."""
 
 import math
-import shutil
 import time
 from collections import deque
 from collections.abc import Callable
@@ -19,14 +18,12 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.data.base import CollectorDataModule, datamodule_of
 from lit_rl.errors import require_positive
 from lit_rl.evaluation import ratings
-from lit_rl.evaluation.hooks import Rated
 from lit_rl.evaluation.paired import format_estimate
 from lit_rl.evaluation.runner import Runner, cores_for
 from lit_rl.evaluation.validation import Moment, Score, Validator
 from lit_rl.policies.base import Policy
 from lit_rl.task import Contender, Measure
 from lit_rl.utils.curves import curve_step
-from lit_rl.utils.files import replacing
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.timing import run_timer
 
@@ -159,7 +156,7 @@ class CheckpointBenchmark(Callback):
         save(trainer, _unscored(trainer, taken.step))
         policy = SavedPolicy.of(cast(Policy, trainer.lightning_module.policy))
         data, rivals = datamodule_of(trainer), [self._predecessor] if self._predecessor else []
-        if isinstance(data.task, Rated):
+        if data.task.objective().games_per_case:
             self._predecessor = policy.contender(ratings.name_of(taken.step))
         self._running.append(self._threads.submit(self._score, data, policy, taken, rivals))
 
@@ -262,5 +259,4 @@ def _stamp(score: Score, measure: Measure) -> dict[str, Any]:
 
 
 def _copy(source: Path, target: Path) -> None:
-    with replacing(target) as scratch:
-        shutil.copyfile(source, scratch)
+    checkpoints.write(checkpoints.read(source), target)

@@ -78,6 +78,7 @@ class LastCheckpoint(Checkpoint):
             "pretrained": policy.is_pretrained,
             "config": self.config,
             "validation": None,
+            "test": None,
             "curve": [],
             "training": datamodule_of(trainer).summary() | {"steps": trainer.global_step},
             **checkpoint.get("lit_rl", {}),

@@ -8,7 +8,6 @@ from lightning import Callback, LightningModule, Trainer
 from lit_rl.callbacks.benchmark import CheckpointBenchmark
 from lit_rl.data.base import datamodule_of
 from lit_rl.errors import require, require_positive
-from lit_rl.evaluation.hooks import Solvable
 from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.validation import Score
 from lit_rl.utils.logs import get_logger
@@ -46,13 +45,9 @@ class StopOnReward(Callback):
         benchmarks[0].listeners.append(lambda score: self._judge(trainer, score))
 
     def _judge(self, trainer: Trainer, score: Score) -> None:
-        task = datamodule_of(trainer).task
-        threshold = self.threshold
-        if threshold is None and isinstance(task, Solvable):
-            threshold = task.goal()
-        if threshold is None:
+        measure, mean = datamodule_of(trainer).task.objective(), score.mean
+        if (threshold := measure.goal if self.threshold is None else self.threshold) is None:
             return
-        measure, mean = task.objective(), score.mean
         first = next(iter(score.comparisons.values()))
         if first.repeats and first.cases < LEAST_CASES:
             worst = mean.estimate

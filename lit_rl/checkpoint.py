@@ -4,11 +4,9 @@ A checkpoint is Lightning's dictionary with one more entry, `lit_rl`: see docs/f
 """
 
 import hashlib
-import json
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,15 +16,16 @@ import torch
 from torch import Tensor
 
 from lit_rl.errors import InputError, require
+from lit_rl.migration import to_format_2
 from lit_rl.policies.base import Policy
 from lit_rl.task import LEARNED, Contender
 from lit_rl.utils.files import digest, locate, replacing
 from lit_rl.utils.imports import import_class
-from lit_rl.utils.outcome import outcome_of
 from lit_rl.utils.trust import Trust
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Checkpoint = dict[str, Any]
+Header = dict[str, Any]  # its entry `lit_rl`
 
 
 def class_path(kind: type) -> str:
@@ -39,10 +38,16 @@ def home_of(path: Path) -> Path:
     return path.parent.parent if path.parent.name == "checkpoints" else path.parent
 
 
-def latest_header(path: Path) -> dict[str, Any]:
+def is_best(path: Path) -> bool:
+    """Whether a file is the best checkpoint of a run folder, of which its results tell."""
+    return path.parts[-2:] == ("checkpoints", "best.ckpt")
+
+
+def latest_header(path: Path, own: Header) -> Header:
     """Return what a checkpoint's run knew in the end. A resumed run's best may be an older copy."""
     last = path.with_name("last.ckpt")
-    return read(last if path.parent.name == "checkpoints" and last.is_file() else path)["lit_rl"]
+    is_beside = path.parent.name == "checkpoints" and last != path and last.is_file()
+    return read(last)["lit_rl"] if is_beside else own
 
 
 def read(run: str | os.PathLike[str], task: str | None = None) -> Checkpoint:
@@ -57,27 +62,29 @@ def read(run: str | os.PathLike[str], task: str | None = None) -> Checkpoint:
     header = checkpoint.get("lit_rl") if isinstance(checkpoint, dict) else None
     if not isinstance(header, dict) or not isinstance(header.get("format"), int):
         raise InputError(f"{path}: not a checkpoint of lit_rl")
+    upgrade(checkpoint, path)
+    if task is not None:
+        require_task(checkpoint, task, path)
+    return checkpoint
+
+
+def upgrade(checkpoint: Checkpoint, path: Path) -> None:
+    """Bring what was read from a file to the present format."""
+    header = checkpoint["lit_rl"]
     require(
         header["format"] <= FORMAT_VERSION,
         f"{path}: written in format {header['format']} by a newer lit_rl; upgrade to read it",
     )
-    if task is not None:
-        require_task(checkpoint, task, path)
-    header["test"] = header.get("test") or _outcome_beside(path)
-    return checkpoint
-
-
-def _outcome_beside(path: Path) -> dict[str, Any] | None:
-    """Release 0.1 kept the outcome of the test in the summary alone."""
-    if path.parts[-2:] == ("checkpoints", "best.ckpt"):
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            return outcome_of(json.loads((home_of(path) / "summary.json").read_bytes()))
-    return None
+    if header["format"] == 1:
+        try:
+            to_format_2(checkpoint, path)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{path}: a damaged checkpoint ({error!r})") from None
 
 
 def require_task(checkpoint: Checkpoint, task: str, origin: object) -> None:
     """Refuse a checkpoint that is neither of the task with this class path, nor of a subclass."""
-    found, bases = (checkpoint["lit_rl"]["task"].get(key, ()) for key in ("class_path", "bases"))
+    found, bases = (checkpoint["lit_rl"]["task"][key] for key in ("class_path", "bases"))
     own, wanted = (re.sub(r"^lit_rl\..*\.", "", name) for name in (found, task))
     require(
         task in (found, *bases), f"{origin}: a checkpoint of another task ({own}), not of {wanted}"
@@ -93,6 +100,16 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
         file.flush()
         os.fsync(file.fileno())
+
+
+def amend(paths: Iterable[Path], policy: "SavedPolicy", change: Callable[[Header], None]) -> None:
+    """Change the header of each of these checkpoints that holds the policy's weights."""
+    for path in paths:
+        content = read(path)
+        arrays = _policy_arrays(content)
+        if arrays.keys() == policy.arrays.keys() and _hash(arrays) == _hash(policy.arrays):
+            change(content["lit_rl"])
+            write(content, path)
 
 
 @dataclass
@@ -116,14 +133,9 @@ class SavedPolicy:
         """Take the policy out of a checkpoint that was read from `origin`."""
         header = checkpoint["lit_rl"]
         (trust or Trust()).require_all(header["policy"], origin)
-        weights = {
-            name.removeprefix("policy."): tensor
-            for name, tensor in checkpoint["state_dict"].items()
-            if name.startswith("policy.")
-        }
         validation = header["validation"]
         gained = None if validation is None else validation["outcome"] == "better"
-        return cls(**header["policy"], arrays=_arrays(weights), gained=gained)
+        return cls(**header["policy"], arrays=_policy_arrays(checkpoint), gained=gained)
 
     @classmethod
     def average(cls, policies: Sequence["SavedPolicy"]) -> "SavedPolicy":
@@ -161,8 +173,7 @@ class SavedPolicy:
 
     def contender(self, name: str = LEARNED) -> Contender:
         """Enter this policy in an evaluation."""
-        weights = hashlib.sha256(b"".join(a.tobytes() for a in self.arrays.values())).hexdigest()
-        key = digest(self.class_path, self.init_args, weights, self.gained)
+        key = digest(self.class_path, self.init_args, _hash(self.arrays), self.gained)
         return Contender(name, "the learned policy" if name == LEARNED else name, self, key)
 
     def _class(self) -> Any:
@@ -171,3 +182,12 @@ class SavedPolicy:
 
 def _arrays(weights: dict[str, Tensor]) -> dict[str, Any]:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in weights.items()}
+
+
+def _policy_arrays(checkpoint: Checkpoint) -> dict[str, Any]:
+    weights = checkpoint["state_dict"].items()
+    return _arrays({n.removeprefix("policy."): w for n, w in weights if n.startswith("policy.")})
+
+
+def _hash(arrays: dict[str, Any]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays.values())).hexdigest()

@@ -2,16 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from lit_rl.errors import InputError
 from lit_rl.utils.trust import Trust
+from lit_rl.verdict import Measure, Summary
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
+
+    from lit_rl.policies.base import Policy
 
 __all__ = ["Case", "Contender", "Exhibit", "Measure", "Row", "Split", "Task"]
 
@@ -31,6 +34,12 @@ class Case:
     group: str = ""  # results are also given for each group
     source: Any = None  # what the task needs to open it
     time_limit_s: float | None = None
+    _: KW_ONLY
+    # A hash of all that a score depends on, but for the contender, the seed and the time limit.
+    # The scores of a case that has one are kept on disk, and reused.
+    key: str = ""
+    # A crash in training is the policy's fault, so the environment is then asked to `forfeit`.
+    forfeits: bool = False
 
     def within(self, limit_s: float) -> "Case":
         """Return it with this time limit, unless its own is lower."""
@@ -45,27 +54,20 @@ class Contender:
     name: str  # its `policy` in results.csv
     label: str  # what a verdict calls it
     recipe: Any = None  # the task's own word on a baseline. A trained policy's has `build()`
-    key: str = ""  # equal keys promise equal behaviour, for `Task.score_key`
+    key: str = ""  # equal keys promise equal behaviour, so that a score can be reused
     test_only: bool = False  # a baseline that validation leaves out
 
 
 @dataclass(frozen=True)
-class Measure:
-    """The column that decides a verdict, and how two of its values are compared."""
+class Training:
+    """What a task is told of the training that it is about to be prepared for."""
 
-    column: str
-    label: str
-    scale: Literal["ratio", "difference"]
-    _: KW_ONLY
-    higher_is_better: bool = False
-    shift: float = 0.0  # added before a ratio is taken, so that zeros are harmless
-    # It depends on the machine's load, so a policy is only measured in turn with its baselines.
-    timed: bool = field(default=False, compare=False)  # older checkpoints do not state it
-    counts_work: bool = False  # then a run that was cut short shows less than it would have needed
-    summed: bool = False  # a ratio of sums, each case times its `weight`, not of geometric means
-    head_to_head: bool = False  # in a `Contest`: each side's value is its lead over the other
-    # The least and the most that a difference can be, if there are any. Intervals keep to them.
-    bounds: tuple[float, float] | None = field(default=None, compare=False)
+    policy: "Policy"
+    workers: int = 0
+    episodes_per_batch: int = 0  # if batches are made of whole episodes
+    time_s: float | None = None  # `trainer.max_time`
+    # The task adds its own. Each returns the share that is used up, and training stops at 1.
+    limits: list[Callable[[], float]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -80,12 +82,13 @@ class Exhibit:
 class Task(ABC):
     """A problem: its environment, its split, its baselines and its score on one case.
 
-    A task is pickled for each worker, and its constructor must have no side effects. What only
-    some tasks need is in `lit_rl.collectors.hooks` and `lit_rl.evaluation.hooks`.
+    A task is pickled for each worker, and its constructor must have no side effects. A run calls
+    `before_training`, `prepare`, and after training `tune`, `score` on the test, and `conclude`.
     """
 
     columns: tuple[str, ...] = ()  # the measures that `score` returns
     envs_per_worker = 1  # the batch size of `make_env`
+    cases_per_job = 1  # the most that `score_batch`, or a contest's `play`, gets at once
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
     scoring_cores: int | None = None  # how many do so by default, if not one for each core
     time_column: str | None = None  # the seconds that a case's `time_limit_s` bounds
@@ -106,6 +109,9 @@ class Task(ABC):
     def imports(options: dict[str, Any]) -> list[str]:
         """Name what these constructor options would import, so that it can be vouched for."""
         return []
+
+    def before_training(self, training: Training) -> None:
+        """Adapt to the policy, or add limits. It precedes `prepare`, and may be repeated."""
 
     def prepare(self) -> None:
         """Check the inputs, make the split and settle the baselines. Safe to repeat."""
@@ -130,6 +136,10 @@ class Task(ABC):
     def score(self, contender: Contender, case: Case) -> Row:
         """Run the deployed code on one case. Return `status`, `finished` and the `columns`."""
 
+    def score_batch(self, contender: Contender, cases: list[Case]) -> list[Row]:
+        """Return what `score` would for each. Only a network gets several, and only untimed."""
+        return [self.score(contender, case) for case in cases]
+
     def named_baselines(self, names: list[str]) -> list[Contender]:
         """Return those that `evaluate --baselines` names."""
         known = {baseline.name: baseline for baseline in self.baselines()}
@@ -144,9 +154,19 @@ class Task(ABC):
     def close(self) -> None:
         """Release what the task opened for its workers. Safe to repeat."""
 
-    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        """Write the task's own files after an evaluation, and return the verdict with its notes."""
-        return summary["verdict"]
+    def tune(self, policy: Contender) -> None:
+        """Fit something to the trained policy, such as a guard. It belongs in `state_dict`."""
+
+    @staticmethod
+    def needs_tuning(state: dict[str, Any]) -> bool:
+        """Whether a saved state lacks what `tune` adds, as that of a stopped run does."""
+        return False
+
+    def conclude(
+        self, summary: Summary, policy: Contender, rows: Sequence[Row], folder: Path
+    ) -> Summary:
+        """Write the task's own files after a test, and return the summary with what it adds."""
+        return summary
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         """Return the report's sections for this task, given all that `score` returned."""
@@ -180,8 +200,6 @@ def require_resumable(now: Mapping[str, Any], earlier: Mapping[str, Any], *keys:
 
 class Contest(Task):
     """A task whose policy plays against each baseline, rather than beside it."""
-
-    cases_per_job = 1  # how many `play` gets at once
 
     @abstractmethod
     def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:

@@ -17,7 +17,6 @@ from torchrl.data import Composite, Unbounded
 from torchrl.envs import EnvBase
 
 from lit_rl.episodes import Outcome
-from lit_rl.evaluation.hooks import Cacheable
 from lit_rl.policies.base import Likelihood, StochasticPolicy
 from lit_rl.task import Case, Contender, Measure, Task
 
@@ -93,7 +92,7 @@ class ToyEnv(EnvBase):
 
 
 @dataclass
-class ToyTask(Task, Cacheable):
+class ToyTask(Task):
     size: int = 8
     dull: list[int] = field(default_factory=list)
     raising: int | None = None
@@ -108,7 +107,8 @@ class ToyTask(Task, Cacheable):
         pass
 
     def cases(self, split):
-        return [Case(f"{split}-{n}", source=n) for n in range(self.size)]
+        names = [f"{split}-{n}" for n in range(self.size)]
+        return [Case(name, source=n, key=name * self.cached) for n, name in enumerate(names)]
 
     def make_env(self):
         if self.hangs_at_start and not Path(self.release).exists():
@@ -133,9 +133,6 @@ class ToyTask(Task, Cacheable):
             action = contender.recipe.build()(step)["action"]
         row = {"return": payoff(action, case.source), "pid": os.getpid()}
         return {"status": "done", "finished": True, **row}
-
-    def score_key(self, contender, case):
-        return case.name if self.cached else None
 
 
 class Recorder(Callback):

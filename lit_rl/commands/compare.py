@@ -82,7 +82,7 @@ def _read(path: Path) -> _Run:
     require(
         header["config"], f"{path}: it has no config to be grouped by, as `fit` did not make it"
     )
-    latest = checkpoint.latest_header(file)
+    latest = checkpoint.latest_header(file, header)
     validation, values = header["validation"], _flattened(latest["config"]["values"])
     split, test = header["task"]["state"].get("split", {}), None
     # A folder's summary is of its best checkpoint, and its first comparison of the first baseline.

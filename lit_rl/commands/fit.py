@@ -20,10 +20,9 @@ from lit_rl.commands.parsing.fit_cli import FitCLI
 from lit_rl.commands.parsing.messages import root_cause
 from lit_rl.commands.run_folder import Run, open_run
 from lit_rl.errors import WorkerError
-from lit_rl.evaluation import evaluate
+from lit_rl.evaluation.best import evaluate_best
 from lit_rl.evaluation.tables import as_text
 from lit_rl.utils.locks import working_in
-from lit_rl.utils.timing import time_left_s
 
 _FULL = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
 
@@ -65,13 +64,11 @@ def _fit(cli: FitCLI, folder: Path | None = None) -> None:
 def _fit_and_test(cli: FitCLI, opened: Run, started: float) -> None:
     folder = opened.folder
     try:
-        for line in cli.datamodule.forecast(time_left_s(cli.trainer)):
-            print(line, flush=True)
         if cli.trainer.num_nodes > 1:
             print(f"Training starts once all {cli.trainer.num_nodes} nodes have.", flush=True)
         _fit(cli, folder)
         _report_unused_cases(cli.datamodule.summary())
-        summary = evaluate(cli.task, folder, trust=opened.own_modules)
+        summary = evaluate_best(cli.task, folder, opened.own_modules)
     except BaseException as error:
         _add_next_command(error, cli, opened)
         raise

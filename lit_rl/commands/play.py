@@ -14,8 +14,8 @@ def run(argv: list[str]) -> None:
     options = _parser().parse_args(argv)
     seed = secrets.randbelow(1_000_000) if options.seed is None else options.seed
     require(seed >= 0, f"--seed must be 0 or more, not {seed}")
-    task = {} if options.run is None else checkpoint.read(options.run)["lit_rl"]["task"]
-    if game_player.TASK_CLASS in (task.get("class_path"), *task.get("bases", ())):
+    task = options.run and checkpoint.read(options.run)["lit_rl"]["task"]
+    if task and game_player.TASK_CLASS in (task["class_path"], *task["bases"]):
         _play_game(options, seed)
     else:
         _play_gongzhu(options, seed)

@@ -14,7 +14,6 @@ from lit_rl.commands.parsing.fit_cli import SCHEDULES, FitCLI
 from lit_rl.commands.parsing.trainer_options import as_list
 from lit_rl.data import ReplayData
 from lit_rl.errors import InputError, require
-from lit_rl.parallel import cluster
 from lit_rl.policies.base import Policy
 from lit_rl.utils.files import claim_version, write_json, write_text
 from lit_rl.utils.trust import outside_modules
@@ -35,10 +34,7 @@ def open_run(cli: FitCLI) -> Run:
         cli.task.load_state_dict(cli.resumed["lit_rl"]["task"]["state"], "resume")
     elif cli.config.init_from is not None:
         _warm_start(cli, cli.config.init_from)
-    cli.datamodule.check(cli.model, cli.trainer.strategy.root_device)
-    if cli.task.runs_on == "ray":
-        cluster.connect()
-    cli.task.prepare()
+    cli.datamodule.prepare_task(cli.trainer, cli.model)
     folder = claim_version(Path(cli.config.trainer.default_root_dir).expanduser() / cli.name)
     values = yaml.safe_load(cli.parser.dump(cli.config, skip_unset=False))
     del values["trust"]  # it is the user's to give, each time

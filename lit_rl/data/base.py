@@ -12,15 +12,15 @@ from lightning import LightningDataModule, LightningModule, Trainer
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
-from lit_rl.collectors.hooks import Budgeted, Forecasting, PolicyAware
 from lit_rl.collectors.retries import Failures, RetryingWorker
 from lit_rl.collectors.workers import CollectorWorker, RemoteCollectorWorker, Weights
+from lit_rl.data.upgrading import UpgradingIO
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.parallel import cluster, ranks
 from lit_rl.parallel.fork_server import require_importable
 from lit_rl.parallel.pool import Worker
 from lit_rl.policies.base import Policy
-from lit_rl.task import Backend, Task
+from lit_rl.task import Backend, Task, Training
 from lit_rl.utils.timing import time_left_s
 
 
@@ -52,6 +52,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
         task.runs_on, self.failures = backend, Failures(job_timeout_s)
         task.hung_after_s = job_timeout_s
+        self._limits: list[Callable[[], float]] = []  # the task's own
 
     @abstractmethod
     def check(self, module: LightningModule, learner: torch.device) -> None:
@@ -85,11 +86,16 @@ class CollectorDataModule(LightningDataModule, ABC):
     def close(self) -> None:
         """End the workers. Safe to repeat."""
 
-    def forecast(self, budget_s: float | None) -> list[str]:
-        """Say what each phase is expected to cost."""
-        if not isinstance(self.task, Forecasting):
-            return []
-        return self.task.forecast(self.workers, self.episodes_per_batch, budget_s)
+    def prepare_task(self, trainer: Trainer, module: LightningModule) -> None:
+        """Check the inputs, and prepare the task for this training. Safe to repeat."""
+        self.check(module, trainer.strategy.root_device)
+        if self.task.runs_on == "ray":
+            cluster.connect()
+        policy = cast(Policy, module.policy)
+        training = Training(policy, self.workers, self.episodes_per_batch, time_left_s(trainer))
+        self.task.before_training(training)
+        self.task.prepare()
+        self._limits = training.limits
 
     @property
     def episodes_per_batch(self) -> int:
@@ -98,7 +104,7 @@ class CollectorDataModule(LightningDataModule, ABC):
 
     def share_done(self) -> float:
         """Return the progress towards a limit other than the trainer's."""
-        return self.task.share_done() if isinstance(self.task, Budgeted) else 0.0
+        return max((share() for share in self._limits), default=0.0)
 
     def headline(self) -> dict[str, Any]:
         """Return figures for the progress bar."""
@@ -120,6 +126,7 @@ class CollectorDataModule(LightningDataModule, ABC):
     def setup(self, stage: str) -> None:
         trainer, prepared = self.fitting, None
         require_precision(trainer)
+        trainer.strategy.checkpoint_io = UpgradingIO(trainer.strategy.checkpoint_io)
         if self.run_seed < 0:
             self.run_seed = torch.initial_seed()
         if self.workers:
@@ -127,8 +134,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         if self.task.runs_on == "ray":
             cluster.connect()
         if trainer.is_global_zero:
-            self.check(trainer.lightning_module, trainer.strategy.root_device)
-            self.task.prepare()
+            self.prepare_task(trainer, trainer.lightning_module)
             prepared = self.task, self._shared_setup()
         self.task, shared = cast(tuple[Task, Any], ranks.from_first(prepared))
         self._take_setup(shared)
@@ -168,7 +174,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         trainer.should_stop |= left_s is not None and left_s <= 0
         return trainer.should_stop
 
-    def worker_maker(self) -> Callable[[int], Worker]:
+    def worker_maker(self, forfeits: bool = False) -> Callable[[int], Worker]:
         """Copy the policy now, since workers are built later and in other threads."""
         template = copy.deepcopy(self._policy).cpu()
         first, devices = self.fitting.local_rank * self.workers, self.devices
@@ -185,8 +191,7 @@ class CollectorDataModule(LightningDataModule, ABC):
 
         if not self.workers:
             return start
-        blames_policy = isinstance(self.task, PolicyAware) and self.task.actions_can_crash()
-        return lambda index: RetryingWorker(lambda: start(index), self.failures, blames_policy)
+        return lambda index: RetryingWorker(lambda: start(index), self.failures, forfeits)
 
 
 class _Batches(IterableDataset[TensorDict]):

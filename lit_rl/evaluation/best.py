@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from lit_rl import checkpoint
+from lit_rl.checkpoint import Checkpoint, SavedPolicy
 from lit_rl.errors import InputError
-from lit_rl.evaluation.hooks import Tunable
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Task
 from lit_rl.utils.files import claim_version
 from lit_rl.utils.logs import get_logger
-from lit_rl.utils.outcome import outcome_of
 from lit_rl.utils.trust import Trust
+from lit_rl.verdict import Origin, Summary
 
 log = get_logger(__name__)
 
@@ -37,36 +37,40 @@ def evaluate(
     Returns:
         The content of summary.json. Its `verdict` is a list of sentences.
     """
+    return evaluate_best(task, run, trust).as_dict()
+
+
+def evaluate_best(task: Task, run: str | os.PathLike[str], trust: Sequence[str]) -> Summary:
+    """Do what `evaluate` describes."""
     path = checkpoint.locate(run)
     best = checkpoint.read(path, checkpoint.class_path(type(task)))
     trusted = Trust(Trust.of(trust).modules + task.trust.modules, task.trust.own_words)
-    policy = checkpoint.SavedPolicy.from_checkpoint(best, run, trusted)
+    policy = SavedPolicy.from_checkpoint(best, run, trusted)
     require_trained(best, run)
     task.prepare()
-    facts, home = facts_of(path) | {"gained": policy.gained}, checkpoint.home_of(path)
+    origin, home = origin_of(best, path, policy), checkpoint.home_of(path)
     state, task.run_folder = best["lit_rl"]["task"]["state"], home
     if task.state_dict().get("split") != state.get("split"):
         with closing(_unprepared(task)) as other:
             other.load_state_dict(state, "evaluate")
             other.prepare()
-            return _test(other, policy, claim_version(home / "evaluations"), facts)
-    if isinstance(task, Tunable):
-        tune(task, policy, path)
+            return _test(other, policy, claim_version(home / "evaluations"), origin)
+    tune(task, policy, path)
     log.info(f"Testing {path.name}, from step {best['global_step']}.")
-    summary = _test(task, policy, home, facts)
-    stamp(path, summary)
+    summary = _test(task, policy, home, origin)
+    stamp(path, policy, summary)
     return summary
 
 
-def tune(task: Task, policy: checkpoint.SavedPolicy, path: Path) -> None:
-    """Run a prepared `Tunable` task's phase between training and the test, and save its result."""
-    content, task.run_folder = checkpoint.read(path), checkpoint.home_of(path)
-    cast(Tunable, task).tune(policy.contender())
-    content["lit_rl"]["task"]["state"] = task.state_dict()
-    checkpoint.write(content, path)
+def tune(task: Task, policy: SavedPolicy, path: Path) -> None:
+    """Run a prepared task's phase between training and the test, and save what it adds."""
+    before = task.state_dict()
+    task.tune(policy.contender())
+    if (state := task.state_dict()) != before:
+        checkpoint.amend([path], policy, lambda header: header["task"].update(state=state))
 
 
-def require_trained(content: checkpoint.Checkpoint, origin: object) -> None:
+def require_trained(content: Checkpoint, origin: object) -> None:
     """Refuse weights that are still as they were initialised, unless just those were asked for."""
     header = content["lit_rl"]
     options = header["config"]["values"]["trainer"] if header["config"] else {}
@@ -81,28 +85,22 @@ def require_trained(content: checkpoint.Checkpoint, origin: object) -> None:
     raise InputError(message)
 
 
-def stamp(path: Path, summary: dict[str, Any]) -> None:
+def stamp(path: Path, policy: SavedPolicy, summary: Summary) -> None:
     """Write the outcome of a run's own test into the checkpoint, and into its copies."""
-    step, paths = checkpoint.read(path)["global_step"], {path}
-    if path.parent.name == "checkpoints":
-        paths |= {path.with_name(f"{name}.ckpt") for name in ("best", "last", f"step={step}")}
-    for one in filter(Path.is_file, paths):
-        if (content := checkpoint.read(one))["global_step"] == step:
-            content["lit_rl"]["test"] = outcome_of(summary)
-            checkpoint.write(content, one)
+    outcome = summary.outcome(summary.comparisons[0]) if summary.comparisons else None
+    paths = sorted(path.parent.glob("*.ckpt")) if path.parent.name == "checkpoints" else [path]
+    checkpoint.amend(paths, policy, lambda header: header.update(test=outcome))
 
 
-def _is_trained(content: checkpoint.Checkpoint) -> bool:
+def _is_trained(content: Checkpoint) -> bool:
     header = content["lit_rl"]
     is_warm_start = header["config"] and header["config"]["values"].get("init_from")
-    return bool(content["global_step"] or is_warm_start or header.get("pretrained"))
+    return bool(content["global_step"] or is_warm_start or header["pretrained"])
 
 
-def _test(
-    task: Task, policy: checkpoint.SavedPolicy, folder: Path, facts: dict[str, Any]
-) -> dict[str, Any]:
+def _test(task: Task, policy: SavedPolicy, folder: Path, origin: Origin) -> Summary:
     with Runner(task) as runner:
-        return run_test(runner, policy.contender(), task.baselines(), folder, facts)
+        return run_test(runner, policy.contender(), task.baselines(), folder, origin)
 
 
 def _unprepared(task: Task) -> Task:
@@ -113,13 +111,14 @@ def _unprepared(task: Task) -> Task:
     return other
 
 
-def facts_of(path: Path) -> dict[str, Any]:
+def origin_of(content: Checkpoint, path: Path, policy: SavedPolicy) -> Origin:
     """Return what a summary tells of the training behind a checkpoint."""
-    content, latest = checkpoint.read(path), checkpoint.latest_header(path)
-    return {
-        "trained": _is_trained(content),
-        "validation": content["lit_rl"]["validation"],
-        "training": latest["training"],
-        "curve": latest["curve"],
-        "config": latest["config"] and latest["config"]["values"],
-    }
+    latest = checkpoint.latest_header(path, content["lit_rl"])
+    return Origin(
+        trained=_is_trained(content),
+        gained=policy.gained,
+        validation=content["lit_rl"]["validation"],
+        training=latest["training"],
+        curve=latest["curve"],
+        config=latest["config"] and latest["config"]["values"],
+    )

@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
@@ -18,30 +17,11 @@ from lit_rl.evaluation.intervals import (
 )
 from lit_rl.evaluation.tables import format_interval, number_format
 from lit_rl.task import LEARNED, Measure, Row
+from lit_rl.verdict import Comparison, Outcome
 
 LEAST_CASES = 6  # with fewer, even winning every case has a two-sided p above 0.05
 TRAJECTORY = "trajectory_hash"  # in a row, if cases of different names can go just alike
 Pairs = dict[str, list[float]]  # by case, the policy's value and the baseline's
-Outcome = Literal["better", "worse", "no different", "too few cases", "no verdict"]
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A policy against a baseline: a ratio of geometric means or of sums, or a mean difference."""
-
-    cases: int
-    estimate: float | None  # None if no case has a value for both sides
-    low: float | None  # the 95% interval, which takes two cases
-    high: float | None
-    wins: int
-    losses: int
-    worst_case: str | None
-    worst: float | None
-    unfinished: int  # runs of the policy that hit a limit or crashed
-    baseline_unfinished: int
-    outcome: Outcome
-    left_out: int  # cases, beyond `cases`, that gave nothing to compare
-    repeats: int = 0  # cases, beyond `cases`, that went just as one of those
 
 
 @dataclass(frozen=True)
@@ -102,11 +82,6 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         estimate, low, high = mean_with_interval(differences, counts, measure.bounds)
     lost_by = np.array(list(regrets(pairs, measure).values()))
     unscale = np.exp if measure.scale == "ratio" else float
-    outcome: Outcome = "no different"
-    if len(pairs) < LEAST_CASES:
-        outcome = "too few cases"
-    elif high < 0 or low > 0:
-        outcome = "better" if (low > 0) == measure.higher_is_better else "worse"
     return Comparison(
         cases=len(pairs),
         estimate=float(unscale(estimate)),
@@ -118,10 +93,19 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         worst=float(unscale(differences[lost_by.argmax()])),
         unfinished=unfinished,
         baseline_unfinished=baseline_unfinished,
-        outcome=outcome,
+        outcome=_outcome(len(pairs), low, high, measure),
         left_out=len(met) - int(counts.sum()),
         repeats=int(counts.sum()) - len(pairs),
     )
+
+
+def _outcome(cases: int, low: float, high: float, measure: Measure) -> Outcome:
+    """Decide on the 95% interval of a difference, or of the logarithm of a ratio."""
+    if cases < LEAST_CASES:
+        return "too few cases"
+    if high < 0 or low > 0:
+        return "better" if (low > 0) == measure.higher_is_better else "worse"
+    return "no different"
 
 
 def by_case(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -> Pairs:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.evaluation.paired import Comparison
+from lit_rl.verdict import Comparison
 
 _ELO_PER_LOGIT = 400 / math.log(10)
 _NORMAL_QUANTILE = 1.96

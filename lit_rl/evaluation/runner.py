@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from queue import SimpleQueue
 from types import TracebackType
 
+from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import WorkerHung, WorkerLost, require
 from lit_rl.evaluation.cache import recall, remember
-from lit_rl.evaluation.hooks import Batched, Cacheable
 from lit_rl.evaluation.paired import has_value
 from lit_rl.parallel import cluster
 from lit_rl.parallel.fork_server import require_importable
 from lit_rl.parallel.pool import usable_cores
 from lit_rl.parallel.processes import Processes
 from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row, Task
+from lit_rl.utils.files import digest
 
 CRASHED, TIMED_OUT = "crashed", "timed out"
 _HUNG_S, _HUNG_FACTOR = 600, 20  # past a case's own limit, which a score may use several times
@@ -76,17 +77,17 @@ class Runner:
         if isinstance(self.task, Contest):
             return self._against(self.task, contenders, list(cases))
         measure = measure or self.task.objective()
-        if isinstance(self.task, Batched) and not measure.timed:
-            return self._in_batches(self.task, contenders, list(cases), measure)
+        if self.task.cases_per_job > 1 and not measure.timed:
+            return self._in_batches(contenders, list(cases), measure)
         return self._beside(contenders, cases, measure)
 
     def _in_batches(
-        self, task: Batched, contenders: Sequence[Contender], cases: list[Case], measure: Measure
+        self, contenders: Sequence[Contender], cases: list[Case], measure: Measure
     ) -> Iterator[Row]:
-        jobs, singly = [], []
+        task, jobs, singly = self.task, [], []
+        count = math.ceil(len(cases) / (task.cases_per_job * self.pool.active)) * self.pool.active
         for one in contenders:
-            rounds = math.ceil(len(cases) / (task.batch_size(one) * self.pool.active))
-            if (count := rounds * self.pool.active) >= len(cases):
+            if count >= len(cases) or not isinstance(one.recipe, SavedPolicy):
                 singly.append(one)
                 continue
             for some in (cases[first::count] for first in range(count)):
@@ -176,13 +177,10 @@ class Runner:
             turn = number % len(contenders)
             runs, keyed = dict[str, list[Contender]](), set[str]()
             for contender in [*contenders[turn:], *contenders[:turn]]:
-                key = None
-                if isinstance(self.task, Cacheable):
-                    key = self.task.score_key(contender, case)
-                if key:
-                    if self.task.runs_on == "ray":  # times from other machines do not compare
-                        key += "-ray"
-                    keyed.add(key)
+                key = ""
+                if case.key and contender.key:
+                    # Times from a cluster's machines do not compare with this one's.
+                    keyed.add(key := digest(contender.key, case.key, case.seed, self.task.runs_on))
                 runs.setdefault(key or contender.name, []).append(contender)
             if measure.timed:
                 yield _Trial(case, runs, keyed == runs.keys())

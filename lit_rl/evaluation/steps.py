@@ -1,9 +1,9 @@
 """The steps that a run took in its environment, by phase."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from lit_rl.task import Row
+from lit_rl.verdict import Origin
 
 ENV_STEPS = "env_steps"  # in rows, the curve's points and the summary, if the task counts them
 _COUNTED = {
@@ -19,11 +19,13 @@ def env_steps(rows: Sequence[Row]) -> int:
     return sum(row.get(ENV_STEPS, 0) for row in rows)
 
 
-def steps_by_phase(test_rows: Sequence[Row], facts: dict[str, Any]) -> Steps:
-    """Count a test's steps, beside those of the run that `facts` describe."""
-    validations = [point.get(ENV_STEPS) for point in facts.get("curve", ())]
+def steps_by_phase(test_rows: Sequence[Row], origin: Origin) -> Steps | None:
+    """Count a test's steps beside those of its run, if the task counts them."""
+    if not any(ENV_STEPS in row for row in test_rows):
+        return None
+    validations = [point[ENV_STEPS] for point in origin.curve]
     return {
-        "training": facts.get("training", {}).get("frames"),
+        "training": origin.training.get("frames"),
         "validation": None if None in validations else sum(validations),
         "test": env_steps(test_rows),
     }

@@ -4,14 +4,15 @@ from typing import Any
 
 from tabulate import tabulate
 
-from lit_rl.evaluation.steps import ENV_STEPS, steps_table
+from lit_rl.evaluation.steps import steps_table
+from lit_rl.verdict import Summary
 
 Cells = list[list[str]]  # a table's rows, of which the first is the header
 
 
-def as_text(summary: dict[str, Any]) -> str:
+def as_text(summary: Summary) -> str:
     """Lay out the tables, then the verdict."""
-    return "\n\n".join([*map(aligned, tables_of(summary)), "\n".join(summary["verdict"])])
+    return "\n\n".join([*map(aligned, tables_of(summary)), "\n".join(summary.verdict)])
 
 
 def aligned(table: Cells) -> str:
@@ -36,32 +37,38 @@ def format_interval(low: float | None, high: float | None, scale: str) -> str:
     return "" if low is None else f"{low:{spec}} to {high:{spec}}"
 
 
-def tables_of(summary: dict[str, Any]) -> list[Cells]:
+def tables_of(summary: Summary) -> list[Cells]:
     """Return the means, the comparisons, and the steps of the environment if they are counted."""
-    measure = summary["measure"]
-    is_geometric = measure["scale"] == "ratio" and not measure.get("summed")
-    kind_of_mean = "geometric mean" if is_geometric else "mean"
-    spec = number_format(measure["scale"])
-    means = [["policy", f"{measure['column']} ({kind_of_mean})", "statuses"]]
-    for name, policy in summary["policies"].items():
-        statuses = ", ".join(f"{count} {status}" for status, count in policy["statuses"].items())
-        means.append([name, "" if policy["mean"] is None else f"{policy['mean']:.4g}", statuses])
-    if all("total_s" in policy for policy in summary["policies"].values()):
-        means[0][2:2] = ["total s", "longest s"]
-        for row, policy in zip(means[1:], summary["policies"].values(), strict=True):
-            row[2:2] = [f"{policy['total_s']:.2f}", f"{policy['longest_s']:.2f}"]
-    pairs = [["policy", "against", "group", measure["scale"], "95% interval", "won-lost", "worst"]]
-    for pair in summary["comparisons"]:
-        if pair["estimate"] is None:
-            continue
-        pairs.append(
-            [
-                *(pair[key] for key in ("policy", "baseline", "group")),
-                f"{pair['estimate']:{spec}}",
-                format_interval(pair["low"], pair["high"], measure["scale"]),
-                f"{pair['wins']}-{pair['losses']}",
-                f"{pair['worst']:{spec}} on {pair['worst_case']}",
-            ]
-        )
-    tables = [means, pairs] if len(pairs) > 1 else [means]
-    return [*tables, steps_table(summary[ENV_STEPS])] if ENV_STEPS in summary else tables
+    tables = [_means(summary)]
+    if len(pairs := _pairs(summary)) > 1:
+        tables.append(pairs)
+    return [*tables, steps_table(summary.env_steps)] if summary.env_steps else tables
+
+
+def _means(summary: Summary) -> Cells:
+    measure = summary.measure
+    kind = "geometric mean" if measure.scale == "ratio" and not measure.summed else "mean"
+    is_timed = all(side.total_s is not None for side in summary.policies.values())
+    times = ["total s", "longest s"] if is_timed else []
+    table = [["policy", f"{measure.column} ({kind})", *times, "statuses"]]
+    for name, side in summary.policies.items():
+        times = [f"{side.total_s:.2f}", f"{side.longest_s:.2f}"] if is_timed else []
+        statuses = ", ".join(f"{count} {status}" for status, count in side.statuses.items())
+        table.append([name, "" if side.mean is None else f"{side.mean:.4g}", *times, statuses])
+    return table
+
+
+def _pairs(summary: Summary) -> Cells:
+    scale, spec = summary.measure.scale, number_format(summary.measure.scale)
+    header = ["policy", "against", "group", scale, "95% interval", "won-lost", "worst"]
+    return [header] + [
+        [
+            *(pair.policy, pair.baseline, pair.group),
+            f"{pair.estimate:{spec}}",
+            format_interval(pair.low, pair.high, scale),
+            f"{pair.wins}-{pair.losses}",
+            f"{pair.worst:{spec}} on {pair.worst_case}",
+        ]
+        for pair in summary.comparisons
+        if pair.estimate is not None
+    ]

@@ -5,11 +5,11 @@ import time
 from dataclasses import dataclass
 
 from lit_rl.evaluation import ratings
-from lit_rl.evaluation.hooks import Rated
-from lit_rl.evaluation.paired import TRAJECTORY, Comparison, Mean, compare, has_value, mean_of
+from lit_rl.evaluation.paired import TRAJECTORY, Mean, compare, has_value, mean_of
 from lit_rl.evaluation.runner import Runner
 from lit_rl.evaluation.steps import env_steps
 from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row
+from lit_rl.verdict import Comparison
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Validator:
             mean = Mean(first.estimate, first.low, first.high)
         crashed = sorted({row["case"] for row in rows if not has_value(row, measure)})
         games = {}
-        if isinstance(task, Rated):
+        if measure.games_per_case:
             met = results | {one.name: compare(rows, LEARNED, one.name, measure) for one in rivals}
-            games = ratings.games_of(met, task.games_per_case)
+            games = ratings.games_of(met, measure.games_per_case)
         episodes = {r[TRAJECTORY] for r in rows if r["policy"] == LEARNED and TRAJECTORY in r}
         seconds, steps = time.monotonic() - started, env_steps(fresh)
         return Score(taken, seconds, mean, results, crashed, games, steps, sorted(episodes))

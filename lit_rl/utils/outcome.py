@@ -5,19 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 
-def outcome_of(summary: Mapping[str, Any]) -> dict[str, Any] | None:
-    """Return a summary's comparison with the first baseline, and what its parts are called."""
-    if not summary["comparisons"]:
-        return None
-    first, measure = summary["comparisons"][0], summary["measure"]
-    return {
-        **{key: first[key] for key in ("outcome", "estimate", "low", "high", "cases")},
-        "baseline": summary["policies"][first["baseline"]]["label"],
-        "measure": f"{measure['label']} {measure['scale']}",
-        "fault": summary.get("faults", {}).get(first["policy"]),
-    }
-
-
 def warn_if_worse(test: Mapping[str, Any] | None, origin: object) -> None:
     """Warn the caller of a `load`, given a checkpoint's `test` entry and where it was read."""
     if test is None:

@@ -8,6 +8,7 @@ from lit_rl.evaluation import charts
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.tables import aligned
 from lit_rl.task import LEARNED, Case, Contender, Exhibit, Measure
+from lit_rl.verdict import Origin
 from tests.product.browser import opened, rows_under
 from tests.toy import ToyTask
 
@@ -51,7 +52,7 @@ def test_the_page_shows_it_all_in_a_browser_and_names_stay_text(tmp_path):
     curve = [{"step": step, "against": {HOSTILE: [1 / step, 0.1, 2]}} for step in (1, 2)]
     facts = {"curve": curve, "config": {"task": {"instances": HOSTILE}}}
     sides = Contender(LEARNED, "it"), [Contender(HOSTILE, HOSTILE)]
-    summary = run_test(Finished(rows), *sides, tmp_path, facts)
+    summary = run_test(Finished(rows), *sides, tmp_path, Origin(**facts)).as_dict()
 
     cells = list(csv.reader((tmp_path / "results.csv").read_text().splitlines()))
     assert cells[-1][:2] == [f"'{HOSTILE}5", f"'{HOSTILE}"]

@@ -12,6 +12,7 @@ from lit_rl.evaluation.race import race
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender, Measure
+from lit_rl.verdict import Origin
 from tests.toy import ToyPolicy, ToyTask
 
 
@@ -23,7 +24,7 @@ def test_a_crash_is_a_row_and_odd_names_stay_text(tmp_path, monkeypatch):
         runner.task = type("Named", (), {"__getattr__": lambda _, name: getattr(task, name)})()
         runner.task.cases = lambda split: cases
         policy = SavedPolicy.of(ToyPolicy()).contender()
-        summary = run_test(runner, policy, task.baselines(), tmp_path, {})
+        summary = run_test(runner, policy, task.baselines(), tmp_path, Origin()).as_dict()
 
     rows = list(csv.DictReader((tmp_path / "results.csv").open()))
     assert {row["case"] for row in rows} == {"'=1+1", "<script>", "plain"} and len(rows) == 6

@@ -21,6 +21,7 @@ from lit_rl.evaluation.runner import Runner
 from lit_rl.evaluation.tables import as_text
 from lit_rl.task import Case, Contest, Measure
 from lit_rl.tasks.gym import Agent
+from lit_rl.verdict import Origin
 from tests.evaluation.test_paired import TIME, rows
 from tests.tasks.gym.envs import Tapped, learner, task_of, train
 from tests.tasks.gym.test_evidence import series
@@ -49,8 +50,8 @@ class Timed(ToyTask):
             "time": int(Path(self.folder, "load").read_text()),
         }
 
-    def score_key(self, contender, case):
-        return f"{self.folder} {contender.key} {case.name}"
+    def cases(self, split):
+        return [replace(case, key=f"{self.folder} {case.name}") for case in super().cases(split)]
 
 
 class Crashing(Contest, ToyTask):
@@ -83,7 +84,7 @@ class Shuffled(ToyTask):
 
 def summary_of(task, folder):
     with Runner(task, workers=1) as runner:
-        return run_test(runner, POLICY, task.baselines(), folder, {})
+        return run_test(runner, POLICY, task.baselines(), folder, Origin())
 
 
 def fit(folder, task, *callbacks, steps=1):
@@ -117,10 +118,8 @@ def test_a_baseline_is_tried_again_and_the_policy_is_not(tmp_path):
     for name in ("zeros-0", "zeros-1", "zeros-1-again", "learned-2"):
         (tmp_path / f"fail-{name}").touch()
     summary = summary_of(Timed(folder=str(tmp_path)), tmp_path)
-    assert [one["statuses"] for one in summary["policies"].values()] == [{"ok": 7, "failed": 1}] * 2
-    assert (
-        "over 7 cases" in summary["verdict"][0] and "1 more are left out" in summary["verdict"][0]
-    )
+    assert [one.statuses for one in summary.policies.values()] == [{"ok": 7, "failed": 1}] * 2
+    assert "over 7 cases" in summary.verdict[0] and "1 more are left out" in summary.verdict[0]
 
 
 def test_a_baselines_failure_is_no_gain():
@@ -136,7 +135,7 @@ def test_no_verdict_if_either_side_never_gave_a_result(ours, theirs):
 
 def test_no_verdict_on_a_contest_in_which_every_game_crashed(tmp_path):
     summary = summary_of(Crashing(), tmp_path)
-    assert summary["verdict"][0].startswith("There is no verdict")
+    assert summary.verdict[0].startswith("There is no verdict")
     assert "8 crashed" in as_text(summary)
     assert "no verdict" in (tmp_path / "report.html").read_text()
 
@@ -183,9 +182,6 @@ def test_a_run_that_tested_worse_says_so_wherever_it_is_loaded(tmp_path):
     assert "Do not use it in place of a random policy" in evaluate(task, tmp_path)["verdict"][1]
     with pytest.warns(UserWarning, match="tested worse than a random policy"):
         Agent.load(path.rename(tmp_path / "copy.ckpt"))
-    checkpoint.write(content, tmp_path / "checkpoints/best.ckpt")  # as release 0.1 left a run
-    with pytest.warns(UserWarning, match="tested worse than a random policy"):
-        Agent.load(tmp_path)
 
 
 def test_a_hang_in_the_test_is_a_time_out_and_a_long_episode_is_not(tmp_path):
@@ -194,7 +190,7 @@ def test_a_hang_in_the_test_is_a_time_out_and_a_long_episode_is_not(tmp_path):
     task.hung_after_s = 1
     with Runner(task, workers=4) as runner:
         policy = SavedPolicy.of(learner(task).policy).contender()
-        run_test(runner, policy, task.baselines(), tmp_path, {})
+        run_test(runner, policy, task.baselines(), tmp_path, Origin())
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["policies"]["learned"]["statuses"] == {"truncated": 1, "timed out": 1}
     assert "2 runs timed out" in summary["verdict"][1]

@@ -46,7 +46,7 @@ def test_a_full_disk_is_named_and_the_earlier_checkpoint_stays(size, flags, tmp_
 
 
 def test_no_part_of_a_checkpoint_imports_what_the_user_has_not_named(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("lit_rl.commands.fit.evaluate", lambda *args, trust: exit(0))
+    monkeypatch.setattr("lit_rl.commands.fit.evaluate_best", lambda *args: exit(0))
     cli("fit", *QUICK, "--trainer.max_steps=1")
     Path("planted.py").write_text("class Thing: pass")
     Path("notes").write_text("class_path: planted.Thing")

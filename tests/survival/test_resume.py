@@ -81,7 +81,7 @@ def test_a_snapshot_that_does_not_fit_is_refused_and_a_missing_one_reported(tmp_
 @pytest.mark.slow
 def test_cut_selection_resumes_exactly_and_its_curves_join_up(cli, monkeypatch):
     # The test after training only takes time.
-    monkeypatch.setattr("lit_rl.commands.fit.evaluate", lambda *args, **options: exit(0))
+    monkeypatch.setattr("lit_rl.commands.fit.evaluate_best", lambda *args: exit(0))
     flags = ["--config=cutsel", "--task.instances=lot_sizing", "--task.scale=0.3"]
     flags += ["--task.measure=lp_iterations", "--task.fixed_settings=[no_cuts]"]
     flags += ["--task.validation_cases=1", "--data.workers=0", "--data.cases_per_batch=1"]

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning import LightningModule
 from tensordict import TensorDict
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.collectors.hooks import PolicyAware
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.collectors.workers import Weights
 from lit_rl.data.base import CollectorDataModule
@@ -17,7 +16,6 @@ from lit_rl.data.rollout.episodes import EpisodeGroups
 from lit_rl.data.rollout.segments import StreamSegments
 from lit_rl.data.rollout.source import BatchSource
 from lit_rl.errors import require, require_positive
-from lit_rl.policies.base import Policy
 from lit_rl.task import Backend, Task
 
 
@@ -89,8 +87,6 @@ class RolloutData(CollectorDataModule):
 
     def check(self, module: LightningModule, learner: torch.device) -> None:
         self._source.check(module)
-        if isinstance(self.task, PolicyAware):
-            self.task.adapt_to(cast(Policy, module.policy))
 
     def publish(self) -> int:
         """Give the learner's weights to each job that starts from now on. Return their version."""

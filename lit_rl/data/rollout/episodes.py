@@ -139,7 +139,7 @@ class EpisodeGroups(BatchSource):
         self._version = self._data.publish()
         if self._pool is not None or self._own_worker is not None:
             return
-        make_plain = self._data.worker_maker()
+        make_plain = self._data.worker_maker(any(case.forfeits for case in self._all_cases))
 
         def make_worker(index: int) -> Worker:
             worker = make_plain(index)

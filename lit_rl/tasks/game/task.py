@@ -1,7 +1,7 @@
 """The task of any two-player game with nothing hidden."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import require, require_positive
-from lit_rl.evaluation.hooks import Rated
 from lit_rl.evaluation.opponents import lead_within, line_up, portable, run_as_opponent
 from lit_rl.policies.search import MOST_SIMULATIONS
 from lit_rl.search.matches import Program, play_twice
@@ -32,6 +31,7 @@ from lit_rl.tasks.game.player import TASK_CLASS, GamePlayer
 from lit_rl.tasks.game.programs import MCTS_FACTOR, fixed_program, is_fixed, mcts_simulations
 from lit_rl.tasks.game.rules import Rules
 from lit_rl.tasks.game.scores import STOPPED, rows_of, wins_and_losses
+from lit_rl.verdict import Summary
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -44,7 +44,7 @@ _LEAST_MOVE_LIMIT = 200
 
 
 @dataclass(eq=False, kw_only=True)
-class GameTask(Contest, StreamTask, Rated):
+class GameTask(Contest, StreamTask):
     """Learn a game by self-play, and play matches from random openings, once as each player.
 
     Args:
@@ -136,7 +136,7 @@ class GameTask(Contest, StreamTask, Rated):
         return GameEnv(rules, self.envs_per_worker, skips_forced=True)
 
     def objective(self) -> Measure:
-        return lead_within(1)
+        return replace(lead_within(1), games_per_case=2)
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
         return line_up(names or self.opponents, _BUILT_IN, self._read, self._contender, "untrained")
@@ -158,22 +158,24 @@ class GameTask(Contest, StreamTask, Rated):
             rules, play_twice(rules, starts, program(policy), program(other)), other.name
         )
 
-    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+    def conclude(
+        self, summary: Summary, policy: Contender, rows: Sequence[Row], folder: Path
+    ) -> Summary:
         shares = [
-            f"{(1 + one['estimate']) / 2:.0%} against {one['baseline']}"
-            for one in summary["comparisons"]
-            if one["estimate"] is not None
+            f"{(1 + one.estimate) / 2:.0%} against {one.baseline}"
+            for one in summary.comparisons
+            if one.estimate is not None
         ]
         note = (
             f"With {self.simulations} simulations, its share of the points is {', '.join(shares)}."
         )
         notes = [note] if shares else []
-        if stopped := summary["policies"][LEARNED]["statuses"].get(STOPPED):
+        if stopped := summary.policies[LEARNED].statuses.get(STOPPED):
             notes.append(
                 f"In {stopped} cases a game was stopped after {self._checked_rules().longest} "
                 "moves, and counts as a draw. To play on, raise task.max_moves."
             )
-        return [*summary["verdict"], *notes]
+        return summary.with_notes(*notes)
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         return [wins_and_losses(rows)]

@@ -1,6 +1,6 @@
 """What a verdict on an environment adds to its comparisons."""
 
-from typing import Any
+from lit_rl.verdict import Summary
 
 BARE = (
     "Returns are of the environment's own rewards, beneath all wrappers, since a baseline's "
@@ -12,13 +12,13 @@ _REPEATS = (
 )
 
 
-def about(summary: dict[str, Any], goal: float | None, is_bare: bool) -> list[str]:
+def about(summary: Summary, is_bare: bool) -> list[str]:
     """Say what the returns are of, whether the episodes were new, and if the goal is reached."""
     notes = [BARE] if is_bare else []
     # A few repeats come by chance, from an environment with a few hundred starts.
-    if (first := summary["comparisons"][0])["repeats"] > first["cases"] / 4:
+    if (first := summary.comparisons[0]).repeats > first.cases / 4:
         notes.append(_REPEATS)
-    mean = next(iter(summary["policies"].values()))["mean"]
+    mean, goal = summary.policies[first.policy].mean, summary.measure.goal
     if goal is not None and mean is not None:
         side = "reaches" if mean >= goal else "is short of"
         notes.append(

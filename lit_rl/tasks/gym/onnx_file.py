@@ -95,11 +95,9 @@ def export(run: Path, out: Path, trust: Sequence[str], wrapped: bool = False) ->
 
 def _preprocessing(run: Path, trust: Sequence[str]) -> list[str]:
     state = checkpoint.read(run, TASK_CLASS)["lit_rl"]["task"]["state"]
-    if "preprocessing" in state:
+    if state["preprocessing"] is not None:
         return state["preprocessing"]
-    recipe = Recipe(**state["recipe"])  # of release 0.1 or 0.2
-    if not recipe.wrappers and ":" in recipe.env_id:
-        return []
+    recipe = Recipe(**state["recipe"])  # format 1 did not record it
     for name in recipe.imports():
         Trust.of(trust).require(name, run)
     return recipe.preprocessing()

@@ -1,15 +1,14 @@
 """The Gymnasium task."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.streams import StreamTask, VectorStream
 from lit_rl.errors import require, require_positive
-from lit_rl.evaluation.hooks import Batched, Recording, Solvable
 from lit_rl.task import Case, Contender, Measure, Purpose, Row, Split, require_resumable
 from lit_rl.tasks.gym import notes, playing
 from lit_rl.tasks.gym.agent import Agent
@@ -20,6 +19,7 @@ from lit_rl.tasks.gym.probing import describe
 from lit_rl.tasks.gym.recipe import Recipe, Wrapper
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.specs import Field
+from lit_rl.verdict import Summary
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -31,7 +31,7 @@ _MOST_SPLIT_SEED = 5000
 
 
 @dataclass(eq=False)
-class Gym(StreamTask, Batched, Recording, Solvable):
+class Gym(StreamTask):
     """Learn to play a Gymnasium environment.
 
     Args:
@@ -84,6 +84,8 @@ class Gym(StreamTask, Batched, Recording, Solvable):
             f"task.split_seed must be 0 to {_MOST_SPLIT_SEED}, not {self.split_seed}",
         )
         self.columns = ("return", "length")
+        # A subclass's own `score` must be called.
+        self.cases_per_job = self.envs_per_worker if type(self).score is Gym.score else 1
         self._recipe = Recipe(self.env_id, self.env_kwargs, self.wrappers, self.max_episode_steps)
         self._runs: dict[str, OtherRun] = {}  # so that one still in training stays as it was
         self._is_bare = False  # whether returns are taken beneath the wrappers; see `_line_up`
@@ -141,9 +143,10 @@ class Gym(StreamTask, Batched, Recording, Solvable):
         return GymStreams(self._recipe, self._codec, self.envs_per_worker, clips, lives)
 
     def objective(self) -> Measure:
-        return Measure("return", "return", "difference", higher_is_better=True)
+        return Measure("return", "return", "difference", higher_is_better=True, goal=self._goal)
 
-    def goal(self) -> float | None:
+    @cached_property
+    def _goal(self) -> float | None:
         spec = self._recipe.spec()
         is_cut_short = self.max_evaluation_steps < (spec.max_episode_steps or 0)
         # The registered threshold says nothing of an environment that has been changed.
@@ -160,22 +163,19 @@ class Gym(StreamTask, Batched, Recording, Solvable):
     def score(self, contender: Contender, case: Case) -> Row:
         return self.score_batch(contender, [case])[0]
 
-    def batch_size(self, contender: Contender) -> int:
-        # Only a network gains by it, and a subclass's own `score` must be called.
-        if not isinstance(contender.recipe, SavedPolicy) or type(self).score is not Gym.score:
-            return 1
-        return self.envs_per_worker
-
     def score_batch(self, contender: Contender, cases: list[Case]) -> list[Row]:
         arena = self._arena(contender)
         return arena.play(self._agent(contender, cases[0], arena), [case.seed for case in cases])
 
     def record(self, contender: Contender, case: Case, path: Path) -> None:
+        """Save a GIF of one case."""
         arena = self._arena(contender)
         playing.record(arena, self._agent(contender, case, arena), case.seed, path)
 
-    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
-        return [*summary["verdict"], *notes.about(summary, self.goal(), self._is_bare)]
+    def conclude(
+        self, summary: Summary, policy: Contender, rows: Sequence[Row], folder: Path
+    ) -> Summary:
+        return summary.with_notes(*notes.about(summary, self._is_bare))
 
     def versions(self) -> dict[str, str]:
         names = ["gymnasium", "ale-py"] if self._recipe.is_atari else ["gymnasium"]

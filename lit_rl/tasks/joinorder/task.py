@@ -10,11 +10,9 @@ from typing import TYPE_CHECKING, Any, cast
 import pglast
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.collectors.hooks import Budgeted
 from lit_rl.collectors.streams import Stream, StreamTask
 from lit_rl.errors import require
-from lit_rl.evaluation.hooks import Tunable
-from lit_rl.task import Case, Contender, Exhibit, Measure, Row, Split
+from lit_rl.task import Case, Contender, Exhibit, Measure, Row, Split, Training
 from lit_rl.tasks.joinorder.approval.building import build, forget_progress
 from lit_rl.tasks.joinorder.approval.candidates import by_policy
 from lit_rl.tasks.joinorder.approval.review import review
@@ -37,6 +35,7 @@ from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import template_of
 from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
+from lit_rl.verdict import Summary
 
 if TYPE_CHECKING:
     from torchrl.envs import EnvBase
@@ -51,7 +50,7 @@ _ELSEWHERE = (
 _latest_planner: dict[tuple[str, str, str], JoinPlanner] = {}
 
 
-class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
+class JoinOrdering(Options, StreamTask):
     """Learn join plans for a workload on PostgreSQL. Its config keys are those of `Options`."""
 
     columns = scoring.COLUMNS
@@ -70,6 +69,9 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
 
     def stream(self) -> Stream:
         return self._opened.stream()
+
+    def before_training(self, training: Training) -> None:
+        training.limits.append(self._share_of_budget)
 
     def prepare(self) -> None:
         if self._setup is not None:
@@ -155,12 +157,9 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
             row |= {k: scoring.without_values(row[k]) for k in ("status", "plan") if k in row}
         return row | {"weight": source["weight"], "template": source["template"]}
 
-    def share_done(self) -> float:
-        ends = TRAINING_ENDS_BEFORE_RACING if self._opened.races else TRAINING_ENDS
-        return share_spent(self._opened.database.session) / ends
-
-    def is_tuned(self) -> bool:
-        return bool(self._earlier.get("guarded") if self._setup is None else self._guarded)
+    @staticmethod
+    def needs_tuning(state: dict[str, Any]) -> bool:
+        return not state["guarded"]
 
     @explaining_errors()
     def tune(self, policy: Contender) -> None:
@@ -176,33 +175,36 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
             log.info("The test times each query once, to stay within task.budget_s.")
             self._repeats = 1
 
-    def conclude(self, folder: Path, summary: dict[str, Any]) -> list[str]:
+    def conclude(
+        self, summary: Summary, policy: Contender, rows: Sequence[Row], folder: Path
+    ) -> Summary:
         prepared, results = self._opened, folder / "results.csv"
         shown = scoring.without_values if prepared.is_logged else str
-        summary["skipped"] = {name: shown(why) for name, why in prepared.workload.skipped.items()}
+        skipped = {name: shown(why) for name, why in prepared.workload.skipped.items()}
         rows, reviewed = verdict.read(results), list[str]()
         if self.executes and self.run_folder:
             found = review(prepared, self._store, rows, self.run_folder, folder)
             content, reviewed, self._still_on = found
             self._plans = content.text()
-        if self.is_tuned() and folder == self.run_folder:
+        if self._guarded and folder == self.run_folder:
             forget_progress(prepared, self._store)
-        summary["database_s"] = round(prepared.database.access.gate.spent_s(), 1)
+        spent_s = round(prepared.database.access.gate.spent_s(), 1)
+        summary = replace(summary, details={"skipped": skipped, "database_s": spent_s})
         if why_none := verdict.why_none(summary):
-            summary["comparisons"] = []
-            return [why_none, *by_template.notes(self._store, [], summary), *reviewed]
+            summary = replace(summary, verdict=[why_none], comparisons=[])
+            return summary.with_notes(*by_template.notes(self._store, [], summary), *reviewed)
         setup = cast(PlannerSetup, self._setup)
-        is_guarded = setup != setup.unguarded() and len(summary.get("checkpoints", ())) < 2
+        is_guarded = setup != setup.unguarded() and not summary.origin.is_average
         notes = [prepared.why_empty] if prepared.why_empty else []
         notes += verdict.notes(results, prepared.profile, is_guarded)
         if is_guarded and setup.only_templates is not None:
             notes.append(verdict.NO_NEW_TEMPLATES)
-        if summary["comparisons"] and summary["comparisons"][0]["outcome"] == "worse":
+        if summary.comparisons[0].outcome == "worse":
             notes += verdict.advice(results)
-        if not self.is_tuned() and self._store == Plans():
+        if not self._guarded and self._store == Plans():
             notes.append(verdict.NO_APPROVAL)
         notes += by_template.notes(self._store, rows, summary)
-        return summary["verdict"] + notes + by_template.not_raced(prepared.too_rare) + reviewed
+        return summary.with_notes(*notes, *by_template.not_raced(prepared.too_rare), *reviewed)
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         trees = plan_trees.exhibits(rows, self.cases("test"), self.objective().column)
@@ -238,6 +240,10 @@ class JoinOrdering(Options, StreamTask, Budgeted, Tunable):
     @property
     def _store(self) -> Plans:
         return Plans.parse(self._plans, plans_file.FILE_NAME)
+
+    def _share_of_budget(self) -> float:
+        ends = TRAINING_ENDS_BEFORE_RACING if self._opened.races else TRAINING_ENDS
+        return share_spent(self._opened.database.session) / ends
 
     def _setup_for(self, policy: Contender) -> PlannerSetup:
         setup = cast(PlannerSetup, self._setup)

@@ -7,12 +7,13 @@ from lit_rl.errors import InputError
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
-from lit_rl.task import Case
+from lit_rl.task import Case, Training
 from lit_rl.tasks.cutsel import CutSelection, CutSelector
 from lit_rl.tasks.cutsel.instances.generators import ASSORTED
 from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.instances.sources import generate
 from lit_rl.tasks.cutsel.tuning.calibration import Calibration
+from lit_rl.verdict import Origin
 from tests.tasks.cutsel.problems import generated, write_instances
 from tests.tasks.cutsel.solver.test_plugin import work
 
@@ -38,7 +39,7 @@ def test_when_half_time_out_the_measure_is_the_integral_and_all_are_shown(tmp_pa
     task = prepared(instances=str(tmp_path), **limits)
     with Runner(task) as runner:
         policy = SavedPolicy.of(CutPolicy()).contender()
-        summary = run_test(runner, policy, task.baselines(), tmp_path / "out", {})
+        summary = run_test(runner, policy, task.baselines(), tmp_path / "out", Origin()).as_dict()
 
     assert summary["measure"]["column"] == "primal_dual_integral"
     assert summary["policies"]["scip"]["statuses"] == {"optimal": 1, "timelimit": 1}
@@ -76,8 +77,8 @@ def test_a_setting_that_validation_supports_is_deployed_and_its_file_repeats_the
     policy.gained = False
     task.tune(policy.contender())
     with Runner(task) as runner:
-        facts = {"gained": False}
-        summary = run_test(runner, policy.contender(), task.baselines(), tmp_path, facts)
+        origin = Origin(gained=False)
+        summary = run_test(runner, policy.contender(), task.baselines(), tmp_path, origin).as_dict()
 
     selector, written = CutSelector.load(tmp_path), read_settings(tmp_path / "best.set")
     best = {"separating/maxroundsroot": 4, "separating/maxrounds": 0}
@@ -160,7 +161,7 @@ def test_a_policy_with_settings_goes_by_time_unless_over_a_third_time_out(
     write_instances(tmp_path, 1, "paper_independent_set", 3.0)
     task = CutSelection(validation_instances=str(tmp_path), validation_time_limit_s=1)
     options = {"spaces": task.spaces(), "pretrained": False}
-    task.adapt_to(CutPolicy("solver", **options) if tunes else CutPolicy())
+    task.before_training(Training(CutPolicy("solver", **options) if tunes else CutPolicy()))
     task.prepare()
     assert task.objective().column == measure
 
@@ -174,13 +175,7 @@ def test_checkpoints_also_skip_what_timed_out_at_the_users_own_limit(tmp_path):
     assert len(names) == 6 and not any("independent_set" in name for name in names)
 
 
-def test_a_choice_that_a_run_saved_as_false_is_the_one_named_off():
+def test_a_choice_that_yaml_reads_as_false_is_the_one_named_off():
     choice = {"lp/pricing": "d"}
-    state = prepared(groups={"mine": {False: choice}}).state_dict()
-    state["groups"][0] = {"mine": {False: choice}}  # as release 0.2 saved it
-    task = CutSelection("lot_sizing", scale=0.5, groups={"mine": {"off": choice}}, **FEW)
-    task.load_state_dict(state, "resume")
-    task.prepare()
-
     task = CutSelection(groups={"mine": {False: choice}})
     assert task.portable_options()["groups"] == {"mine": {"off": choice}}

@@ -12,6 +12,7 @@ from lit_rl.task import LEARNED, Contender
 from lit_rl.tasks.game import GameTask
 from lit_rl.tasks.game.rules import Rules
 from lit_rl.tasks.game.scores import rows_of
+from lit_rl.verdict import Origin
 from tests.tasks.game import games
 from tests.tasks.game.games import TIC_TAC_TOE, untrained_player
 
@@ -44,7 +45,9 @@ def test_equal_games_count_once_and_a_stopped_game_is_named(tmp_path):
     task = GameTask(game=TIC_TAC_TOE, opening_moves=0, simulations=2, test_cases=20, max_moves=4)
     policy = Contender(LEARNED, "it", SavedPolicy.of(untrained_player(TIC_TAC_TOE, 2)._policy))
     with Runner(task, workers=1) as runner:
-        summary = run_test(runner, policy, task.baselines(["untrained", "random"]), tmp_path, {})
+        summary = run_test(
+            runner, policy, task.baselines(["untrained", "random"]), tmp_path, Origin()
+        ).as_dict()
     fixed, varied = summary["comparisons"]
     assert (fixed["cases"], fixed["repeats"], fixed["outcome"]) == (1, 19, "too few cases")
     assert varied["cases"] > 15 and -1 < varied["low"] < varied["estimate"] == 0 < varied["high"]

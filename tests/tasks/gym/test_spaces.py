@@ -83,7 +83,8 @@ def test_every_layout_of_an_image_gets_convolutions(shape):
     ],
 )
 def test_a_changed_environment_loses_its_registered_threshold(change):
-    assert Gym("Acrobot-v1").goal() == -100 and Gym("Acrobot-v1", **change).goal() is None
+    assert Gym("Acrobot-v1").objective().goal == -100
+    assert Gym("Acrobot-v1", **change).objective().goal is None
 
 
 def test_an_empty_mask_at_an_end_leaves_every_action_to_bootstrap_from():

@@ -25,6 +25,7 @@ from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
 from lit_rl.tasks.joinorder.training.templates import template_of
 from lit_rl.tasks.joinorder.training.workload import Workload
 from lit_rl.utils.trust import Trust
+from lit_rl.verdict import Side, Summary
 from tests.tasks.joinorder.application import (
     ANY_ROWS,
     JOINED,
@@ -278,9 +279,10 @@ def test_a_short_budget_lowers_the_tests_repeats_and_still_lists_the_plans(train
         task._access.gate.spent_s(adding=task.budget_s)
         task.tune(policy.contender())
         assert task.cases("test")[0].source["repeats"] == 1
-        summary = {"policies": {"learned": {"statuses": {"over budget": 1}}}}
+        summary = Summary([], task.objective(), {"learned": Side("", None, {"over budget": 1})}, [])
         (tmp_path / "results.csv").touch()
-        assert "0 of the 4 templates. 4 were not raced" in task.conclude(tmp_path, summary)[1]
+        verdict = task.conclude(summary, policy.contender(), [], tmp_path).verdict
+        assert "0 of the 4 templates. 4 were not raced" in verdict[1]
 
 
 def test_pg_hint_plan_uses_the_exported_rows_for_an_unedited_client(

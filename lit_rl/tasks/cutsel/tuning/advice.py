@@ -1,18 +1,18 @@
 """What the task tells its user: the cost ahead, and what to do with the result."""
 
-from dataclasses import fields
 from statistics import fmean
-from typing import Any
 
-from lit_rl.evaluation.paired import LEAST_CASES, Comparison, verdict
-from lit_rl.task import LEARNED, Case, Measure, Split
+from lit_rl.evaluation.paired import LEAST_CASES, verdict
+from lit_rl.task import LEARNED, Split, Training
 from lit_rl.tasks.cutsel.runtime.deployment import objection
 from lit_rl.tasks.cutsel.training.measures import MEASURES
 from lit_rl.tasks.cutsel.training.solving import STARVED
 from lit_rl.tasks.cutsel.tuning.audit import starvation
 from lit_rl.tasks.cutsel.tuning.calibration import Calibration, duration
+from lit_rl.tasks.cutsel.tuning.cases import Cases
 from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK
 from lit_rl.tasks.cutsel.tuning.selection import ABLATION_CASES, Selection
+from lit_rl.verdict import Summary
 
 BY_SEED = (
     "The cases were split by SCIP seed, not by instance: this says nothing about other instances."
@@ -23,15 +23,11 @@ _FEW_BATCHES = 30
 _RACERS = 15  # about as many settings as race after training, and parts as are then left out
 
 
-def forecast(
-    calibration: Calibration,
-    cases: dict[Split, list[Case]],
-    workers: int,
-    cores: int,
-    episodes_per_batch: int,
-    budget_s: float | None,
-) -> list[str]:
+def forecast(prepared: Cases, training: Training, cores: int) -> list[str]:
     """Estimate each phase, taking every solve to last as long as the baseline's in validation."""
+    calibration, budget_s = prepared.calibration, training.time_s
+    cases = {"train": prepared.of("train"), "test": prepared.of("test")}
+    cases["validation"] = prepared.whole_validation()
 
     def solve_s(split: Split) -> float:
         limit_s = max(case.time_limit_s or 0.0 for case in cases[split])
@@ -45,12 +41,12 @@ def forecast(
     why = ""
     if calibration.unfinished:
         why = f" (the baseline did not finish {calibration.unfinished} validation cases)"
-    batch_s = episodes_per_batch * solve_s("train") / max(workers, 1)
-    training = f"{len(cases['train'])} cases, about {duration(batch_s)} a batch at first"
+    batch_s = training.episodes_per_batch * solve_s("train") / max(training.workers, 1)
+    batches = f"{len(cases['train'])} cases, about {duration(batch_s)} a batch at first"
     if budget_s is not None:
-        training += f", for {duration(budget_s)}"
+        batches += f", for {duration(budget_s)}"
         if budget_s < _FEW_BATCHES * batch_s:
-            training += (
+            batches += (
                 " (few batches: raise --trainer.max_time, or lower --task.train_time_limit_s)"
             )
     raced, test = calibration.within_reach(cases["validation"]), len(cases["test"])
@@ -63,7 +59,7 @@ def forecast(
     return [
         f"Measure: {MEASURES[calibration.measure].label}{why}.",
         "Expected cost, if all goes at the baseline's pace in validation:",
-        f"  training    {training}",
+        f"  training    {batches}",
         f"  validation  {len(raced)} cases, about {duration(validation_s)} "
         "of one core for each checkpoint",
         f"  race        single settings on the validation cases, about {duration(race_s)}",
@@ -81,53 +77,44 @@ def too_few(calibration: Calibration) -> list[str]:
     ]
 
 
-def notes(summary: dict[str, Any], selection: Selection, losses: dict[str, str]) -> list[str]:
+def notes(summary: Summary, selection: Selection, losses: dict[str, str]) -> list[str]:
     """Return the warnings that end a verdict. `losses` are the test's."""
     # Where a side is not called better, its own sentence has said enough.
     losses = {
         name: text
         for name, text in losses.items()
-        if (against_stock(summary, name) or {}).get("outcome") == "better"
+        if (pair := summary.pair(name, STOCK)) and pair.is_gain
     }
     found = {
         "validation": selection.losses | selection.faults,
-        "the test": losses | summary["faults"],
+        "the test": losses | summary.faults,
     }
     sentences = [
         f"Warning: in {phase}, {_SUBJECTS[name]} {text}."
         for phase, texts in found.items()
         for name, text in texts.items()
     ]
-    if summary.get("training", {}).get("steps") == 0:
+    if summary.origin.training.get("steps") == 0:
         sentences.append(
             "No training happened, so all this is about the weights that the run started with: "
             "raise trainer.max_time."
         )
-    if starved := sum(one["statuses"].get(STARVED, 0) for one in summary["policies"].values()):
+    if starved := sum(one.statuses.get(STARVED, 0) for one in summary.policies.values()):
         sentences.append(starvation(starved))
     return sentences
 
 
-def about_setting(summary: dict[str, Any], selection: Selection, rivals: list[str]) -> list[str]:
+def about_setting(summary: Summary, selection: Selection, rivals: list[str]) -> list[str]:
     """Say how the best fixed setting did, what it is, and which of the user's files raced."""
     if not selection.is_raced:
         return ["No fixed setting has raced against these weights."]
     sentences = []
-    if (pair := against_stock(summary, BEST_FIXED)) is not None and selection.parameters:
-        result = Comparison(**{f.name: pair[f.name] for f in fields(Comparison)})
-        labels = (summary["policies"][name]["label"] for name in (BEST_FIXED, STOCK))
-        sentences.append(verdict(result, Measure(**summary["measure"]), *labels))
+    if (pair := summary.pair(BEST_FIXED, STOCK)) is not None and selection.parameters:
+        labels = (summary.policies[name].label for name in (BEST_FIXED, STOCK))
+        sentences.append(verdict(pair, summary.measure, *labels))
     sentences.append(f"The best fixed setting is: {selection.label}.")
     if selection.parameters and (found := objection(selection.tests.get("setting"))):
         sentences.append(f"It is left out of best.set, since it {found}.")
     if rivals and selection.supported is not None:
         sentences.append(f"The race that chose it included your {', '.join(rivals)}.")
     return sentences
-
-
-def against_stock(summary: dict[str, Any], name: str) -> dict[str, Any] | None:
-    """Return a contender's comparison with the first baseline over all cases, if it has one."""
-    for pair in summary["comparisons"]:
-        if (pair["policy"], pair["baseline"], pair["group"]) == (name, STOCK, "all"):
-            return pair
-    return None

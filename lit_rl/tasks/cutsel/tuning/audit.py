@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from lit_rl.evaluation.paired import has_value
 from lit_rl.task import Measure, Row
@@ -10,19 +11,25 @@ from lit_rl.tasks.cutsel.training.solving import STARVED
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
-CRASH = "crashed or failed on"  # how the text of such a fault starts
 _PROVEN = {"optimal", "gaplimit", *NO_OPTIMUM}
 _TOLERANCE = 1e-4  # relative. SCIP's tolerance on feasibility lets optima differ by less
 
 
+class Fault(NamedTuple):
+    """A crash, or a wrong answer."""
+
+    text: str
+    is_crash: bool = False
+
+
 def faults_of(
     rows: Sequence[Row], names: Iterable[str], baseline: str, measure: Measure
-) -> dict[str, str]:
+) -> dict[str, Fault]:
     """Return the `fault` of each named contender that has one."""
-    return {name: text for name in names if (text := fault(rows, name, baseline, measure))}
+    return {name: found for name in names if (found := fault(rows, name, baseline, measure))}
 
 
-def fault(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> str | None:
+def fault(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> Fault | None:
     """Say where a contender failed or gave another answer, though the baseline came through."""
     theirs = {(row["case"], row["seed"]): row for row in rows if row["policy"] == baseline}
     own = [row for row in rows if row["policy"] == name]
@@ -32,9 +39,10 @@ def fault(rows: Sequence[Row], name: str, baseline: str, measure: Measure) -> st
         if not has_value(other, measure):
             continue
         if not has_value(row, measure):
-            return f"{CRASH} {row['case']}"
+            return Fault(f"crashed or failed on {row['case']}", is_crash=True)
         if _contradict(row, other):
-            return f"answered {_answer(row)} on {row['case']}, where SCIP answered {_answer(other)}"
+            ours, scips = _answer(row), _answer(other)
+            return Fault(f"answered {ours} on {row['case']}, where SCIP answered {scips}")
     return None
 
 

@@ -1,76 +1,92 @@
 """What a test adds to validation's choice, and the sentences that say what is deployed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from lit_rl.task import LEARNED, Measure, Row
+from lit_rl.task import LEARNED, Row
+from lit_rl.tasks.cutsel.instances.splits import is_by_seed
 from lit_rl.tasks.cutsel.runtime.deployment import NAMES, Deployment, Tests, decide, failure, merged
 from lit_rl.tasks.cutsel.training.measures import found_nothing
-from lit_rl.tasks.cutsel.tuning.advice import about_setting, against_stock, notes
-from lit_rl.tasks.cutsel.tuning.audit import CRASH
+from lit_rl.tasks.cutsel.tuning.advice import BY_SEED, NOT_THE_RUN, about_setting, notes, too_few
+from lit_rl.tasks.cutsel.tuning.audit import faults_of
+from lit_rl.tasks.cutsel.tuning.cases import Cases
 from lit_rl.tasks.cutsel.tuning.fixed import DEPLOYMENTS, STOCK
+from lit_rl.tasks.cutsel.tuning.given import Given
 from lit_rl.tasks.cutsel.tuning.losses import losses_of
 from lit_rl.tasks.cutsel.tuning.selection import Selection
-from lit_rl.utils.outcome import outcome_of
+from lit_rl.verdict import Summary
 
 
-@dataclass
+@dataclass(frozen=True)
 class Findings:
-    """What a test's rows show, and its summary does not."""
+    """A test's summary, with what only its rows show."""
 
-    losses: dict[str, str] = field(default_factory=dict)  # by contender
-    cases: int = 0
-    unsolved: int = 0  # cases on which no solve found a solution
+    summary: Summary
+    losses: dict[str, str]  # by contender
+    crashed: set[str]  # the contenders whose fault is no more than a crash
+    cases: int
+    unsolved: int  # cases on which no solve found a solution
 
     @classmethod
-    def of(cls, rows: Sequence[Row], measure: Measure) -> "Findings":
-        """Take them from the rows."""
-        answered = {
-            row["case"] for row in rows if row["finished"] or row.get("objective") is not None
-        }
-        unsolved = {row["case"] for row in rows if found_nothing(row)} - answered
-        cases = len({row["case"] for row in rows})
-        return cls(losses_of(rows, DEPLOYMENTS, STOCK, measure), cases, len(unsolved))
+    def of(cls, summary: Summary, rows: Sequence[Row]) -> "Findings":
+        """Audit the rows. The summary gets their faults, and loses its claims if it is void."""
+        faults = faults_of(rows, DEPLOYMENTS, STOCK, summary.measure)
+        answered = {r["case"] for r in rows if r["finished"] or r.get("objective") is not None}
+        found = cls(
+            replace(summary, faults={name: one.text for name, one in faults.items()}),
+            losses_of(rows, DEPLOYMENTS, STOCK, summary.measure),
+            crashed={name for name, one in faults.items() if one.is_crash},
+            cases=len({row["case"] for row in rows}),
+            unsolved=len({row["case"] for row in rows if found_nothing(row)} - answered),
+        )
+        return replace(found, summary=found.summary.without_verdict()) if found.is_void else found
 
-    def tests(self, summary: dict[str, Any]) -> Tests:
-        """Say how the policy and the setting did, in the form that is stored."""
-        tests: Tests = {}
-        void = "found no solution on any test case" if self.is_void(summary) else None
-        for name, deployment in DEPLOYMENTS.items():
-            if (pair := against_stock(summary, name)) is not None:
-                outcome = outcome_of(summary | {"comparisons": [pair]}) or {}
-                tests[deployment] = outcome | {"loss": self.losses.get(name, void)}
-        return tests
-
-    def is_void(self, summary: dict[str, Any]) -> bool:
+    @property
+    def is_void(self) -> bool:
         """Whether the test shows nothing. The root's bound alone needs no solution."""
-        return 0 < self.cases == self.unsolved and summary["measure"]["column"] != "bound_gain"
+        return 0 < self.cases == self.unsolved and self.summary.measure.column != "bound_gain"
 
-    def add_to(self, selection: Selection, summary: dict[str, Any]) -> None:
-        """Give the selection these tests, and take the verdicts from a summary that is void."""
-        if len(summary.get("checkpoints", ())) > 1:  # an average, which nothing has scored yet
-            selection.tests.pop("policy", None)
-        if self.is_void(summary):
-            summary["verdict"] = []
-            for comparison in summary["comparisons"]:
-                comparison["outcome"] = "no verdict"
-        selection.tests = merged(selection.tests, self.tests(summary))
+    def tests(self) -> Tests:
+        """Say how the policy and the setting did, in the form that is stored."""
+        void = "found no solution on any test case" if self.is_void else None
+        return {
+            deployment: self.summary.outcome(pair) | {"loss": self.losses.get(name, void)}
+            for name, deployment in DEPLOYMENTS.items()
+            if (pair := self.summary.pair(name, STOCK)) is not None
+        }
+
+    def lasting(self) -> Tests:
+        """Return the failures of a later evaluation that hold for the run itself.
+
+        A wrong answer does wherever it came up, and being worse does on the run's own cases and
+        options. A crash does not, since a machine that is short of memory can cause one.
+        """
+        is_own_test = self.summary.origin.overrides == []
+        crashed = {DEPLOYMENTS[name] for name in self.crashed}
+        return {
+            name: one
+            for name, one in self.tests().items()
+            if name not in crashed and (one["fault"] or (is_own_test and failure(one)))
+        }
+
+    def added_to(self, selection: Selection) -> Selection:
+        """Return a selection with these tests."""
+        earlier = dict(selection.tests)
+        if self.summary.origin.is_average:  # which nothing has scored yet
+            earlier.pop("policy", None)
+        return replace(selection, tests=merged(earlier, self.tests()))
 
     def sentences(
-        self,
-        summary: dict[str, Any],
-        selection: Selection,
-        deployment: Deployment,
-        rivals: list[str],
+        self, selection: Selection, deployment: Deployment, rivals: list[str]
     ) -> list[str]:
         """Say how the policy and the setting did, beginning with the one that is deployed."""
-        policy, setting = summary["verdict"], about_setting(summary, selection, rivals)
+        policy, setting = self.summary.verdict, about_setting(self.summary, selection, rivals)
         results = setting + policy if deployment == "setting" else policy + setting
-        return self._on_solutions(summary) + results + notes(summary, selection, self.losses)
+        return self._on_solutions() + results + notes(self.summary, selection, self.losses)
 
-    def _on_solutions(self, summary: dict[str, Any]) -> list[str]:
-        if self.is_void(summary):
+    def _on_solutions(self) -> list[str]:
+        if self.is_void:
             return [
                 f"There is no verdict: no solution was found on any of the {self.cases} test "
                 "cases, by any side. Raise the time limits, or whichever limit ended the solves."
@@ -79,19 +95,26 @@ class Findings:
         return [note] if self.unsolved else []
 
 
-def lasting(tests: Tests, summary: dict[str, Any]) -> Tests:
-    """Keep the failures of a later evaluation that hold for the run itself.
+def verdict_of(
+    findings: Findings, selection: Selection, given: Given, cases: Cases, run_fallback: bool | None
+) -> list[str]:
+    """Say what is deployed, then how each side did.
 
-    A wrong answer does wherever it came up, and being worse does on the run's own cases and
-    options. A crash does not, since a machine that is short of memory can cause one.
+    Args:
+        selection: With the findings added.
+        run_fallback: For a later evaluation, the `task.fallback` of the run itself.
     """
-    is_own_test = summary.get("overrides") == []
-    return {
-        name: one
-        for name, one in tests.items()
-        if (one["fault"] or (is_own_test and failure(one)))
-        and not (one["fault"] or "").startswith(CRASH)
-    }
+    fallback = cases.options.fallback
+    decision = Decision.of(selection, findings.summary.origin.gained, fallback)
+    sentences = [decision.sentence(given.stock().label, selection)]
+    is_changed = decision.reason is not None or fallback != run_fallback
+    if run_fallback is not None and is_changed and not findings.lasting():
+        sentences.append(NOT_THE_RUN)
+    if not decision.is_forced and decision.deployment == "stock":
+        sentences += too_few(cases.calibration)
+    rivals = [Path(file).name for file in given.rivals]
+    sentences += findings.sentences(selection, decision.deployment, rivals)
+    return sentences + [BY_SEED] * is_by_seed(cases.splits["test"])
 
 
 @dataclass
@@ -103,9 +126,9 @@ class Decision:
     is_forced: bool  # whether validation had no say
 
     @classmethod
-    def of(cls, selection: Selection, summary: dict[str, Any], fallback: bool) -> "Decision":
-        """Make it from a selection that holds the summary's tests."""
-        supported = selection.deployment(gained := summary.get("gained"), is_tested=True)
+    def of(cls, selection: Selection, gained: bool | None, fallback: bool) -> "Decision":
+        """Make it from a selection that holds the test."""
+        supported = selection.deployment(gained, is_tested=True)
         known = merged(selection.tests, selection.failures())
         return cls(*decide(supported, known, not fallback), not fallback or gained is None)
 

@@ -12,7 +12,7 @@ from lit_rl.errors import require
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Task
 from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
-from lit_rl.tasks.cutsel.instances.splits import Splits
+from lit_rl.tasks.cutsel.instances.splits import Sources, Splits
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
 from lit_rl.tasks.cutsel.training.solving import inspected, score_case
 from lit_rl.tasks.cutsel.tuning.fixed import Fixed
@@ -20,6 +20,15 @@ from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
 _ROOT_LIMIT_S = 60.0
+
+
+def splits_of(task: Task, sources: Sources, seen: set[str], evaluated: dict[str, Any]) -> Splits:
+    """Make the splits, or the test alone if given the state of a run that is evaluated."""
+    if not evaluated:
+        return without_repeats(task, sources.split(seen, task.scoring_cores), [])
+    before, saved = Sources(**evaluated["sources"]), evaluated["split"]
+    test = sources.test_cases_after(before, saved["test"], seen, task.scoring_cores)
+    return without_repeats(task, {"test": test}, saved["train"] + saved["validation"])
 
 
 def without_repeats(task: Task, splits: Splits, used: Sequence[dict[str, Any]]) -> Splits:

@@ -9,7 +9,6 @@ from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.instances.reading import format_settings
-from lit_rl.tasks.cutsel.policy.arrays import beneath, is_same
 from lit_rl.tasks.cutsel.policy.in_torch import export_of, runs_in_numpy
 from lit_rl.tasks.cutsel.runtime.deployment import Tests, merged
 from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, Export, export_in
@@ -27,16 +26,6 @@ def write_export(policy: SavedPolicy, state: Mapping[str, Any], folder: Path) ->
         export.write(policy.arrays, folder / FILE_NAME)
 
 
-def recorded(state: Mapping[str, Any], run: Path | None) -> Selection:
-    """Return the selection in a task's state, with all the tests that its run knows of."""
-    selection = Selection.of(state)
-    # Release 0.2 kept its tests in the export alone.
-    export = export_in(run) if selection.is_raced and run else None
-    if export is not None and export.best == selection.parameters:
-        selection.tests = merged(export.tests, selection.tests)
-    return selection
-
-
 def _write_setting(export: Export, folder: Path) -> None:
     write_text(folder / "best.set", format_settings(export.parameters))
 
@@ -50,14 +39,12 @@ def record(run: Path, policy: SavedPolicy, selection: Selection, tests: Tests) -
 
 
 def _record(run: Path, policy: SavedPolicy, selection: Selection, tests: Tests) -> None:
-    for path in (run / "checkpoints").glob("*.ckpt"):
-        content = checkpoint.read(path)
-        if is_same(beneath(content["state_dict"], "policy"), policy.arrays):
-            state = content["lit_rl"]["task"]["state"]
-            own = Selection.of(state)
-            known = selection if selection.is_raced else own
-            state["selection"] = asdict(replace(known, tests=merged(own.tests, tests)))
-            checkpoint.write(content, path)
+    def add(header: checkpoint.Header) -> None:
+        own = Selection.of(state := header["task"]["state"])
+        known = selection if selection.is_raced else own
+        state["selection"] = asdict(replace(known, tests=merged(own.tests, tests)))
+
+    checkpoint.amend((run / "checkpoints").glob("*.ckpt"), policy, add)
     if (export := export_in(run, policy.arrays)) is not None:
         export.tests = merged(export.tests, tests)
         export.write(policy.arrays, run / FILE_NAME)

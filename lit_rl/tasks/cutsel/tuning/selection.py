@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.evaluation.paired import Comparison, compare
+from lit_rl.evaluation.paired import compare
 from lit_rl.evaluation.race import race
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender, Measure, Row
 from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
 from lit_rl.tasks.cutsel.runtime.deployment import Deployment, Tests
+from lit_rl.tasks.cutsel.tuning import candidates
 from lit_rl.tasks.cutsel.tuning.ablation import CUT_DECISIONS, ESCALATION, Ablation
 from lit_rl.tasks.cutsel.tuning.audit import faults_of, warn_if_starved
-from lit_rl.tasks.cutsel.tuning.calibration import Calibration
+from lit_rl.tasks.cutsel.tuning.cases import Cases
 from lit_rl.tasks.cutsel.tuning.fixed import (
     BEST_FIXED,
     BEST_RULE,
@@ -22,9 +23,11 @@ from lit_rl.tasks.cutsel.tuning.fixed import (
     Fixed,
     fixed_setting,
 )
+from lit_rl.tasks.cutsel.tuning.given import Given
 from lit_rl.tasks.cutsel.tuning.losses import losses_of
 from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
+from lit_rl.verdict import Comparison
 
 log = get_logger(__name__)
 UNCHANGED = "no change"
@@ -51,13 +54,7 @@ class Selection:
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "Selection":
         """Take it from a task's state."""
-        if (saved := state.get("selection")) is not None:
-            return cls(**{"is_raced": saved["supported"] is not None} | saved)
-        # Release 0.1 raced before training, and rules together with parameters.
-        fixed = fixed_setting(name := state["calibration"]["best_fixed"])
-        if fixed.schedule is None:
-            return cls(fixed.label, fixed.parameters, is_raced=True)
-        return cls(UNCHANGED, rule=name, is_raced=True)
+        return cls(**state["selection"])
 
     def deployment(self, gained: bool | None, is_tested: bool) -> Deployment | None:
         """Say what validation supports. Weights that it never scored are deployed as they are.
@@ -89,27 +86,34 @@ class Selection:
         }
 
 
-def race_key(
-    policy: Contender, named: Mapping[str, Fixed], cases: list[Case], calibration: Calibration
-) -> str:
+def race_key(policy: Contender, given: Given, cases: Cases) -> str:
     """Return a hash of all that a selection depends on."""
-    entries = [fixed.contender(name).key for name, fixed in named.items()]
-    solves = [(case.name, case.seed, case.time_limit_s) for case in cases]
-    return digest(policy.key, entries, solves, vars(calibration))
+    entries = [fixed.contender(name).key for name, fixed in given.entrants().items()]
+    solves = [(case.name, case.seed, case.time_limit_s) for case in cases.whole_validation()]
+    return digest(policy.key, entries, solves, vars(cases.calibration))
+
+
+def selection_for(runner: Runner, policy: Contender, given: Given, cases: Cases) -> Selection:
+    """Race the settings that the policy has found, and those that the task names."""
+    found = candidates.found(runner, policy, cases.of("train"), given.parameters)
+    entries = {f"found {number}": fixed for number, fixed in enumerate(found)} | given.entrants()
+    whole = cases.for_race(key := race_key(policy, given, cases))
+    raced = cases.calibration.within_reach(whole)
+    return replace(select(runner, policy, given.stock(), entries, raced, whole), key=key)
 
 
 def select(
     runner: Runner,
     policy: Contender,
     stock: Contender,
-    candidates: Mapping[str, Fixed],
+    entrants: Mapping[str, Fixed],
     raced: list[Case],
     cases: list[Case],
 ) -> Selection:
-    """Race the candidates, then set the winner beside the policy and the baseline on all cases."""
+    """Race the entrants, then set the winner beside the policy and the baseline on all cases."""
     measure = runner.task.objective()
     cap = _RACE_CAP if measure.column == "time" else None
-    entries = [fixed.contender(name) for name, fixed in candidates.items()]
+    entries = [fixed.contender(name) for name, fixed in entrants.items()]
     distinct = list({entry.key: entry for entry in reversed(entries)}.values())[::-1]
     settings = [one for one in distinct if one.recipe.schedule is None and one.key != stock.key]
     rules = [one for one in distinct if one.recipe.schedule is not None]
@@ -133,7 +137,7 @@ def select(
     selection.losses = {
         name: text
         for name, text in selection.losses.items()
-        if compare(rows, name, stock.name, measure).outcome == "better"
+        if compare(rows, name, stock.name, measure).is_gain
     }
     return selection
 
@@ -147,7 +151,7 @@ def _judge(
 ) -> Selection:
     """Return what the rows support, and what rules a side out."""
     names = [side.name for side in sides]
-    faults = faults_of(rows, names, stock.name, measure)
+    faults = {name: one.text for name, one in faults_of(rows, names, stock.name, measure).items()}
     losses = losses_of(rows, names, stock.name, measure)
     sound = [name for name in names if name not in faults | losses]
     deployment = supported(rows, sound, stock.name, measure)
@@ -168,7 +172,7 @@ def _may_gain(
 
 def supported(rows: Sequence[Row], names: list[str], stock: str, measure: Measure) -> Deployment:
     """Choose among the named, the policy first, and the baseline. The setting wins a tie."""
-    gaining = [name for name in names if compare(rows, name, stock, measure).outcome == "better"]
+    gaining = [name for name in names if compare(rows, name, stock, measure).is_gain]
     if not gaining:
         return "stock"
     if gaining[0] == BEST_FIXED:

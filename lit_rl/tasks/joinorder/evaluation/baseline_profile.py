@@ -39,8 +39,8 @@ class BaselineProfile:
 
     @classmethod
     def of(cls, state: dict[str, Any]) -> "BaselineProfile":
-        """Read one from a checkpoint. Those of release 0.1 hold more."""
-        return cls(state["own"], state["best_settings"], state.get("prepared_settings", {}))
+        """Read one from a checkpoint."""
+        return cls(state["own"], state["best_settings"], state["prepared_settings"])
 
     def state(self) -> dict[str, Any]:
         """Return it under the keys that checkpoints use."""

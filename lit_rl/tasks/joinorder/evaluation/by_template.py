@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.task import LEARNED, Exhibit, Measure, Row
 from lit_rl.tasks.joinorder.evaluation.verdict import BEST_SETTINGS, NO_TIME, POSTGRES, PREPARED
 from lit_rl.tasks.joinorder.serving.plans_file import Plans
 from lit_rl.tasks.joinorder.training.templates import LEAST_STATEMENTS
+from lit_rl.verdict import Summary
 
 _MOST_LISTED = 10
 _RATIO = Measure("time_ms", "time", "ratio")
@@ -39,7 +39,7 @@ def against(sums: dict[str, dict[str, float]], policy: str, baseline: str) -> st
     return format_estimate(compare(rows, baseline, policy, _RATIO), _RATIO) if rows else None
 
 
-def notes(content: Plans, rows: Sequence[Row], summary: dict[str, Any]) -> list[str]:
+def notes(content: Plans, rows: Sequence[Row], summary: Summary) -> list[str]:
     """Say what was approved, and what each plan did in the test."""
     plans, sums = [plan for plan in content.plans if plan.enabled], totals(rows)
     if not (count := len(content.plans) + len(content.left)):
@@ -63,12 +63,8 @@ def notes(content: Plans, rows: Sequence[Row], summary: dict[str, Any]) -> list[
     means = {name: against(sums, LEARNED, name) for name in (POSTGRES, BEST_SETTINGS, PREPARED)}
     if shown := [f"{mean} against {name}" for name, mean in means.items() if mean]:
         lines.append(f"Speed in the test, as a geometric mean over templates: {'; '.join(shown)}.")
-    outcomes = {
-        one["baseline"]: one["outcome"]
-        for one in summary["comparisons"]
-        if (one["policy"], one["group"]) == (LEARNED, "all")
-    }
-    if plans and outcomes.get(BEST_SETTINGS) in ("no different", "worse"):
+    against_settings = summary.pair(LEARNED, BEST_SETTINGS)
+    if plans and against_settings and against_settings.outcome in ("no different", "worse"):
         lines.append("Plain server settings would do as well, as far as this test shows.")
     return lines
 

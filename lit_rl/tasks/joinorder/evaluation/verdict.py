@@ -4,11 +4,11 @@ import csv
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from lit_rl.task import LEARNED
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import BaselineProfile
 from lit_rl.tasks.joinorder.evaluation.scoring import OVER_BUDGET, STORED, TIMES
+from lit_rl.verdict import Summary
 
 POSTGRES, BEST_SETTINGS, PREPARED, RANDOM = "postgres", "best_settings", "prepared", "random"
 NO_NEW_TEMPLATES = (
@@ -30,9 +30,9 @@ _TIMED_OUT = (
 )
 
 
-def why_none(summary: dict[str, Any]) -> str | None:
+def why_none(summary: Summary) -> str | None:
     """Say why a test shows nothing, if it does not."""
-    statuses = {name: Counter(one["statuses"]) for name, one in summary["policies"].items()}
+    statuses = {name: Counter(one.statuses) for name, one in summary.policies.items()}
     if any(OVER_BUDGET in counts for counts in statuses.values()):
         return _OVER_BUDGET
     is_cut_off = (2 * statuses[n]["timeout"] > statuses[n].total() for n in (LEARNED, POSTGRES))

@@ -72,7 +72,7 @@ class PlannerSetup:
         schema = {name: KnownTable(**table) for name, table in state["schema"].items()}
         guard = state["guard"] and Guard(**state["guard"])
         how = state["forcing"], RewardScale(**state["scale"]), state["beam"]
-        return cls(schema, *how, guard, state.get("only_templates"))
+        return cls(schema, *how, guard, state["only_templates"])
 
 
 @dataclass

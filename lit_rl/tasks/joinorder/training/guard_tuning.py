@@ -69,7 +69,7 @@ def shows_gain(trials: Sequence[tuple[str, Trial]]) -> bool:
         for (template, policy), total in sums.items()
     ]
     measure = Measure("total", "total", "ratio", summed=True)
-    return bool(rows) and compare(rows, LEARNED, "postgres", measure).outcome == "better"
+    return bool(rows) and compare(rows, LEARNED, "postgres", measure).is_gain
 
 
 def try_both(session: Session, decide: Decide, entry: Entry, timing: Timing) -> Trial | None:

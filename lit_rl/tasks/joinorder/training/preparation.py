@@ -47,13 +47,13 @@ class PreparedWorkload:
     def __init__(self, options: Options, earlier: dict[str, Any], purpose: Purpose | None) -> None:
         self._options, self._earlier, self._purpose = options, earlier, purpose
         # What earlier training or validation has used: no test query may be among them.
-        self._seen = {*earlier.get("seen_before", ())}
-        self.templates = {*earlier.get("templates", ())}
+        self._seen = set(earlier["seen_before"] if earlier else ())
+        self.templates = set(earlier["templates"] if earlier else ())
         if purpose in ("evaluate", "warm_start"):
             used = earlier["split"]["train"] + earlier["split"]["validation"]
             self._seen |= {case["content"] for case in used}
         # It names a run through its resumptions, each of which has a folder of its own.
-        self.lineage = (purpose != "warm_start" and earlier.get("lineage")) or uuid4().hex
+        self.lineage = earlier["lineage"] if purpose in ("resume", "evaluate") else uuid4().hex
         self.is_resumed = purpose == "resume"
         self.too_rare: list[str] = []  # the templates with too few values for a race
         source = Source(options, purpose)
@@ -206,7 +206,7 @@ class PreparedWorkload:
         """Leave out what row-level security hides. A resumed run keeps its choice and its split."""
         session, entries, empty = self.database.session, self.workload.entries, []
         if self._purpose == "resume":
-            keys = set(self._earlier.get("empty", ()))
+            keys = set(self._earlier["empty"])
             empty = [entry for entry in entries if entry.key in keys]
         elif self._options.executes and self._sources()["queries"]:
             empty = empty_results.screen(session, entries)
@@ -286,7 +286,7 @@ class PreparedWorkload:
         distinct = session.with_retry(
             lambda cursor: catalogue.distinct_values(cursor, tables.values())
         )
-        schema = {name: KnownTable(**t) for name, t in self._earlier.get("schema", {}).items()}
+        schema = dict(PlannerSetup.of(self._earlier).schema) if self._earlier else {}
         for name, table in sorted(tables.items()):
             number = schema[name].number if name in schema else len(schema) + 1
             schema[name] = KnownTable(number, shape_of(table), distinct[name])

@@ -48,7 +48,7 @@ class Source:
         if self._logs:
             most, only = None, None
             if resumed is not None:
-                most = resumed.get("log_records")
+                most = resumed["log_records"]
                 only = {case["content"] for cases in resumed["split"].values() for case in cases}
             # The private server's database has no name of the user's.
             database = None if self._options.dsn is None else session.with_retry(_filter)

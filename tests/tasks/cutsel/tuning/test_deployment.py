@@ -17,7 +17,6 @@ from lit_rl.evaluation import evaluate
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel import CutSelection, CutSelector
 from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
-from tests.processes import ROOT
 from tests.toy import trainer
 
 WORSE = {"outcome": "worse", "baseline": "SCIP", "measure": "time", "estimate": 2, "cases": 9}
@@ -55,22 +54,6 @@ def test_what_failed_its_test_is_not_deployed(supported, fallback, tests, deploy
     assert selector.deploys == deploys and (words in warned if words else not warned)
     assert selector.parameters == ({} if "setting" in tests else export.best)
     assert loaded(tmp_path, fallback=False)[0].deploys == "policy"
-
-
-@pytest.mark.parametrize("failed", ["policy", "setting"])
-def test_a_checkpoint_of_an_earlier_release_that_failed_its_test_is_not_deployed(failed, tmp_path):
-    release = ROOT / "tests/compatibility/0.2"
-    content = checkpoint.read(release / "cutsel.ckpt")
-    content["lit_rl"]["task"]["state"]["selection"]["supported"] = failed
-    checkpoint.write(content, path := tmp_path / "best.ckpt")
-    assert loaded(path)[0].deploys == failed
-    if failed == "policy":
-        content["lit_rl"]["test"] = WRONG
-        checkpoint.write(content, path)
-    else:
-        export, weights = read_export(release / "served/selector.npz")
-        replace(export, tests={"setting": WRONG}).write(weights, tmp_path / "selector.npz")
-    assert loaded(path)[0].deploys == "stock"
 
 
 class Scripted(CutSelection):
@@ -154,11 +137,12 @@ def test_a_missing_race_is_named_and_goes_on_from_where_it_was_stopped(run):
 
     def solves_to_tune(state, **script):
         (task := scripted(run, **script)).load_state_dict(state, "resume")
-        was_tuned = task.is_tuned()
+        was_tuned = not task.needs_tuning(state)
         task.prepare()
         task.solves.write_text("")
         task.tune(policy)
-        assert task.is_tuned() and task.state_dict()["selection"]["supported"] == "policy"
+        assert not task.needs_tuning(task.state_dict())
+        assert task.state_dict()["selection"]["supported"] == "policy"
         return was_tuned, task.solves.stat().st_size, task.state_dict()
 
     state = content["lit_rl"]["task"]["state"]
@@ -177,7 +161,7 @@ def test_evaluate_finishes_a_run_that_was_stopped_in_its_race(cli, monkeypatch):
     sizes = ["--task.train_cases=1", "--task.validation_cases=1", "--task.test_cases=1"]
     flags = ["--task.instances=auction", "--task.scale=0.2", "--task.fixed_settings=[no_cuts]"]
     with monkeypatch.context() as patch:
-        patch.setattr("lit_rl.tasks.cutsel.task.select", stop)
+        patch.setattr("lit_rl.tasks.cutsel.tuning.selection.select", stop)
         cli("fit", "--config=cutsel", *sizes, *flags, "--trainer.max_steps=0", expect=2)
     run = Path("runs/cutsel/version_0")
     assert "is missing" in loaded(run)[1]

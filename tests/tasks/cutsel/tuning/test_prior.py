@@ -1,6 +1,7 @@
 import torch
 
 from lit_rl.policies.cuts import CutPolicy
+from lit_rl.task import Training
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.policy.terms import PROBLEM_FEATURES, SettingsTable
 
@@ -27,7 +28,7 @@ def test_a_shipped_choice_that_stalls_the_solves_goes_back_to_stock_and_the_othe
     policy.tuner.settings.set_prior(1, [1, 100, 1])
     assert choices_of(policy) == {"heuristics": "off", "pricing": "devex"}
 
-    task.adapt_to(policy)
+    task.before_training(Training(policy))
     task.prepare()
 
     assert choices_of(policy) == {"heuristics": "stock", "pricing": "devex"}

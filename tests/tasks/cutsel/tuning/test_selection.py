@@ -1,6 +1,7 @@
 """What is deployed, and what rules a contender out."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from pyscipopt import Model
@@ -9,13 +10,14 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.evaluation.results import run_test
 from lit_rl.evaluation.runner import Runner
 from lit_rl.policies.cuts import CutPolicy
+from lit_rl.task import Training
 from lit_rl.tasks.cutsel import CutSelection, CutSelector
 from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.training.measures import MEASURES
 from lit_rl.tasks.cutsel.tuning.audit import fault
 from lit_rl.tasks.cutsel.tuning.candidates import exceptions
 from lit_rl.tasks.cutsel.tuning.selection import Selection, select, supported
-from lit_rl.utils.outcome import outcome_of
+from lit_rl.verdict import Origin
 from tests.tasks.cutsel.problems import TABLE
 from tests.tasks.cutsel.solver.test_plugin import work
 
@@ -78,12 +80,12 @@ def test_two_proofs_that_cannot_both_hold_are_a_fault(own, theirs, words):
         for name, (status, objective, gap) in (("learned", own), ("scip", theirs))
     ]
     found = fault(rows, "learned", "scip", TIME)
-    assert found is None if words is None else words in found
+    assert found is None if words is None else words in found.text and not found.is_crash
 
 
 def test_a_crash_is_a_fault_only_where_the_baseline_came_through():
     crash, solved = row("learned", status="crashed"), row("scip", time=1)
-    assert fault([crash, solved], "learned", "scip", TIME) == "crashed or failed on a"
+    assert fault([crash, solved], "learned", "scip", TIME) == ("crashed or failed on a", True)
     assert fault([crash, row("scip", status="error")], "learned", "scip", TIME) is None
 
 
@@ -105,8 +107,8 @@ class Noisy(CutSelection):
         work = 300 if contender.name != "learned" else 400 if is_unlucky else 200
         return {"status": "sollimit", "finished": True, "time": 1, "nodes": work}
 
-    def score_key(self, contender, case):
-        return None
+    def cases(self, split):
+        return [replace(case, key="") for case in super().cases(split)]
 
 
 class UnluckyOnce(Noisy):
@@ -131,12 +133,14 @@ def run(folder, instances, **options):
     """Race and test from the shipped policy, by a measure that repeats exactly."""
     counts = {"train_cases": 2, "validation_cases": 6, "test_cases": 6}
     task = CutSelection(instances, **{"measure": "lp_iterations"} | counts | options)
-    task.adapt_to(network := CutPolicy("solver", spaces=task.spaces()))
+    task.before_training(Training(network := CutPolicy("solver", spaces=task.spaces())))
     task.prepare()
     (policy := SavedPolicy.of(network)).gained = True
     task.tune(policy.contender())
     with Runner(task) as runner:
-        summary = run_test(runner, policy.contender(), task.baselines(), folder, {"gained": True})
+        summary = run_test(
+            runner, policy.contender(), task.baselines(), folder, Origin(gained=True)
+        )
         return task, summary, list(runner.rows(task.baselines()[1:], task.cases("test")))
 
 
@@ -147,7 +151,7 @@ def test_a_setting_found_in_the_table_repeats_its_solves_from_a_file_of_only_the
     task, summary, rows = run(tmp_path, "auction", **options)
 
     selector, written = CutSelector.load(tmp_path), read_settings(tmp_path / "best.set")
-    assert not summary["faults"]
+    assert not summary.faults
     assert written == selector.parameters and written["lp/pricing"] == "d"
     assert "limits/gap" not in written and -1 in written.values()
     measured = {row["case"]: row["lp_iterations"] for row in rows}
@@ -165,14 +169,16 @@ def test_a_setting_found_in_the_table_repeats_its_solves_from_a_file_of_only_the
 def test_what_gives_a_quick_wrong_answer_is_not_deployed_and_the_verdict_says_why(tmp_path):
     _, summary, _ = run(tmp_path, "tests.tasks.cutsel.problems:fragile", fixed_settings=["hardlp"])
 
-    first, *others = summary["verdict"]
+    first, *others = summary.verdict
     assert first.endswith("since validation found a fault.")
     assert any("in validation, the policy answered infeasible on fragile(" in s for s in others)
     assert any("in the test, the policy answered infeasible" in s for s in others)
     assert CutSelector.load(tmp_path).deploys != "policy"
     with pytest.warns(UserWarning, match="answered infeasible"):
         CutSelector.load(tmp_path, fallback=False)
-    assert "answered infeasible" in outcome_of(summary)["fault"]  # what `best.ckpt` is given
+    assert (
+        "answered infeasible" in summary.outcome(summary.comparisons[0])["fault"]
+    )  # what `best.ckpt` is given
     assert json.loads((tmp_path / "summary.json").read_text())["faults"].keys() == {"learned"}
 
 
@@ -184,7 +190,8 @@ def test_no_setting_that_races_has_a_parameter_that_the_users_function_sets(monk
     assert "pricing" not in task.spaces()["groups"]
     entries = {}
     monkeypatch.setattr(
-        "lit_rl.tasks.cutsel.task.select", lambda *args: entries.update(args[3]) or Selection()
+        "lit_rl.tasks.cutsel.tuning.selection.select",
+        lambda *args: entries.update(args[3]) or Selection(),
     )
     task.tune(SavedPolicy.of(CutPolicy("solver", spaces=task.spaces())).contender())
 
@@ -201,11 +208,9 @@ def test_solves_that_find_no_solution_show_no_gain(measure, tmp_path):
     }
     _, summary, _ = run(tmp_path, f"{PROBLEMS}:market_split", measure=measure, **options)
 
-    first, second, *others = summary["verdict"]
+    first, second, *others = summary.verdict
     assert first.startswith("Deployed: SCIP") and "no solution was found on any of the 6" in second
-    assert {(one["outcome"], one["estimate"]) for one in summary["comparisons"]} == {
-        ("no verdict", 1)
-    }
+    assert {(one.outcome, one.estimate) for one in summary.comparisons} == {("no verdict", 1)}
     assert not any("better" in sentence for sentence in others)
     selector = CutSelector.load(tmp_path)
     assert (selector.deploys, selector.parameters) == ("stock", options["parameters"])

@@ -1,0 +1,119 @@
+"""Turning a checkpoint of format 1, as releases 0.1 and 0.2 wrote it, into one of format 2.
+
+Format 1 gained keys over time, so a step adds only what is missing. The steps work on plain
+dictionaries and import no task: they describe old files, and must not change with the code.
+"""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+from zipfile import BadZipFile
+
+import numpy as np
+
+Values = dict[str, Any]
+_UNREADABLE = OSError, EOFError, ValueError, LookupError, TypeError, BadZipFile
+
+
+def to_format_2(checkpoint: Values, path: Path) -> None:
+    """Change it in place. `path` is where it lies, since some results were only kept beside it."""
+    header = checkpoint["lit_rl"]
+    folder = path.parent.parent if path.parent.name == "checkpoints" else path.parent
+    _header(header)
+    if header["test"] is None and path.parts[-2:] == ("checkpoints", "best.ckpt"):
+        header["test"] = _test_in_summary(folder / "summary.json")
+    # By its keys, since release 0.1 did not record the bases of a user's subclass.
+    state = header["task"]["state"]
+    if state.keys() >= {"settings_file", "calibration"}:
+        _cut_selection(state)
+        _take_from_selector(state["selection"], checkpoint["state_dict"], folder / "selector.npz")
+    elif state.keys() >= {"schema", "survey"}:
+        _join_ordering(state)
+    elif state.keys() >= {"recipe", "codec"}:
+        _gym(state)
+    header["format"] = 2
+
+
+def _fill(values: Values, **missing: Any) -> None:
+    values.update(missing | values)
+
+
+def _header(header: Values) -> None:
+    _fill(header, pretrained=False, test=None)
+    _fill(header["task"], bases=[])
+    if header["validation"] is not None:
+        _fill(header["validation"], left_out=0, repeats=0, episodes=[])
+    for point in header["curve"]:
+        _fill(point, env_steps=None)
+
+
+def _test_in_summary(path: Path) -> Values | None:
+    """Release 0.1 kept the outcome of the test in the summary alone."""
+    with suppress(*_UNREADABLE):
+        summary = json.loads(path.read_bytes())
+        first, measure = summary["comparisons"][0], summary["measure"]
+        return {
+            **{key: first[key] for key in ("outcome", "estimate", "low", "high", "cases")},
+            "baseline": summary["policies"][first["baseline"]]["label"],
+            "measure": f"{measure['label']} {measure['scale']}",
+            "fault": summary.get("faults", {}).get(first["policy"]),
+        }
+    return None
+
+
+def _cut_selection(state: Values) -> None:
+    _fill(state, rivals={}, table=None, groups=[{}, []])
+    if "selection" not in state:
+        state["selection"] = _first_race(state["calibration"].pop("best_fixed"))
+    selection = state["selection"]
+    _fill(selection, parameters={}, rule=None, supported=None, worth={}, faults={}, losses={})
+    _fill(selection, is_raced=selection["supported"] is not None, key="", tests={})
+    # Release 0.2 kept the name of a choice as YAML had read it.
+    switches = {False: "off", True: "on"}
+    state["groups"][0] = {
+        group: {switches[n] if isinstance(n, bool) else str(n): one for n, one in choices.items()}
+        for group, choices in state["groups"][0].items()
+    }
+
+
+def _first_race(winner: str) -> Values:
+    """Release 0.1 raced before training, rules together with parameters, and kept one name."""
+    if winner == "no_cuts":
+        label, rounds = "separation off", 0
+    elif winner.startswith("root_rounds_"):
+        rounds = int(winner.removeprefix("root_rounds_"))
+        label = f"{rounds} round{'s' * (rounds > 1)} at the root only"
+    else:
+        return {"label": "no change", "rule": winner, "is_raced": True}
+    parameters = {"separating/maxroundsroot": rounds, "separating/maxrounds": 0}
+    return {"label": label, "parameters": parameters, "is_raced": True}
+
+
+def _take_from_selector(selection: Values, weights: Values, path: Path) -> None:
+    """Release 0.2 kept the tests in `selector.npz` alone, and the race in `best.ckpt` alone."""
+    with suppress(*_UNREADABLE), np.load(path, allow_pickle=False) as file:
+        export = json.loads(file["header"].item())
+        names = set(file) - {"header"}
+        if names and all(np.array_equal(file[n], weights[f"policy.{n}"]) for n in names):
+            selection["tests"] |= export["tests"]
+            if not selection["is_raced"]:
+                selection["supported"], selection["parameters"] = (
+                    export["supported"],
+                    export["best"],
+                )
+                if export["best"]:
+                    selection.update(label="the one in best.set", is_raced=True)
+
+
+def _join_ordering(state: Values) -> None:
+    _fill(state, only_templates=None, lineage=uuid4().hex, log_records=None, empty=[])
+    _fill(state["survey"], prepared_settings={})
+
+
+def _gym(state: Values) -> None:
+    # None is unknown: to tell which wrappers change anything, they must be imported.
+    recipe = state["recipe"]
+    is_bare = not recipe["wrappers"] and ":" in recipe["env_id"]
+    _fill(state, preprocessing=[] if is_bare else None)
