@@ -7,11 +7,10 @@ import pytest
 import yaml
 
 from lit_rl import checkpoint
-from lit_rl.commands import sweep
-from lit_rl.commands.sweep import _checked
 from lit_rl.utils.locks import working_in
 
 optuna = pytest.importorskip("optuna")
+from lit_rl.commands.sweeping import search  # noqa: E402
 from lit_rl.commands.sweeping.space import distributions, read_space  # noqa: E402
 from lit_rl.commands.sweeping.study import Sweep, open_study  # noqa: E402
 from lit_rl.commands.sweeping.trials import run_trials  # noqa: E402
@@ -73,7 +72,7 @@ def test_whole_ends_give_fractions_to_a_key_that_takes_them(cli):
     ends = {"low": 1, "high": 2}
     kinds = {"model.policy.deviation": "Float", "model.init_args.epochs": "Int"}
     kinds |= {"model.final_clip": "Float", "task.env_kwargs.g": "Int"}
-    space = distributions({key: _checked(key, ends, QUICK) for key in kinds})
+    space = distributions({key: search._checked(key, ends, QUICK) for key in kinds})
     assert {key: type(one).__name__[:-12] for key, one in space.items()} == kinds
 
 
@@ -107,7 +106,7 @@ def test_a_password_reaches_the_trials_and_no_file(words, cli, monkeypatch):
     Path("a.sql").write_text("SELECT 1")
     handed = []
     for phase in ("_search", "_test_winner"):
-        monkeypatch.setattr(sweep, phase, lambda folder, private: handed.extend(private))
+        monkeypatch.setattr(search, phase, lambda folder, private: handed.extend(private))
     cli("sweep", "--config=joinorder", "--task.queries=a.sql", *words, "--space=space.yaml")
     (saved,) = Path("runs").rglob("sweep.json")
     assert "nowhere" in saved.read_text() and "hunter2" not in saved.read_text()
