@@ -6,12 +6,10 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from jsonargparse import ArgumentParser
-
 from lit_rl import checkpoint
 from lit_rl.checkpoint import Checkpoint, Header, SavedPolicy
 from lit_rl.commands.parsing.messages import root_cause
-from lit_rl.commands.parsing.options import Options, parse
+from lit_rl.commands.parsing.parser import Parser, parse
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.evaluation.best import origin_of, require_trained, stamp, tune
 from lit_rl.evaluation.results import run_test
@@ -157,11 +155,10 @@ def _build_task(header: Header, overrides: list[str], origin: str, trust: Trust)
             "--task.KEY=VALUE, or call lit_rl.evaluation.evaluate",
         )
     trust.require_all(saved, origin)
-    parser = ArgumentParser(exit_on_error=False)
+    parser = Parser()
     parser.add_subclass_arguments(Task, "task")
-    parser.add_argument("--config", action="config")  # the form in which `parse` gives a null
     try:
-        config = parse(parser, overrides, {"task": saved}, Options({"task": Task}, {}), {})
+        config = parse(parser, overrides, {"task": saved}, {})
         task = parser.instantiate(config).task
     except ValueError as error:
         raise root_cause(error) from None

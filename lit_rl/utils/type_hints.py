@@ -55,22 +55,6 @@ class Hint:
         """Whether text is a value in its own right, rather than YAML for a list or mapping."""
         return any(kind is not NoneType and _origin(kind) not in _CONTAINERS for kind in self.kinds)
 
-    @property
-    def takes_plain_text(self) -> bool:
-        """Whether text could be meant as it stands, as a word or a path."""
-        return any(_is_scalar(kind) for kind in self.kinds if kind not in (NoneType, bool))
-
-    @property
-    def takes_mapping(self) -> bool:
-        """Whether a plain mapping is among the types."""
-        return any(kind is Any or _origin(kind) in _MAPPINGS for kind in self.kinds)
-
-    @property
-    def classes(self) -> tuple[type, ...]:
-        """The types that are built from options of their own."""
-        named = (kind for kind in self.kinds if isinstance(kind, type) and kind is not type)
-        return tuple(kind for kind in named if not _is_scalar(kind) and kind not in _CONTAINERS)
-
     def of_item(self, key: Any = None) -> "Hint":
         """Return the hint for an entry of a mapping, or for a list's items."""
         found: list[Any] = []

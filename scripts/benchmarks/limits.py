@@ -12,7 +12,6 @@ import psycopg2
 import torch
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.commands.parsing.configs import MOST_VALUES
 from lit_rl.commands.parsing.fit_cli import FitCLI
 from lit_rl.configs import packaged
 from lit_rl.errors import InputError
@@ -40,7 +39,7 @@ def measure(label: str, work: Callable[..., Any], *args: Any) -> None:
 def configs(path: Path) -> None:
     usual = packaged()["cutsel"].read_text()
     FitCLI(["--config=cutsel"])
-    for count in (1, 300, MOST_VALUES - 50, MOST_VALUES):  # the file has about 30 of its own
+    for count in (1, 300, 260_000, 280_000):  # on either side of the limit in bytes
         seeds = f"    scip_seeds: {list(range(count))}\n"
         path.write_text(usual.replace("    measure:", f"{seeds}    measure:"))
         measure(f"a config with a list of {count:,}", FitCLI, [f"--config={path}"])

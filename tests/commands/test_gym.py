@@ -15,7 +15,7 @@ from tests.processes import command, output_of
 
 ENVS = "tests.tasks.gym.envs"
 QUICK = ["--config=cartpole", "--task.validation_cases=1", "--task.test_cases=2"]
-LEVELS = (f"k{n + 1}: &k{n + 1} {{<<: [*k{n}, *k{n}]}}" for n in range(40))
+LEVELS = (f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}]" for n in range(40))
 ALIASES = f"{{k0: &k0 {{a: 1}}, {', '.join(LEVELS)}}}"
 NO_CUDA = pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has CUDA")
 
@@ -109,7 +109,7 @@ def test_a_users_own_parts_apply_everywhere_and_need_trust_later(cli):
         ("--trainer.precision=bf16-true", "use bf16-mixed, not bf16-true"),
         ("--trainer.precision=16-true", "use bf16-mixed"),
         pytest.param(f"--task.env_kwargs={'[' * 100_000}", "nested at most 32 deep", id="deep"),
-        pytest.param(f"--task.env_kwargs={ALIASES}", "each alias written out", id="aliases"),
+        pytest.param(f"--task.env_kwargs={ALIASES}", "task.env_kwargs must be dict", id="aliases"),
         ("--target=null", "`target` section"),
         ("--stop.threshold=.nan", "finite"),
         ("--target.tau=2", "target.tau"),

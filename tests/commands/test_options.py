@@ -53,29 +53,40 @@ def test_a_null_reaches_a_dataclass_and_a_file_can_hold_a_list(cli):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--model.lr=fast", "model.lr must be float, not 'fast'$"),
-        ("--model.loss=abs", "model.loss must be .*huber.*, not 'abs'$"),
+        ("--model.lr=fast", "model.lr must be float, not fast$"),
+        ("--model.loss=abs", "model.loss must be .*huber.*, not abs$"),
         ("--model.lr=null", "model.lr needs a value"),
         ("--model.policy.widht=null", r"model.policy.widht: no such key"),
-        ("--model.policy=nowhere.Net", "model.policy: cannot import 'nowhere'"),
-        ("--data.sampler=lit_rl.algorithms.DQN", "data.sampler: .* is not a UniformSampler"),
+        ("--model.policy=nowhere.Net", "model.policy: No module named 'nowhere'"),
+        ("--data.sampler=lit_rl.algorithms.DQN", "data.sampler: .* a subclass of UniformSampler"),
         ("--stop.time=2", r"stop.time: no such key; did you mean times\?"),
         ("--trainr.devices=2", r"trainr: no such key; did you mean trainer\?"),
         ("--config=second.yaml", "second.yaml: trainer.max_steps must be int"),
         ("--data=data.yaml", r"data.yaml: data.workres: no such key; did you mean workers\?"),
-        ("--model.policy=deep.yaml", "deep.yaml: a config is nested at most 32 deep"),
-        ("--task.env_kwargs=deep.yaml", "deep.yaml: a config is nested at most 32 deep"),
+        ("--model.policy=deep.yaml", "deep.yaml: model.policy: a config is nested at most 32 deep"),
+        ("--task.env_kwargs=deep.yaml", "deep.yaml: task.env_kwargs must be dict"),
+        ("--config=third.yaml", r"third.yaml: trainer.max_step: no such key; did you mean max_st"),
+        ("--model=broken.Net", "model: cannot import its class: ZeroDivisionError"),
+        ("--trainer=3", "trainer: Unable to load"),
         ("--config=quoted.yaml", "quoted.yaml: a config is nested at most 32 deep"),
     ],
 )
 def test_the_file_or_flag_at_fault_is_named_in_one_line(flag, message, cli):
     Path("first.yaml").write_text("trainer: {max_steps: 3}")
     Path("second.yaml").write_text("trainer: {max_steps: many}")
+    Path("third.yaml").write_text("trainer: {max_step: 3}")
+    Path("broken.py").write_text("1 / 0")
     Path("data.yaml").write_text("init_args: {workres: 1}")
     Path("deep.yaml").write_text(DEEP)
     Path("quoted.yaml").write_text(f"task: {{init_args: {{env_kwargs: '{DEEP}'}}}}")
     error = cli("fit", "--config=cartpole", "-c", "first.yaml", flag, expect=2)
     assert re.match(f"error: {message}", error) and error.count("\n") == 1
+
+
+@pytest.mark.parametrize("overlay", ["atari_gpu", "cartpole_async", "cutsel_critic"])
+def test_an_overlay_alone_is_told_what_it_lacks(overlay, cli):
+    error = cli("fit", "--print_config", f"--config={overlay}", expect=2)
+    assert re.search(rf"{overlay}.yaml: \w+ has no class_path", error)
 
 
 @pytest.mark.parametrize("form", ["file", "flag"])

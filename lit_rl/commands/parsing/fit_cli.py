@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from jsonargparse import Namespace
 from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -17,10 +18,10 @@ from lit_rl.callbacks import (
     WeightSync,
 )
 from lit_rl.commands.parsing.arguments import read_to_resume, resolve, resume_path
-from lit_rl.commands.parsing.nulls import refuse_nulls
-from lit_rl.commands.parsing.options import Options, parse
+from lit_rl.commands.parsing.parser import Parser, parse
 from lit_rl.commands.parsing.trainer_options import TRAINER_DEFAULTS, as_list, check_trainer_options
 from lit_rl.data.base import require_precision
+from lit_rl.errors import require
 from lit_rl.parallel import launch
 from lit_rl.task import Task
 
@@ -42,15 +43,10 @@ _ALWAYS: dict[str, type] = {
     "benchmark": CheckpointBenchmark,
     "checkpoint": LastCheckpoint,
 }
-_GROUPS = {"trainer": Trainer, **_ALWAYS}
-_OTHER_KEYS = {
-    "task": Task,
-    "model": LightningModule,
-    "data": LightningDataModule,
-    "seed_everything": bool | int,
-    **dict.fromkeys(("ckpt_path", "init_from", "trust"), str | None),
-    **{section: kind | None for section, kind in SCHEDULES.items()},
-}
+
+
+class _FitParser(Parser, LightningArgumentParser):
+    pass
 
 
 class FitCLI(LightningCLI):
@@ -73,6 +69,7 @@ class FitCLI(LightningCLI):
                 "exit_on_error": False,
                 "allow_abbrev": False,  # a key added later would break a prefix
             },
+            parser_class=_FitParser,
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
@@ -97,11 +94,12 @@ class FitCLI(LightningCLI):
         )
         parser.add_argument("--trust", metavar="MODULE", help="A module that those may import.")
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+    def parse_arguments(self, parser: Any, args: Any) -> None:
         saved = self.resumed["lit_rl"]["config"] if self.resumed else None
-        options = Options(_OTHER_KEYS, _GROUPS)
-        self.config = parse(parser, self._argv, saved and saved["values"], options, self._configs)
-        refuse_nulls(self.config, _GROUPS)
+        self.config = parse(parser, self._argv, saved and saved["values"], self._configs)
+        for section in ("trainer", *_ALWAYS):  # the parser takes any value in place of a group
+            is_whole = isinstance(self.config[section], Namespace)
+            require(is_whole, f"{section} is empty: give its keys, or leave it out")
         if self.config.ckpt_path is not None and self.resumed is None:  # named in a config file
             self.resumed = read_to_resume(self.config.ckpt_path, self.trust)
         if self.config.ckpt_path is not None:

@@ -1,39 +1,55 @@
-"""Saying in one line what is wrong with an option."""
+"""Saying in one line what jsonargparse says in dozens."""
 
-import argparse
+import re
 import textwrap
-from collections.abc import Iterable
+from argparse import ArgumentError
 from difflib import get_close_matches
-from types import NoneType
-from typing import Any, Literal, Union, get_args, get_origin
-
-from jsonargparse import ArgumentParser
 
 from lit_rl.errors import InputError
-from lit_rl.utils.type_hints import Hint
+
+_KEY = re.compile(r'Parser key "(?!config")(.+?)":')
+# With no class_path, the parser tries the base class itself.
+_NO_CLASS = re.compile(r"Not a valid subclass of Task|class_path '[\w.]+\.Lightning(Data)?Module'")
+_UNKNOWN = re.compile(
+    r"Option '(.+)' is not accepted|Group '(.+)' does not accept option '(.+)'"
+    r"|unrecognized arguments: --([^= ]+)"
+)
+_EXPECTED = re.compile(r"Expected a (<class .+?>|typing\..+?)(?:\. Got value|$)", re.MULTILINE)
+_VALUE = re.compile(r"(?:Got|Given) value: (.*)")
+_PARSERS_OWN = ArgumentError, AttributeError, ImportError, KeyError, TypeError, ValueError
 
 
-def unknown_key(key: str, known: Iterable[str]) -> str:
-    """Offer the nearest of the keys that could stand in this one's place."""
-    nearest = get_close_matches(key.rpartition(".")[2], list(known), 1, 0.75)
-    return f"{key}: no such key; did you mean {nearest[0]}?" if nearest else f"{key}: no such key"
+class Refusal(ArgumentError):
+    """A parser's error, with the keys that the parser has."""
+
+    def __init__(self, message: str, keys: list[str]) -> None:
+        super().__init__(None, message)
+        self.keys = keys
 
 
-def wrong_type(key: str, value: Any, hint: Hint) -> str | None:
-    """Try a value by itself on the parser, and say what was expected if it is refused."""
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--value", type=Union[hint.kinds])  # noqa: UP007 (a union of a tuple)
-    try:
-        parser.parse_object({"value": value})
-    except argparse.ArgumentError:
-        expected = " or ".join(map(_type_name, hint.kinds))
-        return f"{key} must be {expected}, not {one_line(repr(value), 100)}"
-    return None
+def explain(error: BaseException) -> str:
+    """Name the key, as a flag spells it, and what is wrong with it.
 
-
-def one_line(text: str, width: int = 600) -> str:
-    """Shorten text between words, so that a password stays in a form that is recognised."""
-    return textwrap.shorten(text, width, placeholder=" ...", break_on_hyphens=False)
+    Each nested parser wraps the error of the next in one that names its own part of the key.
+    """
+    causes = _causes(error)
+    wrappers = [str(one) for one in causes if type(one) is TypeError and _KEY.match(str(one))]
+    path = list(dict.fromkeys(_KEY.findall(text)[0] for text in wrappers))
+    key, root = ".".join(path), str(causes[-1])
+    if path and _NO_CLASS.search(wrappers[0]):
+        return f"{path[0]} has no class_path: an overlay goes after --config cutsel or the like"
+    if unknown := _UNKNOWN.match(root):
+        keys = [one.keys for one in causes if isinstance(one, Refusal)][-1]
+        return _unknown_key(path, ".".join(filter(None, unknown.groups())), keys)
+    if wrappers and root.endswith("Got value: None"):
+        return f"{key} needs a value, not null"
+    if wrappers and _EXPECTED.match(root):
+        kinds = dict.fromkeys(map(_type_name, _EXPECTED.findall(wrappers[-1])))
+        value = _VALUE.findall(wrappers[-1])[-1]
+        return f"{key} must be {' or '.join(kinds)}, not {_one_line(value, 100)}"
+    if not isinstance(causes[-1], _PARSERS_OWN):
+        root = f"cannot import its class: {causes[-1]!r}"
+    return _one_line(f"{key}: {_KEY.sub('', root)}" if key else root, 300)
 
 
 def root_cause(error: BaseException) -> InputError:
@@ -44,11 +60,27 @@ def root_cause(error: BaseException) -> InputError:
     return cause or InputError(str(error))
 
 
-def _type_name(kind: Any) -> str:
-    if get_origin(kind) is Literal:
-        return " or ".join(map(str, get_args(kind)))
-    if kind is NoneType:
-        return "null"
-    if isinstance(kind, type):
-        return kind.__name__
-    return str(kind).replace("collections.abc.", "").replace("typing.", "")
+def _causes(error: BaseException) -> list[BaseException]:
+    return [error, *_causes(error.__cause__)] if error.__cause__ else [error]
+
+
+def _unknown_key(path: list[str], given: str, keys: list[str]) -> str:
+    """Cut a key at its first unknown part, and offer the nearest that could stand there."""
+    known, parts = [key.split(".") for key in keys], given.split(".")
+    for depth, part in enumerate(parts):
+        names = {key[depth] for key in known if len(key) > depth and key[:depth] == parts[:depth]}
+        if part not in names:
+            break
+    message = f"{'.'.join([*path, *parts[: depth + 1]])}: no such key"
+    nearest = get_close_matches(part, sorted(names), 1, 0.75)
+    return f"{message}; did you mean {nearest[0]}?" if nearest else message
+
+
+def _type_name(text: str) -> str:
+    name = re.sub(r"<class '(?:\w+\.)*(\w+)'>", r"\1", text).replace("NoneType", "null")
+    return re.sub(r"typing\.Literal\[|[]']", "", name).replace(", ", " or ")
+
+
+def _one_line(text: str, width: int) -> str:
+    """Shorten text between words, so that a password stays in a form that is recognised."""
+    return textwrap.shorten(text, width, placeholder=" ...", break_on_hyphens=False)

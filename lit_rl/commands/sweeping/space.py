@@ -74,8 +74,6 @@ def _range(key: str, value: Any) -> BaseDistribution:
 
 
 def _number(key: str, value: Any) -> float:
-    if isinstance(value, str) and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", value):
-        value = float(value)  # YAML 1.1 reads 1e-4 as text
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     require(is_number and math.isfinite(value), f"{key}: {value!r} is not a finite number")
     return value
