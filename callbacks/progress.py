@@ -60,7 +60,7 @@ class Progress(ProgressBar):
         if not has_bar:
             print(f"Training: {share_done(trainer):.0%}, step {trainer.global_step}.", flush=True)
             return
-        shown = datamodule_of(trainer).headline() | dict(trainer.progress_bar_metrics)
+        shown = datamodule_of(trainer).tally.headline() | dict(trainer.progress_bar_metrics)
         figures = {name.split("/")[-1]: value for name, value in shown.items()}
         self._bar.set_postfix({"step": str(trainer.global_step), **figures}, refresh=False)
         self._bar.update(share_done(trainer) - self._bar.n)

@@ -28,4 +28,4 @@ class WeightSync(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         if trainer.global_step % self.every_steps == 0:
-            self._data.publish()
+            self._data.publish(trainer.global_step)

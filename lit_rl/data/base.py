@@ -12,8 +12,10 @@ from lightning import LightningDataModule, LightningModule, Trainer
 from tensordict import TensorDict
 from torch.utils.data import IterableDataset
 
+from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.retries import Failures, RetryingWorker
 from lit_rl.collectors.workers import CollectorWorker, RemoteCollectorWorker, Weights
+from lit_rl.data.tally import Tally
 from lit_rl.data.upgrading import UpgradingIO
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.parallel import cluster, ranks
@@ -27,10 +29,9 @@ from lit_rl.utils.timing import time_left_s
 class CollectorDataModule(LightningDataModule, ABC):
     """A DataModule whose batches come from collectors. They start with the first batch."""
 
-    _weights: Weights  # what the next job gets
+    tally: Tally
+    episodes_per_batch = 0  # if a batch is made of whole episodes
     run_seed = -1  # taken from torch's at set-up, unless a checkpoint brings one
-    # All ranks' frames at the latest batch, so that their schedules are equal. None if not counted.
-    agreed_frames: int | None = None
     # Set this in place of `trainer.should_stop`, which on one rank alone would leave the others
     # waiting. All stop before their next batch.
     stop_wanted = False
@@ -52,6 +53,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         self.devices = _checked_devices(devices) if backend == "local" else devices or ["cpu"]
         task.runs_on, self.failures = backend, Failures(job_timeout_s)
         task.hung_after_s = job_timeout_s
+        self._weights = Weights(0, {})  # what the next job gets
         self._limits: list[Callable[[], float]] = []  # the task's own
 
     @abstractmethod
@@ -59,28 +61,12 @@ class CollectorDataModule(LightningDataModule, ABC):
         """Refuse an algorithm, or sizes, that cannot work."""
 
     @abstractmethod
-    def _shared_setup(self) -> Any:
-        """Return what every rank needs of the prepared task, beyond a worker's copy of it."""
-
-    @abstractmethod
-    def _take_setup(self, shared: Any) -> None:
-        """Take this rank's part of that."""
-
-    @abstractmethod
-    def _local_count(self) -> float:
-        """Return a number that is added up over the ranks before each batch."""
-
-    @abstractmethod
-    def _take_total(self, total: float, own: float) -> None:
-        """Take that sum, and this rank's part in it."""
+    def _start_rank(self) -> None:
+        """Take this rank's part of the prepared task, which only the first rank has whole."""
 
     @abstractmethod
     def batches(self) -> Iterator[TensorDict]:
         """Yield this rank's batches, until training is to stop."""
-
-    @abstractmethod
-    def summary(self) -> dict[str, Any]:
-        """Return the totals of training so far."""
 
     @abstractmethod
     def close(self) -> None:
@@ -97,18 +83,26 @@ class CollectorDataModule(LightningDataModule, ABC):
         self.task.prepare()
         self._limits = training.limits
 
-    @property
-    def episodes_per_batch(self) -> int:
-        """How many whole episodes a batch holds."""
-        return 0
+    def summary(self) -> dict[str, Any]:
+        """Return the totals of training so far."""
+        return self.tally.summary()
 
     def share_done(self) -> float:
         """Return the progress towards a limit other than the trainer's."""
-        return max((share() for share in self._limits), default=0.0)
+        return max(share() for share in (self.tally.share_done, *self._limits))
 
-    def headline(self) -> dict[str, Any]:
-        """Return figures for the progress bar."""
-        return {}
+    def publish(self, version: int | None = None) -> int:
+        """Give the learner's weights to each job that starts from now on. Return their version."""
+        version = self._weights.version + 1 if version is None else version
+        self._weights = Weights(version, SavedPolicy.of(self._policy).arrays)
+        return version
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seed": self.run_seed, **self.tally.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.run_seed = state_dict["seed"]
+        self.tally.load_state_dict(state_dict, self.fitting.is_global_zero)
 
     def save_beside(self, folder: Path) -> None:
         """Write what belongs with `last.ckpt`, but is too large for it. Every rank is asked."""
@@ -124,7 +118,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         return self.trainer
 
     def setup(self, stage: str) -> None:
-        trainer, prepared = self.fitting, None
+        trainer = self.fitting
         require_precision(trainer)
         trainer.strategy.checkpoint_io = UpgradingIO(trainer.strategy.checkpoint_io)
         if self.run_seed < 0:
@@ -135,19 +129,18 @@ class CollectorDataModule(LightningDataModule, ABC):
             cluster.connect()
         if trainer.is_global_zero:
             self.prepare_task(trainer, trainer.lightning_module)
-            prepared = self.task, self._shared_setup()
-        self.task, shared = cast(tuple[Task, Any], ranks.from_first(prepared))
-        self._take_setup(shared)
+        self.task = ranks.from_first(self.task)
+        self._start_rank()
 
     def epoch(self) -> Iterator[TensorDict]:
         """Yield as many batches as every other rank does."""
         trainer, batches = self.fitting, self.batches()
         for _ in range(self.batches_per_epoch):
             batch = None if self.told_to_stop() else next(batches, None)
-            own = self._local_count()
+            own = self.tally.own_count()
             missing, stopping, total = ranks.totals(batch is None, trainer.should_stop, own)
             trainer.should_stop = bool(missing or stopping)
-            self._take_total(total, own)
+            self.tally.take_total(total, own, trainer)
             if missing:
                 return
             yield batch

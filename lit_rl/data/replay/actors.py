@@ -4,21 +4,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from concurrent.futures import Future
 from functools import partial
 
 from lit_rl.collectors.jobs import Job
 from lit_rl.collectors.workers import Played
+from lit_rl.data.pools import PATIENCE_S, actor_pools, results_of
 from lit_rl.data.replay.rate_limiter import RateLimiter
-from lit_rl.parallel.pool import Pool, Worker
-
-_PATIENCE_S = 0.2  # how often a waiting learner looks whether it was told to stop
+from lit_rl.parallel.pool import Worker
 
 
 class Actors:
     """Whichever side is ahead waits: an actor for its next job, or the learner for frames.
-
-    Each actor has a pool of its own, since its streams must go on in the same process.
 
     Args:
         make_worker: Builds an actor, given its number.
@@ -38,17 +35,11 @@ class Actors:
         workers: int,
         asynchronous: bool,
     ) -> None:
-        def make_own(actor: int, _: int) -> Worker:
-            return make_worker(actor)
-
-        self.limiter, self._frames_per_job, self._asynchronous = (
-            limiter,
-            frames_per_job,
-            asynchronous,
-        )
+        self.limiter, self._frames_per_job = limiter, frames_per_job
+        self._asynchronous = asynchronous
         self._make_job, self._store = make_job, store
         self._own = None if workers else make_worker(0)
-        self._pools = [Pool(partial(make_own, actor), 1) for actor in range(workers)]
+        self._pools = actor_pools(make_worker, workers)
         self._changed = threading.Condition()
         self._idle = deque((actor, time.perf_counter()) for actor in range(workers))
         self._error: BaseException | None = None
@@ -92,19 +83,14 @@ class Actors:
             self.limiter.collected += self._store(0, self._own.run(self._make_job(0)))
             return
         futures = [self._submit()[1] for _ in self._pools]
-        while (state := wait(futures, _PATIENCE_S, FIRST_EXCEPTION)).not_done:
-            for future in state.done:
-                future.result()
-            if told_to_stop():
-                return
-        for actor, future in enumerate(futures):
-            self.limiter.collected += self._store(actor, future.result())
+        for actor, played in enumerate(results_of(futures, told_to_stop)):
+            self.limiter.collected += self._store(actor, played)
             self._idle.append((actor, time.perf_counter()))
 
     def _await_arrival(self) -> None:
         with self._changed:
             self._dispatch()
-            self._changed.wait_for(lambda: self._error or self.limiter.allows_batch(), _PATIENCE_S)
+            self._changed.wait_for(lambda: self._error or self.limiter.allows_batch(), PATIENCE_S)
 
     def _dispatch(self) -> None:
         # Actors may be one job each ahead of the learner, or it would wait for every job.

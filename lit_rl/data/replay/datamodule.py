@@ -12,9 +12,8 @@ import torch
 from lightning import LightningModule, Trainer
 from tensordict import TensorDict
 
-from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.streams import SegmentJob, Stream, StreamTask
-from lit_rl.collectors.workers import Played, Weights
+from lit_rl.collectors.workers import Played
 from lit_rl.data.base import CollectorDataModule, datamodule_of
 from lit_rl.data.buffers import snapshot
 from lit_rl.data.buffers.placement import Storage, sent
@@ -28,11 +27,11 @@ from lit_rl.data.replay.resuming import ReplayState
 from lit_rl.data.replay.sizing import BufferSize, least_capacity
 from lit_rl.data.samplers.uniform import Context, UniformSampler
 from lit_rl.data.samplers.window import WindowSampler
-from lit_rl.data.statistics import EpisodeStatistics
+from lit_rl.data.tally import FrameTally
 from lit_rl.errors import require, require_positive
+from lit_rl.parallel import ranks
 from lit_rl.parallel.pool import usable_cores
 from lit_rl.task import Backend, Task
-from lit_rl.utils.curves import is_log_step, log_curves
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -67,6 +66,7 @@ class ReplayData(CollectorDataModule):
     """
 
     task: StreamTask
+    tally: FrameTally
 
     def __init__(
         self,
@@ -117,12 +117,10 @@ class ReplayData(CollectorDataModule):
         # Callbacks take these over. The first maps frames and a count of environments to epsilons.
         self.epsilons: Callable[[int, int], np.ndarray] = lambda frames, envs: np.full(envs, 0.1)
         self.publishes_by_itself = True
-        self.agreed_frames = 0
-        self._own_frames = self._other_frames = self._episodes = 0
+        self.tally = FrameTally(max_frames, logs_each_batch=False)
         self._actors: Actors | None = None
         self._batch: TensorDict | None = None
         self._scorings: list[bool] = []  # those under way, and whether each needs quiet
-        self._statistics = EpisodeStatistics()
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:
@@ -132,7 +130,7 @@ class ReplayData(CollectorDataModule):
     @property
     def frames(self) -> int:
         """All ranks' frames, as far as this one knows of them."""
-        return self._own_frames + self._other_frames
+        return self.tally.frames
 
     def check(self, module: LightningModule, learner: torch.device) -> None:
         self._fit_to(self.task.stream(), module, learner)
@@ -152,11 +150,6 @@ class ReplayData(CollectorDataModule):
         self._size = BufferSize(stream, columns, self.capacity, *where)
         self._size.check(self.steps_per_job)
 
-    def publish(self) -> None:
-        """Give the learner's present weights to each job that starts from now on."""
-        trainer = self.fitting
-        self._weights = Weights(trainer.global_step, SavedPolicy.of(self._policy).arrays)
-
     @contextmanager
     def sparing_cores(self, cores: int) -> Iterator[None]:
         """Rest the learner, and so the actors, if a score is a time and cores are short."""
@@ -166,29 +159,6 @@ class ReplayData(CollectorDataModule):
             yield
         finally:
             self._scorings.pop()
-
-    def share_done(self) -> float:
-        return max(self.frames / (self.max_frames or math.inf), super().share_done())
-
-    def headline(self) -> dict[str, Any]:
-        figures = self._statistics.figures()
-        shown: dict[str, float] = {
-            name: figures[name] for name in ("train/return", "data/epsilon") if name in figures
-        }
-        return {"frames": str(self.frames), **shown}
-
-    def summary(self) -> dict[str, Any]:
-        figures = {name.split("/")[1]: value for name, value in self._statistics.figures().items()}
-        return {"frames": self.frames, "episodes": self._episodes, **figures}
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seed": self.run_seed, "frames": self.frames, "episodes": self._episodes}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.run_seed, self._episodes = state_dict["seed"], state_dict["episodes"]
-        self.agreed_frames = frames = state_dict["frames"]
-        self._own_frames = frames if self.fitting.is_global_zero else 0
-        self._other_frames = frames - self._own_frames
 
     def save_beside(self, folder: Path) -> None:
         if not self.save_buffer:
@@ -218,7 +188,7 @@ class ReplayData(CollectorDataModule):
             self._batch = self._state.buffer.sample(self.batch_size)
             if device != self._state.buffer.storage.placement.device:
                 self._batch = self._batch.apply(lambda tensor: sent(tensor, device), device=device)
-            self._statistics.latest |= {
+            self.tally.latest |= {
                 "data/samples_per_frame": actors.limiter.achieved(),
                 "data/learner_waiting_s": actors.learner_waiting_s,
                 "data/actor_waiting_s": actors.actor_waiting_s,
@@ -229,19 +199,10 @@ class ReplayData(CollectorDataModule):
     def transfer_batch_to_device(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
         return batch  # it is there already, and a copy would not bring its errors back
 
-    def _shared_setup(self) -> Stream:
-        return self._stream
-
-    def _take_setup(self, shared: Stream) -> None:
-        self._fit_to(shared, self.fitting.lightning_module, self.fitting.strategy.root_device)
-
-    def _local_count(self) -> float:
-        return self._own_frames
-
-    def _take_total(self, total: float, own: float) -> None:
-        self.agreed_frames, self._other_frames = int(total), int(total - own)
-        if is_log_step(self.fitting):
-            log_curves(self.fitting, self._statistics.figures())
+    def _start_rank(self) -> None:
+        trainer = self.fitting
+        stream = ranks.from_first(self._stream if trainer.is_global_zero else None)
+        self._fit_to(cast(Stream, stream), trainer.lightning_module, trainer.strategy.root_device)
 
     def _report_errors(self) -> None:
         """The algorithm leaves its errors in the batch, as TorchRL's losses do."""
@@ -257,19 +218,13 @@ class ReplayData(CollectorDataModule):
         storage = self._size.new_storage(self._needs.n_step, announces=trainer.is_global_zero)
         context = Context(sampling, lambda: self.frames, self._needs.describe)
         limiter = RateLimiter(self.samples_per_frame, self.warmup_frames, self.batch_size)
-        self._batch, self._state = (
-            None,
-            ReplayState(
-                ReplayBuffer(storage, self.sampler, context, self.transforms),
-                JobFactory(
-                    stream, self.steps_per_job, seeding, self.save_buffer and not self.workers
-                ),
-                limiter,
-            ),
-        )
+        buffer = ReplayBuffer(storage, self.sampler, context, self.transforms)
+        remembers = self.save_buffer and not self.workers
+        jobs = JobFactory(stream, self.steps_per_job, seeding, remembers)
+        self._batch, self._state = None, ReplayState(buffer, jobs, limiter)
         self._threads_before = torch.get_num_threads()
         torch.set_num_threads(self.learner_threads or self._threads_before)
-        self.publish()
+        self.publish(trainer.global_step)
         self._actors = Actors(
             self.worker_maker(),
             self._make_job,
@@ -297,13 +252,13 @@ class ReplayData(CollectorDataModule):
 
     def _freshen(self) -> None:
         if self.publishes_by_itself and self._weights.version != self.fitting.global_step:
-            self.publish()
+            self.publish(self.fitting.global_step)
 
     def _make_job(self, actor: int) -> SegmentJob:
         epsilons = np.ones(self._size.columns)
         if self.frames >= self.warmup_frames:
             epsilons = self.epsilons(self.frames, self._size.columns)
-        self._statistics.latest["data/epsilon"] = float(epsilons.mean())
+        self.tally.latest["data/epsilon"] = float(epsilons.mean())
         own = epsilons.reshape(-1, self._stream.envs)[actor]
         return self._state.jobs.job(actor, own, self.frames)
 
@@ -315,10 +270,9 @@ class ReplayData(CollectorDataModule):
                 rows = self._needs.add_targets(rows)
             self._state.buffer.write(actor * self._stream.envs, rows)
         self._state.jobs.done(actor, segment)
-        self._own_frames += frames
-        self._episodes += len(segment["returns"])
-        self._statistics.add(segment)
-        self._statistics.latest["data/policy_lag_steps"] = self.fitting.global_step - played.version
+        self.tally.own_frames += frames
+        self.tally.add_episodes(segment)
+        self.tally.latest["data/policy_lag_steps"] = self.fitting.global_step - played.version
         return frames
 
 

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any
 
 import torch
 from lightning import LightningModule
 from tensordict import TensorDict
 
-from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.streams import StreamTask
-from lit_rl.collectors.workers import Weights
 from lit_rl.data.base import CollectorDataModule
 from lit_rl.data.rollout.episodes import EpisodeGroups
 from lit_rl.data.rollout.segments import StreamSegments
 from lit_rl.data.rollout.source import BatchSource
+from lit_rl.data.tally import FrameTally
 from lit_rl.errors import require, require_positive
 from lit_rl.task import Backend, Task
 
@@ -69,29 +67,21 @@ class RolloutData(CollectorDataModule):
             max_frames=max_frames,
         )
         require(cap is None or cap > 1, f"data.cap must be above 1, not {cap}")
-        self.cases_per_batch, self.samples = cases_per_batch, samples
-        self.asynchronous = asynchronous and collectors > 0
-        self._weights = Weights(0, {})
+        asynchronous &= collectors > 0
         self._source: BatchSource
         if isinstance(task, StreamTask):
             require(cap is None, f"data.cap does not apply to {type(task).__name__}")
-            self._source = StreamSegments(self, steps_per_job, max_frames)
+            self.tally = FrameTally(max_frames, logs_each_batch=True)
+            self._source = StreamSegments(self, self.tally, steps_per_job, asynchronous)
         else:
             require(max_frames is None, f"data.max_frames does not apply to {type(task).__name__}")
-            self._source = EpisodeGroups(self, cap)
+            groups = EpisodeGroups(self, cases_per_batch, samples, asynchronous, cap)
+            self._source, self.tally = groups, groups
+            self.episodes_per_batch = cases_per_batch * samples
             task.scoring_cores = None if workers is None else max(workers, 1)
-
-    @property
-    def episodes_per_batch(self) -> int:
-        return self.cases_per_batch * self.samples
 
     def check(self, module: LightningModule, learner: torch.device) -> None:
         self._source.check(module)
-
-    def publish(self) -> int:
-        """Give the learner's weights to each job that starts from now on. Return their version."""
-        self._weights = Weights(self._weights.version + 1, SavedPolicy.of(self._policy).arrays)
-        return self._weights.version
 
     def batches(self) -> Iterator[TensorDict]:
         return self._source.batches()
@@ -99,33 +89,8 @@ class RolloutData(CollectorDataModule):
     def sparing_cores(self, cores: int) -> AbstractContextManager[None]:
         return self._source.sparing_cores(cores)
 
-    def share_done(self) -> float:
-        return max(self._source.share_done(), super().share_done())
-
-    def headline(self) -> dict[str, Any]:
-        return self._source.headline()
-
-    def summary(self) -> dict[str, Any]:
-        return self._source.summary()
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seed": self.run_seed, **self._source.state_dict()}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.run_seed = state_dict["seed"]
-        self._source.load_state_dict(state_dict)
-
     def close(self) -> None:
         self._source.close()
 
-    def _shared_setup(self) -> Any:
-        return self._source.shared_setup()
-
-    def _take_setup(self, shared: Any) -> None:
-        self._source.take_setup(shared)
-
-    def _local_count(self) -> float:
-        return self._source.local_count()
-
-    def _take_total(self, total: float, own: float) -> None:
-        self._source.take_total(total, own)
+    def _start_rank(self) -> None:
+        self._source.start_rank()

@@ -2,59 +2,62 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-from lightning import LightningModule
+from lightning import LightningModule, Trainer
 from tensordict import TensorDict
 
-from lit_rl.collectors.jobs import EpisodeJob
-from lit_rl.collectors.workers import Played
+from lit_rl.data.base import CollectorDataModule
 from lit_rl.data.needs import Episodes, needs_of
+from lit_rl.data.pools import PATIENCE_S, InProcess
 from lit_rl.data.rollout.capping import AdaptiveCapping, CappedWorker
 from lit_rl.data.rollout.groups import Group, Skips, collate, draw_jobs
 from lit_rl.data.rollout.source import BatchSource
 from lit_rl.data.rollout.utilisation import Utilisation
+from lit_rl.data.tally import Tally
 from lit_rl.errors import WorkerError, require
 from lit_rl.parallel import ranks
 from lit_rl.parallel.pool import Pool, Worker, limited, usable_cores
-from lit_rl.task import Case
 from lit_rl.utils.logs import get_logger
-
-if TYPE_CHECKING:
-    from lit_rl.data.rollout.datamodule import RolloutData
 
 log = get_logger(__name__)
 
 
-class EpisodeGroups(BatchSource):
+class EpisodeGroups(BatchSource, Tally):
     """Deals training cases to whichever worker is free, and takes the first groups to finish."""
 
-    def __init__(self, data: "RolloutData", cap: float | None) -> None:
-        self._data = data
+    def __init__(
+        self,
+        data: CollectorDataModule,
+        groups: int,
+        samples: int,
+        asynchronous: bool,
+        cap: float | None,
+    ) -> None:
+        self._data, self._groups, self._samples = data, groups, samples
+        self._asynchronous = asynchronous
         self._capping = None if cap is None else AdaptiveCapping(cap)
         self._groups_drawn = self._groups_taken = self._episodes = 0
         self._set_aside: dict[str, str] = {}  # cases that keep ending their workers, and how
         self._skips = Skips()
         self._pending: list[Group] = []
-        self._pool: Pool | None = None
-        self._own_worker: Worker | None = None
+        self._pool: Pool | InProcess | None = None
         self._times = Utilisation(max(data.workers, 1))
 
     def check(self, module: LightningModule) -> None:
         least = needs_of(module, Episodes, self._data).least_samples
         require(
-            self._data.samples >= least,
-            f"this model.baseline needs data.samples of {least} or more",
+            self._samples >= least, f"this model.baseline needs data.samples of {least} or more"
         )
 
     @contextmanager
     def sparing_cores(self, cores: int) -> Iterator[None]:
         """Rest workers as far as other work needs their cores: sharing one skews timed rewards."""
-        if self._pool is None:
+        if not isinstance(self._pool, Pool):
             yield
             return
         active = max(1, min(self._data.workers, max(self._data.workers, usable_cores()) - cores))
@@ -82,10 +85,10 @@ class EpisodeGroups(BatchSource):
             "seconds": dict(self._times.seconds),
         }
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._skips = Skips(**state_dict["skips"])
-        self._groups_drawn = self._groups_taken = state_dict["groups_taken"]
-        self._episodes, self._times.seconds = state_dict["episodes"], dict(state_dict["seconds"])
+    def load_state_dict(self, state: dict[str, Any], is_first_rank: bool) -> None:
+        self._skips = Skips(**state["skips"])
+        self._groups_drawn = self._groups_taken = state["groups_taken"]
+        self._episodes, self._times.seconds = state["episodes"], dict(state["seconds"])
         if self._capping is not None:
             self._capping.episodes = self._episodes // ranks.count()
 
@@ -94,9 +97,7 @@ class EpisodeGroups(BatchSource):
         self._times.stop()
         if self._pool is not None:
             self._pool.close()
-        if self._own_worker is not None:
-            self._own_worker.close()
-        self._pool = self._own_worker = None
+        self._pool = None
 
     def batches(self) -> Iterator[TensorDict]:
         # A checkpoint can fall between two steps of one batch.
@@ -116,28 +117,25 @@ class EpisodeGroups(BatchSource):
             yield batch
             self._times.seconds["learning"] += time.perf_counter() - handed
 
-    def shared_setup(self) -> list[Case]:
-        return self._data.task.cases("train")
-
-    def take_setup(self, shared: list[Case]) -> None:
+    def start_rank(self) -> None:
         rank, count = self._data.fitting.global_rank, ranks.count()
-        self._all_cases = shared
+        self._all_cases = shared = ranks.from_first([] if rank else self._data.task.cases("train"))
         if self._data.task.objective().column != self._data.task.time_column:
             self._capping = None
         self._cases = shared[rank::count] if len(shared) >= count else shared
 
-    def local_count(self) -> float:
+    def own_count(self) -> float:
         cases = [case for case in self._cases if case.name not in self._set_aside]
         return not self._skips.offer_nothing(cases)
 
-    def take_total(self, total: float, own: float) -> None:
+    def take_total(self, total: float, own: float, trainer: Trainer) -> None:
         if not total:
             raise self._skips.complaint()
 
     def _start(self) -> None:
         """Publish the learner's weights, and start the workers if this is the first batch."""
         self._version = self._data.publish()
-        if self._pool is not None or self._own_worker is not None:
+        if self._pool is not None:
             return
         make_plain = self._data.worker_maker(any(case.forfeits for case in self._all_cases))
 
@@ -148,10 +146,8 @@ class EpisodeGroups(BatchSource):
             return CappedWorker(worker, self._capping, self._data.task.objective().column)
 
         self._times.start()
-        if self._data.workers:
-            self._pool = Pool(make_worker, self._data.workers)
-        else:
-            self._own_worker = make_worker(0)
+        workers = self._data.workers
+        self._pool = Pool(make_worker, workers) if workers else InProcess(make_worker(0))
 
     def _gather(self) -> list[Group]:
         """Wait for the first groups to finish. Return none if training is to stop instead."""
@@ -162,44 +158,37 @@ class EpisodeGroups(BatchSource):
             if lost := [group for group in self._pending if group.is_lost()]:
                 self._put_aside(lost)
                 continue
-            finished = done[: self._data.cases_per_batch]
-            if len(finished) == self._data.cases_per_batch:
+            finished = done[: self._groups]
+            if len(finished) == self._groups:
                 self._pending = [group for group in self._pending if group not in finished]
                 return finished
             if self._data.told_to_stop():
                 return []
-            wait(running, timeout=0.2, return_when=FIRST_COMPLETED)
+            wait(running, timeout=PATIENCE_S, return_when=FIRST_COMPLETED)
 
     def _top_up(self) -> None:
         def has_enough() -> bool:
-            if len(self._pending) < self._data.cases_per_batch:
+            if len(self._pending) < self._groups:
                 return False
             # A batch of jobs waits beyond those running, so workers go on while the learner works.
             ahead = self._data.workers + self._data.episodes_per_batch
             unfinished = sum(not f.done() for group in self._pending for f in group.futures)
             # Workers that outrun the learner are held back, or the policy lag would grow for ever.
-            backlog = sum(group.done() for group in self._pending) > self._data.cases_per_batch
-            return not self._data.asynchronous or backlog or unfinished >= ahead
+            backlog = sum(group.done() for group in self._pending) > self._groups
+            return not self._asynchronous or backlog or unfinished >= ahead
 
+        assert self._pool is not None
         rank = self._data.fitting.global_rank
         while not has_enough() and not self._data.told_to_stop():
             jobs = draw_jobs(
-                self._cases, self._data.samples, self._data.run_seed, rank, self._groups_drawn
+                self._cases, self._samples, self._data.run_seed, rank, self._groups_drawn
             )
             self._groups_drawn += 1
             chance = 1 if self._capping is None else self._capping.chance(jobs[0].case)
             if np.random.default_rng(jobs[0].env_seed).random() < chance:
-                self._pending.append(Group(jobs[0].case, [self._submit(job) for job in jobs]))
+                self._pending.append(Group(jobs[0].case, [self._pool.submit(job) for job in jobs]))
             else:
                 self._groups_taken += 1
-
-    def _submit(self, job: EpisodeJob) -> Future[Played]:
-        if self._pool is not None:
-            return self._pool.submit(job)
-        assert self._own_worker is not None
-        future: Future[Played] = Future()
-        future.set_result(self._own_worker.run(job))
-        return future
 
     def _put_aside(self, lost: list[Group]) -> None:
         """Later groups of these cases come back at once, with no worker started for them."""

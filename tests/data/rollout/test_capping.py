@@ -3,7 +3,6 @@ import pytest
 from lit_rl.collectors.jobs import EpisodeJob
 from lit_rl.data import RolloutData
 from lit_rl.data.rollout.capping import AdaptiveCapping
-from lit_rl.data.rollout.episodes import EpisodeGroups
 from lit_rl.task import Case
 from tests.toy import ToyTask
 
@@ -67,6 +66,6 @@ def test_a_long_run_thins_only_what_takes_over_twice_the_median():
 
 
 def test_a_resumed_run_does_not_go_back_to_favouring_the_quickest_cases():
-    source = EpisodeGroups(RolloutData(ToyTask()), cap=2)
-    source.load_state_dict(source.state_dict() | {"episodes": 5000})
+    source = RolloutData(ToyTask(), cap=2).tally
+    source.load_state_dict(source.state_dict() | {"episodes": 5000}, True)
     assert chances(seven_cases(source._capping)) == [1, 1, 6 / 20, 6 / 80, 1]
