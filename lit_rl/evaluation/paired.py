@@ -93,18 +93,21 @@ def compare(rows: Sequence[Row], policy: str, baseline: str, measure: Measure) -
         worst=float(unscale(differences[lost_by.argmax()])),
         unfinished=unfinished,
         baseline_unfinished=baseline_unfinished,
-        outcome=_outcome(len(pairs), low, high, measure),
+        outcome=outcome_of((low, high), len(pairs), measure.higher_is_better),
         left_out=len(met) - int(counts.sum()),
         repeats=int(counts.sum()) - len(pairs),
     )
 
 
-def _outcome(cases: int, low: float, high: float, measure: Measure) -> Outcome:
-    """Decide on the 95% interval of a difference, or of the logarithm of a ratio."""
-    if cases < LEAST_CASES:
+def outcome_of(
+    interval: Interval, cases: int, higher_is_better: bool, least_cases: int = LEAST_CASES
+) -> Outcome:
+    """Decide whether there is a gain, by the 95% interval of a difference or of a log ratio."""
+    low, high = interval
+    if cases < least_cases:
         return "too few cases"
     if high < 0 or low > 0:
-        return "better" if (low > 0) == measure.higher_is_better else "worse"
+        return "better" if (low > 0) == higher_is_better else "worse"
     return "no different"
 
 

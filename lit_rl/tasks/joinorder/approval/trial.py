@@ -10,7 +10,7 @@ import numpy as np
 import psycopg2
 from psycopg2.errors import QueryCanceled
 
-from lit_rl.evaluation.paired import student_interval
+from lit_rl.evaluation.paired import outcome_of, student_interval
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.session import Interrupted, Session
 from lit_rl.tasks.joinorder.serving.plans_file import Measured
@@ -82,12 +82,13 @@ def judge(pairs: Sequence[Pair]) -> Measured:
         raise Rejected("too few of its statements finished under PostgreSQL's own plan")
     theirs, ours = np.array([pair[:2] for pair in pairs]).T
     gains = np.log(theirs / ours)
-    low, high = np.exp(student_interval(gains))
+    low, high = np.exp(interval := student_interval(gains))
     speedup = float(np.exp(gains.mean()))
     figures = (speedup, low, high, theirs.mean(), ours.mean(), ours.max())
     speedup, low, high, *times = (round(float(figure), 3) for figure in figures)
     shown = f"{speedup:.2f} times the speed, {low:.2f} to {high:.2f}"
-    if low <= 1 or min(speedup, theirs.sum() / ours.sum()) < LEAST_GAIN:
+    outcome = outcome_of(interval, len(pairs), higher_is_better=True, least_cases=LEAST_TRIED)
+    if outcome != "better" or min(speedup, theirs.sum() / ours.sum()) < LEAST_GAIN:
         raise TooSlow(f"its plan showed no gain on {len(pairs)} other values ({shown})")
     postgres_ms, plan_ms, slowest_ms = times
     return Measured(speedup, low, high, len(pairs), postgres_ms, plan_ms, slowest_ms)
