@@ -20,8 +20,8 @@ from lit_rl.tasks.joinorder.sql.forcing import Forced
 from lit_rl.tasks.joinorder.sql.query import Refused
 from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.training.workload import Entry, read_statements, vet
+from lit_rl.utils.logs import printed_warnings
 
-_MAY_RAISE = "a cast, division or function in it could fail on rows that another order would read"
 _NEEDS_TRANSACTION = (
     "A plan's settings last for one transaction, so send this SQL within one, or as one message. "
     "For psql, add --psql."
@@ -32,12 +32,10 @@ def run(argv: list[str]) -> None:
     """Run the command. Only SQL goes to the standard output, and none unless all is well."""
     options = _parser().parse_args(argv)
     statements = _read(options.file.expanduser())
-    with warnings.catch_warnings(record=True, action="default") as caught:
+    with printed_warnings():
         planner = JoinPlanner.load(
             options.run, beam=options.beam, guard=not options.no_guard, trust=options.trust
         )
-    for warning in caught or ():
-        print(f"warning: {warning.message}", file=sys.stderr)
     if not planner.guarded and not options.no_guard:
         print(
             "These weights have no guard, so their plan is forced wherever it can be.",
@@ -51,14 +49,12 @@ def run(argv: list[str]) -> None:
     with closing(database), explaining_errors():
         plans = [_plan(database.session, planner, name, sql) for name, sql in statements]
         for (name, sql), plan in zip(statements, plans, strict=True):
-            if plan.reason is not None:
-                print(f"{name} keeps PostgreSQL's own plan: {plan.reason}", file=sys.stderr)
-            elif plan._may_raise:
-                print(f"{name} keeps PostgreSQL's own plan: {_MAY_RAISE}", file=sys.stderr)
+            if plan._why_kept:
+                print(f"{name} keeps PostgreSQL's own plan: {plan._why_kept}", file=sys.stderr)
             if options.explain:
                 print(_side_by_side(database.session, sql, plan))
             print(plan._script(for_psql=options.psql))
-    if not options.psql and any(plan.reason is None and not plan._may_raise for plan in plans):
+    if not options.psql and not all(plan._why_kept for plan in plans):
         print(_NEEDS_TRANSACTION, file=sys.stderr)
 
 
@@ -80,8 +76,7 @@ def _read(path: Path) -> list[tuple[str, str]]:
 def _plan(session: Session, planner: JoinPlanner, name: str, sql: str) -> Plan:
     def checked(cursor: Any) -> Plan:
         vet(cursor, Entry(name, sql, "", ""))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the reason is printed instead
+        with warnings.catch_warnings(action="ignore"):  # the reason is printed instead
             return planner.plan(cursor.connection, sql)
 
     try:
@@ -99,9 +94,8 @@ def _side_by_side(session: Session, sql: str, plan: Plan) -> str:
         return [title, *(" ".join(line.splitlines()) for line in lines)]
 
     left = tree("PostgreSQL's plan", Forced(sql))
-    is_kept = plan.reason is not None or plan._may_raise
     right = (
-        tree("The plan kept", Forced(sql)) if is_kept else tree("The learned plan", plan._forced)
+        ["The plan kept", *left[1:]] if plan._why_kept else tree("The learned plan", plan._forced)
     )
     width = max(map(len, left))
     rows = zip_longest(left, right, fillvalue="")

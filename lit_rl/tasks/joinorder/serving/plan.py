@@ -13,6 +13,7 @@ from lit_rl.tasks.joinorder.sql.parameters import Parameters
 
 # It does nothing. A driver that reads only the first result, or puts DECLARE before it, raises.
 _NO_CURSOR = "SET /* needs a plain cursor */ LOCAL jit FROM CURRENT;\n"
+_MAY_RAISE = "a cast, division or function in it could fail on rows that another order would read"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Plan:
         order never shows it, or a stored plan needs positional parameters in another order, this is
         the original. It is written for the schema of the moment: `execute` notices a later one.
         """
-        if self.reason is not None or self._may_raise or self._moves_parameters:
+        if self._why_kept or self._moves_parameters:
             return self._original
         forced = self._forced
         change = f"{forced.loading()}SELECT WHERE concat({changing(forced.settings)}) IS NULL;\n"
@@ -66,13 +67,18 @@ class Plan:
             cursor.execute(self._original, self.params)
             return cursor.fetchall()
 
+    @property
+    def _why_kept(self) -> str | None:
+        """Why SQL that cannot fall back must leave the plan to PostgreSQL."""
+        return self.reason or (_MAY_RAISE if self._may_raise else None)
+
     def _script(self, for_psql: bool = True) -> str:
         """Write it for a client that sends and shows one statement at a time.
 
         It has no BEGIN and COMMIT, which would end the user's own transaction.
         """
         forced = self._forced
-        if self.reason is not None or self._may_raise:
+        if self._why_kept:
             return f"{self._original};"
         # DO prints no row of its own.
         change, restore = (
