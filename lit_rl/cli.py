@@ -14,8 +14,7 @@ from types import FrameType
 from typing import Any, NoReturn, TextIO
 
 from lit_rl import __version__
-from lit_rl.configs import packaged
-from lit_rl.errors import InputError, WorkerError, require
+from lit_rl.errors import IS_RUNTIME, InputError, WorkerError, require, require_full_package
 from lit_rl.parallel.fork_server import exit_with_parent, start_server
 from lit_rl.utils.imports import import_for_good, keep_own_folders
 from lit_rl.utils.logs import PASSWORD, log_to_console
@@ -77,7 +76,9 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
         # A parser would echo the word that it does not know.
         is_loose = any(re.match(r"\w*password\s*=", word) for word in argv)
         require(not is_loose, "put quotes around the whole connection string")
-        if command in ("fit", "evaluate", "solve", "sweep"):
+        if command != "solve":
+            require_full_package(f"lit-rl {command}")
+        if command in ("fit", "evaluate", "sweep"):
             start_server()  # it imports on another core, while this process does
         import_for_good(f"lit_rl.commands.{command}").run(list(argv[1:]))
     except BaseException as error:
@@ -101,13 +102,27 @@ def _fail(code: int, message: str, error: BaseException) -> NoReturn:
 
 def _parser() -> argparse.ArgumentParser:
     commands = "\n".join(f"  {name:10}{text}" for name, text in _COMMANDS.items())
-    configs = textwrap.fill(", ".join(packaged()), 80, initial_indent="  ", subsequent_indent="  ")
     parser = argparse.ArgumentParser(
         "lit-rl",
-        epilog=f"commands:\n{commands}\n\npackaged configs, for `lit-rl fit --config NAME`. One "
-        f"named after another, as\natari_gpu is, is an overlay, and goes after it:\n{configs}",
+        epilog=f"commands:\n{commands}\n\n{_contents()}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=_COMMANDS, help="add --help to see its options")
     parser.add_argument("--version", action="version", version=__version__)
     return parser
+
+
+def _contents() -> str:
+    if IS_RUNTIME:
+        return "This is lit-rl-runtime, which has only `solve`. The others need the full package."
+    from lit_rl.configs import packaged
+
+    configs = textwrap.fill(", ".join(packaged()), 80, initial_indent="  ", subsequent_indent="  ")
+    return (
+        "packaged configs, for `lit-rl fit --config NAME`. One named after another, as\n"
+        f"atari_gpu is, is an overlay, and goes after it:\n{configs}"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -2,13 +2,20 @@
 
 import traceback
 from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 __all__ = ["InputError", "WorkerError"]
+IS_RUNTIME = Path(__file__).parents[1].name == "lit_rl_runtime"  # see packaging/runtime
 
 
 class InputError(ValueError):
     """A file or option is wrong. The message names it and the cause."""
+
+
+class NotInstalled(InputError, ImportError):
+    """An extra or the full package is needed. The message has the command that installs it."""
 
 
 class WorkerError(RuntimeError):
@@ -38,8 +45,25 @@ def as_result(work: Callable[[], Any], name: str) -> Any:
 
 
 def missing_extra(feature: str, extra: str) -> str:
-    """Say how to install an optional part. With lit_rl installed, pip adds only what it lacks."""
-    return f"{feature} needs the `{extra}` extra: pip install 'lit_rl[{extra}]'"
+    """Say how to install an optional part. pip adds only what the installed package lacks."""
+    package = "lit-rl-runtime" if IS_RUNTIME else "lit_rl"
+    return f"{feature} needs the `{extra}` extra: pip install '{package}[{extra}]'"
+
+
+def require_extra(feature: str, extra: str, *modules: str) -> None:
+    """Raise `NotInstalled` unless the modules that an extra brings are there."""
+    if not all(map(find_spec, modules)):
+        raise NotInstalled(missing_extra(feature, extra))
+
+
+def require_full_package(feature: str) -> None:
+    """Raise `NotInstalled` under lit-rl-runtime, which leaves out all that needs torch."""
+    if IS_RUNTIME:
+        # Not by its name, under which a package index may hold somebody else's code.
+        raise NotInstalled(
+            f"{feature} needs the full package: `pip uninstall lit-rl-runtime`, then "
+            "`pip install .` in a clone of lit_rl"
+        )
 
 
 def require(condition: object, message: str) -> None:

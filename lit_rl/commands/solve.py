@@ -3,22 +3,23 @@
 import argparse
 import re
 import sys
-import warnings
 from functools import partial
 from pathlib import Path
 
+from lit_rl.commands.solve_check import check_files
 from lit_rl.commands.solve_file import FAILED, solve_file
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import (
     instance_format,
+    is_maximised_by_comment,
     new_model,
     read_instance,
     read_settings,
 )
-from lit_rl.tasks.cutsel.instances.sources import inspect_all
 from lit_rl.tasks.cutsel.runtime.parameters import named_by_user
 from lit_rl.utils.files import require_writable
+from lit_rl.utils.logs import printable, printed_warnings
 
 
 def run(argv: list[str]) -> None:
@@ -33,23 +34,24 @@ def run(argv: list[str]) -> None:
         )
     solutions = _solutions(files, options.out.expanduser())
     fallback = None if options.fallback is None else options.fallback == "true"
-    with warnings.catch_warnings(record=True, action="default") as caught:
+    with printed_warnings() as caught:
         selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
-    for message in (str(warning.message) for warning in caught or ()):
-        if selector.reason not in message:  # which is printed in any case
-            print(f"warning: {message}", file=sys.stderr)
+        # The reason is printed in any case.
+        caught[:] = [one for one in caught if selector.reason not in str(one.message)]
     parameters = selector.parameters if selector.deploys == "setting" else selector.settings
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())
     if options.time_limit_s is not None:
         require(0 < options.time_limit_s <= 1e20, "--time_limit_s must be above 0")
         parameters = parameters | {"limits/time": options.time_limit_s}
-    inspected = inspect_all(files)
+    checked = check_files(files)
     require_writable(solutions[0].parent)
     print("No run was named, so the shipped policy is used." if source is None else selector.reason)
     attach = partial(selector.attach, keep=named_by_user(parameters), use_settings=False)
     statuses = set()
-    for file, solution, (_, insertions) in zip(files, solutions, inspected, strict=True):
+    for file, solution, insertions in zip(files, solutions, checked, strict=True):
+        if is_maximised_by_comment(file):
+            print(f"{printable(file)}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
         read_instance(model := new_model(parameters), file, insertions)
         statuses.add(solve_file(model, attach, file, solution))
         model.free()

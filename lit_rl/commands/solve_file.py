@@ -7,31 +7,30 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from pyscipopt import SCIP_STAGE, Model
 
-from lit_rl.task import Row
-from lit_rl.tasks.cutsel.instances.sources import printable
-from lit_rl.tasks.cutsel.runtime.attachment import Attachment
-from lit_rl.tasks.cutsel.training.measures import NO_OPTIMUM, measure_solve
+from lit_rl.tasks.cutsel.solver.features import bounded_gap
 from lit_rl.utils.files import replacing
+from lit_rl.utils.logs import printable
 
 SOLVED, FAILED, NONE_IN_TIME, NONE_EXISTS = 0, 1, 3, 4  # exit statuses
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PATIENCE_S = 1.0  # for SCIP to heed an interrupt
+_NO_OPTIMUM = ("infeasible", "unbounded", "inforunbd")
+Attach = Callable[[Model], AbstractContextManager[object]]
 
 
-def solve_file(
-    model: Model, attach: Callable[[Model], Attachment], file: Path, solution: Path
-) -> int:
+def solve_file(model: Model, attach: Attach, file: Path, solution: Path) -> int:
     """Solve the model of a file, write its solution if it has one, and return the exit status."""
     started, has_ended, ending = time.process_time(), threading.Event(), threading.Lock()
 
-    def report(row: Row) -> int:
-        return _report(model, row | {"time": time.process_time() - started}, file, solution)
+    def report(status: str) -> int:
+        seconds = time.process_time() - started
+        return _report(model, status, seconds, file, solution, has_ended.is_set())
 
     def stop(number: int) -> None:
         deadline = time.monotonic() + _PATIENCE_S
@@ -44,17 +43,17 @@ def solve_file(
                 return
             # An LP or a sub-MIP heeds no interrupt, and can take hours. It leaves the incumbent be.
             try:
-                report(_so_far(model))
+                report("userinterrupt")
             finally:
                 os._exit(128 + number)
 
     with _signals_deferred(stop):
         try:
-            row = _solve(model, attach)
+            status = _solve(model, attach)
         finally:
             with ending:
                 has_ended.set()
-        return report(row)
+        return report(status)
 
 
 @contextmanager
@@ -90,35 +89,35 @@ def _signals_deferred(stop: Callable[[int], None]) -> Iterator[None]:
             signal.raise_signal(received[0])
 
 
-def _solve(model: Model, attach: Callable[[Model], Attachment]) -> Row:
-    """Unlike a measured solve, this writes no statistics, at which a full disk would fail."""
+def _solve(model: Model, attach: Attach) -> str:
+    """Return SCIP's status, or `error`."""
     try:
         with attach(model):
             model.optimizeNogil()
     except Exception as error:
         if not str(error).startswith("SCIP: "):  # PySCIPOpt has no error class of its own
             raise
-        return {"status": "error"}
-    return measure_solve(model, {})
+        return "error"
+    return model.getStatus()
 
 
-def _so_far(model: Model) -> Row:
-    is_found = model.getStage() >= SCIP_STAGE.TRANSFORMED and model.getNSols() > 0
-    return {"status": "userinterrupt", "objective": model.getPrimalbound() if is_found else None}
-
-
-def _report(model: Model, row: Row, file: Path, solution: Path) -> int:
+def _report(
+    model: Model, status: str, seconds: float, file: Path, solution: Path, has_ended: bool
+) -> int:
     has_older = os.access(solution, os.F_OK)  # which, unlike `exists`, raises nothing
     older = f"; the older {printable(solution)} stays" if has_older else ""
     say = partial(print, f"{printable(file)}:", flush=True)
-    if row["status"] == "error":
+    if status == "error":
         say(f"SCIP failed, for the reason that it gave above{older}", file=sys.stderr)
         return FAILED
-    if row["objective"] is None:
-        say(f"{row['status']}, no solution, {row['time']:.2f} s{older}")
-        return NONE_EXISTS if row["status"] in NO_OPTIMUM else NONE_IN_TIME
-    gap = f", gap {row['gap']:.2%}" if "gap" in row else ""
-    outcome = f"{row['status']}, objective {row['objective']:.12g}{gap}, {row['time']:.2f} s"
+    is_found = model.getStage() >= SCIP_STAGE.TRANSFORMED and model.getNSols() > 0
+    if status in _NO_OPTIMUM or not is_found or model.isInfinity(abs(model.getPrimalbound())):
+        say(f"{status}, no solution, {seconds:.2f} s{older}")
+        return NONE_EXISTS if status in _NO_OPTIMUM else NONE_IN_TIME
+    objective, gap = model.getPrimalbound(), ""
+    if has_ended:  # until then, another thread is changing the tree that holds the bound
+        gap = f", gap {bounded_gap(objective, model.getDualbound(), model.infinity()):.2%}"
+    outcome = f"{status}, objective {objective:.12g}{gap}, {seconds:.2f} s"
     try:
         _write(model, solution)
     except OSError as error:

@@ -1,8 +1,11 @@
 """What `solve` exits with, and what it leaves on the disk."""
 
+import os
+import re
 import resource
 import shutil
 import signal
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +13,7 @@ import pytest
 
 from lit_rl.commands.solve_file import solve_file
 from lit_rl.tasks.cutsel.instances.reading import new_model
-from lit_rl.tasks.cutsel.runtime.attachment import Attachment
-from tests.processes import PATIENCE_S, command, started, wait_until
+from tests.processes import PATIENCE_S, command, is_gone, started, wait_until
 from tests.tasks.cutsel import problems
 
 YESTERDAY = "objective value: 7\nx 1\n"
@@ -48,7 +50,7 @@ def is_solution(solution, file):
 
 
 def stock(model):
-    return Attachment(model, None)
+    return nullcontext()
 
 
 @pytest.mark.parametrize(
@@ -179,3 +181,37 @@ def test_it_goes_on_after_a_file_on_which_scip_fails(cli, tmp_path):
 
     assert "a.lp: SCIP failed" in said and "b.lp: SCIP failed" in said
     assert (tmp_path / "a.sol").read_text() == YESTERDAY
+
+
+def test_no_process_of_it_imports_a_library_of_training(tmp_path):
+    (tmp_path / "a.lp").write_text(problems.PRESOLVED)
+
+    with started(command("solve", "a.lp"), tmp_path, PYTHONPROFILEIMPORTTIME="1") as process:
+        said, imports = process.communicate(timeout=PATIENCE_S)
+
+    assert "a.lp: optimal" in said and "pyscipopt" in imports
+    assert not re.findall(r"\| +(torch|lightning|numba|scipy|yaml|tqdm)$", imports, re.M)
+
+
+def test_a_file_that_crashes_scips_reader_is_named_and_nothing_is_solved(tmp_path):
+    row = f"[nonlinear] <c>: {'(' * 10**6}1{')' * 10**6} <= 1;"  # too deep for its stack
+    (tmp_path / "b.cip").write_text(f"STATISTICS\nOBJECTIVE\nCONSTRAINTS\n{row}\nEND\n")
+    (tmp_path / "a.lp").write_text(problems.PRESOLVED)
+
+    with started(command("solve", "a.lp", "b.cip"), tmp_path) as process:
+        _, errors = process.communicate(timeout=PATIENCE_S)
+
+    assert process.returncode == 2 and not (tmp_path / "a.sol").exists()
+    assert re.fullmatch(r"error: b.cip: (malformed: .* crashed|SCIP cannot read it).*\n", errors)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_the_check_of_the_files_quietly(tmp_path, number):
+    os.mkfifo(tmp_path / "a.lp")  # reading it never ends
+
+    with started(command("solve", "a.lp"), tmp_path) as process, (tmp_path / "a.lp").open("w"):
+        (child,) = process.children()
+        os.killpg(process.pid, number)
+        _, errors = process.communicate(timeout=PATIENCE_S)
+
+    assert (process.returncode, errors) == (128 + number, "Stopped.\n") and is_gone(child)

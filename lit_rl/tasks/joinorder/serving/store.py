@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from lit_rl.errors import InputError, require
+from lit_rl.errors import InputError, require, require_extra
 from lit_rl.tasks.joinorder.serving import drivers, execution, plans_file
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Plans
 from lit_rl.tasks.joinorder.serving.served import Served
@@ -74,6 +74,7 @@ class PlanStore:
 
     def attach(self, engine: Any) -> None:
         """Serve the plans to a SQLAlchemy engine that uses psycopg2 or psycopg 3."""
+        require_extra("attach", "sqlalchemy", "sqlalchemy")
         from sqlalchemy import event
 
         dialect = getattr(engine, "dialect", None)

@@ -1,0 +1,49 @@
+"""Checking `solve`'s files in another process, since SCIP's readers can crash on a malformed one.
+
+It is a plain fork. The pool that training uses would first import torch, for seconds.
+"""
+
+import multiprocessing
+import signal
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from lit_rl.errors import InputError, as_result
+from lit_rl.tasks.cutsel.instances.reading import inspect_instance
+from lit_rl.tasks.cutsel.instances.syntax import Insertions
+
+
+def check_files(files: list[Path]) -> list[Insertions]:
+    """Return what reading each file takes, or refuse the first that is wrong."""
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+    context = multiprocessing.get_context("fork")
+    child = context.Process(target=_check, args=(files, ours, theirs), daemon=True)
+    child.start()
+    theirs.close()
+    try:
+        return [_received(ours, file) for file in files]
+    finally:
+        child.kill()
+        child.join()
+
+
+def _check(files: list[Path], parents_end: Connection, pipe: Connection) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)  # it ends with no traceback, and the parent reports
+    parents_end.close()  # so that sending fails if the parent is killed
+    with suppress(BrokenPipeError):
+        for file in files:
+            pipe.send(as_result(partial(inspect_instance, file), f"checking {file}"))
+
+
+def _received(pipe: Connection, file: Path) -> Insertions:
+    try:
+        result = pipe.recv()
+    except EOFError:
+        raise InputError(f"{file}: malformed: SCIP's reader crashed on it") from None
+    if isinstance(result, Exception):
+        raise result
+    _, insertions = result
+    return insertions
