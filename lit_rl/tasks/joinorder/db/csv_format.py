@@ -18,6 +18,7 @@ class CsvFormat:
         null_text: The unquoted text that stands for NULL; null is an empty field.
         encoding: Python's name for it; null is the `client_encoding` of `schema.sql`, or UTF-8.
         date_order: `dmy`, `mdy` or `ymd`, for a date such as 04.03.2001; null refuses to guess.
+        decimal: `.` or `,`, the mark before a number's fraction.
     """
 
     delimiter: str | None = None
@@ -27,6 +28,7 @@ class CsvFormat:
     null_text: str | None = None
     encoding: str | None = None
     date_order: str | None = None
+    decimal: str = "."
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", r"\t"):
@@ -35,6 +37,8 @@ class CsvFormat:
         for name, mark in marks.items():
             is_valid = mark is None or (len(mark) == 1 and mark.isascii() and mark not in "\0\r\n")
             require(is_valid, f"task.csv.{name} must be one ASCII character, not {mark!r}")
+        require(self.delimiter != self.quote, "task.csv.delimiter and task.csv.quote must differ")
+        require(self.decimal in (".", ","), f"task.csv.decimal must be . or , not {self.decimal!r}")
         is_known = self.date_order is None or self.date_order.lower() in ("dmy", "mdy", "ymd")
         require(is_known, f"task.csv.date_order must be dmy, mdy or ymd, not {self.date_order!r}")
         try:

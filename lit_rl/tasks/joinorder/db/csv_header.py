@@ -1,13 +1,20 @@
-"""Which of a table's columns a file's fields are."""
+"""What the top of a CSV file shows: its delimiter, and which columns its fields are."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
+from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
+from lit_rl.tasks.joinorder.db.csv_rows import QUOTED, lines, rows
 
 _NUMBER = re.compile(r"\s*[+-]?\d[\d.,:/ -]*")  # or a date
+_EXCELS_DELIMITER = re.compile(r'"?sep=([!-~\t])"?[,;]*\r?\n?')
+_SAMPLED_LINES = 2000
 
 
 class Column(NamedTuple):
@@ -19,7 +26,70 @@ class Column(NamedTuple):
     is_required: bool
 
 
-def header_columns(
+class Layout(NamedTuple):
+    """Where a file has its values."""
+
+    form: CsvFormat  # with the delimiter
+    skip: int  # lines above the rows
+    has_header: bool
+    is_spaced: bool  # after each delimiter
+    fields: Sequence[Column | None]
+    stored: list[Column]  # those of them that are not generated
+    notes: list[str]  # what was assumed
+
+
+def read_layout(path: Path, columns: list[Column], form: CsvFormat) -> Layout | None:
+    """Match a file's fields to a table's columns. Return None if it is blank."""
+    by_excel = _EXCELS_DELIMITER.fullmatch(next(lines(path, form), ""))
+    skip = 1 if by_excel else 0
+    filled = (n for n, line in enumerate(lines(path, form)) if n >= skip and line.strip(" \r\n"))
+    if (first := next(filled, None)) is None:
+        return None
+    sample = "".join(islice(lines(path, form), first, first + _SAMPLED_LINES))
+    top = re.findall(r"[^\r\n ][^\r\n]*", re.sub(r'"[^"]*"', QUOTED, sample))  # with quotes emptied
+    by_name = "\t" if ".tsv" in map(str.lower, path.suffixes) else None
+    delimiter = by_excel[1] if by_excel else form.delimiter or by_name
+    form = replace(form, delimiter=delimiter or _delimiter(path, top, columns))
+    names = [name.removeprefix(QUOTED) for name in next(rows(path, form, first, trims=True))[1]]
+    try:
+        named = _header_columns(names, columns, form.header)
+    except InputError as error:
+        raise InputError(f"{path}: line {first + 1}: {error}") from None
+    has_header, fields = bool(named or form.header), named or _by_position(len(names), columns)
+    stored = [column for column in fields if column and not column.is_generated]
+    notes = [f"{names[n][:80]!r} is left out" for n, column in enumerate(named) if column is None]
+    spaced = f"{form.delimiter} "
+    has_spaced_header = len(named) > 1 and top[0].count(spaced) == len(named) - 1
+    if is_spaced := has_spaced_header or any(spaced + QUOTED in line for line in top):
+        notes.append(f"spaces after {form.delimiter!r} are dropped")
+    if not has_header and form.header is None and all(c.category == "S" for c in stored):
+        notes.append("its first line is taken as a row (task.csv.header)")  # no type would object
+    if missing := [c.name for c in columns if not c.is_generated and c not in stored]:
+        notes.append(f"it has no {', '.join(missing)}")
+    skip = first + 1 if has_header else skip
+    return Layout(form, skip, has_header, is_spaced, fields, stored, notes)
+
+
+def _delimiter(path: Path, top: list[str], columns: list[Column]) -> str:
+    """Return the one that splits the lines as the table needs, or else the commonest."""
+    marks = [mark for mark in ",;|\t" if mark in top[0] and len(columns) > 1]
+    fitting = [mark for mark in marks if _fits(top[0].split(mark), columns)]
+    if len(fitting) > 1:  # a later line may rule some out
+        left = [mark for mark in fitting if all(_fits(one.split(mark), columns) for one in top)]
+        fitting = left or fitting
+    remedy = f"set task.csv.delimiter to {' or '.join(map(repr, fitting))}"
+    require(len(fitting) < 2, f"{path}: its delimiter is ambiguous: {remedy}")
+    return max(fitting or marks, key=top[0].count, default=",")
+
+
+def _fits(row: list[str], columns: list[Column]) -> bool:
+    columns = _by_position(len(row), columns)
+    numbers = [text for text, c in zip(row, columns, strict=False) if c.category == "N"]
+    has_width = len(row) >= len(columns) and not any(row[len(columns) :])
+    return has_width and all(text in ("", QUOTED) or _NUMBER.fullmatch(text) for text in numbers)
+
+
+def _header_columns(
     fields: list[str], columns: list[Column], is_header: bool | None
 ) -> Sequence[Column | None]:
     """Return the column that each field of a first line names, or nothing if they go by position.
@@ -52,7 +122,7 @@ def header_columns(
     )
 
 
-def positional_columns(width: int, columns: list[Column]) -> list[Column]:
+def _by_position(width: int, columns: list[Column]) -> list[Column]:
     """`COPY table TO` leaves generated columns out, and `SELECT *` has them."""
     return columns if width == len(columns) else [c for c in columns if not c.is_generated]
 

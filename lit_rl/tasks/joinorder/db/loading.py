@@ -13,6 +13,7 @@ import psycopg2
 from psycopg2.extensions import encodings
 
 from lit_rl.errors import InputError, require
+from lit_rl.tasks.joinorder.db.csv_files import copy
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.csv_header import Column
 from lit_rl.tasks.joinorder.db.schema_file import SchemaFile
@@ -21,7 +22,7 @@ from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
-_LOADER_VERSION = 6  # raise it with any change to what the same files give
+_LOADER_VERSION = 7  # raise it with any change to what the same files give
 _SUFFIX = re.compile(r"\.(csv|tsv|tbl|txt)(\.gz)?$", re.IGNORECASE)
 _TABLES = """
 WITH RECURSIVE parts (whole, part) AS (
@@ -106,8 +107,6 @@ class Folder:
                 log.info(f"  {view} could not be refreshed: {cause(error)}")
 
     def _fill(self, cursor: Any, tables: list[_Target]) -> None:
-        from lit_rl.tasks.joinorder.db.csv_files import copy  # brings in DuckDB
-
         files, csv, copied = self._assign(tables), self._format(cursor), {}
         cursor.execute("SHOW data_directory")  # a disk with room, and cleared after a crash
         with tempfile.TemporaryDirectory(dir=Path(cursor.fetchone()[0]).parent) as scratch:

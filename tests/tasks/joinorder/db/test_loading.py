@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lit_rl.errors import InputError
-from lit_rl.tasks.joinorder.db import csv_reader
+from lit_rl.tasks.joinorder.db import csv_files
 from lit_rl.tasks.joinorder.db.binaries import find_binaries
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.loading import Folder, require_rows
@@ -21,6 +21,7 @@ PLACES = "CREATE TABLE t (town_code text, town_name text)"
 MIXED = "CREATE TABLE t (n int, s text)"
 DATED = "CREATE TABLE t (n int, day date)"
 DAYS = "CREATE TABLE t (n int, days date[])"
+PRICED = "CREATE TABLE t (s text, price numeric)"
 ROWS = [("BRN", "Brno"), ("GNT", "Gent")]
 MARCH_4 = datetime.date(2001, 3, 4)
 
@@ -68,6 +69,9 @@ def load(scratch, tmp_path_factory):
         "\ntown_code,town_name,,\nBRN,Brno,,\n  \r\nGNT,Gent,,\n\n",
         'town_code, town_name\nBRN, Brno\nGNT, "Gent"\n',
         ",town_code,town_name,remark\n0,BRN,Brno,x\n1,GNT,Gent,\n",
+        "town_code\ttown_name\r\nBRN\tBrno\r\nGNT\tGent\r\n".encode("utf-16"),
+        'BRN, Brno\nGNT, "Gent"\n',
+        "\n" * 3000 + "BRN,Brno\nGNT,Gent\n",
         {"t.tsv": "town_code\ttown_name\nBRN\tBrno\nGNT\tGent\n"},
         {"t.tbl": "BRN|Brno|\nGNT|Gent|\n"},
         {"export/T.CSV.GZ": gzip.compress(b"BRN,Brno\nGNT,Gent\n"), "export/notes.csv": "x"},
@@ -129,10 +133,17 @@ def test_any_text_survives_a_standard_file(load, values, delimiter, ends):
     assert load(MIXED, content) == list(enumerate(values))
 
 
+@settings(max_examples=10)
+@given(st.lists(st.text('a,"\\\r\n', max_size=6), min_size=1, max_size=4))
+def test_any_text_survives_backslash_escapes(load, values):
+    escaped = [value.replace("\\", "\\\\").replace('"', '\\"') for value in values]
+    content = "".join(f'{n},"{text}"\n' for n, text in enumerate(escaped))
+    assert load(MIXED, content, escape="\\") == list(enumerate(values))
+
+
 @pytest.mark.parametrize("escape", ['"', "\\"])
-def test_rows_that_span_the_readers_buffers_stay_whole(load, escape, monkeypatch):
-    monkeypatch.setitem(csv_reader._FIXED, "max_line_size", 1000)
-    monkeypatch.setitem(csv_reader._FIXED, "buffer_size", 1001)
+def test_rows_that_span_lines_and_batches_stay_whole(load, escape, monkeypatch):
+    monkeypatch.setattr(csv_files, "_BATCH_ROWS", 7)
     rows = [(n, f'{"x" * (n % 13)}, "z\r\n{n},y' if n % 3 else "a, b") for n in range(5000)]
     content = "".join(f'{n},"' + s.replace('"', escape + '"') + '"\r\n' for n, s in rows)
     assert load(MIXED, content) == rows
@@ -179,6 +190,11 @@ def test_a_generated_column_may_be_in_the_file_or_not(load, content):
         (MIXED, '1\t"C:\\temp"\n', {}, [(1, "C:\\temp")]),
         (DAYS, "1,{04.03.2001}\n", {"date_order": "dmy"}, [(1, [MARCH_4])]),
         (DAYS, '1,"{2001-03-04,2001-03-04}"\n', {}, [(1, [MARCH_4] * 2)]),
+        (MIXED, b"n;s\r\n1;\x80\r\n", {"encoding": "cp1252"}, [(1, "€")]),
+        (MIXED, "\ufeffn;s\r\n1;€\r\n", {"encoding": "cp1252"}, [(1, "€")]),
+        (PRICED, "s;price\na,b.;1,5\n", {"decimal": ","}, [("a,b.", Decimal("1.5"))]),
+        (PLACES.replace("text", "text NOT NULL"), ",\n", {"null_text": "NA"}, [("", "")]),
+        (MIXED, "1,'a, ''b'' \"c\"'\n", {"quote": "'"}, [(1, "a, 'b' \"c\"")]),
         (MIXED, "number,words\n1,a\n", {"header": True}, [(1, "a")]),
         (PLACES, "town_name,b\n", {"header": False}, [("town_name", "b")]),
     ],
@@ -197,12 +213,16 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
         (PLACES, "Report,\ntown_name,town_code\nBrno,BRN\n", "'town_name,town_code' stands among"),
         (PLACES, "\ufefftown_code,town_name\nBRN,Brno\n" * 2, "stands among its rows"),
         (DATED, "n;day\n1;04.03.2001\n", "'04.03.2001' is ambiguous: set task.csv.date_order"),
-        (DATED, "1,04/03/2001T10:00\n", "'04/03/2001T10:00' is ambiguous"),
-        (DAYS, '1,"{2001-01-01,04.03.2001}"\n', "'04.03.2001}' is ambiguous"),
+        (DATED, "1,04/03/2001T10:00\n", "'04/03/2001' is ambiguous"),
+        (DAYS, '1,"{2001-01-01,04.03.2001}"\n', "'04.03.2001' is ambiguous"),
         (DATED.replace("date", "tsrange"), '1,"[04/03/2001,)"\n', "is ambiguous"),
         (f"CREATE TYPE p AS (d date); {DATED.replace('date', 'p')}", "1,(4/3/01)", "is ambiguous"),
         (PLACES, "KR|Korea, South\nKP|Korea, North\n", r"ambiguous: .*delimiter to ',' or '\|'"),
         (PLACES, {"t.tbl": "KR|Korea, South|\n"}, "delimiter is ambiguous"),
+        (PLACES, "KR|Korea, South\n\\.\n", "delimiter is ambiguous"),
+        (PRICED, "Brno;1,5\n", "delimiter is ambiguous"),
+        (PRICED, "s;price\nBrno;1,5\n", "line 2, column price: .*task.csv.decimal"),
+        (MIXED, '1,"a \\"b\\""\n2,c\n3\n', "line 3: it has fewer than 2 fields"),
         (MIXED, "1,a\n2,\\N\n", r"\\N is ambiguous: set task.csv.null_text"),
         (PLACES, "BRN,NULL\nGNT,\n", "NULL is ambiguous"),
         (MIXED, '1,NULL\n2,"\\N"\n,\n', "NULL is ambiguous"),
@@ -231,6 +251,11 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
 def test_what_is_ambiguous_or_wrong_is_named(load, schema, files, message):
     with pytest.raises(InputError, match=message):
         load(schema, files)
+
+
+def test_a_point_is_not_taken_for_the_decimal_mark_where_a_comma_is(load):
+    with pytest.raises(InputError, match="digits may not be grouped"):
+        load(PRICED, "s;price\nBrno;1.234\n", decimal=",")
 
 
 def test_every_table_is_counted_and_every_assumption_said(load, scratch, capsys):
