@@ -71,6 +71,15 @@ def read_text(path: Path, errors: str = "strict") -> str:
     return text
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """List the files at any depth, but no hidden ones, such as the `._name` that macOS adds."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(files)
+
+
 def write_text(path: Path, text: str) -> None:
     """Replace a text file in one step."""
     with replacing(path) as scratch:

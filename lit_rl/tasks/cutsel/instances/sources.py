@@ -1,6 +1,5 @@
 """Finding instances, and dealing them into training, validation and test cases."""
 
-import os
 import re
 from collections.abc import Sequence
 from contextlib import closing
@@ -26,8 +25,8 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_instance,
 )
 from lit_rl.tasks.cutsel.instances.syntax import Insertions
-from lit_rl.utils.files import cache_folder, digest, replacing
-from lit_rl.utils.logs import get_logger
+from lit_rl.utils.files import cache_folder, digest, replacing, visible_files
+from lit_rl.utils.logs import get_logger, printable
 
 log = get_logger(__name__)
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -120,17 +119,8 @@ def find(source: str, option: str, workers: int | None = None) -> list[Instance]
         raise InputError(
             f"{option}: {source!r} is no file, folder, module:function or generator ({hint})"
         )
-    paths = [root]
-    if root.is_dir():
-        # Hidden files include the `._name.mps` companions that macOS leaves in archives.
-        paths = sorted(
-            path
-            for path in root.rglob("*")
-            if instance_format(path)
-            and not path.is_dir()
-            and not any(part.startswith(".") for part in path.relative_to(root).parts)
-        )
-        require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
+    paths = list(filter(instance_format, visible_files(root))) if root.is_dir() else [root]
+    require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
     instances: dict[str, Instance] = {}
     for path, (content, insertions) in zip(paths, inspect_all(paths, workers), strict=True):
         name = printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
@@ -156,11 +146,6 @@ def inspect_all(paths: Sequence[Path], workers: int | None = None) -> list[tuple
         others = f" and {len(maximised) - 1} more" if len(maximised) > 1 else ""
         log.info(f"{maximised[0]}{others}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
     return contents
-
-
-def printable(path: Path | str) -> str:
-    """Escape the bytes of a name that is not UTF-8, which no report or terminal would take."""
-    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def shuffled(instances: Sequence[Instance], seed: int) -> list[Instance]:

@@ -1,7 +1,6 @@
 """Loading a folder of `schema.sql` and CSV files into the private server."""
 
 import hashlib
-import os
 import re
 import tempfile
 from collections.abc import Iterable
@@ -18,7 +17,7 @@ from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.csv_header import Column
 from lit_rl.tasks.joinorder.db.schema_file import SchemaFile
 from lit_rl.tasks.joinorder.db.session import cause
-from lit_rl.utils.files import digest
+from lit_rl.utils.files import digest, visible_files
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -69,7 +68,8 @@ class Folder:
         names = self._schema.table_names()
         self._files = [
             file
-            for file in _data_files(path)
+            for file in visible_files(path)
+            if _SUFFIX.search(file.name)
             if self._is_main(file) or _stem(file).lower().rpartition(".")[2] in names
         ]
 
@@ -167,14 +167,6 @@ def require_rows(cursor: Any, full_names: Iterable[str]) -> None:
             "each needs its rows in a TABLE.csv",
         )
         log.info(f"The queries read tables that are empty: {', '.join(empty)}.")
-
-
-def _data_files(root: Path) -> list[Path]:
-    files = []
-    for folder, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        files += [Path(folder, n) for n in names if _SUFFIX.search(n) and not n.startswith(".")]
-    return sorted(files)
 
 
 def _stem(path: Path) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from lit_rl.errors import InputError
-from lit_rl.utils.files import open_text
+from lit_rl.utils.files import open_text, visible_files
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -53,10 +53,7 @@ class _OtherForm(InputError):
 
 def log_files(source: Path) -> list[tuple[Path, str]]:
     """Return the logs that a file or folder holds, with their formats. SQL files come first."""
-    files = [source]
-    if source.is_dir():
-        found = (path for path in sorted(source.rglob("*")) if path.is_file())
-        files = [p for p in found if not any(x[0] == "." for x in p.relative_to(source).parts)]
+    files = list(filter(Path.is_file, visible_files(source))) if source.is_dir() else [source]
     if not source.exists() or any(path.suffix.lower() == ".sql" for path in files):
         return []
     kinds, faults = {}, {}

@@ -21,7 +21,7 @@ from lit_rl.tasks.joinorder.sql.parameters import Numbered
 from lit_rl.tasks.joinorder.sql.query import Query, Refused, Table, Unchanged
 from lit_rl.tasks.joinorder.sql.statement import parse
 from lit_rl.tasks.joinorder.sql.text import content_key, split_statements
-from lit_rl.utils.files import digest, read_text
+from lit_rl.utils.files import digest, read_text, visible_files
 
 SplitBy = Literal["query", "template"]
 _HELD_OUT = 0.2  # for validation, and as much again for the test
@@ -181,12 +181,7 @@ def read_statements(source: Path) -> Iterator[tuple[str, str | InputError]]:
 def _files(source: Path) -> Sequence[Path]:
     if not source.is_dir():
         return [source]
-    found = [
-        path
-        for path in sorted(source.rglob("*"))
-        if path.suffix.lower() == ".sql" and not path.is_dir()
-        if not any(part.startswith(".") for part in path.relative_to(source).parts)
-    ]
+    found = [path for path in visible_files(source) if path.suffix.lower() == ".sql"]
     require(found, f"task.queries: {source} holds no .sql file, and no log of PostgreSQL's")
     return found
 
