@@ -54,9 +54,11 @@ class Problem:
         self.scan_cost = np.array([size.cost for size in sizes], float)
         self.has_key = np.zeros((len(relations), len(block.keys)), bool)
         self.key_values = np.zeros(self.has_key.shape)  # distinct values before the filters
+        self.can_sort = np.zeros_like(self.has_key)  # whether an index gives rows in a key's order
         for k, key in enumerate(block.keys):
             for n, column in key.columns.items():
                 self.has_key[n, k], self.key_values[n, k] = True, self._values(n, [column])
+                self.can_sort[n, k] = column in _leading(relations[n])
         self.loose = np.zeros((len(relations), len(relations)))  # other predicates on two
         self.linked = self.has_key @ self.has_key.T
         for needs, text in block.predicates:
@@ -66,12 +68,8 @@ class Problem:
                 self.loose[pair] += text is not None
         self._indexes = [self._usable_indexes(n, r) for n, r in enumerate(relations)]
         self._fetched: dict[bytes, np.ndarray] = {}
-        # Whether an index could serve a filter [N], or give rows in the order of a key [N, K].
+        # Whether an index could serve a filter [N].
         self.can_search = np.array([bool(_leading(r) & r.searched) for r in relations])
-        self.can_sort = np.zeros_like(self.has_key)
-        for k, key in enumerate(block.keys):
-            for n, column in key.columns.items():
-                self.can_sort[n, k] = column in _leading(relations[n])
 
     def fetched(self, has_key: np.ndarray) -> np.ndarray:  # [K] -> [N]
         """Return the rows that one index lookup by these keys reads: infinite if none applies."""
