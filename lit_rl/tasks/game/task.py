@@ -10,7 +10,7 @@ import numpy as np
 from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import require, require_positive
-from lit_rl.evaluation.opponents import lead_within, line_up, portable, run_as_opponent
+from lit_rl.evaluation.opponents import Tournament, lead_within
 from lit_rl.policies.search import MOST_SIMULATIONS
 from lit_rl.search.matches import Program, play_twice
 from lit_rl.search.self_play import SelfPlay
@@ -18,11 +18,9 @@ from lit_rl.task import (
     LEARNED,
     Case,
     Contender,
-    Contest,
     Exhibit,
     Measure,
     Row,
-    Split,
     require_resumable,
 )
 from lit_rl.tasks.game.check import check
@@ -44,7 +42,7 @@ _LEAST_MOVE_LIMIT = 200
 
 
 @dataclass(eq=False, kw_only=True)
-class GameTask(Contest, StreamTask):
+class GameTask(Tournament, StreamTask):
     """Learn a game by self-play, and play matches from random openings, once as each player.
 
     Args:
@@ -79,7 +77,7 @@ class GameTask(Contest, StreamTask):
     test_cases: int = 50
 
     columns = "lead", "points", "as_player_0", "as_player_1"
-    cases_per_job = 25
+    cases_per_job, case_word, everyone, test_only = 25, "opening", _BUILT_IN, "untrained"
 
     def __post_init__(self) -> None:
         require(self.game, "task.game: name one, as --task.game=module:Class or open_spiel:NAME")
@@ -98,7 +96,6 @@ class GameTask(Contest, StreamTask):
                     least <= value <= most, f"task.{name} must be {least} to {most:,}, not {value}"
                 )
         self._rules: Rules | None = None
-        self._read: dict[str, Contender] = {}  # so that a run still in training stays as it was
 
     @staticmethod
     def imports(options: dict[str, Any]) -> list[str]:
@@ -116,11 +113,6 @@ class GameTask(Contest, StreamTask):
             self.baselines()
         self._checked_rules()
 
-    def cases(self, split: Split) -> list[Case]:
-        """Self-play draws its own openings."""
-        count = {"train": 0, "validation": self.validation_cases, "test": self.test_cases}[split]
-        return [Case(f"opening-{number}", number, source=split) for number in range(count)]
-
     def spaces(self) -> dict[str, Any]:
         self._checked_rules()  # before a policy relies on them
         return {"game": class_path(Rules), "options": self._identity()}
@@ -137,11 +129,6 @@ class GameTask(Contest, StreamTask):
 
     def objective(self) -> Measure:
         return replace(lead_within(1), games_per_case=2)
-
-    def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        return line_up(names or self.opponents, _BUILT_IN, self._read, self._contender, "untrained")
-
-    named_baselines = baselines
 
     def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:
         rules, is_test = self._checked_rules(), cases[0].source == "test"
@@ -180,21 +167,15 @@ class GameTask(Contest, StreamTask):
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
         return [wins_and_losses(rows)]
 
-    def portable_options(self) -> dict[str, Any]:
-        return {"opponents": [_portable(name) for name in self.opponents]}
-
     def state_dict(self) -> dict[str, Any]:
         split = {
             "seed": self.split_seed,
             "validation": self.validation_cases,
             "simulations": self.validation_simulations,
             "opening_moves": self.opening_moves,
-            "opponent": _portable(self.opponents[0]),
+            "opponent": self.portable_options()["opponents"][0],
         }
         return {"split": split, "game": self._identity()}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_read": {}}
 
     def _identity(self) -> dict[str, Any]:
         return {"name": self.game, "kwargs": dict(self.game_kwargs)}
@@ -213,17 +194,16 @@ class GameTask(Contest, StreamTask):
             self._rules = rules
         return self._rules
 
-    def _contender(self, name: str) -> Contender:
+    def is_built_in(self, name: str) -> bool:
+        return is_fixed(name) or name in _BUILT_IN
+
+    def opponent(self, name: str) -> Contender:
         if name in _LABELS:
             return Contender(name, _LABELS[name], None, name)
         if is_fixed(name):
             count = mcts_simulations(name, self.simulations)
             return Contender(name, f"plain MCTS with {count:,} simulations", None, name)
-        other = run_as_opponent(name, TASK_CLASS, self, _BUILT_IN)
+        other = self._other_run(name, TASK_CLASS, _BUILT_IN)
         played = other.recipe.init_args["spaces"]["options"]
         require(played == self._identity(), f"the opponent {name} plays another game, {played}")
         return other
-
-
-def _portable(name: str) -> str:
-    return name if is_fixed(name) or name in (*_BUILT_IN, "all") else portable(name)

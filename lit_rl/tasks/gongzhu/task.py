@@ -8,9 +8,9 @@ import numpy as np
 from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import InputError, require, require_positive
-from lit_rl.evaluation.opponents import lead_within, line_up, portable, run_as_opponent
+from lit_rl.evaluation.opponents import Tournament, lead_within
 from lit_rl.search.self_play import SelfPlay
-from lit_rl.task import Case, Contender, Contest, Measure, Row, Split, require_resumable
+from lit_rl.task import Case, Contender, Measure, Row, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
 from lit_rl.tasks.gongzhu.matches import OPPONENTS, duplicate, opponent
 from lit_rl.tasks.gongzhu.player import SHIPPED, TASK_CLASS, Player, SearchSettings
@@ -32,7 +32,7 @@ _NODES_PER_JOB = 100_000  # about 50 MB
 
 
 @dataclass(eq=False, kw_only=True)
-class Gongzhu(Contest, StreamTask):
+class Gongzhu(Tournament, StreamTask):
     """Learn Gongzhu by self-play with open hands, and play matches with hidden ones.
 
     Args:
@@ -61,6 +61,9 @@ class Gongzhu(Contest, StreamTask):
     validation_cases: int = 500
     test_cases: int = 1000
 
+    columns = "lead", "points"
+    case_word, everyone, test_only = "deal", tuple(OPPONENTS), "random"
+
     def __post_init__(self) -> None:
         sizes = "envs_per_worker", "validation_layouts", "validation_cases", "test_cases"
         require_positive("task", **{name: vars(self)[name] for name in sizes})
@@ -79,22 +82,13 @@ class Gongzhu(Contest, StreamTask):
         except InputError as error:
             raise InputError(f"task.{error}") from None
         most = max(settings.most_simulations for settings in self._settings.values())
-        self.columns, self.cases_per_job = (
-            ("lead", "points"),
-            min(max(_NODES_PER_JOB // most, 1), 100),
-        )
-        self._read: dict[str, Contender] = {}  # so that a run still in training stays as it was
+        self.cases_per_job = min(max(_NODES_PER_JOB // most, 1), 100)
 
     def prepare(self) -> None:
         if self._purpose == "resume":
             require_resumable(self.state_dict(), self._earlier, "split")
         if self._purpose != "evaluate":  # which may name other opponents
             self.baselines()
-
-    def cases(self, split: Split) -> list[Case]:
-        """Self-play shuffles its own deals, of which there are 5 × 10^28."""
-        count = {"train": 0, "validation": self.validation_cases, "test": self.test_cases}[split]
-        return [Case(f"deal-{number}", number, source=split) for number in range(count)]
 
     def spaces(self) -> dict[str, Any]:
         return {"game": class_path(GongzhuGame)}
@@ -110,11 +104,6 @@ class Gongzhu(Contest, StreamTask):
     def objective(self) -> Measure:
         return lead_within(_GREATEST_LEAD)
 
-    def baselines(self, names: list[str] | None = None) -> list[Contender]:
-        return line_up(names or self.opponents, OPPONENTS, self._read, self._contender, "random")
-
-    named_baselines = baselines
-
     def play(self, policy: Contender, other: Contender, cases: list[Case]) -> list[tuple[Row, Row]]:
         split = cases[0].source
         streams = [[split == "test", self.split_seed, case.seed, 1] for case in cases]
@@ -123,25 +112,22 @@ class Gongzhu(Contest, StreamTask):
         totals = duplicate(deals, *sides).tolist()
         return [(_row(own, theirs), _row(theirs, own)) for own, theirs in totals]
 
-    def portable_options(self) -> dict[str, Any]:
-        return {"opponents": [_portable(name) for name in self.opponents]}
-
     def state_dict(self) -> dict[str, Any]:
         split = {
             "seed": self.split_seed,
             "validation": self.validation_cases,
             "layouts": self.validation_layouts,
-            "opponent": _portable(self.opponents[0]),
+            "opponent": self.portable_options()["opponents"][0],
         }
         return {"split": split, "thinking": asdict(self._settings["test"])}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_read": {}}
+    def is_built_in(self, name: str) -> bool:
+        return name in _LABELS
 
-    def _contender(self, name: str) -> Contender:
+    def opponent(self, name: str) -> Contender:
         if name in OPPONENTS or name == "untrained":
             return Contender(name, _LABELS[name], None, name)
-        other = run_as_opponent(SHIPPED if name == "shipped" else name, TASK_CLASS, self, _LABELS)
+        other = self._other_run(SHIPPED if name == "shipped" else name, TASK_CLASS, _LABELS)
         return replace(other, name=name, label=_LABELS[name]) if name == "shipped" else other
 
     def _strategy(self, side: Contender, policy: Contender, settings: SearchSettings) -> Strategy:
@@ -152,7 +138,3 @@ class Gongzhu(Contest, StreamTask):
 
 def _row(own: float, theirs: float) -> Row:
     return {"status": "ok", "finished": True, "lead": own - theirs, "points": own}
-
-
-def _portable(name: str) -> str:
-    return name if name in (*_LABELS, "all") else portable(name)

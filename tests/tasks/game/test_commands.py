@@ -160,7 +160,7 @@ def test_a_bad_option_of_fit_is_named(cli, flag, message):
 
 def test_validation_and_test_play_different_openings():
     task = GameTask(game=TIC_TAC_TOE, validation_cases=20, test_cases=20)
-    sides = task.baselines(["random"]) * 2
+    sides = task.named_baselines(["random"]) * 2
     validation, test, again = (
         task.play(*sides, task.cases(split)) for split in ("validation", "test", "test")
     )

@@ -46,7 +46,7 @@ def test_equal_games_count_once_and_a_stopped_game_is_named(tmp_path):
     policy = Contender(LEARNED, "it", SavedPolicy.of(untrained_player(TIC_TAC_TOE, 2)._policy))
     with Runner(task, workers=1) as runner:
         summary = run_test(
-            runner, policy, task.baselines(["untrained", "random"]), tmp_path, Origin()
+            runner, policy, task.named_baselines(["untrained", "random"]), tmp_path, Origin()
         ).as_dict()
     fixed, varied = summary["comparisons"]
     assert (fixed["cases"], fixed["repeats"], fixed["outcome"]) == (1, 19, "too few cases")

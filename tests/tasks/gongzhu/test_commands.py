@@ -50,7 +50,7 @@ def test_a_run_trains_plays_matches_and_can_be_matched_and_played(cli, monkeypat
 
 def test_validation_and_test_play_different_deals():
     task = Gongzhu(validation_cases=20, test_cases=20)
-    sides = task.baselines(["rules", "random"])
+    sides = task.named_baselines(["rules", "random"])
     validation, test, again = (
         task.play(*sides, task.cases(s)) for s in ("validation", *["test"] * 2)
     )
