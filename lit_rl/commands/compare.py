@@ -4,7 +4,6 @@ import argparse
 import csv
 import json
 from collections import defaultdict
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,19 +75,15 @@ def _read_all(given: list[Path]) -> list[_Run]:
 
 
 def _read(path: Path) -> _Run:
-    header, file = checkpoint.read(path)["lit_rl"], checkpoint.locate(path)
+    header = checkpoint.read(path)["lit_rl"]
     require(header["validation"], f"{path}: it was never validated")
     require(header["validation"]["estimate"] is not None, f"{path}: its validation had no result")
     require(
         header["config"], f"{path}: it has no config to be grouped by, as `fit` did not make it"
     )
-    latest = checkpoint.latest_header(file, header)
+    latest = checkpoint.latest_header(checkpoint.locate(path), header)
     validation, values = header["validation"], _flattened(latest["config"]["values"])
-    split, test = header["task"]["state"].get("split", {}), None
-    # A folder's summary is of its best checkpoint, and its first comparison of the first baseline.
-    with suppress(OSError, ValueError, LookupError):
-        summary = json.loads((checkpoint.home_of(file) / "summary.json").read_bytes())
-        test = summary["comparisons"][0]["estimate"] if file.name == "best.ckpt" else None
+    split, test = header["task"]["state"].get("split", {}), header["test"]
     return _Run(
         str(path),
         values["seed_everything"],
@@ -97,7 +92,7 @@ def _read(path: Path) -> _Run:
         (header["task"]["class_path"], validation["baseline"], Measure(**validation["measure"])),
         digest(split.get("validation"), split.get("seed")),
         validation["estimate"],
-        test,
+        test and test["estimate"],
     )
 
 

@@ -24,11 +24,8 @@ def copy(finished):
         content["lit_rl"]["training"]["steps"] = steps
         values["trainer"]["default_root_dir"] = folder
         content["lit_rl"]["validation"] |= {"estimate": validation, **header}
+        content["lit_rl"]["test"] = test and {"estimate": test}
         checkpoint.write(content, Path(folder, "checkpoints/best.ckpt"))
-        if test:
-            Path(folder, "summary.json").write_text(
-                json.dumps({"comparisons": [{"estimate": test}]})
-            )
 
     return save
 
