@@ -117,7 +117,7 @@ class JoinOrdering(Options, StreamTask):
     def objective(self) -> Measure:
         return _TIME if self.executes else _COST
 
-    def baselines(self, names: list[str] | None = None) -> list[Contender]:
+    def baselines(self) -> list[Contender]:
         profile = self._opened.profile
         best, label = profile.best_settings, "prepared statements with their best settings"
         known = {
@@ -130,12 +130,10 @@ class JoinOrdering(Options, StreamTask):
         }
         if not self.executes:  # preparing changes no estimate
             del known[PREPARED]
-        names = list(known) if not names or "all" in names else [POSTGRES, *names]
-        for name in names:
-            require(name in known, f"--baselines: {name!r} is not one of {', '.join(known)}")
-        return [known[name] for name in dict.fromkeys(names)]
+        return list(known.values())
 
-    named_baselines = baselines
+    def named_baselines(self, names: list[str]) -> list[Contender]:
+        return super().named_baselines([POSTGRES, *names])
 
     def score(self, contender: Contender, case: Case) -> Row:
         source, recipe = case.source, contender.recipe
@@ -178,10 +176,9 @@ class JoinOrdering(Options, StreamTask):
     def conclude(
         self, summary: Summary, policy: Contender, rows: Sequence[Row], folder: Path
     ) -> Summary:
-        prepared, results = self._opened, folder / "results.csv"
+        prepared, reviewed = self._opened, list[str]()
         shown = scoring.without_values if prepared.is_logged else str
         skipped = {name: shown(why) for name, why in prepared.workload.skipped.items()}
-        rows, reviewed = verdict.read(results), list[str]()
         if self.executes and self.run_folder:
             found = review(prepared, self._store, rows, self.run_folder, folder)
             content, reviewed, self._still_on = found
@@ -196,11 +193,11 @@ class JoinOrdering(Options, StreamTask):
         setup = cast(PlannerSetup, self._setup)
         is_guarded = setup != setup.unguarded() and not summary.origin.is_average
         notes = [prepared.why_empty] if prepared.why_empty else []
-        notes += verdict.notes(results, prepared.profile, is_guarded)
+        notes += verdict.notes(rows, prepared.profile, is_guarded)
         if is_guarded and setup.only_templates is not None:
             notes.append(verdict.NO_NEW_TEMPLATES)
         if summary.comparisons[0].outcome == "worse":
-            notes += verdict.advice(results)
+            notes += verdict.advice(rows)
         if not self._guarded and self._store == Plans():
             notes.append(verdict.NO_APPROVAL)
         notes += by_template.notes(self._store, rows, summary)

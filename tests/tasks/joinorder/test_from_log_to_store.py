@@ -163,7 +163,7 @@ def test_a_plan_that_loses_the_runs_own_test_is_switched_off(trained, cli, tmp_p
 
 @pytest.mark.parametrize(
     ("times", "reason"),
-    [([9, 9], None), ([9, 14], "slower"), ([1, 1, 1, 22], "over twice"), ([1, ""], "an error")],
+    [([9, 9], None), ([9, 14], "slower"), ([1, 1, 1, 22], "over twice"), ([1, None], "an error")],
 )
 def test_a_plan_may_lose_neither_the_total_nor_the_tail(trained, times, reason):
     content = Plans.read(trained.run / "plans.json")
@@ -171,7 +171,7 @@ def test_a_plan_may_lose_neither_the_total_nor_the_tail(trained, times, reason):
     rows = [
         alike
         | {"case": case, "policy": policy}
-        | {"time_ms": ms and ms + deciding_ms, "parsing_ms": deciding_ms}
+        | ({"time_ms": ms + deciding_ms, "parsing_ms": deciding_ms} if ms else {})
         for case, ours in enumerate(times)
         for policy, ms, deciding_ms in (("postgres", 10, 0), ("learned", ours, 50))
     ]
@@ -280,7 +280,6 @@ def test_a_short_budget_lowers_the_tests_repeats_and_still_lists_the_plans(train
         task.tune(policy.contender())
         assert task.cases("test")[0].source["repeats"] == 1
         summary = Summary([], task.objective(), {"learned": Side("", None, {"over budget": 1})}, [])
-        (tmp_path / "results.csv").touch()
         verdict = task.conclude(summary, policy.contender(), [], tmp_path).verdict
         assert "0 of the 4 templates. 4 were not raced" in verdict[1]
 

@@ -28,7 +28,7 @@ def review(
     """Switch off each plan that fails.
 
     Args:
-        rows: Those of results.csv.
+        rows: The test's.
         folder: Of the test. Unless it is the run's own, each plan is put through approval again.
     """
     enabled = [plan for plan in content.plans if plan.enabled]

@@ -20,10 +20,10 @@ Failures = Mapping[str, trial.Rejected]  # by the template's id
 
 def lost_in_test(content: Plans, rows: Sequence[Row]) -> Failures:
     """Find the plans that raised in a test, or lost on their template's total or on one query."""
-    theirs = {row["case"]: row for row in rows if row["policy"] == POSTGRES and row["time_ms"]}
+    theirs = {row["case"]: row for row in rows if row["policy"] == POSTGRES and "time_ms" in row}
     tested = defaultdict(list)
     for row in rows:
-        is_served = (row["policy"], row["plan"]) == (LEARNED, STORED)
+        is_served = (row["policy"], row.get("plan")) == (LEARNED, STORED)
         if is_served and row["case"] in theirs and row["status"] != OVER_BUDGET:
             tested[row["template"]].append((theirs[row["case"]], row))
     failures = {}
@@ -58,19 +58,19 @@ def withdraw(path: Path, failed: Sequence[ApprovedPlan]) -> None:
 
 def _server_ms(row: Row) -> float:
     """The test goes through JoinPlanner, which takes longer to decide than the store does."""
-    return float(row["time_ms"]) - float(row["parsing_ms"])
+    return row["time_ms"] - row["parsing_ms"]
 
 
 def _require_no_loss(tested: Sequence[tuple[Row, Row]]) -> None:
     pairs, saved_ms = [], 0.0
     for theirs, ours in tested:
-        if not ours["time_ms"]:
+        if "time_ms" not in ours:
             raise trial.Rejected("its plan raised an error in the test")
         if theirs["status"] != "ok":  # cut off, so its time is unknown
             continue
         postgres_ms, plan_ms = _server_ms(theirs), _server_ms(ours)
         pairs.append(trial.Pair(postgres_ms, plan_ms, None))
-        saved_ms += float(ours["weight"]) * (trial.LEAST_GAIN * postgres_ms - plan_ms)
+        saved_ms += ours["weight"] * (trial.LEAST_GAIN * postgres_ms - plan_ms)
     trial.require_no_harm(pairs)
     if saved_ms < 0:
         raise trial.TooSlow("its plan was slower than PostgreSQL's in the test")

@@ -20,7 +20,7 @@ def totals(rows: Sequence[Row]) -> dict[str, dict[str, float]]:
     failed = set()
     for row in rows:
         if row.get("template") and row.get("time_ms"):
-            sums[row["template"]][row["policy"]] += float(row["time_ms"]) * float(row["weight"])
+            sums[row["template"]][row["policy"]] += row["time_ms"] * row["weight"]
         elif row.get("template"):
             failed.add((row["template"], row["policy"]))
     for template, policy in failed:

@@ -1,11 +1,10 @@
 """What the verdict adds for join ordering: where the time went, and what was forced."""
 
-import csv
 import re
 from collections import Counter
-from pathlib import Path
+from collections.abc import Sequence
 
-from lit_rl.task import LEARNED
+from lit_rl.task import LEARNED, Row
 from lit_rl.tasks.joinorder.evaluation.baseline_profile import BaselineProfile
 from lit_rl.tasks.joinorder.evaluation.scoring import OVER_BUDGET, STORED, TIMES
 from lit_rl.verdict import Summary
@@ -39,16 +38,16 @@ def why_none(summary: Summary) -> str | None:
     return _TIMED_OUT if all(is_cut_off) else None
 
 
-def notes(results: Path, profile: BaselineProfile, is_guarded: bool) -> list[str]:
-    """Read results.csv, and say what its sums and its `plan` column show."""
-    rows, lines = read(results), []
+def notes(rows: Sequence[Row], profile: BaselineProfile, is_guarded: bool) -> list[str]:
+    """Say what the sums of a test's times show, and its `plan` column."""
+    lines = []
     for policy in dict.fromkeys([LEARNED, POSTGRES, *sorted(row["policy"] for row in rows)]):
         policy_rows = [row for row in rows if row["policy"] == policy]
-        if policy_rows and all(row["execution_ms"] for row in policy_rows):
-            sums = {n: sum(float(r[n]) * float(r["weight"]) for r in policy_rows) for n in TIMES}
+        if policy_rows and all("execution_ms" in row for row in policy_rows):
+            sums = {n: sum(r[n] * r["weight"] for r in policy_rows) for n in TIMES}
             parts = (f"{n.removesuffix('_ms')} {ms:,.0f}" for n, ms in list(sums.items())[1:])
             lines.append(f"Summed, {policy} takes {sums['time_ms']:,.0f} ms: {', '.join(parts)}.")
-    reasons = (row["plan"] for row in rows if row["policy"] == LEARNED and row["plan"])
+    reasons = (row["plan"] for row in rows if row["policy"] == LEARNED and "plan" in row)
     # Without each template's own figures, so that equal reasons are counted together.
     plans = Counter(re.sub(r"on \d+ other values \(.*", "on other values", why) for why in reasons)
     count, forced, stored = plans.total(), plans.pop("forced", 0), plans.pop(STORED, 0)
@@ -67,15 +66,15 @@ def notes(results: Path, profile: BaselineProfile, is_guarded: bool) -> list[str
     return lines
 
 
-def advice(results: Path) -> list[str]:
+def advice(rows: Sequence[Row]) -> list[str]:
     """Say what to change after a test that the policy lost, by where its time went."""
-    timed = [row for row in read(results) if row["time_ms"]]
+    timed = [row for row in rows if "time_ms" in row]
     cases = {row["case"] for row in timed if row["policy"] == LEARNED}
     cases &= {row["case"] for row in timed if row["policy"] == POSTGRES}
 
     def total(policy: str, *columns: str) -> float:
-        rows = [row for row in timed if row["policy"] == policy and row["case"] in cases]
-        return sum(float(row[name]) * float(row["weight"]) for row in rows for name in columns)
+        own = [row for row in timed if row["policy"] == policy and row["case"] in cases]
+        return sum(row[name] * row["weight"] for row in own for name in columns)
 
     deciding_ms = total(LEARNED, "parsing_ms", "inference_ms")
     lost_ms = total(LEARNED, "time_ms") - total(POSTGRES, "time_ms")
@@ -87,9 +86,3 @@ def advice(results: Path) -> list[str]:
     return [
         "Its plans were the worse ones: raise trainer.max_time and task.budget_s, or add queries."
     ]
-
-
-def read(results: Path) -> list[dict[str, str]]:
-    """Return the rows of results.csv."""
-    with results.open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))

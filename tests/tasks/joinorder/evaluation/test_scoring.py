@@ -17,6 +17,7 @@ from lit_rl.tasks.joinorder.evaluation.scoring import Timing
 from lit_rl.tasks.joinorder.planning.search import at_random
 from lit_rl.tasks.joinorder.training.guard_tuning import try_both
 from lit_rl.tasks.joinorder.training.measuring import PlanMeasurer
+from lit_rl.verdict import Measure, Side, Summary
 from tests.processes import PATIENCE_S, command, started, wait_until
 from tests.tasks.joinorder.shop import AGES, SCALE, start_of, training_query_of, vetted
 
@@ -80,12 +81,15 @@ def test_an_interrupted_baseline_is_retried_and_never_given_a_time(shop, failure
 
 
 @pytest.mark.parametrize(("time_ms", "advice"), [(14, "too quick to gain"), (99, "max_time")])
-def test_the_advice_follows_where_the_time_went(tmp_path, time_ms, advice):
-    (results := tmp_path / "results.csv").write_text(
-        "case,policy,weight,time_ms,parsing_ms,inference_ms\n"
-        f"q,postgres,2,5,0,0\nq,learned,2,{time_ms},4,6\nr,postgres,1,,,\nr,learned,1,900,4,6\n"
-    )
-    assert advice in verdict.advice(results)[0]
+def test_the_advice_follows_where_the_time_went(time_ms, advice):
+    learned = {"policy": "learned", "parsing_ms": 4, "inference_ms": 6}
+    rows = [
+        {"case": "q", "policy": "postgres", "weight": 2, "time_ms": 5},
+        {"case": "q", "weight": 2, "time_ms": time_ms} | learned,
+        {"case": "r", "policy": "postgres", "weight": 1},
+        {"case": "r", "weight": 1, "time_ms": 900} | learned,
+    ]
+    assert advice in verdict.advice(rows)[0]
 
 
 @pytest.mark.parametrize(("cut_off", "has_verdict"), [(1, True), (3, False)])
@@ -94,7 +98,9 @@ def test_there_is_no_verdict_if_both_sides_mostly_time_out(cut_off, has_verdict)
         "postgres": {"statuses": {"timeout": 4}},
         "learned": {"statuses": {"timeout": cut_off, "ok": 4 - cut_off}},
     }
-    assert (verdict.why_none({"policies": policies}) is None) == has_verdict
+    sides = {name: Side(name, None, **one) for name, one in policies.items()}
+    summary = Summary([], Measure("time_ms", "time", "ratio"), sides, [])
+    assert (verdict.why_none(summary) is None) == has_verdict
 
 
 def endless_run(shop, folder):
