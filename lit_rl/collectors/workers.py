@@ -175,7 +175,7 @@ class RemoteCollectorWorker:
         """Play one job."""
         weights = self._newest_weights()
         try:
-            played = self._remote(job, weights if weights.version != self._version else None)
+            played = self._remote.run((job, weights if weights.version != self._version else None))
         except WorkerLost as error:
             raise WorkerLost(f"one died on {job.name}, as {error}") from None
         self._version = weights.version

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from functools import partial
 
 from lit_rl.collectors.jobs import Job
 from lit_rl.collectors.workers import Played
@@ -26,11 +25,7 @@ class InProcess:
 
 def actor_pools(make_worker: Callable[[int], Worker], workers: int) -> list[Pool]:
     """Give each actor a pool of its own, since its streams must go on in the same process."""
-
-    def make_own(actor: int, _: int) -> Worker:
-        return make_worker(actor)
-
-    return [Pool(partial(make_own, actor), 1) for actor in range(workers)]
+    return [Pool([make_worker(actor)]) for actor in range(workers)]
 
 
 def results_of(futures: Sequence[Future[Played]], told_to_stop: Callable[[], bool]) -> list[Played]:

@@ -55,12 +55,12 @@ class Remote:
         host = ray.remote(concurrency_groups={"beats": 1})(_Host)  # answered during a call
         self._actor, self._on_beat = host.options(**options).remote(pickle.dumps(build)), on_beat
 
-    def __call__(self, *args: Any) -> Any:
-        """Return its result, or raise its error."""
+    def run(self, job: tuple[Any, ...]) -> Any:
+        """Call it with these arguments. Return its result, or raise its error."""
         import ray
 
         try:  # as bytes, since Ray would hand arrays over read-only
-            answer = self._actor.call.remote(pickle.dumps(args))
+            answer = self._actor.call.remote(pickle.dumps(job))
             while self._on_beat and not ray.wait([answer], timeout=heartbeat.EVERY_S)[0]:
                 if ray.get(self._actor.take_beat.options(concurrency_group="beats").remote()):
                     self._on_beat()
@@ -78,6 +78,8 @@ class Remote:
         with _placing:
             _nodes.pop(self, None)
         ray.kill(self._actor)
+
+    close = kill
 
     def _place(self) -> Any:
         """Ask for the node with the fewest actors a core. Ray takes another if that one dies."""

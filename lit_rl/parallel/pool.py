@@ -3,9 +3,8 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
 from typing import Any, Protocol
 
 from lit_rl.parallel.fork_server import start_server
@@ -27,17 +26,16 @@ class Worker(Protocol):
 class Pool:
     """Hands queued jobs to whichever worker is free. Each is a `Supervisor`, or wraps one."""
 
-    def __init__(self, make_worker: Callable[[int], Worker], size: int) -> None:
-        self.size = size
-        self._workers = [make_worker(index) for index in range(size)]
+    def __init__(self, workers: Sequence[Worker]) -> None:
+        self._workers = workers
+        self.size = self.active = len(workers)
         self._jobs: deque[tuple[Any, Future[Any]]] = deque()
         self._changed = threading.Condition()
-        self.active = size
         self._closed = False
         start_server()
         self._threads = [
             threading.Thread(target=self._drive, args=(index,), daemon=True)
-            for index in range(size)
+            for index in range(self.size)
         ]
         for thread in self._threads:
             thread.start()
@@ -92,13 +90,3 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
-
-
-@contextmanager
-def limited(pool: Pool, active: int) -> Iterator[None]:
-    """Hold a pool to `active` workers for the length of a block."""
-    pool.limit(active)
-    try:
-        yield
-    finally:
-        pool.limit(pool.size)

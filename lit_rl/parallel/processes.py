@@ -28,7 +28,7 @@ class Processes(Pool):
     """
 
     def __init__(self, workers: int | None = None, backend: Backend = "local") -> None:
-        super().__init__(lambda index: _Caller(backend), workers or usable_cores())
+        super().__init__([_Caller(backend) for _ in range(workers or usable_cores())])
 
     def call(
         self, function: Callable[..., Any], *args: Any, limit_s: float = math.inf
@@ -39,8 +39,8 @@ class Processes(Pool):
 
 class _Caller(Supervisor):
     def __init__(self, backend: Backend) -> None:
-        kind = _Actor if backend == "ray" else _Process
-        super().__init__(lambda: kind(self.beat))
+        kind = partial(cluster.Remote, _caller) if backend == "ray" else _Process
+        super().__init__(lambda: kind(on_beat=self.beat))
         self._backend = backend
 
     def run(self, job: Any) -> Any:
@@ -91,19 +91,6 @@ class _Process:
     def close(self) -> None:
         self._process.join()
         self._pipe.close()
-
-
-class _Actor:
-    def __init__(self, on_beat: Callable[[], None]) -> None:
-        self._remote = cluster.Remote(_caller, on_beat=on_beat)
-
-    def run(self, job: Any) -> Any:
-        return self._remote(*job)
-
-    def kill(self) -> None:
-        self._remote.kill()
-
-    close = kill
 
 
 class _Beat:

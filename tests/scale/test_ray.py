@@ -67,7 +67,7 @@ from lit_rl.parallel import cluster
 cluster.connect()
 for _ in range(8):
     pair = [cluster.Remote(partial(partial, os.getppid)) for _ in range(2)]
-    print(len({raylet() for raylet in pair}))
+    print(len({raylet.run(()) for raylet in pair}))
     for actor in pair:
         actor.kill()
 """

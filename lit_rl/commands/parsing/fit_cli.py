@@ -66,7 +66,6 @@ class FitCLI(LightningCLI):
                 "prog": "lit-rl fit",
                 "usage": _USAGE,
                 "description": _DESCRIPTION,
-                "exit_on_error": False,
                 "allow_abbrev": False,  # a key added later would break a prefix
             },
             parser_class=_FitParser,

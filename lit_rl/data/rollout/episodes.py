@@ -21,7 +21,7 @@ from lit_rl.data.rollout.utilisation import Utilisation
 from lit_rl.data.tally import Tally
 from lit_rl.errors import WorkerError, require
 from lit_rl.parallel import ranks
-from lit_rl.parallel.pool import Pool, Worker, limited, usable_cores
+from lit_rl.parallel.pool import Pool, Worker, usable_cores
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
@@ -57,15 +57,16 @@ class EpisodeGroups(BatchSource, Tally):
     @contextmanager
     def sparing_cores(self, cores: int) -> Iterator[None]:
         """Rest workers as far as other work needs their cores: sharing one skews timed rewards."""
-        if not isinstance(self._pool, Pool):
+        if not isinstance(pool := self._pool, Pool):
             yield
             return
         active = max(1, min(self._data.workers, max(self._data.workers, usable_cores()) - cores))
         self._times.set_active(active)
+        pool.limit(active)
         try:
-            with limited(self._pool, active):
-                yield
+            yield
         finally:
+            pool.limit(pool.size)
             self._times.set_active(self._data.workers)
 
     def summary(self) -> dict[str, Any]:
@@ -146,8 +147,8 @@ class EpisodeGroups(BatchSource, Tally):
             return CappedWorker(worker, self._capping, self._data.task.objective().column)
 
         self._times.start()
-        workers = self._data.workers
-        self._pool = Pool(make_worker, workers) if workers else InProcess(make_worker(0))
+        workers = [make_worker(index) for index in range(self._data.workers)]
+        self._pool = Pool(workers) if workers else InProcess(make_worker(0))
 
     def _gather(self) -> list[Group]:
         """Wait for the first groups to finish. Return none if training is to stop instead."""
