@@ -1,4 +1,4 @@
-# SCIP's settings, escalation and cuts, on a generated mix of four families. See docs/cutsel.md.
+# SCIP's settings and their escalation, on a generated mix of four families. See docs/cutsel.md.
 # Your own problems: --task.instances=FOLDER. Every key, with its help: --help and --task.help.
 seed_everything: 0
 
@@ -6,6 +6,7 @@ task:
   class_path: lit_rl.tasks.cutsel.CutSelection
   init_args:
     instances: mix # lot sizing, auctions, independent set and set cover
+    components: [settings, escalation] # add `cuts` for the root's cuts too
     measure: auto # time, or the primal-dual integral if the baseline often hits a limit
 
 model:

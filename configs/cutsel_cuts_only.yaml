@@ -2,6 +2,7 @@
 #   --config cutsel --config cutsel_cuts_only
 task:
   init_args:
+    components: [cuts]
     fixed_settings:
       [no_cuts, root_rounds_1, root_rounds_5, stop_after_1, stop_after_3, stop_after_5,
        stop_after_10, efficacy_0.05, efficacy_0.2, violation_0.2, random_0.2]

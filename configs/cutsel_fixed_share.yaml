@@ -2,6 +2,7 @@
 #   --config cutsel --config cutsel_fixed_share
 task:
   init_args:
+    components: [cuts]
     rounds: 1
 
 model:

@@ -3,6 +3,7 @@
 # The baseline is then SCIP's selector in this setting, which can be far slower than stock SCIP.
 task:
   init_args:
+    components: [cuts]
     instances: paper_set_cover
     rounds: 1
     measure: time

@@ -14,7 +14,8 @@ task:
     fallback: false
     blind_share: 0.5
     frozen_groups: [stalling, parallel_cuts] # a user's own run learns these from stock
-    rounds: 0 # a stop learned on one kind of model can ruin another that looks like it
+    # No `cuts`: a stop learned on one kind of model can ruin another that looks like it.
+    components: [settings, escalation]
 
 model:
   init_args:

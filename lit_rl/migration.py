@@ -29,6 +29,7 @@ def to_format_2(checkpoint: Values, path: Path) -> None:
     if state.keys() >= {"settings_file", "calibration"}:
         _cut_selection(state)
         _take_from_selector(state["selection"], checkpoint["state_dict"], folder / "selector.npz")
+        _components(checkpoint)
     elif state.keys() >= {"schema", "survey"}:
         _join_ordering(state)
     elif state.keys() >= {"recipe", "codec"}:
@@ -64,7 +65,7 @@ def _test_in_summary(path: Path) -> Values | None:
 
 
 def _cut_selection(state: Values) -> None:
-    _fill(state, rivals={}, table=None, groups=[{}, []])
+    _fill(state, rivals={}, groups=[{}, []])
     if "selection" not in state:
         state["selection"] = _first_race(state["calibration"].pop("best_fixed"))
     selection = state["selection"]
@@ -105,6 +106,59 @@ def _take_from_selector(selection: Values, weights: Values, path: Path) -> None:
                 )
                 if export["best"]:
                     selection.update(label="the one in best.set", is_raced=True)
+
+
+def _components(checkpoint: Values) -> None:
+    """Part a `CutPolicy` into components. The order of its weights, and so the optimisers, stay."""
+    policy, state = checkpoint["lit_rl"]["policy"], checkpoint["lit_rl"]["task"]["state"]
+    if policy["class_path"].startswith("lit_rl."):
+        policy["class_path"] = "lit_rl.tasks.cutsel.training.policy.CutPolicy"
+    policy["init_args"] = state["policy"] = cut_policy_arguments(policy["init_args"])
+    state.pop("table", None)
+    weights = checkpoint["state_dict"]
+    for name in [name for name in weights if name.startswith("policy.")]:
+        weights[f"policy.{cut_weight_name(name.removeprefix('policy.'))}"] = weights.pop(name)
+    names = {"the escalation": "escalation", "the cut decisions": "cuts"}
+    worth = state["selection"]["worth"].items()
+    state["selection"]["worth"] = {names.get(p, f"settings: {p}"): one for p, one in worth}
+    for batches in checkpoint.get("waiting_batches", {}).values():
+        for steps in (batch["steps"] for batch in batches if "tree" in batch["steps"]):
+            _part_steps(steps)
+
+
+def cut_policy_arguments(init_args: Values) -> Values:
+    """Replace a table of settings by the components that it stood for."""
+    if init_args["high_level"] != "solver":
+        return init_args
+    groups, stop = init_args["spaces"]["groups"], init_args["spaces"]["stop"]
+    restart = any("presolving/maxrestarts" in c for one in groups.values() for c in one.values())
+    spaces = {"cuts": {"stop": stop}, "settings": {"groups": groups}}
+    return init_args | {"spaces": spaces | {"escalation": {"restart": restart}}}
+
+
+def cut_weight_name(name: str) -> str:
+    """Put a `CutPolicy`'s weight beneath its component."""
+    if name.startswith(("pointer.", "planner.", "context_normaliser.", "cut_normaliser.")):
+        return f"cuts.{name}"
+    return name.removeprefix("tuner.")
+
+
+def _part_steps(steps: Values) -> None:
+    """Give each component its own keys, in a batch that has not been learned from yet."""
+    question, tree = steps["question"], steps.pop("tree")  # [S], [S, 11]
+    is_open, bias = tree[:, -3:] > 0, tree.new_zeros(len(tree), 3, 2)
+    bias[..., 1] = (0.8 * tree[:, :1]).where(is_open, -1e9)
+    steps.update(
+        question=question * (question < 4),
+        settings_asks=question == 4,
+        settings_features=tree[:, :0],
+        settings_bias=steps.pop("savings") * 0,
+        settings_choices=steps.pop("choices"),
+        escalation_asks=question == 5,
+        escalation_features=tree,
+        escalation_bias=bias,
+        escalation_choices=steps.pop("moves") * is_open,
+    )
 
 
 def _join_ordering(state: Values) -> None:

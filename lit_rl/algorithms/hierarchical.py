@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lightning import LightningModule
@@ -19,8 +19,6 @@ from lit_rl.errors import require, require_positive
 from lit_rl.parallel import ranks
 from lit_rl.policies.base import Level, StochasticPolicy
 
-_LEVELS: tuple[Level, Level] = ("high", "low")
-
 
 @dataclass(frozen=True)
 class _LevelOptions:
@@ -34,7 +32,7 @@ class HierarchicalReinforce(LightningModule):
     """Train each level with its own optimiser, on the episodes that came since its last turn.
 
     Args:
-        policy: What is trained. It must have a high and a low level.
+        policy: What is trained. It must have a high level, and may have a low one.
         high_lr: The high level's starting rate.
         high_batch_size: Episodes in each of its steps; null takes all that wait in one step.
         high_every_batches: It has a turn after this many batches.
@@ -97,12 +95,13 @@ class HierarchicalReinforce(LightningModule):
             "high": _LevelOptions(high_lr, high_batch_size, high_every_batches, high_entropy_bonus),
             "low": _LevelOptions(low_lr, low_batch_size, low_every_batches, low_entropy_bonus),
         }
-        self._waiting: dict[Level, list[TensorDict]] = {level: [] for level in _LEVELS}
+        self._levels = sorted(policy.levels())  # the high one first
+        self._waiting: dict[Level, list[TensorDict]] = {level: [] for level in self._levels}
         self._parts_done: int | None = None  # of a turn that `max_steps` has cut short
         self.register_buffer("batches", torch.tensor(0))
 
     def needs(self) -> Episodes:
-        unfinished = None if self._parts_done is None else self._waiting["low"][-1]
+        unfinished = None if self._parts_done is None else self._waiting[self._levels[-1]][-1]
         return Episodes(self.baseline.least_samples, unfinished)
 
     def training_step(self, batch: TensorDict, batch_idx: int) -> None:
@@ -114,8 +113,9 @@ class HierarchicalReinforce(LightningModule):
             batch["steps", "advantage"] = self.baseline.advantages(batch, self.policy)
             for waiting in self._waiting.values():
                 waiting.append(batch)
-        optimisers = cast(list[LightningOptimizer], self.optimizers())
-        for level, optimiser in zip(_LEVELS, optimisers, strict=True):
+        optimisers = self.optimizers()  # not in a list, if there is one
+        optimisers = optimisers if isinstance(optimisers, list) else [optimisers]
+        for level, optimiser in zip(self._levels, optimisers, strict=True):
             waiting = self._waiting[level]
             if len(waiting) >= self._options[level].every_batches:
                 self._take_turn(level, optimiser, concatenate([b.to(self.device) for b in waiting]))
@@ -127,12 +127,11 @@ class HierarchicalReinforce(LightningModule):
         self.batches += 1
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        levels = self.policy.levels()
-        high = [*levels["high"].parameters(), *self.baseline.parameters()]
-        return [
-            torch.optim.Adam(high, lr=self._options["high"].lr),
-            torch.optim.Adam(levels["low"].parameters(), lr=self._options["low"].lr),
-        ]
+        trained = {
+            level: [*modules.parameters()] for level, modules in self.policy.levels().items()
+        }
+        trained["high"] += self.baseline.parameters()
+        return [torch.optim.Adam(trained[one], lr=self._options[one].lr) for one in self._levels]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["parts_done"] = self._parts_done

@@ -1,5 +1,5 @@
 """The released path of `CutPolicy`, which configs and checkpoints name."""
 
-from lit_rl.tasks.cutsel.policy.network import CutPolicy
+from lit_rl.tasks.cutsel.training.policy import CutPolicy
 
 __all__ = ["CutPolicy"]

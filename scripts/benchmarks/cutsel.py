@@ -31,7 +31,7 @@ from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.instances.sources import find
 from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.training.measures import MEASURES
-from lit_rl.tasks.cutsel.tuning.ablation import ESCALATION, Ablation
+from lit_rl.tasks.cutsel.tuning.ablation import Ablation
 from lit_rl.tasks.cutsel.tuning.fixed import STOCK, Fixed, fixed_setting
 
 SCRIPTS = Path(__file__).parents[1]
@@ -113,9 +113,10 @@ def larger(out: Path, flags: list[str]) -> None:
 
 def shipped(out: Path, flags: list[str]) -> None:
     export, weights = read_export(SHIPPED)
-    policy = SavedPolicy(class_path(CutPolicy), export.init_args, weights)
+    init_args = CutPolicy("solver", spaces=export.components).init_args
+    policy = SavedPolicy(class_path(CutPolicy), init_args, weights)
     others = [Fixed("stock SCIP").contender(STOCK), fixed_setting("easycip").contender("easycip")]
-    others.append(Ablation(policy, (ESCALATION,)).contender("no escalation"))
+    others.append(Ablation(policy, ("escalation",)).contender("no escalation"))
     cases = [
         Case(one.name, seed, "", one, 60) for one in find(flags[0], "FOLDER") for seed in (0, 1)
     ]

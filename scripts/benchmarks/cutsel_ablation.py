@@ -1,6 +1,6 @@
 """Where a policy's gain comes from.
 
-Each step adds one part of the policy to the step before, on the run's test split.
+Each step adds one of the policy's components to the step before, on the run's test split.
 """
 
 import argparse
@@ -12,21 +12,8 @@ from lit_rl.errors import InputError
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.evaluation.runner import Runner
 from lit_rl.tasks.cutsel import CutSelection
-from lit_rl.tasks.cutsel.tuning.ablation import (
-    CUT_DECISIONS,
-    ESCALATION,
-    POINTER,
-    RANKING,
-    Ablation,
-)
-
-STEPS = {
-    "the settings": (ESCALATION, CUT_DECISIONS),
-    "the escalation": (CUT_DECISIONS,),
-    "stopping": (RANKING,),
-    "a share by efficacy": (POINTER,),
-    "the pointer": (),
-}
+from lit_rl.tasks.cutsel.runtime.component import specs_of
+from lit_rl.tasks.cutsel.tuning.ablation import Ablation
 
 
 def main(run: str, cases: int, scale: float) -> None:
@@ -36,7 +23,8 @@ def main(run: str, cases: int, scale: float) -> None:
     task = CutSelection(**options | {"test_cases": cases, "scale": scale})
     task.load_state_dict(header["task"]["state"], "evaluate")
     task.prepare()
-    steps = [Ablation(saved, parts).contender(name) for name, parts in STEPS.items()]
+    names = sorted(specs_of(saved.init_args), key=lambda name: (name != "settings", name == "cuts"))
+    steps = [Ablation(saved, tuple(names[n + 1 :])).contender(name) for n, name in enumerate(names)]
     sides, measure = [task.baselines()[0], *steps], task.objective()
     with Runner(task, reuse=False) as runner:
         rows = list(runner.rows(sides, task.cases("test")))

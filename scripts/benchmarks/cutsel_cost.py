@@ -12,13 +12,12 @@ from threadpoolctl import threadpool_limits
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel.instances.generators import FAMILIES, MIX
-from lit_rl.tasks.cutsel.policy.in_torch import decider_of
-from lit_rl.tasks.cutsel.policy.terms import Decider
-from lit_rl.tasks.cutsel.solver import features
+from lit_rl.tasks.cutsel.runtime.cuts import features
+from lit_rl.tasks.cutsel.training.in_torch import parts_of
 
 CANDIDATES = 1000
 WIDTHS = {"default": 32, "paper's size": 128}
-POLICIES = {name: decider_of(SavedPolicy.of(CutPolicy(width=w))) for name, w in WIDTHS.items()}
+POLICIES = {n: parts_of(SavedPolicy.of(CutPolicy(width=w)))[0].decider for n, w in WIDTHS.items()}
 
 
 def seconds(work: Any) -> float:
@@ -53,8 +52,8 @@ class Stopwatch(Cutsel):
     def measure(self, cuts: list[Any]) -> None:
         model, objective = self.model, features.objective_statistics(self.model)
 
-        def whole_round(policy: Decider) -> None:
-            policy.pick(np.zeros(0), features.cut_features(model, cuts, objective), 0.2, CANDIDATES)
+        def whole_round(policy: Any) -> None:
+            policy.pick(features.cut_features(model, cuts, objective), 0.2, CANDIDATES)
 
         batched = seconds(lambda: features.cut_features(model, cuts, objective))
         plain = seconds(lambda: features_one_by_one(model, cuts))

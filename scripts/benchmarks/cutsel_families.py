@@ -30,7 +30,7 @@ from lit_rl.parallel.pool import usable_cores
 from lit_rl.parallel.processes import Processes
 from lit_rl.task import LEARNED, Row
 from lit_rl.tasks.cutsel import CutSelection
-from lit_rl.tasks.cutsel.policy.terms import SettingsTable
+from lit_rl.tasks.cutsel.runtime.settings import Settings
 from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK
 
 OUT, ROWS, PEER = Path("runs/benchmarks/families"), "rows.json", "smac"
@@ -93,7 +93,7 @@ def main(minutes: int, named: list[str], limit_s: float, seeds: list[int], pool:
         for one in families:
             cases = one.trained.cases("train") + one.trained.cases("validation")
             cases = [replace(case, time_limit_s=one.trained.test_time_limit_s) for case in cases]
-            table = SettingsTable(**one.trained.spaces())
+            table = Settings("settings", one.trained.spaces()["settings"])
             searches.append(
                 cores.call(cutsel_peer.tune, table, one.given, cases, one.cpu_s, one.seed)
             )

@@ -18,8 +18,9 @@ from smac.runhistory import TrialValue
 from smac.runhistory.encoder import RunHistoryLogEncoder
 
 from lit_rl.task import Case
-from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
+from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters, defaults
+from lit_rl.tasks.cutsel.runtime.settings import Settings
 from lit_rl.tasks.cutsel.training.solving import score_case
 from lit_rl.tasks.cutsel.tuning.fixed import Fixed
 
@@ -33,10 +34,10 @@ class Tuned(NamedTuple):
     solves_s: list[float]
 
 
-def as_fixed(table: SettingsTable, configuration: Configuration) -> Fixed:
-    choices = [list(options).index(configuration[name]) for name, options in table.groups.items()]
-    changes = (f"{g} {c}" for g, c in table.names(choices).items() if c != STOCK_CHOICE)
-    return Fixed(", ".join(changes), table.parameters(choices))
+def as_fixed(table: Settings, configuration: Configuration) -> Fixed:
+    chosen = {group: str(configuration[group]) for group in table.groups}
+    changes = (f"{group} {choice}" for group, choice in chosen.items() if choice != STOCK_CHOICE)
+    return Fixed(", ".join(changes), table.parameters(chosen))
 
 
 def compare_by_vector() -> None:
@@ -45,9 +46,7 @@ def compare_by_vector() -> None:
     Configuration.__hash__ = lambda a: hash(a.get_array().tobytes())
 
 
-def tune(
-    table: SettingsTable, given: Parameters, cases: list[Case], cpu_s: float, seed: int
-) -> Tuned:
+def tune(table: Settings, given: Parameters, cases: list[Case], cpu_s: float, seed: int) -> Tuned:
     """Search for so much of this process's CPU time."""
     deadline, by_name = time.process_time() + cpu_s, {case.name: case for case in cases}
     logging.disable(logging.WARNING)

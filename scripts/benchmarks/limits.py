@@ -17,7 +17,7 @@ from lit_rl.configs import packaged
 from lit_rl.errors import InputError
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.policies.joins import JoinPolicy
-from lit_rl.tasks.cutsel.solver.rounds import MOST_CANDIDATES
+from lit_rl.tasks.cutsel.runtime.cuts.rounds import MOST_CANDIDATES
 from lit_rl.tasks.joinorder import JoinOrdering, JoinPlanner
 from lit_rl.tasks.joinorder.sql.limits import MOST_CHARACTERS
 from lit_rl.tasks.joinorder.sql.query import MOST_RELATIONS

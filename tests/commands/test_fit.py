@@ -127,7 +127,11 @@ def test_a_run_that_ends_before_its_first_step_says_so_and_leaves_the_shipped_po
     out = cli("fit", "--config=cutsel", *LOTS, *flags)
     assert "No training happened" in out
     own, shipped = CutSelector.load("runs/cutsel/version_0", fallback=False), CutSelector.load()
-    choices = [one.attach(problems.generated()).steering.names() for one in (own, shipped)]
+    choices = []
+    for selector in (own, shipped):
+        attachment = selector.attach(model := problems.generated())
+        model.presolve()
+        choices.append(attachment.components["settings"].chosen)
     # The shipped policy has no say on these two groups.
     assert choices[0] == choices[1] | {"stalling": "stock", "parallel_cuts": "stock"}
 
@@ -145,7 +149,7 @@ def test_a_users_function_trains_and_a_setting_that_crashes_is_learned_away(cli,
     run = checkpoint.read(folder := Path("runs/cutsel/version_0"))
     training = run["lit_rl"]["training"]
     assert training["workers_replaced"] > 0 and not training["set_aside"]
-    stock, crashing = run["state_dict"]["policy.tuner.settings.offset"][-1, :2]
+    stock, crashing = run["state_dict"]["policy.settings.offset"][-1, :2]
     assert crashing < stock and "childsel" not in (folder / "best.set").read_text()
     assert "--trust fragile" in cli("evaluate", folder, expect=2)
 

@@ -2,14 +2,15 @@
 
 import shutil
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import psycopg2
 
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import new_model, read_settings
-from lit_rl.tasks.cutsel.policy.terms import TREE_FEATURES
-from lit_rl.tasks.cutsel.solver.features import problem_features
+from lit_rl.tasks.cutsel.runtime.escalation import bias_at
+from lit_rl.tasks.cutsel.runtime.problem import problem_features
 from lit_rl.tasks.joinorder import PlanStore
 from lit_rl.tasks.joinorder.db.database import Database, Limits
 from tests.tasks.cutsel.problems import generated
@@ -33,21 +34,25 @@ def store(cutsel_run, release):
     (folder / "plans.json").write_text(plans.text())
 
 
+def chosen(chooser, decider, *given):
+    return chooser.names(decider(chooser.question(*given))[chooser.key("choices")]).values()
+
+
 def selector_decisions(folder):
     selector = CutSelector.load(folder / "selector.npz")
-    decider = CutSelector.load(folder / "selector.npz", fallback=False)._decider
+    parts = CutSelector.load(folder / "selector.npz", fallback=False)._parts
+    ask = {component.name: partial(chosen, component, decider) for component, decider in parts}
     assert read_settings(folder / "best.set") == selector.parameters
     answers = [selector.deploys, selector.parameters]
-    trees = 3 * np.sin(np.arange(16 * len(TREE_FEATURES)) ** 1.5).astype("f").reshape(16, -1) ** 2
+    trees = 3 * np.sin(np.arange(16 * 11) ** 1.5).astype("f").reshape(16, -1) ** 2
     for family in FAMILIES:
         (model := new_model({})).readProblem(str(folder / f"{family}.lp"))
         features = problem_features(model)
         answers.append([f"{feature:.3f}" for feature in features])
         for problem in (features, features + 0.15, features + 1):  # ever less like a known kind
-            moves = "".join(str(move) for one in trees for move in decider.escalate(problem, one))
-            answers.append(
-                [" ".join(decider.table.names(decider.settings(problem)).values()), moves]
-            )
+            taken = [ask["escalation"](problem, one, bias_at(one[0], [True] * 3)) for one in trees]
+            moves = "".join(str(int(choice != "stock")) for one in taken for choice in one)
+            answers.append([" ".join(ask["settings"](problem)), moves])
     return answers
 
 

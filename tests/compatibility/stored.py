@@ -28,7 +28,8 @@ from tests.processes import command, output_of
 FEW = "--task.validation_cases=2 --task.test_cases=2"
 RUNS = {
     "cutsel": f"{FEW} --task.instances=lot_sizing --task.scale=0.3 --task.train_cases=8 "
-    "--task.fixed_settings=[no_cuts] --model.policy.width=4 --data.cases_per_batch=1",
+    "--task.fixed_settings=[no_cuts] --model.policy.width=4 --data.cases_per_batch=1 "
+    "--task.components=[cuts,settings,escalation]",
     "joinorder": "--task.scale=0.02 --model.policy.width=4 --data.warmup_frames=20 "
     "--config=joinorder_estimates",
     "cartpole": f"{FEW} --model.policy.widths=[8] --data.save_buffer=true --data.capacity=256 "
@@ -63,7 +64,7 @@ def decisions(name, path):
     ramp = np.sin(np.arange(12 * 4 * 84 * 84) ** 1.5).astype("f")
     if name == "cutsel":
         selector, forced = CutSelector.load(path), CutSelector.load(path, fallback=False)
-        order = forced._decider.pick(ramp[:14], ramp[: 30 * 13].reshape(30, 13), 0.3, 30)
+        order = forced._parts[0].decider.pick(ramp[: 30 * 13].reshape(30, 13), 0.3, 30)
         return [order, selector.settings, selector.validated, selector.falls_back]
     if name == "joinorder":
         films = Database(None, None, 0.02, Limits())
@@ -102,5 +103,5 @@ if __name__ == "__main__":
     answers = {name: decisions(name, folder / f"{name}.ckpt") for name in RUNS}
     (folder / "decisions.json").write_text(json.dumps(answers) + "\n")
     (folder / "served.json").write_text(json.dumps(served(folder)) + "\n")
-    plans = cut_plans(CutSelector.load(folder / "cutsel.ckpt", fallback=False)._decider)
+    plans = cut_plans(CutSelector.load(folder / "cutsel.ckpt", fallback=False)._parts[0].decider)
     (folder.parent / f"plans-{folder.name}.json").write_text(json.dumps(plans) + "\n")

@@ -14,7 +14,7 @@ from tests.compatibility.stored import STEPS, cut_plans, decisions
 from tests.compatibility.surface import public, surface
 from tests.processes import ROOT
 from tests.tasks.cutsel.problems import generated
-from tests.tasks.cutsel.solver.test_steering import changes
+from tests.tasks.cutsel.runtime.test_settings_and_escalation import changes
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 EACH_RELEASE = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
@@ -64,7 +64,7 @@ def test_a_shipped_selector_and_a_plan_store_decide_as_they_did(release):
 def test_a_cut_selector_plans_as_it_did_and_changes_no_parameter(release):
     selector = CutSelector.load(release / "cutsel.ckpt", fallback=False)
     pinned = json.loads((release.parent / f"plans-{release.name}.json").read_text())
-    assert cut_plans(selector._decider) == pinned
+    assert cut_plans(selector._parts[0].decider) == pinned
     if release.name == "0.1":
         selector.attach(model := generated())
         model.optimize()

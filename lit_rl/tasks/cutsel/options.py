@@ -8,9 +8,10 @@ from lit_rl.errors import require, require_positive
 from lit_rl.tasks.cutsel.instances import sources
 from lit_rl.tasks.cutsel.instances.functions import is_function
 from lit_rl.tasks.cutsel.instances.splits import Sources
-from lit_rl.tasks.cutsel.solver.table import with_names
+from lit_rl.tasks.cutsel.runtime.component import component_class
 from lit_rl.tasks.cutsel.training.measures import MeasureName
 from lit_rl.tasks.cutsel.tuning.fixed import fixed_setting
+from lit_rl.tasks.cutsel.tuning.table import with_names
 
 _SOURCES = ("instances", "validation_instances", "test_instances")
 
@@ -22,13 +23,14 @@ class Options:
     Args:
         instances: `mix`, a generator's name (join several with `+`), a folder, one file, or
             `module:function`, which takes a seed and returns a `pyscipopt.Model`.
+        components: What the policy decides: any of `settings`, `escalation` and `cuts`.
         validation_instances: A folder or generator for validation, in place of a split.
         test_instances: A folder or generator for the test, in place of a split.
         scale: Multiplies the size of generated instances.
         split_seed: Seeds the split and the generators. `seed_everything` does not.
         settings: A SCIP `.set` file. It applies everywhere, and becomes the baseline.
         parameters: SCIP parameters by name, on top of `settings`.
-        rounds: How many root rounds the policy decides; null is all, and 0 leaves the cuts to
+        rounds: How many root rounds `cuts` decides; null is all, and 0 leaves the cuts to
             SCIP under the chosen settings.
         measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
             integral if the baseline hits a limit on over a third of validation (on any of it, for
@@ -54,6 +56,7 @@ class Options:
 
     instances: str = "mix"
     _: KW_ONLY
+    components: list[str] = field(default_factory=lambda: ["cuts", "settings", "escalation"])
     validation_instances: str | None = None
     test_instances: str | None = None
     scale: float = 1.0
@@ -83,6 +86,9 @@ class Options:
         require(self.split_seed >= 0, "task.split_seed must be 0 or more")
         require(0 <= self.blind_share < 1, "task.blind_share must be at least 0, and under 1")
         require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
+        require(self.components, "task.components needs at least one name")
+        for name in self.components:
+            component_class(name)
         require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
         for name in self.fixed_settings or ():
             fixed_setting(name)

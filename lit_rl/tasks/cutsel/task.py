@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import require
 from lit_rl.evaluation.runner import Runner, cores_for
 from lit_rl.task import (
@@ -23,35 +22,25 @@ from lit_rl.task import (
 )
 from lit_rl.tasks.cutsel.instances.splits import Splits
 from lit_rl.tasks.cutsel.options import Options
-from lit_rl.tasks.cutsel.policy.in_torch import decider_of
-from lit_rl.tasks.cutsel.policy.terms import SettingsTable
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.component import build, component_class, specs_of
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
-from lit_rl.tasks.cutsel.solver.table import build_table, with_names, without
 from lit_rl.tasks.cutsel.training import kinds
 from lit_rl.tasks.cutsel.training.measures import COLUMNS, MEASURES
-from lit_rl.tasks.cutsel.training.solving import (
-    own_parameters,
-    score_case,
-    versions,
-)
+from lit_rl.tasks.cutsel.training.solving import own_parameters, score_case, versions
 from lit_rl.tasks.cutsel.tuning import advice
-from lit_rl.tasks.cutsel.tuning.ablation import Ablated, Ablation
+from lit_rl.tasks.cutsel.tuning.ablation import Ablation
 from lit_rl.tasks.cutsel.tuning.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.tuning.cases import Cases, conditions, limited
 from lit_rl.tasks.cutsel.tuning.conclusion import Findings, verdict_of
 from lit_rl.tasks.cutsel.tuning.exhibits import settings_exhibits
-from lit_rl.tasks.cutsel.tuning.fixed import (
-    BEST_FIXED,
-    STOCK,
-    USUAL,
-    Fixed,
-)
+from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK, USUAL, Fixed
 from lit_rl.tasks.cutsel.tuning.given import Given
 from lit_rl.tasks.cutsel.tuning.held_out import functions_in, splits_of
-from lit_rl.tasks.cutsel.tuning.prior import harmful_groups
+from lit_rl.tasks.cutsel.tuning.prior import check_prior
 from lit_rl.tasks.cutsel.tuning.record import record, write_export
 from lit_rl.tasks.cutsel.tuning.selection import Selection, race_key, selection_for
+from lit_rl.tasks.cutsel.tuning.table import with_names, without
 from lit_rl.utils.logs import get_logger
 from lit_rl.verdict import Summary
 
@@ -62,25 +51,29 @@ log = get_logger(__name__)
 
 
 class CutSelection(Options, Task):
-    """Learn how SCIP should be set, escalate and select cuts on a set of MILPs."""
+    """Train a list of components that make SCIP faster on a set of MILPs."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.columns, self.time_column = COLUMNS, "time"
         self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._earlier: dict[str, Any] = {}  # the state of a run that is resumed or evaluated
-        self._policy_table: SettingsTable | None = None
+        self._policy: dict[str, Any] = {}  # the arguments of the one that is trained
         self._training: Training | None = None
         self._selection = Selection()
         self._prepared: Cases | None = None
 
     def spaces(self) -> dict[str, Any]:
-        if self._purpose == "resume" and self._earlier["table"]:
-            return self._earlier["table"]  # a later release may package another
-        return asdict(build_table(self.groups, self.frozen_groups, self._given.untouchable))
+        if self._purpose == "resume" and (spaces := self._policy.get("spaces")):
+            if spaces.keys() != set(self.components):
+                log.warning(f"Warning: a resumed run keeps its components: {', '.join(spaces)}.")
+            return spaces  # a later release may package another table
+        freedom = self._given.freedom
+        return {name: component_class(name).configure(freedom) for name in self.components}
 
     def before_training(self, training: Training) -> None:
-        self._training, self._policy_table = training, getattr(training.policy, "table", None)
+        self._training, self._policy = training, training.policy.init_args
+        require("high_level" in self._policy, "CutSelection needs a CutPolicy as model.policy")
 
     def prepare(self) -> None:
         if self._prepared is not None:
@@ -105,14 +98,16 @@ class CutSelection(Options, Task):
             log.info("\n".join(lines + advice.too_few(self._cases.calibration) * self.fallback))
 
     def cases(self, split: Split) -> list[Case]:
-        forfeits = split == "train" and self._policy_table is not None  # a setting can crash SCIP
+        forfeits = split == "train" and not self._is_cuts_alone  # a setting can crash SCIP
         return [replace(case, forfeits=forfeits) for case in self._cases.of(split)]
 
     def make_env(self) -> "EnvBase":
-        from lit_rl.tasks.cutsel.training.env import CutSelectionEnv  # brings in TorchRL
+        from lit_rl.tasks.cutsel.training.cuts.env import CutsEnv  # these bring in TorchRL
+        from lit_rl.tasks.cutsel.training.env import SolveEnv
 
-        parameters, table = self._given.parameters, self._policy_table
-        return CutSelectionEnv(parameters, self.rounds, self.objective(), table, self.blind_share)
+        kind = CutsEnv if self._is_cuts_alone else SolveEnv
+        components = build(specs_of(self._policy, self.rounds))
+        return kind(self._given.parameters, components, self.objective(), self.blind_share)
 
     def objective(self) -> Measure:
         return MEASURES[self._cases.calibration.measure if self.measure == "auto" else self.measure]
@@ -137,12 +132,8 @@ class CutSelection(Options, Task):
         defaults()  # read now, and not within the first solve
         if isinstance(recipe, Fixed):
             return score_case(case, without(parameters, recipe.parameters), recipe.attach)
-        if isinstance(recipe, Ablation):
-            decider: Any = Ablated(decider_of(recipe.policy), recipe.parts)
-        else:
-            decider = decider_of(recipe)
-        attach = partial(Attachment, decider=decider, rounds=self.rounds)
-        return score_case(case, parameters, attach)
+        parts = (recipe if isinstance(recipe, Ablation) else Ablation(recipe)).parts(self.rounds)
+        return score_case(case, parameters, partial(Attachment, parts=parts))
 
     def tune(self, policy: Contender) -> None:
         if self._earlier and not self._selection.is_raced:
@@ -178,7 +169,7 @@ class CutSelection(Options, Task):
         return {
             **self._given.state_dict(),
             **self._cases.state_dict(),
-            "table": self._policy_table and asdict(self._policy_table),
+            "policy": self._policy,
             "groups": [with_names(self.groups), self.frozen_groups],
             "selection": asdict(self._selection),
             "rounds": self.rounds,
@@ -192,7 +183,7 @@ class CutSelection(Options, Task):
         vars(self).pop("_given", None)
         self._seen = set(state["seen_before"])
         if purpose == "resume":
-            self._policy_table = state["table"] and SettingsTable(**state["table"])
+            self._policy = state["policy"]
         else:
             used = state["split"]["train"] + state["split"]["validation"]
             self._seen |= {case["content"] for case in used}
@@ -218,9 +209,13 @@ class CutSelection(Options, Task):
         assert self._prepared is not None, "call prepare() first"
         return self._prepared
 
+    @property
+    def _is_cuts_alone(self) -> bool:
+        return not self._policy or list(specs_of(self._policy)) == ["cuts"]
+
     def _calibrate(self, splits: Splits) -> None:
         """Run the baseline on validation, and check the shipped policy if training starts there."""
-        given, is_tuning = self._given, self._policy_table is not None
+        given, is_tuning = self._given, not self._is_cuts_alone
         under = conditions(self, given.parameters)
         cases = limited(splits["validation"], self.validation_time_limit_s, under)
         with Runner(self) as runner:
@@ -229,6 +224,4 @@ class CutSelection(Options, Task):
             policy: Any = self._training and self._training.policy
             is_shipped = policy is not None and policy.is_pretrained and not self.is_warm_start
             if is_shipped and calibration.measure == "time":
-                saved, cases = SavedPolicy.of(policy), self.cases("validation")
-                groups = harmful_groups(runner, saved, policy.table, cases, calibration.baseline_s)
-                policy.tuner.start_from_stock(groups)
+                check_prior(runner, policy, self.cases("validation"), calibration.baseline_s)

@@ -6,18 +6,26 @@ import numpy as np
 from pyscipopt import SCIP_PROPTIMING, SCIP_RESULT, Conshdlr, Model, Prop, quicksum
 
 from lit_rl.tasks.cutsel.instances.generators import FAMILIES
-from lit_rl.tasks.cutsel.policy.terms import (
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.component import Part, component_class
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import (
     ALL_ROUNDS,
-    MOVES,
-    CutsOnly,
+    Asked,
     Schedule,
     cuts_to_keep,
     schedule_of,
 )
-from lit_rl.tasks.cutsel.runtime.attachment import Attachment
-from lit_rl.tasks.cutsel.solver.table import build_table
+from lit_rl.tasks.cutsel.runtime.escalation import ACTIONS
+from lit_rl.tasks.cutsel.tuning.table import freedom_of
 
-TABLE = build_table({}, [], {})
+
+def spaces_of(freedom, names=("cuts", "settings", "escalation")):
+    return {name: component_class(name).configure(freedom) for name in names}
+
+
+TABLE = freedom_of({}, [], {})
+SPACES = spaces_of(TABLE)
+SETTINGS = component_class("settings")("settings", SPACES["settings"])
 LIGHT = {"rounds": "off", "heuristics": "off", "presolving": "off", "branching": "pscost"}
 PURE_LP = "Minimize\n obj: x + 2 y\nSubject To\n c: x + y >= 1.5\n d: x - y <= 0.25\nEnd\n"
 INFEASIBLE = "Minimize\n obj: x\nSubject To\n c: 2 x + 2 y = 1\nBinary\n x y\nEnd\n"
@@ -41,60 +49,71 @@ def write_instances(folder, count, family="lot_sizing", scale=0.4, first=0):
     return folder
 
 
-class Script(CutsOnly):
+class Script:
     """Gives its plans in turn, repeating the last, and keeps what it was asked."""
 
     def __init__(self, *plans, pick=lambda cuts, max_selected: [0]):
         self.plans, self.choose = list(plans) or [Schedule(ALL_ROUNDS)], pick
         self.contexts, self.offers = [], []
+        self.spaces = {"cuts": {"stop": None}}
+
+    def parts(self, rounds):
+        specs = self.spaces | {"cuts": self.spaces["cuts"] | {"rounds": rounds}}
+        return [Part(component_class(n)(n, spec), getattr(self, n)) for n, spec in specs.items()]
+
+    def cuts(self, asked):
+        if asked["question"] == Asked.PICK:
+            return {"order": self.pick(asked["cuts"], float(asked["share"]), int(asked["room"]))}
+        return self.plan(asked["context"], asked["question"] == Asked.START).answer()
 
     def plan(self, context, at_start):
         self.contexts.append(context)
         return self.plans[min(len(self.contexts), len(self.plans)) - 1]
 
-    def pick(self, context, cuts, share, max_selected):
+    def pick(self, cuts, share, max_selected):
         self.offers.append(cuts)
         return self.choose(cuts, max_selected)
 
 
 class Steered(Script):
-    """Also makes the named choices from a table, and the named moves at every look."""
+    """Also makes the named choices from a table, and takes the named actions at each chance."""
 
-    def __init__(self, table, choices, moves=(), plans=(), **options):
+    def __init__(self, table, choices, actions=(), plans=(), **options):
         super().__init__(*plans, **options)
-        self.table, self.choices, self.moves = table, choices, moves
+        self.spaces, self.choices, self.actions = spaces_of(table), choices, actions
         self.problems, self.trees = [], []
 
-    def settings(self, problem):
-        self.problems.append(problem)
-        groups = self.table.groups.items()
-        return [list(options).index(self.choices.get(name, "stock")) for name, options in groups]
+    def settings(self, asked):
+        self.problems.append(asked["problem"])
+        groups = self.spaces["settings"]["groups"].items()
+        choices = [list(options).index(self.choices.get(name, "stock")) for name, options in groups]
+        return {"settings_choices": choices}
 
-    def escalate(self, problem, tree):
-        self.trees.append(tree)
-        return [move in self.moves for move in MOVES]
+    def escalation(self, asked):
+        self.trees.append(asked["escalation_features"])
+        return {"escalation_choices": [action in self.actions for action in ACTIONS]}
 
 
-class AtRandom:
+class AtRandom(Script):
     """Answers every question at random."""
 
     def __init__(self, table, seed):
-        self.table, self.rng = table, np.random.default_rng(seed)
+        self.spaces, self.rng = spaces_of(table), np.random.default_rng(seed)
 
-    def settings(self, problem):
-        return self.rng.integers(self.table.sizes).tolist()
+    def settings(self, asked):
+        sizes = [len(group) for group in self.spaces["settings"]["groups"].values()]
+        return {"settings_choices": self.rng.integers(sizes).tolist()}
 
-    def escalate(self, problem, tree):
-        return (self.rng.random(len(MOVES)) < 0.4).tolist()
+    def escalation(self, asked):
+        return {"escalation_choices": (self.rng.random(len(ACTIONS)) < 0.4).tolist()}
 
     def plan(self, context, at_start):
         plan = schedule_of(self.rng.integers([2, 3, 5, 8, 2]).tolist(), at_start)
         return Schedule() if at_start and self.rng.random() < 0.6 else plan
 
-    def pick(self, context, cuts, share, max_selected):
-        return self.rng.permutation(len(cuts))[
-            : cuts_to_keep(share, len(cuts), max_selected)
-        ].tolist()
+    def pick(self, cuts, share, max_selected):
+        kept = cuts_to_keep(share, len(cuts), max_selected)
+        return self.rng.permutation(len(cuts))[:kept].tolist()
 
 
 class Subtours(Conshdlr):
@@ -209,7 +228,15 @@ def logical(seed, items=14):
     return model
 
 
-def run(model, decider, rounds=ALL_ROUNDS):
-    with Attachment(model, decider, rounds) as attachment:
+def attach(model, script, rounds=None, keep=()):
+    return Attachment(model, script.parts(rounds), keep=keep)
+
+
+def run(model, script, rounds=None):
+    with attach(model, script, rounds) as attachment:
         model.optimize()
     return attachment
+
+
+def actions_of(attachment):
+    return list(attachment.components["escalation"].taken)

@@ -15,7 +15,7 @@ from lit_rl.tasks.cutsel.instances.sources import generate
 from lit_rl.tasks.cutsel.tuning.calibration import Calibration
 from lit_rl.verdict import Origin
 from tests.tasks.cutsel.problems import generated, write_instances
-from tests.tasks.cutsel.solver.test_plugin import work
+from tests.tasks.cutsel.runtime.test_cuts import work
 
 FEW = {"validation_cases": 2, "test_cases": 2, "fixed_settings": ["no_cuts"]}
 

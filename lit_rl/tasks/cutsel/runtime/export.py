@@ -3,18 +3,28 @@
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from lit_rl import migration
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.cutsel.policy.arrays import Arrays, is_same
+from lit_rl.tasks.cutsel.runtime.component import Spec, specs_of
 from lit_rl.tasks.cutsel.runtime.deployment import Deployment, Tests, objection
-from lit_rl.tasks.cutsel.runtime.parameters import named_by_user
+from lit_rl.tasks.cutsel.runtime.layers import Arrays, is_same
+from lit_rl.tasks.cutsel.runtime.parameters import (
+    Parameters,
+    defaults,
+    named_by_user,
+    require_harmless,
+    silent_model,
+    typed_parameters,
+)
 from lit_rl.utils.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "selector.npz"
 SHIPPED = Path(__file__).with_name("shipped.npz")
 
@@ -23,8 +33,7 @@ SHIPPED = Path(__file__).with_name("shipped.npz")
 class Export:
     """What goes with a policy's weights, as plain values."""
 
-    init_args: dict[str, Any]  # the policy's
-    rounds: int | None
+    components: dict[str, Spec]  # in order. Each has the weights beneath its name
     settings: dict[str, Any]  # the user's own parameters
     best: dict[str, Any]  # those that the best fixed setting adds
     supported: Deployment | None  # by validation; None while its race is missing
@@ -52,6 +61,10 @@ def read_export(path: Path) -> tuple[Export, Arrays]:
             weights = dict(file)
         header = json.loads(weights.pop("header").item())
         version = int(header.pop("format"))
+        if version == 1:
+            arguments = migration.cut_policy_arguments(header.pop("init_args"))
+            header["components"] = specs_of(arguments, header.pop("rounds"))
+            weights = {migration.cut_weight_name(name): array for name, array in weights.items()}
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
     except Exception:  # a damaged archive raises whatever its parser trips over
@@ -72,3 +85,21 @@ def export_in(folder: Path, weights: Arrays | None = None) -> Export | None:
         if weights is None or is_same(found, weights):
             return export
     return None
+
+
+def stored_choice(parameters: Parameters, origin: str) -> Parameters:
+    """Check the parameters of a stored choice as a config's are, and give them SCIP's types."""
+    own = {n: v for n, v in parameters.items() if n in defaults() or n not in _optional()}
+    typed = typed_parameters(own, origin, _scratch_model())
+    require_harmless(typed, origin)
+    return typed
+
+
+_scratch_model = cache(silent_model)  # making one takes as long as all the checks
+
+
+@cache
+def _optional() -> set[str]:
+    """Name the packaged table's parameters, some of which a build of SCIP may lack."""
+    groups = read_export(SHIPPED)[0].components["settings"]["groups"]
+    return {name for group in groups.values() for choice in group.values() for name in choice}

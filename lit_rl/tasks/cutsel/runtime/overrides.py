@@ -18,6 +18,7 @@ class Overrides:
     """
 
     def __init__(self, keep: Collection[str] = ()) -> None:
+        self.given_back: set[str] = set()  # the prefixes that `restore` has been given
         self._own: Parameters = {}
         self._callers = set(keep)
         self._is_watching = False
@@ -45,10 +46,15 @@ class Overrides:
         self.apply(model, {name: defaults()[name] for name in names})
         for name in names:
             del self._own[name]
+        self.given_back.update(prefixes)
 
     def has_changed(self, prefixes: tuple[str, ...]) -> bool:
         """Whether `restore` would have anything to do."""
         return any(name.startswith(prefixes) for name in self._own)
+
+    def has_set(self, parameters: Parameters) -> bool:
+        """Whether there are any, and all are among our changes."""
+        return bool(parameters) and parameters.items() <= self._own.items()
 
     def is_ours(self, model: Model, name: str) -> bool:
         """Whether the caller has left a parameter alone."""

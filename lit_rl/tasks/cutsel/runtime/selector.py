@@ -12,10 +12,9 @@ from typing import Any
 from pyscipopt import Model
 
 from lit_rl.errors import require
-from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
-from lit_rl.tasks.cutsel.policy.terms import Decider
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
-from lit_rl.tasks.cutsel.runtime.checks import checked
+from lit_rl.tasks.cutsel.runtime.checks import checked, checked_parts
+from lit_rl.tasks.cutsel.runtime.component import Part
 from lit_rl.tasks.cutsel.runtime.deployment import NAMES, Deployment, decide
 from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, SHIPPED, Export, read_export
 from lit_rl.tasks.cutsel.runtime.parameters import changed, defaults, require_known
@@ -37,7 +36,7 @@ class CutSelector:
         falls_back: Whether it leaves SCIP alone.
     """
 
-    def __init__(self, export: Export, decider: Decider, fallback: bool | None = None) -> None:
+    def __init__(self, export: Export, parts: list[Part], fallback: bool | None = None) -> None:
         is_forced = not (export.fallback if fallback is None else fallback)
         tests = {} if fallback is False else export.tests
         self.deploys, found = decide(export.supported, tests, is_forced)
@@ -45,9 +44,8 @@ class CutSelector:
         self.reason = _reason(self.deploys, found, export, is_forced)
         self.settings, self.parameters = dict(export.settings), export.parameters
         self.validated, self.falls_back = export.validated, self.deploys == "stock"
-        self._decider = decider if self.deploys == "policy" else None
+        self._parts = parts if self.deploys == "policy" else []
         self._fixed = export.best if self.deploys == "setting" else {}
-        self._rounds = export.rounds
         defaults()  # read now, and not within the first solve
 
     @classmethod
@@ -71,14 +69,14 @@ class CutSelector:
             path /= FILE_NAME
         if path.suffix == ".npz":
             export, weights = read_export(path)
-            export = checked(export, weights, path)
-            decider: Decider = DeployedPolicy(export.init_args, weights)
+            export = checked(export, path)
+            parts = checked_parts(export, weights, path)
         else:
             locate(path)  # refuses a wrong path before torch, which may be absent, is imported
-            from lit_rl.tasks.cutsel.policy.in_torch import read_checkpoint
+            from lit_rl.tasks.cutsel.tuning.record import read_checkpoint
 
-            export, decider = read_checkpoint(path, trust)
-        selector = cls(export, decider, fallback)
+            export, parts = read_checkpoint(path, trust)
+        selector = cls(export, parts, fallback)
         if selector._is_overruled:
             warnings.warn(f"{run}: {selector.reason}", stacklevel=2)
         warn_if_worse(export.tests.get(selector.deploys), run)
@@ -139,7 +137,7 @@ class CutSelector:
             model.setParams(unset)
         elif use_settings is None and unset:
             _warn_of_settings(unset)
-        return Attachment(model, self._decider, self._rounds, self._fixed, keep)
+        return Attachment(model, self._parts, self._fixed, keep)
 
 
 def _reason(deploys: Deployment, found: str | None, export: Export, is_forced: bool) -> str:

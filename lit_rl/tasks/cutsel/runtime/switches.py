@@ -34,6 +34,15 @@ def watch(model: Model) -> None:
     model.setParams({name: value for name, value, _ in _SWITCHES})
 
 
+def is_watched(model: Model) -> bool:
+    """Whether `watch` has been called on it."""
+    try:
+        model.getParam(_SWITCHES[0][0])
+    except KeyError:
+        return False
+    return True
+
+
 def used(model: Model) -> list[re.Pattern[str]]:
     """Return a pattern of the parameters of each switch that was used since `watch`."""
     return [names for witness, value, names in _SWITCHES if model.getParam(witness) != value]

@@ -6,7 +6,7 @@ from typing import Literal
 from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.task import Measure, Row
-from lit_rl.tasks.cutsel.solver.features import bounded_gap
+from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.training.kinds import applied_cuts
 from lit_rl.tasks.cutsel.training.statistics import Statistics
 

@@ -22,7 +22,7 @@ from lit_rl.tasks.cutsel.runtime.parameters import Parameters, changed
 from lit_rl.tasks.cutsel.training.measures import FULL_GAP, found_nothing, measure_solve
 from lit_rl.tasks.cutsel.training.statistics import Statistics, read_statistics
 
-ROW_VERSION = 2  # raise it with any change to what a row holds, as rows are cached
+ROW_VERSION = 3  # raise it with any change to what a row holds, as rows are cached
 _SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
 # SCIP's wall clock ends a solve after so many times its limit: LPs and sub-MIPs ignore interrupts.
 _WALL_FACTOR = 3
@@ -92,9 +92,8 @@ def solve(
         # Or a solve that found nothing would win by stopping a little sooner.
         integral = math.inf if found_nothing(row) else row["primal_dual_integral"]
         row["primal_dual_integral"] = min(integral, FULL_GAP * limit_s)
-    if attachment.steering is not None:
-        row |= {"choices": attachment.steering.names(), "moves": attachment.steering.moves}
-        row["decided_cuts"] = attachment.root.has_intervened
+    if attachment.components:
+        row["choices"] = attachment.report()
     return Solved(row, statistics)
 
 

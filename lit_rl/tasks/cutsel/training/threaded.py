@@ -6,37 +6,23 @@ posts a question and waits, and `step` posts the answer and waits.
 
 import threading
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from functools import partial
 from queue import SimpleQueue
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
 from pyscipopt import Model
 
-from lit_rl.tasks.cutsel.policy.terms import (
-    CONTEXT_FEATURES,
-    CUT_FEATURES,
-    PROBLEM_FEATURES,
-    TREE_FEATURES,
-    Question,
-    Schedule,
-    SettingsTable,
-)
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.component import Answer, Component, Part, Question
 from lit_rl.tasks.cutsel.training.solving import Solved, attempt, failed
 
 
-@dataclass
-class Request:
-    """A question, with zeros for the figures that it does not come with."""
+class Request(NamedTuple):
+    """A question, and who asks it."""
 
-    question: Question = Question.NOTHING
-    context: np.ndarray = field(default_factory=lambda: np.zeros(len(CONTEXT_FEATURES), "f4"))
-    cuts: np.ndarray = field(default_factory=lambda: np.zeros((0, len(CUT_FEATURES)), "f4"))
-    share: float = 0.0
-    max_selected: int = 0
-    problem: np.ndarray = field(default_factory=lambda: np.zeros(len(PROBLEM_FEATURES), "f4"))
-    tree: np.ndarray = field(default_factory=lambda: np.zeros(len(TREE_FEATURES), "f4"))
+    component: Component
+    question: Question
 
 
 class _Abandoned(Exception):
@@ -44,57 +30,37 @@ class _Abandoned(Exception):
 
 
 class ThreadedSolve:
-    """A solve in its thread. It is the plugin's decider, and passes each question on.
+    """A solve in its thread. It is every component's decider, and passes each question on.
 
     Args:
         model: What to solve. It is freed on `close`.
-        table: The settings to ask for, if any.
-        rounds: How many root rounds to ask about.
+        components: Who asks.
         limit_s: The limit on its CPU time.
-        forfeits: Whether to fail once the settings have been chosen, without solving.
+        forfeits: Whether to fail once the opening questions are answered, without solving.
     """
 
-    attachment: Attachment  # from the first answer on
+    attachment: Attachment  # from the first question on
 
     def __init__(
-        self,
-        model: Model,
-        table: SettingsTable | None,
-        rounds: int | None,
-        limit_s: float | None,
-        forfeits: bool,
+        self, model: Model, components: Sequence[Component], limit_s: float | None, forfeits: bool
     ) -> None:
-        self.model, self.table = model, table
+        self.model, self.limit_s, self._forfeits = model, limit_s, forfeits
         self.solved: Solved | None = None
-        self._rounds, self._limit_s, self._forfeits = rounds, limit_s, forfeits
+        self._parts = [Part(one, partial(self._ask, one)) for one in components]
         self._stepping_s = 0.0
-        self._questions: SimpleQueue[Request | BaseException] = SimpleQueue()
-        self._answers: SimpleQueue[Any] = SimpleQueue()
+        self._questions: SimpleQueue[Request | BaseException | None] = SimpleQueue()
+        self._answers: SimpleQueue[Answer | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
-    def settings(self, problem: np.ndarray) -> list[int]:
-        return self._ask(Request(Question.SETTINGS, problem=problem))
-
-    def escalate(self, problem: np.ndarray, tree: np.ndarray) -> list[int]:
-        return self._ask(Request(Question.ESCALATE, problem=problem, tree=tree))
-
-    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
-        return self._ask(Request(Question.START if at_start else Question.PLAN, context))
-
-    def pick(
-        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
-    ) -> list[int]:
-        return self._ask(Request(Question.PICK, context, cuts, share, max_selected))
-
-    def next_question(self) -> Request:
-        """Wait for the solver, or raise its error."""
+    def next_question(self) -> Request | None:
+        """Wait for the solver, or raise its error. None is the end of the solve."""
         asked = self._questions.get()
         if isinstance(asked, BaseException):
             raise asked
         return asked
 
-    def answer(self, answer: Schedule | list[int]) -> None:
+    def answer(self, answer: Answer) -> None:
         """Let the solver go on."""
         self._answers.put(answer)
 
@@ -106,30 +72,29 @@ class ThreadedSolve:
             self._thread.join(0.01)
         self.model.free()
 
-    def _ask(self, asked: Request) -> Any:
+    def _ask(self, component: Component, question: Question) -> Answer:
         started = time.process_time()
-        self._questions.put(asked)
+        self._questions.put(Request(component, question))
         if (answer := self._answers.get()) is None:
             raise _Abandoned
-        # Once deployed, only the pointer takes anything like the time of a step through TorchRL.
-        if asked.question != Question.PICK:
+        if not component.is_slow(question):  # a step through TorchRL is no cost once deployed
             self._stepping_s += time.process_time() - started
         return answer
 
     def _attach(self, model: Model) -> Attachment:
-        self.attachment = Attachment(model, self, self._rounds)
+        self.attachment = Attachment(model, self._parts)
         return self.attachment
 
     def _run(self) -> None:
         try:
             if self._forfeits:
-                self._attach(self.model)
+                self._attach(self.model).begin(self.model)
                 solved = failed()
             else:
-                solved = attempt(self.model, self._attach, self._limit_s)
+                solved = attempt(self.model, self._attach, self.limit_s)
             if solved.row["finished"]:
                 solved.row["time"] -= self._stepping_s
             self.solved = solved
-            self._questions.put(Request())
+            self._questions.put(None)
         except BaseException as error:
             self._questions.put(error)

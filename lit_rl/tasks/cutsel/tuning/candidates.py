@@ -1,7 +1,6 @@
 """The single settings that race to be `best_fixed`."""
 
 from collections import Counter
-from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 
@@ -10,19 +9,20 @@ import numpy as np
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender
 from lit_rl.tasks.cutsel.instances.reading import read_settings
-from lit_rl.tasks.cutsel.policy.arrays import log_softmax
-from lit_rl.tasks.cutsel.policy.deployed import DeployedPolicy
-from lit_rl.tasks.cutsel.policy.terms import MOVES, STOCK_CHOICE, SettingsTable, table_of
+from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, specs_of
+from lit_rl.tasks.cutsel.runtime.escalation import ACTIONS
+from lit_rl.tasks.cutsel.runtime.layers import beneath, log_softmax
 from lit_rl.tasks.cutsel.runtime.parameters import (
     Parameters,
     changed,
     named_by_user,
     require_harmless,
 )
-from lit_rl.tasks.cutsel.solver.features import problem_features
-from lit_rl.tasks.cutsel.solver.table import without
+from lit_rl.tasks.cutsel.runtime.problem import problem_features
+from lit_rl.tasks.cutsel.runtime.settings import Settings
 from lit_rl.tasks.cutsel.training.solving import inspected, open_case
 from lit_rl.tasks.cutsel.tuning.fixed import Fixed
+from lit_rl.tasks.cutsel.tuning.table import without
 
 _FAVOURITES, _RUNNERS_UP = 4, 4
 _DESCRIBED_CASES = 24
@@ -38,11 +38,12 @@ def read_rival(path: Path, given: Parameters) -> Parameters:
 
 def found(runner: Runner, policy: Contender, cases: list[Case], given: Parameters) -> list[Fixed]:
     """Return the settings that a policy has found on its training cases, the likeliest first."""
-    if table_of(policy.recipe.init_args) is None:
+    if (spec := specs_of(policy.recipe.init_args).get("settings")) is None:
         return []
-    deployed = DeployedPolicy(policy.recipe.init_args, policy.recipe.arrays)
+    table, weights = Settings("settings", spec), beneath(policy.recipe.arrays, "settings")
     futures = [runner.pool.call(_describe, case, given) for case in cases[:_DESCRIBED_CASES]]
-    return _near(deployed, [future.result() for future in futures])
+    logits = [table.logits(weights, table.question(future.result())) for future in futures]
+    return _near(table, np.exp(log_softmax(np.array(logits))))
 
 
 def _describe(case: Case, parameters: Parameters) -> np.ndarray:
@@ -50,11 +51,8 @@ def _describe(case: Case, parameters: Parameters) -> np.ndarray:
         return problem_features(model)
 
 
-def _near(policy: DeployedPolicy, problems: Sequence[np.ndarray]) -> list[Fixed]:
-    """Return the policy's consensus on these problems, its neighbours, and its favourites."""
-    table = policy.table
-    assert table is not None
-    chances = np.exp([log_softmax(policy.settings_logits(one)) for one in problems])  # [N, G, W]
+def _near(table: Settings, chances: np.ndarray) -> list[Fixed]:  # [cases, G, W]
+    """Return the policy's consensus on these cases, its neighbours, and its favourites."""
     mean = chances.mean(0)
     consensus = mean.argmax(-1)
     favourites = Counter(map(tuple, chances.argmax(-1).tolist())).most_common(_FAVOURITES)
@@ -66,16 +64,16 @@ def _near(policy: DeployedPolicy, problems: Sequence[np.ndarray]) -> list[Fixed]
         limits = [i for i, one in enumerate(choices.values()) if "separating/maxroundsroot" in one]
         changes += [(row, column) for column in limits[1::2]]
     for row, column in changes:
-        if column < table.sizes[row]:
+        if table.odds[row, column]:
             settings.append(np.where(np.arange(len(consensus)) == row, column, consensus))
-    for prefixes in MOVES.values():
+    for prefixes in ACTIONS.values():
         settings.append(np.where(_touches(table, consensus.tolist(), prefixes), 0, consensus))
     for pair in exceptions(table):
         settings.append(np.array([pair.get(row, choice) for row, choice in enumerate(consensus)]))
     return [_as_fixed(table, choices.tolist()) for choices in settings]
 
 
-def exceptions(table: SettingsTable) -> list[dict[int, int]]:
+def exceptions(table: Settings) -> list[dict[int, int]]:
     """Pair each choice that switches plugins off with each later one that turns some back on.
 
     "Only these plugins" takes both at once, and training moves by one choice at a time.
@@ -93,12 +91,12 @@ def exceptions(table: SettingsTable) -> list[dict[int, int]]:
     ]
 
 
-def _touches(table: SettingsTable, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
+def _touches(table: Settings, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
     chosen = (table.groups[group][choice] for group, choice in table.names(choices).items())
     return [any(name.startswith(prefixes) for name in parameters) for parameters in chosen]
 
 
-def _as_fixed(table: SettingsTable, choices: list[int]) -> Fixed:
+def _as_fixed(table: Settings, choices: list[int]) -> Fixed:
     names = table.names(choices).items()
     changes = [f"{group} {choice}" for group, choice in names if choice != STOCK_CHOICE]
-    return Fixed(", ".join(changes), table.parameters(choices))
+    return Fixed(", ".join(changes), table.parameters(table.names(choices)))

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from lit_rl.evaluation.regressions import regressions
 from lit_rl.evaluation.tables import format_interval, number_format
 from lit_rl.task import LEARNED, Exhibit, Measure, Row
-from lit_rl.tasks.cutsel.tuning.ablation import CUT_DECISIONS, ESCALATION
 from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK
 from lit_rl.tasks.cutsel.tuning.selection import Selection
 
@@ -18,17 +17,15 @@ def settings_exhibits(rows: Sequence[Row], selection: Selection, measure: Measur
     if not own:
         return fixed
     made = {group: [row["choices"][group] for row in own] for group in own[0]["choices"]}
-    made[ESCALATION] = [" and ".join(row["moves"]) or "none" for row in own]
-    made[CUT_DECISIONS] = ["its own" if row["decided_cuts"] else "SCIP's" for row in own]
-    table = [["group", "chosen in the test", f"worth ({measure.scale})", "95% interval"]]
+    table = [["decision", "chosen in the test", f"ablation ({measure.scale})", "95% interval"]]
     for part, choices in made.items():
         estimate, low, high = selection.worth.get(part, [None] * 3)
         worth = "" if estimate is None else f"{estimate:{number_format(measure.scale)}}"
         table.append([part, _shares(choices), worth, format_interval(low, high, measure.scale)])
     note = (
-        f"Worth is the policy's {measure.label} against the same policy with that group left to "
-        "SCIP, on up to 12 of the quicker validation cases. It is blank where the policy left the "
-        "group to SCIP there. Groups overlap, so the figures do not multiply up."
+        f"The ablation is the policy's {measure.label} against the same policy with that decision "
+        "left to SCIP, on up to 12 of the quicker validation cases. It is blank where the policy "
+        "left it to SCIP there. Decisions overlap, so the figures do not multiply up."
     )
     return [Exhibit("Which settings the policy chooses", table, note), *fixed]
 

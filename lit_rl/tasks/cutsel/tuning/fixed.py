@@ -4,13 +4,14 @@ import re
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-import numpy as np
 from pyscipopt import Model
 
 from lit_rl.errors import InputError
 from lit_rl.task import LEARNED, Contender
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CutsOnly, Ranker, Schedule
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.component import Part
+from lit_rl.tasks.cutsel.runtime.cuts import Cuts
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import ALL_ROUNDS, Ranker, Schedule
 from lit_rl.tasks.cutsel.runtime.parameters import EMPHASES, preset
 from lit_rl.utils.files import digest
 
@@ -34,25 +35,18 @@ USUAL = (
 
 
 @dataclass(frozen=True)
-class Fixed(CutsOnly):
+class Fixed:
     """Parameters to set, or a plan that is the same for every instance."""
 
     label: str
     parameters: dict[str, Any] = field(default_factory=dict)
     schedule: Schedule | None = None
 
-    def plan(self, context: np.ndarray, at_start: bool) -> Schedule:
-        assert self.schedule is not None
-        return self.schedule
-
-    def pick(
-        self, context: np.ndarray, cuts: np.ndarray, share: float, max_selected: int
-    ) -> list[int]:
-        raise AssertionError("no fixed plan uses the pointer")
-
     def attach(self, model: Model) -> Attachment:
         """Apply it to a model. Parameters alone need no plugin."""
-        return Attachment(model, self if self.schedule else None, parameters=self.parameters)
+        cuts = Cuts("cuts", {"stop": None, "rounds": None})
+        parts = [Part(cuts, self.schedule.answer)] if self.schedule else []
+        return Attachment(model, parts, self.parameters)
 
     def contender(self, name: str, label: str | None = None) -> Contender:
         """Enter this setting in an evaluation."""

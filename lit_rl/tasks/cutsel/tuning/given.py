@@ -8,11 +8,12 @@ from typing import Any
 from lit_rl.task import Contender
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters, read_settings
 from lit_rl.tasks.cutsel.options import Options
+from lit_rl.tasks.cutsel.runtime.component import Freedom
 from lit_rl.tasks.cutsel.runtime.parameters import EMPHASES, Parameters
-from lit_rl.tasks.cutsel.solver.table import reserved, without
 from lit_rl.tasks.cutsel.training.solving import own_parameters
 from lit_rl.tasks.cutsel.tuning.candidates import read_rival
 from lit_rl.tasks.cutsel.tuning.fixed import STOCK, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.tuning.table import freedom_of, without
 
 
 class Given:
@@ -40,6 +41,11 @@ class Given:
         """What no choice, preset or rival may set."""
         return self._set_by_function | self.parameters
 
+    @cached_property
+    def freedom(self) -> Freedom:
+        """What is left to the components."""
+        return freedom_of(self._options.groups, self._options.frozen_groups, self.untouchable)
+
     def read_rivals(self, known: dict[str, Parameters]) -> None:
         """Read the files of `rival_settings`, but for those that are known."""
         for file in self._options.portable_options()["rival_settings"]:
@@ -57,7 +63,7 @@ class Given:
         """Return a named setting. Only one that limits rounds may override the task's settings."""
         fixed, taken = fixed_setting(name), set(self._set_by_function)
         if name in EMPHASES:
-            taken = reserved(self._options.groups, self._options.frozen_groups, self.untouchable)
+            taken = set(self.freedom.reserved)
         return replace(fixed, parameters=without(fixed.parameters, taken))
 
     def entrants(self) -> dict[str, Fixed]:

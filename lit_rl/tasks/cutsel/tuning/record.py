@@ -1,22 +1,58 @@
 """Keeping all the files that a run can be loaded from in agreement on what it deploys."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel.instances.reading import format_settings
-from lit_rl.tasks.cutsel.policy.in_torch import export_of, runs_in_numpy
+from lit_rl.tasks.cutsel.runtime.checks import checked, checked_parts
+from lit_rl.tasks.cutsel.runtime.component import Part, build, specs_of
 from lit_rl.tasks.cutsel.runtime.deployment import Tests, merged
 from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, Export, export_in
+from lit_rl.tasks.cutsel.training.in_torch import runs_in_numpy, torch_parts
 from lit_rl.tasks.cutsel.tuning.selection import Selection
-from lit_rl.utils.files import write_text
+from lit_rl.utils.files import locate, write_text
 from lit_rl.utils.logs import get_logger
+from lit_rl.utils.trust import Trust
 
 log = get_logger(__name__)
+TASK_CLASS = "lit_rl.tasks.cutsel.task.CutSelection"
+
+
+def export_of(saved: SavedPolicy, state: Mapping[str, Any], tests: Tests) -> Export:
+    """Describe a policy, given its task's state and any further tests."""
+    selection = Selection.of(state)
+    tests = merged(selection.tests, tests)
+    return Export(
+        components=specs_of(saved.init_args, state["rounds"]),
+        settings=state["settings"] | state["parameters"],
+        best=selection.parameters,
+        supported=selection.deployment(saved.gained, is_tested="policy" in tests),
+        fallback=state["fallback"],
+        validated=saved.gained is not None,
+        tests=merged(tests, selection.failures()),
+    )
+
+
+def read_checkpoint(run: Path, trust: Sequence[str]) -> tuple[Export, list[Part]]:
+    """Load a checkpoint, or the best one of a run folder."""
+    content = checkpoint.read(path := locate(run), TASK_CLASS)
+    saved, header = SavedPolicy.from_checkpoint(content, run, Trust.of(trust)), content["lit_rl"]
+    export = checked(export_of(saved, header["task"]["state"], {"policy": header["test"]}), path)
+    if runs_in_numpy(saved):
+        return export, checked_parts(export, saved.arrays, path)
+    # A policy of the user's own class may mask with infinity.
+    require(
+        not any(np.isnan(array).any() for array in saved.arrays.values()),
+        f"{path}: its weights hold values that no policy can have",
+    )
+    return export, torch_parts(saved.build(), build(export.components, path))
 
 
 def write_export(policy: SavedPolicy, state: Mapping[str, Any], folder: Path) -> None:

@@ -10,10 +10,10 @@ from lit_rl.evaluation.paired import compare
 from lit_rl.evaluation.race import race
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender, Measure, Row
-from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE
+from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE
 from lit_rl.tasks.cutsel.runtime.deployment import Deployment, Tests
 from lit_rl.tasks.cutsel.tuning import candidates
-from lit_rl.tasks.cutsel.tuning.ablation import CUT_DECISIONS, ESCALATION, Ablation
+from lit_rl.tasks.cutsel.tuning.ablation import Ablation
 from lit_rl.tasks.cutsel.tuning.audit import faults_of, warn_if_starved
 from lit_rl.tasks.cutsel.tuning.cases import Cases
 from lit_rl.tasks.cutsel.tuning.fixed import (
@@ -204,10 +204,6 @@ def _worth(
     if measure.column == "time":
         cases = [c.within(_ABLATION_CAP * quick[c.name, c.seed]["time"] + 0.1) for c in cases]
     parts = [g for g in used[0]["choices"] if any(r["choices"][g] != STOCK_CHOICE for r in used)]
-    if any(row["moves"] for row in used):
-        parts.append(ESCALATION)
-    if any(row["decided_cuts"] for row in used):
-        parts.append(CUT_DECISIONS)
     if not parts:
         return {}
     log.info(f"Measuring what {len(parts)} parts of the policy are worth.")

@@ -12,7 +12,7 @@ from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from tests.tasks.cutsel.problems import generated
-from tests.tasks.cutsel.solver.test_steering import changes
+from tests.tasks.cutsel.runtime.test_settings_and_escalation import changes
 
 VALUES, WEIGHTS, ROOM = [15, 13, 10, 5], [7, 6, 6, 3], 16
 OWN = {"separating/maxroundsroot": 77}

@@ -4,7 +4,7 @@ import pytest
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelection
-from tests.tasks.cutsel.solver.test_solving_modes import decomposed, priced
+from tests.tasks.cutsel.runtime.test_solving_modes import decomposed, priced
 
 ONE_OF_SEVEN = "tests.tasks.cutsel.problems:one_of_seven"
 COUNTS = {"train_cases": 2, "validation_cases": 3, "test_cases": 14}

@@ -19,7 +19,7 @@ from lit_rl.tasks.cutsel.tuning.candidates import exceptions
 from lit_rl.tasks.cutsel.tuning.selection import Selection, select, supported
 from lit_rl.verdict import Origin
 from tests.tasks.cutsel.problems import TABLE
-from tests.tasks.cutsel.solver.test_plugin import work
+from tests.tasks.cutsel.runtime.test_cuts import work
 
 TIME = MEASURES["time"]
 PROBLEMS = "tests.tasks.cutsel.problems"

@@ -3,14 +3,14 @@ import yaml
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.runtime.parameters import EMPHASES, defaults, preset, require_harmless
-from lit_rl.tasks.cutsel.solver.table import build_table
 from lit_rl.tasks.cutsel.tuning.candidates import read_rival
-from tests.tasks.cutsel.problems import TABLE
+from lit_rl.tasks.cutsel.tuning.table import freedom_of
+from tests.tasks.cutsel.problems import TABLE, spaces_of
 
 
 def names_in(table):
     choices = (choice for group in table.groups.values() for choice in group.values())
-    return {name for choice in choices for name in choice} | set(table.stop)
+    return {name for choice in choices for name in choice} | set(spaces_of(table)["cuts"]["stop"])
 
 
 def test_no_choice_switches_a_plugin_on_or_limits_all_plugins_of_a_kind():
@@ -23,7 +23,7 @@ def test_no_choice_switches_a_plugin_on_or_limits_all_plugins_of_a_kind():
 
 def test_the_packaged_groups_pass_the_checks_of_a_users_own():
     groups = {name: dict(list(group.items())[1:]) for name, group in TABLE.groups.items()}
-    assert repr(build_table(groups, [], {})) == repr(TABLE)
+    assert repr(freedom_of(groups, [], {}).groups) == repr(TABLE.groups)
 
 
 def test_a_group_can_be_frozen_added_or_replaced():
@@ -31,30 +31,30 @@ def test_a_group_can_be_frozen_added_or_replaced():
         "children": {"up": {"nodeselection/childsel": "u"}},
         "rounds": {"few": {"separating/maxroundsroot": "2"}},
     }
-    table = build_table(own, ["diving"], {})
+    table = freedom_of(own, ["diving"], {})
     assert set(table.groups) == set(TABLE.groups) - {"diving"} | {"children"}
     assert table.groups["rounds"] == {"stock": {}, "few": {"separating/maxroundsroot": 2}}
 
 
 def test_no_other_choice_sets_what_a_frozen_group_would():
-    names = names_in(build_table({}, ["gomory", "restarts"], {}))
+    names = names_in(freedom_of({}, ["gomory", "restarts"], {}))
     assert not names & {"separating/gomory/freq", "presolving/maxrestarts"}
     assert "separating/zerohalf/freq" in names
-    assert not names_in(build_table({}, list(TABLE.groups), {}))
+    assert not names_in(freedom_of({}, list(TABLE.groups), {}))
 
 
 def test_a_group_is_read_as_yaml_gives_it():
     group = yaml.safe_load("{off: {conflict/enable: off}, on: {emphasis: presolving aggressive}}")
-    assert list(build_table({"mine": group}, [], {}).groups["mine"]) == ["stock", "off", "on"]
+    assert list(freedom_of({"mine": group}, [], {}).groups["mine"]) == ["stock", "off", "on"]
     with pytest.raises(InputError, match="mine: no choice differs"):
-        build_table({"mine": {"one": {"lp/pricing": "l"}}}, [], {})
+        freedom_of({"mine": {"one": {"lp/pricing": "l"}}}, [], {})
 
 
 def test_what_the_users_settings_name_is_left_out_unless_they_list_everything():
     given = {"lp/pricing": "l", "presolving/maxrestarts": 3, "separating/gomory/freq": 5}
-    table = build_table({}, [], given)
+    table = freedom_of({}, [], given)
     assert names_in(table) == names_in(TABLE) - set(given) and "pricing" not in table.groups
-    dumped = build_table({}, [], defaults() | given)
+    dumped = freedom_of({}, [], defaults() | given)
     assert names_in(dumped) == names_in(table) | {"lp/pricing"}
 
 
@@ -78,12 +78,12 @@ def test_what_the_users_settings_name_is_left_out_unless_they_list_everything():
 )
 def test_a_bad_choice_is_refused_by_name(name, value, words):
     with pytest.raises(InputError, match=rf"task\.groups\.mine\.one: .*{words}"):
-        build_table({"mine": {"one": {name: value}}}, [], {})
+        freedom_of({"mine": {"one": {name: value}}}, [], {})
 
 
 def test_an_unknown_frozen_group_is_refused():
     with pytest.raises(InputError, match="'divng' is not one of"):
-        build_table({}, ["divng"], {})
+        freedom_of({}, ["divng"], {})
 
 
 @pytest.mark.parametrize("name", EMPHASES)

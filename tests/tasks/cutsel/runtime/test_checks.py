@@ -6,15 +6,16 @@ import pytest
 from lit_rl import checkpoint
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
-from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.runtime.export import read_export
 from tests.processes import ROOT
 
-GROUPS = "init_args", "spaces", "groups"
-BIAS = "tuner.settings.network.2.bias"
+OLD = ROOT / "tests/compatibility/0.2/served/selector.npz"  # which has all three components
+GROUPS, CUTS = ("components", "settings", "groups"), ("components", "cuts")
+BIAS = "settings.network.2.bias"
 
 
 def edited(folder, keys, value):
-    export, weights = read_export(SHIPPED)
+    export, weights = read_export(OLD)
     holder = weights if keys[0] in weights else vars(export)
     for key in keys[:-1]:
         holder = holder[key]
@@ -38,20 +39,22 @@ def edited(folder, keys, value):
         ((*GROUPS, "pricing", "devex", "limits/gap"), 0.5, "pricing.devex: limits/gap is a"),
         ((*GROUPS, "pricing", "stock", "lp/pricing"), "d", "must begin with an empty `stock`"),
         ((*GROUPS, "pricing", "devex"), ..., "other choices than its weights"),
-        ((*GROUPS, "pricing"), ..., r"are \(154, 32\), not \(147, 32\)"),
-        (("init_args", "spaces", "stop", "limits/nodes"), 1, "stop: limits/nodes is a"),
-        (("init_args", "beam"), 0, "0 is not a valid value of beam"),
-        (("init_args", "share"), "half", "malformed"),
-        (("init_args", "high_level"), ..., "malformed"),
-        (("rounds",), -1, "-1 is not a valid value of rounds"),
+        ((*GROUPS, "pricing"), ..., r"are \(24, 7\), not \(23, 7\)"),
+        ((*CUTS, "stop", "limits/nodes"), 1, "stop: limits/nodes is a"),
+        ((*CUTS, "beam"), 0, "0 is not a valid value of beam"),
+        ((*CUTS, "share"), "half", "malformed"),
+        ((*CUTS, "high_level"), ..., "malformed"),
+        ((*CUTS, "rounds"), -1, "-1 is not a valid value of rounds"),
+        (("components", "os"), {}, "'os' is not one of cuts, escalation, settings"),
+        (GROUPS, ..., "malformed"),
         (("supported",), "Policy", "'Policy' is not a valid value of supported"),
         (("fallback",), "false", "'false' is not a valid value of fallback"),
         (("tests", "policy"), "fine", "malformed"),
-        ((BIAS,), np.zeros(1, "f"), r"bias are \(1,\), not \(154,\)"),
-        ((BIAS,), np.full(154, np.nan, "f"), "bias hold values that no policy can have"),
-        ((BIAS,), np.full(154, "x"), "bias hold values"),
+        ((BIAS,), np.zeros(1, "f"), r"bias are \(1,\), not \(168,\)"),
+        ((BIAS,), np.full(168, np.nan, "f"), "bias hold values that no policy can have"),
+        ((BIAS,), np.full(168, "x"), "bias hold values"),
         ((BIAS,), ..., "lacks the weights"),
-        (("cut_normaliser.variance",), np.full(13, -1, "f"), "variance hold values"),
+        (("cuts.cut_normaliser.variance",), np.full(13, -1, "f"), "variance hold values"),
     ],
 )
 def test_an_edit_that_a_config_could_not_make_is_refused(keys, value, words, tmp_path):

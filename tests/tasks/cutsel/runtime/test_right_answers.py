@@ -15,7 +15,6 @@ from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.instances.sources import find
-from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.training.solving import score_case
 from tests.tasks.cutsel import problems
 from tests.toy import trainer
@@ -76,7 +75,7 @@ def test_random_decisions_change_no_answer_nor_do_they_in_a_second_solve(build):
 
 def at_random(instance, seed):
     decider = problems.AtRandom(problems.TABLE, seed)
-    return score_case(Case("", 0, "", instance, 30), {}, partial(Attachment, decider=decider))
+    return score_case(Case("", 0, "", instance, 30), {}, partial(problems.attach, script=decider))
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""What a policy sees: cheap figures on the problem, the root, each cut and the tree."""
+"""What a policy sees: cheap figures on the root, and on each cut."""
 
 import math
 from collections.abc import Sequence
@@ -8,63 +8,43 @@ import numpy as np
 from pyscipopt import Model
 from pyscipopt.scip import Row
 
+from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
+
+CUT_FEATURES = (
+    "objective_parallelism",
+    "efficacy",
+    "support",
+    "integral_support",
+    "normalised_violation",
+    "coefficient_mean",
+    "coefficient_max",
+    "coefficient_min",
+    "coefficient_deviation",
+    "objective_mean",
+    "objective_max",
+    "objective_min",
+    "objective_deviation",
+)
+CONTEXT_FEATURES = (
+    # The shape of the problem's first LP.
+    "size",
+    "rows_per_column",
+    "row_length",
+    "binary_share",
+    "continuous_share",
+    "equality_share",
+    "covering_share",
+    "fractional_share",
+    # The progress of the solve.
+    "round",
+    "candidates",
+    "gap",
+    "gap_closed",
+    "gap_closed_last_round",
+    "restarted",
+)
+LEAST_CONTEXT_DEVIATION, LEAST_CUT_DEVIATION = 0.25, 0.01
 _SAMPLED_ROWS = 128
-# Where to sample constraints: by the golden ratio, which falls in step with no order of writing.
-_PLACES = [number * 0.6180339887 % 1 for number in range(1, 41)]
-
-
-def problem_features(model: Model) -> np.ndarray:
-    """Describe the model as it was read, in the order of `PROBLEM_FEATURES`."""
-    constraints = model.getConss(transformed=False)
-    sample = [constraints[int(place * len(constraints))] for place in _PLACES if constraints]
-    linear = [constraint for constraint in sample if constraint.isLinear()]
-    # Plain Python: a solve may take 10 ms in all, and NumPy's calls would show in it.
-    totals, longest, infinity = [0.0] * 6, 0.0, model.infinity()
-    for constraint in linear:
-        sizes = [abs(value) for value in model.getConsVals(constraint) if value] or [1.0]
-        lhs, rhs, length = (
-            model.getLhs(constraint),
-            model.getRhs(constraint),
-            math.log10(len(sizes)),
-        )
-        spread = math.log10(max(sizes) / min(sizes))
-        row = length, lhs == rhs, rhs >= infinity, spread == 0, len(sizes) == 2, spread / 2
-        totals, longest = [a + b for a, b in zip(totals, row, strict=True)], max(longest, length)
-    length, *shares = (total / max(len(linear), 1) for total in totals)
-    variables = max(model.getNVars(transformed=False), 1)
-    figures = [
-        math.log10(variables) / 2,
-        math.log10(max(len(constraints), 1) / variables),
-        model.getNBinVars() / variables,
-        model.getNIntVars() / variables,
-        model.getNContVars() / variables,
-        model.getObjectiveSense() == "maximize",
-        length,
-        longest,
-        *shares,
-        (len(sample) - len(linear)) / len(_PLACES),
-    ]
-    return np.array(figures, dtype=np.float32)
-
-
-def tree_features(model: Model, look: int, open_moves: Sequence[bool]) -> np.ndarray:
-    """Describe the search so far, in the order of `TREE_FEATURES`."""
-    primal, dual, root = model.getPrimalbound(), model.getDualbound(), model.getDualboundRoot()
-    gap, root_gap = (bounded_gap(primal, bound, model.infinity()) for bound in (dual, root))
-    nodes, iterations = max(model.getNNodes(), 1), model.getNLPIterations() + 1
-    estimate = model.getTreesizeEstimation()  # negative until SCIP has one
-    figures = [
-        look,
-        gap**0.25,
-        abs(primal) < model.infinity(),
-        max(1 - gap / max(root_gap, 1e-9), 0),
-        min(math.log10(max(estimate / nodes, 1)), 3) if estimate > 0 else 1,
-        min(model.getNNodesLeft() / nodes, 1),
-        math.log10(iterations / model.getNTotalNodes() + 1),
-        math.log10(1 + model.getDepth()),
-        *open_moves,
-    ]
-    return np.array(figures, dtype=np.float32)
 
 
 def objective_statistics(model: Model) -> np.ndarray:  # [4]
@@ -150,13 +130,6 @@ def progress_features(model: Model, bounds: Sequence[float], candidates: int) ->
         min(abs(bounds[-1] - bounds[-2:][0]) / whole, 1) ** 0.5,
         float(model.getNRuns() > 1),
     ]
-
-
-def bounded_gap(primal: float, dual: float, infinity: float) -> float:
-    """Return the primal-dual gap between 0 and 1. SCIP's own is infinite with no incumbent."""
-    if max(abs(primal), abs(dual)) >= infinity:
-        return 1.0
-    return min(abs(primal - dual) / max(abs(primal), abs(dual), 1e-9), 1.0)
 
 
 def _normalised_violation(

@@ -6,8 +6,15 @@ import numpy as np
 from pyscipopt import SCIP_RESULT, Model
 from pyscipopt.scip import Row
 
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Decider, Ranker, Schedule, cuts_to_keep
-from lit_rl.tasks.cutsel.solver import features
+from lit_rl.tasks.cutsel.runtime.component import Decider, Question
+from lit_rl.tasks.cutsel.runtime.cuts import features
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import (
+    ALL_ROUNDS,
+    Asked,
+    Ranker,
+    Schedule,
+    cuts_to_keep,
+)
 
 MOST_CANDIDATES = 2000  # the pointer sees the most efficacious ones: its memory is quadratic
 
@@ -20,7 +27,7 @@ class RootRounds:
         rounds: How many rounds it decides; None is all. SCIP has the rest, unless stopped.
     """
 
-    def __init__(self, decider: Decider | None, rounds: int | None) -> None:
+    def __init__(self, decider: Decider, rounds: int | None) -> None:
         self.bounds: list[float] = []  # the dual bound at the start of each root round
         self.most_candidates = 0  # in any round that was the decider's
         self.last_decided_round = -1  # an index into `bounds`
@@ -41,7 +48,7 @@ class RootRounds:
             self.bounds.append(model.getDualbound())
             if self._shape is None:
                 self._shape = features.shape_features(model)
-                self._ask_for_plan(model, candidates=0, at_start=True)
+                self._ask_for_plan(model, Asked.START, candidates=0)
             self.stopped = self._plan.stop and not self._rounds_left
 
     def is_over(self, root: bool) -> bool:
@@ -57,7 +64,7 @@ class RootRounds:
         if not self._rounds_left:
             if not has_choice or self._plan.stop:
                 return None
-            self._ask_for_plan(model, len(cuts), at_start=False)
+            self._ask_for_plan(model, Asked.PLAN, len(cuts))
         self._rounds_left = max(self._rounds_left - 1, 0)
         self._rounds_decided += 1
         self.last_decided_round = len(self.bounds) - 1
@@ -68,9 +75,11 @@ class RootRounds:
         ordered = [cuts[i] for i in order] + [cut for i, cut in enumerate(cuts) if i not in kept]
         return {"cuts": ordered, "nselectedcuts": len(order), "result": SCIP_RESULT.SUCCESS}
 
-    def _ask_for_plan(self, model: Model, candidates: int, at_start: bool) -> None:
-        assert self._decider is not None
-        self._plan = self._decider.plan(self._context(model, candidates), at_start)
+    def _ask_for_plan(self, model: Model, asked: Asked, candidates: int) -> None:
+        rounds, stop, ranker, share = self._decider(self._question(model, asked, candidates))[
+            "plan"
+        ]
+        self._plan = Schedule(int(rounds), bool(stop), Ranker(int(ranker)), share)
         self.has_intervened |= self._plan.stop or self._plan.ranker != Ranker.SCIP
         self._rounds_left = min(self._plan.rounds, self._rounds - self._rounds_decided)
 
@@ -85,14 +94,10 @@ class RootRounds:
         else:
             seed = model.getParam("randomization/randomseedshift")
             merit = np.random.default_rng([seed, self._rounds_decided]).random(len(cuts))
-        return (
-            (-merit)
-            .argsort(kind="stable")[: cuts_to_keep(plan.share, len(cuts), max_selected)]
-            .tolist()
-        )
+        kept = cuts_to_keep(plan.share, len(cuts), max_selected)
+        return (-merit).argsort(kind="stable")[:kept].tolist()
 
     def _ask_pointer(self, model: Model, cuts: list[Row], max_selected: int) -> list[int]:
-        assert self._decider is not None
         shown = list(range(len(cuts)))
         if len(cuts) > MOST_CANDIDATES:
             shown.sort(key=lambda i: -model.getCutEfficacy(cuts[i]))
@@ -100,8 +105,9 @@ class RootRounds:
         if self._objective is None or self._objective[0] != model.getNRuns():
             self._objective = model.getNRuns(), features.objective_statistics(model)
         described = features.cut_features(model, [cuts[i] for i in shown], self._objective[1])
-        context = self._context(model, len(cuts))
-        order = self._decider.pick(context, described, self._plan.share, max_selected)
+        question = self._question(model, Asked.PICK, len(cuts))
+        limits = {"share": np.array(self._plan.share), "room": np.array(max_selected)}
+        order = self._decider(question | limits | {"cuts": described})["order"]
         # A repeated row would corrupt SCIP's memory.
         if len(order) > max_selected or len(set(order) & set(range(len(shown)))) != len(order):
             raise ValueError(
@@ -109,7 +115,7 @@ class RootRounds:
             )
         return [shown[i] for i in order]
 
-    def _context(self, model: Model, candidates: int) -> np.ndarray:
+    def _question(self, model: Model, asked: Asked, candidates: int) -> Question:
         assert self._shape is not None
         progress = features.progress_features(model, self.bounds, candidates)
-        return np.array(self._shape + progress, dtype=np.float32)
+        return {"question": np.array(asked), "context": np.array(self._shape + progress, "f")}

@@ -5,15 +5,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lit_rl.tasks.cutsel.policy.terms import (
-    KIND_TOLERANCE,
-    LEAST_CONTEXT_DEVIATION,
-    LEAST_PRIOR_LOG_PROB,
-    OFFSET_GAIN,
-)
-
+FORBIDDEN = np.float32(-1e9)  # added to the logit of a choice that cannot be made
 Weight = TypeVar("Weight")
 Arrays = dict[str, np.ndarray]
+Shapes = dict[str, tuple[int, ...]]
 State = tuple[np.ndarray, np.ndarray]  # an LSTM's output and cell
 
 
@@ -52,28 +47,6 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def known_models(known: np.ndarray, features: np.ndarray) -> np.ndarray:  # [kinds, P], [F] -> [F]
-    """Apply `KnownModels`."""
-    problem, rest = features[: len(KIND_TOLERANCE)], features[len(KIND_TOLERANCE) :]
-    if known.any(1).all() or (np.abs(problem - known) <= KIND_TOLERANCE).all(1).any():
-        return features
-    return np.concatenate([np.zeros_like(problem), rest])
-
-
-def heads(weights: Arrays, features: np.ndarray) -> np.ndarray:  # [F] -> [G, W]
-    """Apply `Heads`."""
-
-    def apply(network: str, prefix: str) -> np.ndarray:
-        shown = known_models(weights[f"{prefix}models.known"], features)
-        inputs = normalise(weights, f"{prefix}normaliser", shown, LEAST_CONTEXT_DEVIATION)
-        logits = mlp(weights, network, inputs).reshape(closed.shape)
-        return logits if shown[: len(KIND_TOLERANCE)].any() else logits + weights["closed_if_blank"]
-
-    closed = weights["closed"]
-    floored = np.maximum(log_softmax(apply("prior", "prior_") + closed), LEAST_PRIOR_LOG_PROB)
-    return floored + OFFSET_GAIN * weights["offset"] + apply("network", "") + closed
-
-
 def lstm_inputs(weights: Arrays, name: str, rows: np.ndarray) -> np.ndarray:  # [..., 4 H]
     """Return the part of an LSTM's gates that does not depend on its state."""
     biases = weights[f"{name}.bias_ih_l0"] + weights[f"{name}.bias_hh_l0"]
@@ -98,3 +71,26 @@ def lstm(weights: Arrays, name: str, rows: np.ndarray) -> np.ndarray:  # [N, F] 
         state = lstm_step(recurrent, inputs, state)
         outputs[place] = state[0]
     return outputs
+
+
+def normaliser_shapes(name: str, size: int) -> Shapes:
+    """Return those of a `Normaliser`'s weights."""
+    return {f"{name}.mean": (size,), f"{name}.variance": (size,)}
+
+
+def linear_shapes(name: str, inputs: int, outputs: int) -> Shapes:
+    """Return those of a `Linear`."""
+    return {f"{name}.weight": (outputs, inputs), f"{name}.bias": (outputs,)}
+
+
+def mlp_shapes(name: str, inputs: int, hidden: int, outputs: int) -> Shapes:
+    """Return those of an `mlp`."""
+    return linear_shapes(f"{name}.0", inputs, hidden) | linear_shapes(f"{name}.2", hidden, outputs)
+
+
+def lstm_shapes(name: str, inputs: int, hidden: int) -> Shapes:
+    """Return those of an LSTM."""
+    shapes: Shapes = {f"{name}.bias_{part}_l0": (4 * hidden,) for part in ("ih", "hh")}
+    shapes[f"{name}.weight_ih_l0"] = 4 * hidden, inputs
+    shapes[f"{name}.weight_hh_l0"] = 4 * hidden, hidden
+    return shapes

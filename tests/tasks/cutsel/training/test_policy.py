@@ -1,5 +1,4 @@
 import math
-from dataclasses import asdict
 
 import pytest
 import torch
@@ -8,14 +7,12 @@ from torchrl.envs.utils import ExplorationType, set_exploration_type
 
 from lit_rl.episodes import pack
 from lit_rl.policies.cuts import CutPolicy
-from lit_rl.tasks.cutsel.policy.planners import SchedulePlanner
-from lit_rl.tasks.cutsel.policy.terms import (
-    CONTEXT_FEATURES,
-    PROBLEM_FEATURES,
-    Question,
-    cuts_to_keep,
-)
-from lit_rl.tasks.cutsel.solver.table import build_table
+from lit_rl.tasks.cutsel.runtime.cuts.features import CONTEXT_FEATURES
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import Asked, cuts_to_keep
+from lit_rl.tasks.cutsel.runtime.problem import PROBLEM_FEATURES
+from lit_rl.tasks.cutsel.training.cuts.planners import SchedulePlanner
+from lit_rl.tasks.cutsel.tuning.table import freedom_of
+from tests.tasks.cutsel.problems import spaces_of
 
 
 def asked(question, cuts=0, share=0.5, device="cpu"):
@@ -58,8 +55,8 @@ def test_only_the_heads_that_had_an_effect_are_scored():
 )
 def test_each_level_is_credited_with_its_own_steps_alone(high_level, high_steps, device):
     policy = CutPolicy(high_level, share=None).to(device)
-    sizes = [(Question.START, 0), (Question.PLAN, 0), (Question.PICK, 3), (Question.PICK, 40)]
-    questions = [asked(*size, device=device) for size in [*sizes, (Question.NOTHING, 0)]]
+    sizes = [(Asked.START, 0), (Asked.PLAN, 0), (Asked.PICK, 3), (Asked.PICK, 40)]
+    questions = [asked(*size, device=device) for size in [*sizes, (Asked.NOTHING, 0)]]
     batch = played(policy, questions).to(device)  # as Lightning moves it
 
     expected = {"low": [2, 3]} | ({"high": high_steps} if high_steps else {})
@@ -78,7 +75,7 @@ def test_the_pointer_learns_to_pick_by_a_feature():
     policy = CutPolicy("none", share=0.2, efficacy_prior=0)
     optimiser = torch.optim.Adam(policy.parameters(), 0.01)
     for _ in range(60):
-        steps = [asked(Question.PICK, 10, share=0.2) for _ in range(16)]
+        steps = [asked(Asked.PICK, 10, share=0.2) for _ in range(16)]
         batch = played(policy, steps)
         reward = torch.stack([step["cuts"][step["order"], 3].mean() for step in steps])
         log_prob = policy.likelihood(batch, "low", torch.ones(16, dtype=bool)).log_prob
@@ -88,20 +85,33 @@ def test_the_pointer_learns_to_pick_by_a_feature():
         batch["steps", "trains"] = torch.ones(16, dtype=bool)
         policy.observe(batch)
     assert reward.mean() > 0.75  # chance is 0.5, and the best two of ten average 0.86
-    assert policy.cut_normaliser.mean[3] == pytest.approx(2 * math.log(2) - 1, abs=0.01)
+    assert policy.cuts.cut_normaliser.mean[3] == pytest.approx(2 * math.log(2) - 1, abs=0.01)
 
 
 def test_a_warm_start_finds_each_choice_by_name_in_another_table():
     own = {"children": {"up": {"nodeselection/childsel": "u"}}}
-    tables = build_table({}, [], {}), build_table(own, ["gomory"], {})
-    trained, fresh = (CutPolicy("solver", spaces=asdict(t), pretrained=False) for t in tables)
+    tables = freedom_of({}, [], {}), freedom_of(own, ["gomory"], {})
+    trained, fresh = (CutPolicy("solver", spaces=spaces_of(t), pretrained=False) for t in tables)
     for weight in trained.parameters():
         torch.nn.init.normal_(weight)
     fresh.start_from(trained.init_args, trained.state_dict())
     problem = torch.rand(len(PROBLEM_FEATURES))
     before, after = (
-        dict(zip(one.table.groups, one.tuner.settings(problem).softmax(-1), strict=True))
-        for one in (trained, fresh)
+        dict(zip(table.groups, one.settings(problem).softmax(-1), strict=True))
+        for one, table in zip((trained, fresh), tables, strict=True)
     )
     assert after.pop("children")[:2].tolist() == pytest.approx([0.6, 0.4])
     torch.testing.assert_close(after, {group: before[group] for group in after})
+
+
+def test_a_warm_start_takes_the_components_that_both_lists_have():
+    table = freedom_of({}, [], {})
+    trained = CutPolicy("solver", spaces=spaces_of(table, ["cuts", "settings"]), pretrained=False)
+    for weight in trained.parameters():
+        torch.nn.init.normal_(weight)
+    fresh = CutPolicy("solver", spaces=spaces_of(table, ["settings", "escalation"]))
+    shipped = fresh.escalation.prior[0].weight.clone()
+    fresh.start_from(trained.init_args, trained.state_dict())
+    is_open = fresh.settings.closed == 0
+    assert fresh.settings.offset[is_open].equal(trained.settings.offset[is_open])
+    assert fresh.escalation.prior[0].weight.equal(shipped) and list(fresh.levels()) == ["high"]

@@ -10,7 +10,7 @@ import yaml
 
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.instances.reading import checked_parameters
-from lit_rl.tasks.cutsel.policy.terms import STOCK_CHOICE, SettingsTable
+from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Freedom
 from lit_rl.tasks.cutsel.runtime.parameters import (
     PRESETS,
     Parameters,
@@ -26,10 +26,13 @@ Groups = Mapping[str, Mapping[str, Mapping[str, Any]]]
 _SWITCHES = {False: "off", True: "on"}  # as YAML reads these two words
 
 
-def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> SettingsTable:
+def freedom_of(own: Groups, frozen: Sequence[str], given: Parameters) -> Freedom:
     """Return the packaged groups and the user's, less the frozen and the `given` parameters."""
     groups = _joined(own)
-    taken, table = _reserved(groups, frozen, given), {}
+    taken, table = set(named_by_user(given)), {}
+    for name in frozen:
+        require(name in groups, f"task.frozen_groups: {name!r} is not one of {', '.join(groups)}")
+        taken.update(*map(changed, groups[name].values()))
     for name, choices in groups.items():
         distinct: dict[str, Parameters] = {STOCK_CHOICE: {}}
         for choice, parameters in choices.items():
@@ -37,22 +40,7 @@ def build_table(own: Groups, frozen: Sequence[str], given: Parameters) -> Settin
                 distinct[choice] = free
         if len(distinct) > 1:
             table[name] = distinct
-    return SettingsTable(table, without(_packaged()["rounds"]["off"], taken))
-
-
-def reserved(own: Groups, frozen: Sequence[str], given: Parameters) -> set[str]:
-    """Return the parameters that no choice may set: the user's, and those of frozen groups."""
-    return _reserved(_joined(own), frozen, given)
-
-
-def _reserved(
-    groups: dict[str, dict[str, Parameters]], frozen: Sequence[str], given: Parameters
-) -> set[str]:
-    taken = set(named_by_user(given))
-    for name in frozen:
-        require(name in groups, f"task.frozen_groups: {name!r} is not one of {', '.join(groups)}")
-        taken.update(*map(changed, groups[name].values()))
-    return taken
+    return Freedom(table, taken)
 
 
 def with_names(groups: Groups) -> dict[str, dict[str, Any]]:

@@ -1,20 +1,27 @@
 """Several independent choices from one set of features, learned on top of a fixed prior."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import torch
+from tensordict import TensorDict
 from torch import Tensor, nn
 
 from lit_rl.networks.mlp import mlp
 from lit_rl.networks.normaliser import Normaliser
-from lit_rl.tasks.cutsel.policy.terms import (
-    KIND_TOLERANCE,
-    LEAST_CONTEXT_DEVIATION,
+from lit_rl.policies.base import Level, Likelihood
+from lit_rl.tasks.cutsel.runtime.chooser import (
+    LEAST_DEVIATION,
     LEAST_PRIOR_LOG_PROB,
-    MOST_KINDS,
     OFFSET_GAIN,
     PRIOR_WIDTH,
+    Chooser,
 )
+from lit_rl.tasks.cutsel.runtime.layers import FORBIDDEN
+from lit_rl.tasks.cutsel.runtime.problem import KIND_TOLERANCE, MOST_KINDS, PROBLEM_FEATURES
+from lit_rl.tasks.cutsel.training.network import Network
+
+Place = tuple[int, int]  # of a head, and of a choice in it
 
 
 class KnownModels(nn.Module):
@@ -46,41 +53,36 @@ class KnownModels(nn.Module):
         return (differences / problem.new_tensor(KIND_TOLERANCE)).amax(-1).amin(-1)
 
 
-class Heads(nn.Module):
-    """One categorical head for each group. G groups, W the most choices of any.
+class Heads(Network):
+    """The network of a `Chooser`: G categorical heads, W the most choices of any.
 
-    What is learned starts at zero, so the likeliest choices are at first the prior's.
-
-    Args:
-        features: Numbers in the input, of which the problem's come first.
-        hidden: The width of the learned network.
-        odds: Each group's prior odds of its choices, until `adopt` replaces them.
-        bets: The group and place of each choice that a network does not make on a blank.
+    What is learned starts at zero, so the likeliest choices are at first the prior's. That is the
+    component's odds, until `adopt` replaces it.
     """
 
     closed: Tensor
     closed_if_blank: Tensor
 
-    def __init__(
-        self,
-        features: int,
-        hidden: int,
-        odds: Sequence[Sequence[float]],
-        bets: Collection[tuple[int, int]] = (),
-    ) -> None:
-        super().__init__()
-        widest = max(map(len, odds), default=1)
-        padded = torch.tensor([[*head, *[0] * (widest - len(head))] for head in odds])
-        padded = padded.reshape(len(odds), widest).float()  # [G, W]
-        self.register_buffer("closed", torch.where(padded > 0, 0.0, -1e9))
+    def __init__(self, component: Chooser, options: Mapping[str, Any]) -> None:
+        super().__init__(component, options)
+        self._key, hidden = component.key, options["width"]
+        self._places = {
+            (head, choice): (row, column)
+            for row, (head, choices) in enumerate(component.heads.items())
+            for column, choice in enumerate(choices)
+        }
+        own = len(component.features)
+        self.summary_sizes = {"problem": len(PROBLEM_FEATURES), self._key("features"): own}
+        features, padded = len(PROBLEM_FEATURES) + own, torch.tensor(component.odds)  # [G, W]
+        self.register_buffer("closed", (padded == 0) * float(FORBIDDEN))
         self.register_buffer("closed_if_blank", torch.zeros_like(padded))
-        for place in bets:
-            self.closed_if_blank[place] = -1e9
+        for choice in self._places.keys() & set(component.risky):
+            self.closed_if_blank[self._places[choice]] = float(FORBIDDEN)
         self.models, self.prior_models = KnownModels(), KnownModels()
-        self.normaliser = Normaliser(features, LEAST_CONTEXT_DEVIATION)
+        self.normaliser = Normaliser(features, LEAST_DEVIATION)
         self.network = mlp(features, hidden, padded.numel())
         self.offset = nn.Parameter(torch.zeros_like(padded))
-        self.prior_normaliser = Normaliser(features, LEAST_CONTEXT_DEVIATION)
+        self.prior_normaliser = Normaliser(features, LEAST_DEVIATION)
         self.prior = mlp(features, PRIOR_WIDTH, padded.numel()).requires_grad_(False)
         self._output(self.prior)[1].copy_(torch.where(padded > 0, padded, 1.0).log())
 
@@ -91,19 +93,34 @@ class Heads(nn.Module):
         floored = (prior + self.closed).log_softmax(-1).clamp(min=LEAST_PRIOR_LOG_PROB)
         return floored + OFFSET_GAIN * self.offset + learned + self.closed
 
-    def observe(self, rows: Tensor) -> None:  # [B, F]
-        """Take note of features that were trained on."""
+    def act(self, step: TensorDict, explore: bool) -> dict[str, Tensor]:
+        choices = torch.zeros(len(self.closed), dtype=torch.long, device=self.closed.device)
+        if step[self._key("asks")]:
+            choices = choose(self(self._inputs(step)) + step[self._key("bias")], explore)
+        return {self._key("choices"): choices}
+
+    def levels(self) -> dict[Level, nn.Module]:
+        return {"high": self}
+
+    def likelihood(self, batch: TensorDict, level: Level, wanted: Tensor) -> Likelihood:
+        steps = batch["steps"]
+        acted = wanted & steps[self._key("asks")]
+        logits = self(self._inputs(steps)) + steps[self._key("bias")]  # [S, G, W]
+        return Likelihood(*rate(logits, steps[self._key("choices")], acted[:, None]), acted)
+
+    def summary(self, batch: TensorDict) -> dict[str, Tensor]:
+        return {key: batch["steps", key] for key in self.summary_sizes}
+
+    def observe(self, batch: TensorDict) -> None:
+        steps = batch["steps"]
+        rows = self._inputs(steps)[steps["trains"] & steps[self._key("asks")]]  # [B, F]
         self.models.update(rows)
         self.normaliser.update(rows)
 
     @torch.no_grad()
-    def adopt(self, trained: "Heads", places: dict[tuple[int, int], tuple[int, int]]) -> None:
-        """Take as the prior what other heads learned on top of plain odds.
-
-        Args:
-            trained: Those heads.
-            places: For each of our choices that they have too, its group and place in both.
-        """
+    def adopt(self, trained: Self) -> None:
+        """Take as the prior what other heads learned on top of plain odds, choice by choice."""
+        places = self._shared_places(trained)
         self.prior_models.load_state_dict(trained.models.state_dict())
         self.prior_normaliser.load_state_dict(trained.normaliser.state_dict())
         self.prior[0].load_state_dict(trained.network[0].state_dict())
@@ -118,14 +135,14 @@ class Heads(nn.Module):
             own_biases[own], own_weights[own] = biases[theirs], weights[theirs]
 
     @torch.no_grad()
-    def take_over(self, trained: "Heads", places: dict[tuple[int, int], tuple[int, int]]) -> None:
-        """Become other heads in the choices that both have. `places` is as for `adopt`."""
+    def take_over(self, trained: Self) -> None:
+        """Become other heads in the choices that both have."""
         inputs = "models", "normaliser", "network.0", "prior_models", "prior_normaliser", "prior.0"
         for name in inputs:
             self.get_submodule(name).load_state_dict(trained.get_submodule(name).state_dict())
         self._output(self.prior)[0].zero_()  # they were for the hidden layer just replaced
         for own, theirs in zip(self._by_choice(), trained._by_choice(), strict=True):
-            for place, source in places.items():
+            for place, source in self._shared_places(trained).items():
                 own[place] = theirs[source]
 
     @torch.no_grad()
@@ -134,6 +151,14 @@ class Heads(nn.Module):
         weights, biases = self._output(self.prior)
         weights[group] = 0
         biases[group, : len(odds)] = biases.new_tensor(odds).log()
+
+    def _shared_places(self, other: "Heads") -> dict[Place, Place]:
+        """Find our choices in another's table, by name."""
+        names = self._places.keys() & other._places.keys()
+        return {self._places[name]: other._places[name] for name in names}
+
+    def _inputs(self, steps: TensorDict) -> Tensor:  # [..., F]
+        return torch.cat([steps["problem"], steps[self._key("features")]], -1)
 
     def _logits(self, network: nn.Module, normaliser: Normaliser, shown: Tensor) -> Tensor:
         logits = network(normaliser(shown)).reshape(shown.shape[:-1] + self.closed.shape)

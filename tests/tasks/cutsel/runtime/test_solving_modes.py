@@ -4,10 +4,19 @@ import numpy as np
 import pytest
 from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Model, Pricer, quicksum
 
-from lit_rl.tasks.cutsel.policy.terms import MOVES
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.escalation import ACTIONS
 from lit_rl.tasks.cutsel.runtime.parameters import preset
-from tests.tasks.cutsel.problems import LIGHT, TABLE, AtRandom, Steered, generated, tour
+from tests.tasks.cutsel.problems import (
+    LIGHT,
+    TABLE,
+    AtRandom,
+    Steered,
+    actions_of,
+    attach,
+    generated,
+    tour,
+)
 
 
 def silent():
@@ -114,9 +123,9 @@ MODES = {
 def test_no_choice_or_move_changes_the_answer(mode):
     build, solve = MODES[mode]
     expected = solve(build(0))
-    eager = Steered(TABLE, LIGHT | {"restarts": "off"}, MOVES)
+    eager = Steered(TABLE, LIGHT | {"restarts": "off"}, ACTIONS)
     for decider in (eager, *(AtRandom(TABLE, seed) for seed in range(3))):
-        with Attachment(model := build(0), decider):
+        with attach(model := build(0), decider):
             assert solve(model) == expected
 
 
@@ -125,13 +134,13 @@ def test_a_fixed_setting_changes_no_optimum_of_a_reoptimisation(is_enabled_first
     model = knapsack(1)
     if is_enabled_first:
         model.enableReoptimization()
-    Attachment(model, None, parameters=TABLE.groups["strong_branching_propagation"]["off"])
+    Attachment(model, parameters=TABLE.groups["strong_branching_propagation"]["off"])
     assert reoptimised(model) == [-202, -220, -223]
 
 
 @pytest.mark.parametrize("build", [priced, decomposed])
 def test_a_decomposition_gets_no_plugin_that_scip_leaves_off(build):
-    Attachment(model := build(0), None, parameters=preset("feasibility"))
+    Attachment(model := build(0), parameters=preset("feasibility"))
     assert model.getParam("heuristics/dins/freq") == -1
     assert with_pauses(model) == with_pauses(build(0))
 
@@ -139,7 +148,7 @@ def test_a_decomposition_gets_no_plugin_that_scip_leaves_off(build):
 @pytest.mark.parametrize("mode", ["pricer", "benders", "plain"])
 def test_a_restart_is_made_only_where_scip_could_make_one(mode):
     model = MODES[mode][0](0)
-    attachment = Attachment(model, Steered(TABLE, LIGHT | {"restarts": "off"}, ["restart"]))
+    attachment = attach(model, Steered(TABLE, LIGHT | {"restarts": "off"}, ["restart"]))
     with_pauses(model)
-    assert attachment.steering.moves == ["restart"]
+    assert actions_of(attachment) == ["restart"]
     assert (model.getNRuns() > 1) == (mode == "plain")

@@ -6,8 +6,8 @@ from torch.distributions import Normal
 from torch.nn import functional as F
 
 from lit_rl.networks.mlp import mlp
-from lit_rl.tasks.cutsel.policy.heads import choose, rate
-from lit_rl.tasks.cutsel.policy.terms import SCHEDULE_LOGITS, Ranker, Schedule, schedule_of
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import SCHEDULE_LOGITS, Ranker, Schedule, schedule_of
+from lit_rl.tasks.cutsel.training.heads import choose, rate
 
 CHOICES, _WIDEST = SCHEDULE_LOGITS.shape
 

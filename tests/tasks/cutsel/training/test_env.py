@@ -9,9 +9,10 @@ from lit_rl.episodes import Outcome
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel.instances.sources import Instance, generate
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, Question
-from lit_rl.tasks.cutsel.solver import features
-from lit_rl.tasks.cutsel.training.env import CutSelectionEnv
+from lit_rl.tasks.cutsel.runtime.component import build, specs_of
+from lit_rl.tasks.cutsel.runtime.cuts import features
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import Asked
+from lit_rl.tasks.cutsel.training.cuts.env import CutsEnv
 from lit_rl.tasks.cutsel.training.measures import MEASURES, final_reward
 from tests.tasks.cutsel import problems
 
@@ -20,9 +21,13 @@ def case(limit=None, scale=0.5):
     return Case("lots", 0, "", generate(["lot_sizing"], scale, 0, "train", 1)[0], limit)
 
 
+def cuts_alone(rounds):
+    return build(specs_of(CutPolicy().init_args, rounds))
+
+
 def play(case, measure="lp_iterations", rounds=3, seed=0, policy=None, parameters=None):
     torch.manual_seed(0)
-    env = CutSelectionEnv(parameters or {}, rounds, MEASURES[measure])
+    env = CutsEnv(parameters or {}, cuts_alone(rounds), MEASURES[measure])
     env.assign(case, seed)
     with set_exploration_type(ExplorationType.RANDOM):
         steps = env.rollout(999, policy or CutPolicy("none"), return_contiguous=False)
@@ -41,7 +46,7 @@ def play(case, measure="lp_iterations", rounds=3, seed=0, policy=None, parameter
 )
 def test_the_reward_comes_at_the_end_from_the_solves_own_measure(measure, reward):
     steps, rewards, outcome = play(case(), measure)
-    assert [int(step["question"]) for step in steps] == [Question.START] + [Question.PICK] * 3
+    assert [int(step["question"]) for step in steps] == [Asked.START] + [Asked.PICK] * 3
     assert all(step["cuts"].shape[1] == 13 for step in steps)
     assert rewards == pytest.approx([0, 0, 0, reward(outcome.measures[measure])], abs=1e-5)
     assert outcome.skip is None and outcome.measures[measure] > 0
@@ -86,7 +91,7 @@ def test_a_solve_that_timed_out_is_never_scored_as_a_quick_one():
 def test_a_problem_with_no_choice_takes_one_empty_step(text, reason, measure, tmp_path):
     (path := tmp_path / "a.lp").write_text(text)
     steps, rewards, outcome = play(Case("a", 0, "", Instance("a", str(path), "")), measure)
-    assert [int(step["question"]) for step in steps] == [Question.NOTHING]
+    assert [int(step["question"]) for step in steps] == [Asked.NOTHING]
     assert reason in outcome.skip and math.isfinite(rewards[0])
 
 
@@ -110,10 +115,10 @@ def test_an_error_in_the_solvers_thread_comes_out_of_step(monkeypatch):
 
 
 def test_an_abandoned_solve_leaves_no_thread():
-    env, before = CutSelectionEnv({}, ALL_ROUNDS, MEASURES["time"]), threading.active_count()
+    env, before = CutsEnv({}, cuts_alone(None), MEASURES["time"]), threading.active_count()
     env.assign(case(scale=3.0), 0)
     for _ in range(3):
-        assert env.reset()["question"] == Question.START
+        assert env.reset()["question"] == Asked.START
     assert threading.active_count() == before + 1
     env.close()
     assert threading.active_count() == before

@@ -4,13 +4,13 @@ from pyscipopt import SCIP_RESULT, Presol
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel.instances.generators import MIX
-from lit_rl.tasks.cutsel.policy.terms import ALL_ROUNDS, CONTEXT_FEATURES, Ranker, Schedule
-from lit_rl.tasks.cutsel.runtime.attachment import Attachment
-from lit_rl.tasks.cutsel.solver import features, rounds
+from lit_rl.tasks.cutsel.runtime.cuts import features, rounds
+from lit_rl.tasks.cutsel.runtime.cuts.features import CONTEXT_FEATURES
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import ALL_ROUNDS, Ranker, Schedule
 from lit_rl.tasks.cutsel.training.measures import measure_solve
 from lit_rl.tasks.cutsel.training.statistics import read_statistics
 from lit_rl.tasks.cutsel.tuning.fixed import fixed_setting
-from tests.tasks.cutsel.problems import Script, generated, run
+from tests.tasks.cutsel.problems import Script, attach, generated, run
 
 POINTER = Schedule(ALL_ROUNDS, ranker=Ranker.POINTER)
 
@@ -44,7 +44,11 @@ def test_the_off_switch_equals_scips_parameters_and_changes_none(family):
 def test_a_stop_comes_after_the_planned_rounds_and_holds_in_the_tree():
     model, script = generated(scale=1.0), Script(Schedule(), Schedule(3, True, Ranker.POINTER))
     attachment = run(model, script)
-    assert len(script.offers) == 3 and len(script.contexts) == 2 and attachment.root.stopped
+    assert (
+        len(script.offers) == 3
+        and len(script.contexts) == 2
+        and attachment.components["cuts"].root.stopped
+    )
     assert model.getNTotalNodes() > 10 and work(model)[2] == 3
 
 
@@ -140,7 +144,7 @@ def test_an_error_in_the_callback_is_raised_as_itself(pick, error):
 def test_outside_a_block_an_error_still_fails_the_solve_and_is_shown(monkeypatch):
     shown = []
     monkeypatch.setattr("sys.unraisablehook", lambda event: shown.append(event.exc_type))
-    Attachment(model := generated(), Script(POINTER, pick=lambda cuts, max_selected: 1 / 0))
+    attach(model := generated(), Script(POINTER, pick=lambda cuts, max_selected: 1 / 0))
     with pytest.raises(Exception, match="SCIP"):
         model.optimize()
     assert shown == [ZeroDivisionError]
@@ -170,4 +174,4 @@ def test_a_model_can_be_solved_again_but_not_attached_twice():
     model.optimize()
     assert len(script.contexts) == 2 and len(script.offers) == 4
     with pytest.raises(InputError, match="already"):
-        Attachment(model, script)
+        attach(model, script)

@@ -12,15 +12,26 @@ from lit_rl.errors import InputError
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.sources import generate
-from lit_rl.tasks.cutsel.policy.terms import MOVES, PROBLEM_FEATURES, TREE_FEATURES, Schedule
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.cuts.schedule import Schedule
+from lit_rl.tasks.cutsel.runtime.escalation import ACTIONS, Escalation
 from lit_rl.tasks.cutsel.runtime.parameters import defaults, preset
-from lit_rl.tasks.cutsel.solver.features import problem_features
-from lit_rl.tasks.cutsel.solver.table import build_table
+from lit_rl.tasks.cutsel.runtime.problem import PROBLEM_FEATURES, problem_features
 from lit_rl.tasks.cutsel.training.solving import score_case, solve
-from lit_rl.tasks.cutsel.training.statistics import savings
-from tests.tasks.cutsel.problems import LIGHT, TABLE, Steered, generated, logical, run, tour
-from tests.tasks.cutsel.solver.test_plugin import work
+from lit_rl.tasks.cutsel.tuning.table import freedom_of
+from tests.tasks.cutsel.problems import (
+    LIGHT,
+    SETTINGS,
+    TABLE,
+    Steered,
+    actions_of,
+    attach,
+    generated,
+    logical,
+    run,
+    tour,
+)
+from tests.tasks.cutsel.runtime.test_cuts import work
 
 
 def changes(model):
@@ -31,14 +42,14 @@ def changes(model):
 def test_stock_choices_are_stock_scip():
     (stock := generated("multidimensional_knapsack", 0.8)).optimize()
     plugged = generated("multidimensional_knapsack", 0.8)
-    run(plugged, Steered(TABLE, {}, moves=["restart"]))
+    run(plugged, Steered(TABLE, {}, actions=["restart"]))
     assert work(plugged) == work(stock) and not changes(plugged)
 
 
 @pytest.mark.parametrize("choices", [LIGHT, {"rounds": "3", "gomory": "off", "pricing": "devex"}])
 def test_choices_solve_as_their_parameters_do(choices):
-    attachment = run(plugged := generated(), Steered(TABLE, choices))
-    (plain := generated()).setParams(TABLE.parameters(attachment.steering.choices))
+    run(plugged := generated(), Steered(TABLE, choices))
+    (plain := generated()).setParams(SETTINGS.parameters(choices))
     plain.optimize()
     assert work(plugged) == work(plain) and changes(plugged) == changes(plain) != {}
 
@@ -56,7 +67,7 @@ def assert_kept_in_two_solves(model, attachment, wanted):
     for _ in range(2):
         model.setParam("limits/totalnodes", 40)
         model.optimize()
-        assert attachment.steering.moves
+        assert actions_of(attachment)
         assert {name: model.getParam(name) for name in wanted} == wanted
         model.freeTransform()
 
@@ -64,7 +75,7 @@ def assert_kept_in_two_solves(model, attachment, wanted):
 @pytest.mark.parametrize("moment", ["after attach", "between solves"])
 def test_a_parameter_that_the_caller_sets_stays_even_if_the_policy_chose_the_same(moment):
     (model := generated()).setParam("separating/maxroundsroot", 2)
-    attachment = Attachment(model, Steered(TABLE, LIGHT | {"conflicts": "off"}, MOVES))
+    attachment = attach(model, Steered(TABLE, LIGHT | {"conflicts": "off"}, ACTIONS))
     solve_until(moment, model)
     own = {"heuristics/rins/freq": -1, "conflict/enable": False, "presolving/maxrestarts": 0}
     model.setParams(own)
@@ -74,7 +85,7 @@ def test_a_parameter_that_the_caller_sets_stays_even_if_the_policy_chose_the_sam
 
 def test_a_value_that_the_caller_changes_in_a_pause_stays_even_if_it_is_the_default():
     choices = LIGHT | {"pricing": "devex", "conflicts": "off"}
-    attachment = Attachment(model := generated(), Steered(TABLE, choices, MOVES))
+    attachment = attach(model := generated(), Steered(TABLE, choices, ACTIONS))
     solve_until("in a pause", model)
     model.setParams(own := {"lp/pricing": "l", "branching/relpscost/priority": 5})
     assert_kept_in_two_solves(model, attachment, own)
@@ -85,9 +96,7 @@ def test_a_value_that_the_caller_changes_in_a_pause_stays_even_if_it_is_the_defa
     "preset_name", ["heuristics off", "heuristics fast", "presolving off", "separating off"]
 )
 def test_a_switch_that_the_caller_sets_stays(preset_name, moment):
-    attachment = Attachment(
-        model := generated(), Steered(TABLE, LIGHT | {"conflicts": "off"}, MOVES)
-    )
+    attachment = attach(model := generated(), Steered(TABLE, LIGHT | {"conflicts": "off"}, ACTIONS))
     solve_until(moment, model)
     part, level = preset_name.split()
     switches = {"heuristics": model.setHeuristics, "presolving": model.setPresolve}
@@ -106,7 +115,7 @@ def test_a_switch_that_the_caller_sets_stays(preset_name, moment):
     ],
 )
 def test_a_switch_stays_even_where_it_sets_scips_defaults(switch, names, level, moment):
-    Attachment(model := generated(), Steered(TABLE, LIGHT))
+    attach(model := generated(), Steered(TABLE, LIGHT))
     solve_until(moment, model)
     getattr(model, switch)(getattr(SCIP_PARAMSETTING, level))
     wanted = {name: model.getParam(name) for name in names}
@@ -117,14 +126,14 @@ def test_a_switch_stays_even_where_it_sets_scips_defaults(switch, names, level, 
 
 
 def test_parameters_that_the_caller_resets_stay_at_their_defaults():
-    Attachment(model := generated(), Steered(TABLE, LIGHT))
+    attach(model := generated(), Steered(TABLE, LIGHT))
     model.resetParams()
     model.presolve()
     assert not changes(model)
 
 
 def test_one_heuristic_that_the_caller_sets_leaves_the_others_to_the_escalation():
-    Attachment(model := generated(), Steered(TABLE, LIGHT, ["heuristics"]))
+    attach(model := generated(), Steered(TABLE, LIGHT, ["heuristics"]))
     solve_until("in a pause", model)
     model.setParams({"heuristics/rins/freq": 7, "limits/totalnodes": 40})
     model.optimize()
@@ -132,7 +141,7 @@ def test_one_heuristic_that_the_caller_sets_leaves_the_others_to_the_escalation(
 
 
 def test_a_concurrent_solve_gets_the_settings():
-    Attachment(model := generated(scale=0.2), Steered(TABLE, {"pricing": "devex"}))
+    attach(model := generated(scale=0.2), Steered(TABLE, {"pricing": "devex"}))
     model.setParam("parallel/maxnthreads", 1)
     model.solveConcurrent()
     assert model.getStatus() == "optimal" and model.getParam("lp/pricing") == "d"
@@ -140,10 +149,10 @@ def test_a_concurrent_solve_gets_the_settings():
 
 def test_a_second_solve_and_a_model_built_after_attaching_decide_anew():
     model, decider = generated(), Steered(TABLE, {"conflicts": "off"})
-    Attachment(model, decider)
+    attach(model, decider)
     model.addVar(vtype="I", ub=3)
     model.optimize()
-    assert [one[PROBLEM_FEATURES.index("integer_share")] > 0 for one in decider.problems] == [0, 1]
+    assert [one[PROBLEM_FEATURES.index("integer_share")] > 0 for one in decider.problems] == [1]
     model.freeTransform()
     decider.choices = {"pricing": "devex"}
     model.optimize()
@@ -152,13 +161,13 @@ def test_a_second_solve_and_a_model_built_after_attaching_decide_anew():
 
 def test_looks_come_geometrically_and_each_move_gives_its_part_back_to_scip():
     run(staying := generated(), decider := Steered(TABLE, LIGHT))
-    looks = [tree[TREE_FEATURES.index("look")] for tree in decider.trees]
+    looks = [tree[Escalation.features.index("earlier_checks")] for tree in decider.trees]
     assert looks == [k for k in range(6) if 30 * 4**k < staying.getNTotalNodes()] and len(looks) > 1
 
     for move, prefix in [("branching",) * 2, ("heuristics",) * 2, ("restart", "separating")]:
         attachment = run(model := generated(), decider := Steered(TABLE, LIGHT, [move]))
         kept = {name.partition("/")[0] for name in changes(model)}
-        assert attachment.steering.moves == [move] and prefix not in kept and kept
+        assert actions_of(attachment) == [move] and prefix not in kept and kept
         assert (model.getNRuns() > 1) == (work(model)[2] > 0) == (move == "restart")
         assert model.getObjVal() == pytest.approx(staying.getObjVal())
 
@@ -184,17 +193,17 @@ def test_keeping_parallel_cuts_applies_more_of_them_until_a_restart():
     ],
 )
 def test_no_restart_is_made_where_they_are_not_the_policys_to_decide(parameters, frozen):
-    table, outcomes = build_table({}, frozen, {}), []
+    table, outcomes = freedom_of({}, frozen, {}), []
     for moves in ([], ["restart"]):
         (model := generated()).setParams(parameters | {"limits/totalnodes": 60})
-        assert run(model, Steered(table, LIGHT, moves)).steering.moves == moves
+        assert actions_of(run(model, Steered(table, LIGHT, moves))) == moves
         outcomes.append((model.getStatus(), model.getNRuns()))
     assert outcomes[0] == outcomes[1]
 
 
 def test_a_kept_parameter_stays_at_its_default_or_at_what_the_policy_would_also_choose():
     model, keep = generated(), ["lp/pricing", "heuristics/rounding/freq"]
-    Attachment(model, Steered(TABLE, LIGHT | {"pricing": "devex"}, ["heuristics"]), keep=keep)
+    attach(model, Steered(TABLE, LIGHT | {"pricing": "devex"}, ["heuristics"]), keep=keep)
     model.setParam("heuristics/rounding/freq", -1)
     model.optimize()
     assert [model.getParam(name) for name in keep] == ["l", -1]
@@ -244,7 +253,7 @@ def test_a_finished_model_is_freed_without_the_garbage_collector():
         attachment = run(model := generated(), Steered(TABLE, {}))
         reference = weakref.ref(model)
         del model
-        assert reference() is None and attachment.root.bounds
+        assert reference() is None and attachment.components["cuts"].root.bounds
     finally:
         gc.enable()
 
@@ -254,7 +263,7 @@ def test_what_cannot_be_attached_to_is_explained():
         CutSelector.load().attach([])
     (model := generated()).presolve()
     with pytest.raises(InputError, match="before presolve"):
-        Attachment(model, Steered(TABLE, {}))
+        attach(model, Steered(TABLE, {}))
 
 
 def test_problem_features_equal_their_definitions():
@@ -267,31 +276,17 @@ def test_problem_features_equal_their_definitions():
     assert 0.2 < problem_features(logical(0))[PROBLEM_FEATURES.index("nonlinear_share")] < 0.8
 
 
-def test_an_idle_plugin_is_worth_switching_off_and_a_useful_one_is_not():
-    separators = {
-        "zerohalf": {"exec_time": 3.0, "cuts_applied": 0},
-        "gomory": {"exec_time": 1.0, "cuts_applied": 8},
-    }
-    heuristics = {"rins": {"time": 2.0, "best_solutions_found": 0}}
-    statistics = {"timing": {"solving_time": 10.0}, "separator": {"plugins": separators}}
-    saved = savings(statistics | {"heuristics": {"plugins": heuristics}}, TABLE)
-    first = {group: row[1] for group, row in zip(TABLE.groups, saved, strict=True)}
-    expected = {"zerohalf": 0.3, "gomory": -0.3, "rounds": 0, "sub_mips": 0.2, "diving": 0}
-    assert {group: first[group] for group in expected} == pytest.approx(expected)
-    assert not saved[:, 0].any()
-
-
 def test_a_limit_counts_cpu_time_and_a_solve_starved_of_it_is_marked():
     class Waiting(Steered):
-        def escalate(self, problem, tree):
+        def escalation(self, asked):
             Event().wait(self.wait_s)  # as on a busy machine, only the wall clock runs
             self.wait_s = 0
-            return [0, 0, 0]
+            return {"escalation_choices": [0, 0, 0]}
 
     def status(scale, limit_s, wait_s):
         case = Case("", 0, "", generate(["lot_sizing"], scale, 0, "train", 1)[0], limit_s)
         (decider := Waiting(TABLE, LIGHT)).wait_s = wait_s
-        row = score_case(case, {}, lambda model: Attachment(model, decider))
+        row = score_case(case, {}, lambda model: attach(model, decider))
         assert row["finished"] or row["time"] >= limit_s
         return row["status"]
 
@@ -312,7 +307,7 @@ def test_a_limit_that_passes_between_presolving_and_the_search_still_ends_the_so
 
     (model := generated("paper_set_cover", 1)).includeHeur(Slow(), "slow", "", "S")
     model.setPresolve(SCIP_PARAMSETTING.OFF)
-    assert solve(model, lambda model: Attachment(model, None), 0.3).row["status"] == "timelimit"
+    assert solve(model, lambda model: Attachment(model), 0.3).row["status"] == "timelimit"
     assert model.getStatus() == "userinterrupt" and "ERROR" not in capfd.readouterr().err
 
 

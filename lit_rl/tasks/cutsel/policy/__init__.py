@@ -1,1 +1,0 @@
-"""The policy: in torch for training, and in NumPy for use."""

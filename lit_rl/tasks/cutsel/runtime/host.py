@@ -1,0 +1,63 @@
+"""What the components in one model share."""
+
+import time
+import weakref
+from collections.abc import Callable, Collection
+from types import TracebackType
+from typing import Any, Self
+
+import numpy as np
+from pyscipopt import Model
+
+from lit_rl.tasks.cutsel.runtime.overrides import Overrides
+from lit_rl.tasks.cutsel.runtime.problem import problem_features
+
+
+class Host:
+    """Runs their callbacks, and keeps track of the parameters that they change.
+
+    PySCIPOpt turns an error in a plugin into a printed traceback and "SCIP: unspecified error!".
+    Inside a `with` block on this object, the error is raised as itself when the block ends.
+
+    Args:
+        model: Where they are plugged in.
+        keep: Parameters that they must leave alone.
+    """
+
+    def __init__(self, model: Model, keep: Collection[str]) -> None:
+        self.overrides = Overrides(keep)
+        self.seconds = 0.0  # spent in callbacks, the policy included
+        # Python cannot see SCIP's memory, so a cycle through the model could hold gigabytes.
+        self._model = weakref.ref(model)
+        self._error: BaseException | None = None
+        self._in_block = False
+        self._problem: np.ndarray | None = None
+
+    def __enter__(self) -> Self:
+        self._in_block = True
+        return self
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        kept, self._error, self._in_block = self._error, None, False
+        if kept is not None:
+            raise kept
+
+    def call(self, callback: Callable[..., Any], *args: Any) -> Any:
+        """Return `callback(model, *args)`, or None once one has failed."""
+        started, model = time.perf_counter(), self._model()
+        try:
+            return None if self._error or model is None else callback(model, *args)
+        except BaseException as error:
+            if not self._in_block or model is None:
+                raise
+            self._error = error
+            model.interruptSolve()
+            return None
+        finally:
+            self.seconds += time.perf_counter() - started
+
+    def problem(self, model: Model) -> np.ndarray:
+        """Return the `PROBLEM_FEATURES`, which are computed once in a solve."""
+        if self._problem is None:
+            self._problem = problem_features(model)
+        return self._problem

@@ -1,1 +1,0 @@
-"""What runs inside SCIP, and what is measured of a solve."""

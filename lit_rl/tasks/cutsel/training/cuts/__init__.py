@@ -1,0 +1,1 @@
+"""The network and the rewards of the `cuts` component."""
