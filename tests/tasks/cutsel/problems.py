@@ -239,4 +239,4 @@ def run(model, script, rounds=None):
 
 
 def actions_of(attachment):
-    return list(attachment.components["escalation"].taken)
+    return attachment.components["escalation"].taken

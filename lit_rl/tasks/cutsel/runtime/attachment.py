@@ -61,6 +61,7 @@ class Attachment(Host):
         self._problem = None
         self.overrides.given_back.clear()
         for component in self.components.values():
+            component.reset()
             component.begin(model)
 
     def report(self) -> dict[str, str]:
@@ -70,6 +71,7 @@ class Attachment(Host):
     def _bound(self, part: Part) -> Component:
         component = copy(part.component)  # one selector may serve many models at once
         component.host, component.ask = self, part.decider
+        component.reset()  # a solve may be stopped before it has begun
         return component
 
     def _branched(self, model: Model) -> None:

@@ -1,6 +1,7 @@
 """The usual kind of component: it makes a few choices at once, each from a short list."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -25,10 +26,16 @@ class Chooser(Component):
     """
 
     network = "lit_rl.tasks.cutsel.training.heads.Heads"
-    heads: Mapping[str, Mapping[str, float]]  # each choice's starting odds; `stock` comes first
     features: tuple[str, ...] = ()  # what it sees beside the `PROBLEM_FEATURES`
     risky: tuple[tuple[str, str], ...] = ()  # heads and choices that no unknown kind of model gets
-    chosen: Mapping[str, str] = {}  # the latest answer
+
+    @property
+    @abstractmethod
+    def heads(self) -> Mapping[str, Mapping[str, float]]:
+        """Each head's choices with their starting odds. The first is `stock`."""
+
+    def reset(self) -> None:
+        self.chosen: dict[str, str] = {}  # the latest answer
 
     def choose(
         self, model: Model, features: Sequence[float] = (), bias: np.ndarray | None = None

@@ -83,6 +83,9 @@ class Component(ABC):
     def plug_in(self, model: Model) -> None:
         """Include plugins of its own, once for each model. They call back through `host.call`."""
 
+    def reset(self) -> None:
+        """Forget the last solve."""
+
     def begin(self, model: Model) -> None:
         """Start a solve, before presolving."""
 

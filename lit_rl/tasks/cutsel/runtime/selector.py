@@ -5,13 +5,12 @@ import warnings
 from collections.abc import Collection, Sequence
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pyscipopt import Model
 
-from lit_rl.errors import require
+from lit_rl.errors import require, require_extra, require_full_package
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.checks import checked, checked_parts
 from lit_rl.tasks.cutsel.runtime.component import Part
@@ -73,6 +72,7 @@ class CutSelector:
             parts = checked_parts(export, weights, path)
         else:
             locate(path)  # refuses a wrong path before torch, which may be absent, is imported
+            require_full_package(f"{path}: a checkpoint, unlike a run's {FILE_NAME},")
             from lit_rl.tasks.cutsel.tuning.record import read_checkpoint
 
             export, parts = read_checkpoint(path, trust)
@@ -121,7 +121,7 @@ class CutSelector:
         return self._solver("cvxpy", use_settings=use_settings)
 
     def _solver(self, library: str, *, use_settings: bool | None = None, **options: Any) -> Any:
-        require(find_spec(library), f"this needs {library}: pip install 'lit_rl[{library}]'")
+        require_extra(f"selector.{library}()", library, library)
         module = import_module(f"lit_rl.tasks.cutsel.runtime.integrations.{library}")
         return module.Solver(partial(self._attach, use_settings=use_settings), **options)
 

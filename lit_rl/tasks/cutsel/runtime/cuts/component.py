@@ -90,10 +90,11 @@ class Cuts(Component):
         model.includeSepa(gate, _NAME, "ends separation", _FIRST, freq=1, maxbounddist=1.0)
         model.setParam(f"separating/{_NAME}/expbackoff", 1)  # at every depth, not at 1, 4, 16...
         selector.model = gate.model = None  # PySCIPOpt's side of a cycle
-        self.begin(model)  # a solve may be stopped before it has begun
+
+    def reset(self) -> None:
+        self.root = RootRounds(self.ask, self.spec["rounds"])
 
     def begin(self, model: Model) -> None:
-        self.root = RootRounds(self.ask, self.spec["rounds"])
         _call_gate(model, in_tree=True)
 
     def report(self) -> dict[str, str]:

@@ -38,8 +38,10 @@ class Escalation(Chooser):
         "depth",
         *(f"can_{action}" for action in ACTIONS),
     )
-    heads = {action: {STOCK_CHOICE: _STAY_ODDS[action], "take": 1} for action in ACTIONS}  # noqa: RUF012
-    taken: tuple[str, ...] = ()  # the actions of this solve
+
+    @property
+    def heads(self) -> dict[str, dict[str, float]]:
+        return {action: {STOCK_CHOICE: _STAY_ODDS[action], "take": 1} for action in ACTIONS}
 
     @classmethod
     def configure(cls, freedom: Freedom) -> Spec:
@@ -48,8 +50,10 @@ class Escalation(Chooser):
     def checked_spec(self, origin: object) -> Spec:
         return {"restart": self.spec["restart"] is True}
 
-    def begin(self, model: Model) -> None:
-        self.taken, self._checks = (), 0
+    def reset(self) -> None:
+        super().reset()
+        self.taken: list[str] = []  # the actions of this solve
+        self._checks = 0
 
     def branched(self, model: Model) -> None:
         checks, overrides = self._checks, self.host.overrides
@@ -64,7 +68,7 @@ class Escalation(Chooser):
         for action, can in zip(ACTIONS, is_open, strict=True):
             if can and chosen[action] != STOCK_CHOICE:
                 overrides.restore(model, ACTIONS[action])
-                self.taken += (action,)
+                self.taken.append(action)
                 if action == "restart" and self._may_restart(model):
                     model.restartSolve()
 

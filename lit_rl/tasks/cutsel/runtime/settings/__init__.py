@@ -1,6 +1,7 @@
 """SCIP's parameters for each instance, chosen from a table before presolving."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from pyscipopt import Model
 
@@ -23,7 +24,10 @@ class Settings(Chooser):
     def __init__(self, name: str, spec: Spec) -> None:
         super().__init__(name, spec)
         self.groups: dict[str, dict[str, Parameters]] = spec["groups"]
-        self.heads = {
+
+    @cached_property
+    def heads(self) -> dict[str, dict[str, float]]:
+        return {
             group: {choice: _STOCK_ODDS if choice == STOCK_CHOICE else 1 for choice in choices}
             for group, choices in self.groups.items()
         }
