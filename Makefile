@@ -6,15 +6,15 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 APT_INSTALL := $(SUDO) apt-get update -qq && $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y
 CONFIG ?= configs/cutsel.yaml
 
-.PHONY: run test test-all lint install postgres pgbouncer browser
+.PHONY: run test test-all lint install postgres pgbouncer browser python
 
 run: install  ## Train and evaluate. Pass overrides as ARGS="--task.instances=DIR".
 	$(BIN)/python scripts/fit.py --config $(CONFIG) $(ARGS)
 
-test: lint postgres pgbouncer browser  ## Run the linters, and all tests but the slow ones.
+test: lint postgres pgbouncer browser python  ## Run the linters, and all tests but the slow ones.
 	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-all: lint postgres pgbouncer browser  ## Run those too.
+test-all: lint postgres pgbouncer browser python  ## Run those too.
 	$(PYTEST) $(ARGS)
 
 # mypy and import-linter read folders, not setuptools' package-dir, so they get the installed layout.
@@ -42,6 +42,10 @@ pgbouncer:  ## Install PgBouncer for the tests through a pooler. Without it they
 browser:  ## Install Chromium for the report's tests. Without it they skip.
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null || \
 	! command -v apt-get >/dev/null || { $(APT_INSTALL) --no-install-recommends chromium; } || true
+
+python:  ## Get the newest Python, for the runtime's tests. Without it they take an installed one.
+	@test -x build/python/bin/python || ! command -v micromamba >/dev/null || \
+	micromamba create --quiet --yes --prefix build/python --channel conda-forge python || true
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -c 'import sys; sys.exit("lit_rl needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

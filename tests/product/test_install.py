@@ -11,6 +11,7 @@ from importlib import metadata
 import pytest
 
 from tests.processes import ROOT
+from tests.product.installing import TOY, Environment, build_wheel, copy_source
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 SOURCES = [
@@ -21,37 +22,21 @@ SOURCES = [
 ]
 
 
-def run(*words, cwd):
-    result = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
 def test_the_wheel_holds_every_file_and_trains_outside_the_checkout(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "build", "runs", "tests", "*.egg-info", "__pycache__")
-    source, venv = shutil.copytree(ROOT, tmp_path / "source", ignore=ignored), tmp_path / "venv"
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", source, cwd=tmp_path)
+    wheel = build_wheel(source := copy_source(tmp_path), tmp_path / "dist")
     shutil.rmtree(source)
-    (wheel,) = tmp_path.glob("*.whl")
     names = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     places = (str(path.relative_to(ROOT)).removeprefix("lit_rl/") for path in SOURCES)
-    assert names == {f"lit_rl/{place}" for place in places}
+    assert names == {f"lit_rl/{place}" for place in [*places, *TOY]}
 
-    run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
-    pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
-    run(*pip, "install", "--no-deps", wheel, cwd=tmp_path)
+    (environment := Environment(tmp_path / "venv")).pip("install", "--no-deps", wheel)
     # The libraries are borrowed by path, which leaves the checkout's editable install behind.
-    (packages,) = venv.glob("lib/*/site-packages")
-    (packages / "libraries.pth").write_text(site.getsitepackages()[0])
+    (environment.packages / "libraries.pth").write_text(site.getsitepackages()[0])
     flags = "--task.scale=0.3", "--task.validation_cases=1", "--task.test_cases=1"
     flags += "--task.fixed_settings=[no_cuts]", "--trainer.max_steps=2", "--data.workers=1"
-    assert "too few cases" in run(
-        venv / "bin/lit-rl", "fit", "--config", "cutsel", *flags, cwd=venv
-    )
-    where = run(
-        venv / "bin/python", "-c", "import lit_rl.configs as c; print(c.__file__)", cwd=venv
-    )
-    assert where.startswith(str(packages))
+    assert "too few cases" in environment.run("lit-rl", "fit", "--config", "cutsel", *flags)
+    where = environment.python("import lit_rl.configs as c; print(c.__file__)")
+    assert where.startswith(str(environment.packages))
 
 
 def test_every_import_is_declared_and_all_brings_every_extra():
