@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pyscipopt import SCIP_STAGE, Model
 
-from lit_rl.tasks.cutsel.solver.features import bounded_gap
+from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.utils.files import replacing
 from lit_rl.utils.logs import printable
 
