@@ -83,6 +83,11 @@ class CollectorDataModule(LightningDataModule, ABC):
         self.task.prepare()
         self._limits = training.limits
 
+    @property
+    def agreed_frames(self) -> int | None:
+        """The axis of the curves and of schedules, if frames are counted."""
+        return self.tally.agreed_frames
+
     def summary(self) -> dict[str, Any]:
         """Return the totals of training so far."""
         return self.tally.summary()

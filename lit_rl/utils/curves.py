@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 def curve_step(trainer: "Trainer") -> int:
     """Return all ranks' frames so far if the DataModule counts them, else optimiser steps."""
-    frames = trainer.datamodule.tally.agreed_frames  # type: ignore[attr-defined]
+    frames = getattr(trainer.datamodule, "agreed_frames", None)  # type: ignore[attr-defined]
     return trainer.global_step if frames is None else frames
 
 
