@@ -11,7 +11,6 @@ from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import new_model
 from lit_rl.tasks.cutsel.instances.sources import generate
-from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.training.solving import score_case
 from tests.processes import ROOT
 from tests.tasks.cutsel import problems
@@ -105,7 +104,9 @@ def test_ctrl_c_within_a_solve_does_not_cut_it_short_to_be_scored():
     received, case = [], Case("", 0, "", generate(["lot_sizing"], 0.4, 0, "train", 1)[0], 60)
     before = signal.signal(signal.SIGINT, lambda *args: received.append(1))
     try:
-        row = score_case(case, {"misc/catchctrlc": True}, lambda m: Attachment(m, Interrupting()))
+        row = score_case(
+            case, {"misc/catchctrlc": True}, lambda m: problems.attach(m, Interrupting())
+        )
     finally:
         signal.signal(signal.SIGINT, before)
     assert received and row["status"] == "optimal"  # the signal went to Python, which ends the run
