@@ -22,5 +22,6 @@ venv/bin/pip freeze
 git -C "$root" archive HEAD tests scripts examples docs README.md pyproject.toml | tar -x
 # The source is not unpacked, so the tests that read it or follow links into it are left out.
 OMP_NUM_THREADS=1 venv/bin/pytest -n 2 --dist loadfile -m 'not slow' \
-  --ignore tests/product/test_install.py \
+  --ignore tests/product/test_install.py --ignore tests/product/test_runtime.py \
+  --ignore tests/product/test_new_component.py \
   --deselect tests/product/test_manual.py::test_links_lead_somewhere "${@:2}"
