@@ -143,18 +143,12 @@ class DQN(LightningModule, HasTarget):
     @torch.no_grad()
     def _targets(self, batch: TensorDict) -> Tensor:
         after = batch.get("next")
-        legal = after.get(MASK, None)
-        online_q = (self.policy if self.is_double else self.target).values(after).float()
-        target_q = online_q
-        if self.is_double:  # only the chosen action's value is read, so no other is computed
-            value = self.target.value_of(after, best_legal(online_q, legal)).value
-            target_q = value.float()[:, None].expand_as(online_q)
-        return td_targets(
-            after.get("reward"),
-            batch.get("steps"),
-            after.get("terminated"),
-            self.gamma,
-            next_online_q=online_q,
-            next_target_q=target_q,
-            next_legal=legal,
-        )
+        choosing_q = (self.policy if self.is_double else self.target).values(after)  # [B, A]
+        # The mask is on the choice, never on the value, which must stay finite.
+        best = best_legal(choosing_q, after.get(MASK, None))
+        if self.is_double:
+            value = self.target.value_of(after, best).value
+        else:
+            value = choosing_q.gather(1, best[:, None])[:, 0]
+        rewards, terminated = after.get("reward"), after.get("terminated")
+        return td_targets(rewards, batch.get("steps"), terminated, value.float(), self.gamma)

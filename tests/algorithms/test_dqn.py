@@ -24,22 +24,24 @@ AT_RANDOM = {"start": 1.0, "end": 1.0}
 
 
 def test_targets_match_hand_computed_values():
-    targets = td_targets(
-        T([[1.0, 2, 4], [1, 2, 0], [1, 2, 0], [-3, 0, 0]]),
-        T([3, 2, 2, 1]),
-        T([False, False, True, True]),
-        0.5,
-        next_online_q=T([[0.0, 1, 9], [5, 1, 0], [5, 1, 0], [0, 0, 0]]),
-        next_target_q=T([[99.0, 16, 99], [-8, 99, 99], [99, 99, 99], [99, 99, 99]]),
-        next_legal=T([[1, 1, 0], [1, 1, 1], [1, 1, 1], [0, 0, 0]]).bool(),
-    )
+    online = T([[0.0, 1, 9], [5, 1, 0], [5, 1, 0], [0, 0, 0]])
+    lagging = T([[99.0, 16, 99], [-8, 99, 99], [99, 99, 99], [99, 99, 99]])
+    model = DQN(Scorer(), gamma=0.5)
+    model.target = Scorer("lagging")
+    after = {
+        "candidates": online,
+        "lagging": lagging,
+        "action_mask": T([[1, 1, 0], [1, 1, 1], [1, 1, 1], [0, 0, 0]]).bool(),
+        "reward": T([[1.0, 2, 4], [1, 2, 0], [1, 2, 0], [-3, 0, 0]]),
+        "terminated": T([False, False, True, True]),
+    }
+    targets = model._targets(TensorDict(steps=T([3, 2, 2, 1]), next=after, batch_size=[4]))
     assert targets.tolist() == [1 + 1 + 1 + 16 / 8, 1 + 1 - 8 / 4, 1 + 1, -3]
 
 
 def test_a_flag_that_would_broadcast_is_refused():
-    values = {"next_online_q": torch.ones(2, 2), "next_target_q": torch.ones(2, 2)}
     with pytest.raises(ValueError, match="shape"):
-        td_targets(torch.ones(2, 1), T([1, 1]), T([[True], [False]]), 1, **values, next_legal=None)
+        td_targets(torch.ones(2, 1), T([1, 1]), T([[True], [False]]), torch.ones(2), 1)
 
 
 @pytest.mark.parametrize(
@@ -107,11 +109,15 @@ def test_loss_and_gradients_equal_torchrls(double, ours, theirs):
 class Scorer(ValuePolicy):
     """Scores each of a padded set of candidates."""
 
+    def __init__(self, key="candidates"):
+        super().__init__()
+        self.key = key
+
     def features(self, state):
-        return state["candidates"]
+        return state[self.key]
 
     def values(self, state):
-        return state["candidates"]
+        return state[self.key]
 
 
 def test_padding_that_outscores_every_negative_cost_is_never_chosen():
