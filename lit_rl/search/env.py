@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import torch
 from tensordict import TensorDict
-from torchrl.data import Binary, Categorical, Composite, NonTensor, Unbounded
+from torchrl.data import Categorical, NonTensor, Unbounded
 from torchrl.envs import EnvBase
 
+from lit_rl.search.self_play import SelfPlay
 from lit_rl.search.simulator import Simulator, play_forced_moves, sign_of
 from lit_rl.search.states import as_entry, states_of
-from lit_rl.utils.specs import MASK
+from lit_rl.utils.specs import MASK, Field, composite
 
 
 class GameEnv(EnvBase):
@@ -32,19 +33,8 @@ class GameEnv(EnvBase):
         state_spec = NonTensor(shape=(count,))
         if states.dtype == np.int64:
             state_spec = Unbounded(states.shape, dtype=torch.int64)
-        observation_spec = Unbounded((count, game.features), dtype=torch.float32)
-        if game.dtype == "bool":
-            observation_spec = Binary(shape=(count, game.features), dtype=torch.bool)
-        self.observation_spec = Composite(
-            {
-                "state": state_spec,
-                "observation": observation_spec,
-                MASK: Binary(shape=(count, game.actions), dtype=torch.bool),
-                "to_play": Categorical(2, (count,)),
-                "step_count": Unbounded((count,), dtype=torch.int64),
-            },
-            shape=[count],
-        )
+        fields = SelfPlay.of(game, count).observations | {"step_count": Field((), "int64")}
+        self.observation_spec = composite(fields, count).set("state", state_spec)
         self.action_spec = Categorical(game.actions, (count,))
         self.reward_spec = Unbounded((count, 1))
 
