@@ -60,10 +60,13 @@ def expand(
 
 
 @compiled
-def select(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndarray, np.ndarray]:
-    """Follow PUCT from each unsolved root to an untried action. Return those nodes and actions.
+def select(
+    trees: Trees, roots: np.ndarray, exploration: float, by_ucb: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Descend from each unsolved root to an untried action. Return those nodes and actions.
 
-    An untried action is taken to be as good as its node, so the likeliest one goes first.
+    By PUCT, an untried action is taken to be as good as its node, so the likeliest one goes first.
+    By UCB1, a node tries all its actions, by prior, before any again.
     """
     nodes, actions = roots.copy(), np.empty_like(roots)
     for row in range(len(roots)):
@@ -71,38 +74,20 @@ def select(trees: Trees, roots: np.ndarray, exploration: float) -> tuple[np.ndar
         while below != UNTRIED:
             node, best = below, -np.inf
             bonus = exploration * np.sqrt(trees.visits[node])
+            log_visits = np.log(max(trees.visits[node], 1)) if by_ucb else 0.0
             for action in range(trees.child.shape[1]):
                 child = trees.child[node, action]
                 if child == _ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
                     continue
                 value = trees.sign[node] * trees.value[child if child >= 0 else node]
                 visits = trees.visits[child] if child >= 0 else 0
-                score = value + bonus * trees.prior[node, action] / (1 + visits)
+                if not by_ucb:
+                    score = value + bonus * trees.prior[node, action] / (1 + visits)
+                elif visits:
+                    score = value + exploration * np.sqrt(log_visits / visits)
+                else:
+                    score = 1e9 + np.float64(trees.prior[node, action])
                 if not score <= best:  # so that even a NaN ends the descent
-                    best, below, nodes[row], actions[row] = score, child, node, action
-    return nodes, actions
-
-
-@compiled
-def select_by_ucb(
-    trees: Trees, roots: np.ndarray, exploration: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Like `select`, but by UCB1: a node tries all its actions, by prior, before any again."""
-    nodes, actions = roots.copy(), np.empty_like(roots)
-    for row in range(len(roots)):
-        below = roots[row]
-        while below != UNTRIED:
-            node, best = below, -np.inf
-            log_visits = np.log(max(trees.visits[node], 1))
-            for action in range(trees.child.shape[1]):
-                child = trees.child[node, action]
-                if child == _ILLEGAL or (child >= 0 and trees.unsolved[child] == 0):
-                    continue
-                score = 1e9 + np.float64(trees.prior[node, action])
-                if child >= 0:
-                    score = trees.sign[node] * trees.value[child]
-                    score += exploration * np.sqrt(log_visits / trees.visits[child])
-                if not score <= best:
                     best, below, nodes[row], actions[row] = score, child, node, action
     return nodes, actions
 

@@ -25,7 +25,7 @@ def uct(
 
     `roll_out` plays states to the end, and returns what the team to move gained [B].
     """
-    from lit_rl.search.trees import select_by_ucb  # brings in Numba
+    from lit_rl.search.trees import select  # brings in Numba
 
     def evaluate(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # The logits only put the untried actions in a random order.
@@ -40,7 +40,7 @@ def uct(
         for _ in range(simulations):
             if not len(active := active[trees.unsolved[active] > 0]):
                 break
-            tree_search.grow(*select_by_ucb(trees, active, _EXPLORATION * game.scale))
+            tree_search.grow(*select(trees, active, _EXPLORATION * game.scale, by_ucb=True))
             beat()
         found = tree_search.result()
         # A solved action gets no more visits, so it is chosen by its value instead.
