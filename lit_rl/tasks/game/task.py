@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import require, require_positive
 from lit_rl.evaluation.opponents import Tournament, lead_within
 from lit_rl.policies.search import MOST_SIMULATIONS
+from lit_rl.search.env import GameEnv
 from lit_rl.search.matches import Program, play_twice
 from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import (
@@ -30,9 +31,6 @@ from lit_rl.tasks.game.programs import MCTS_FACTOR, fixed_program, is_fixed, mct
 from lit_rl.tasks.game.rules import Rules
 from lit_rl.tasks.game.scores import STOPPED, rows_of, wins_and_losses
 from lit_rl.verdict import Summary
-
-if TYPE_CHECKING:
-    from torchrl.envs import EnvBase
 
 _BUILT_IN = "mcts", "random", "untrained"
 _LABELS = {"random": "a random player", "untrained": "an untrained network with the same search"}
@@ -118,12 +116,10 @@ class GameTask(Tournament, StreamTask):
         return {"game": class_path(Rules), "options": self._identity()}
 
     def stream(self) -> SelfPlay:
-        rules = self._checked_rules()
+        rules = self._checked_rules()  # first, since it settles the number of games
         return SelfPlay.of(rules, self.envs_per_worker)
 
-    def make_env(self) -> "EnvBase":
-        from lit_rl.search.env import GameEnv  # brings in TorchRL
-
+    def make_env(self) -> GameEnv:
         rules = self._checked_rules()
         return GameEnv(rules, self.envs_per_worker, skips_forced=True)
 

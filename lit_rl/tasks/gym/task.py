@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lit_rl.collectors.streams import StreamTask, VectorStream
 from lit_rl.errors import require, require_positive
@@ -14,15 +14,13 @@ from lit_rl.tasks.gym import notes, playing
 from lit_rl.tasks.gym.agent import Agent
 from lit_rl.tasks.gym.baselines import Controller, RandomAgent, function_named, is_function
 from lit_rl.tasks.gym.codec import Codec, MaskSource
+from lit_rl.tasks.gym.env import GymStreams
 from lit_rl.tasks.gym.other_run import BaselineEnv, OtherRun
 from lit_rl.tasks.gym.probing import describe
 from lit_rl.tasks.gym.recipe import Recipe, Wrapper
 from lit_rl.utils.logs import get_logger
 from lit_rl.utils.specs import Field
 from lit_rl.verdict import Summary
-
-if TYPE_CHECKING:
-    from torchrl.envs import EnvBase
 
 log = get_logger(__name__)
 RANDOM = "random"
@@ -134,9 +132,7 @@ class Gym(StreamTask):
             self.envs_per_worker, {"observation": Field(tuple(frame), "uint8")}, stack
         )
 
-    def make_env(self) -> "EnvBase":
-        from lit_rl.tasks.gym.env import GymStreams  # brings in TorchRL
-
+    def make_env(self) -> GymStreams:
         is_atari = self._recipe.is_atari
         clips = is_atari if self.clip_rewards is None else self.clip_rewards
         lives = is_atari and self.end_on_life_loss
