@@ -1,7 +1,7 @@
 """The Gongzhu task."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -9,15 +9,13 @@ from lit_rl.checkpoint import class_path
 from lit_rl.collectors.streams import StreamTask
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.evaluation.opponents import Tournament, lead_within
+from lit_rl.search.env import GameEnv
 from lit_rl.search.self_play import SelfPlay
 from lit_rl.task import Case, Contender, Measure, Row, require_resumable
 from lit_rl.tasks.gongzhu.game import GongzhuGame
 from lit_rl.tasks.gongzhu.matches import OPPONENTS, duplicate, opponent
 from lit_rl.tasks.gongzhu.player import SHIPPED, TASK_CLASS, Player, SearchSettings
 from lit_rl.tasks.gongzhu.views import Strategy
-
-if TYPE_CHECKING:
-    from torchrl.envs import EnvBase
 
 _LABELS = {
     "greedy": "the greedy opponent",
@@ -73,15 +71,13 @@ class Gongzhu(Tournament, StreamTask):
         require(self.opponents, "task.opponents must name at least one")
         try:
             test = SearchSettings(
-                **{name: vars(self)[name] for name in SearchSettings.__dataclass_fields__}
+                self.layouts, self.base_simulations, self.simulations_per_move, self.inference
             )
-            self._settings = {
-                "test": test,
-                "validation": SearchSettings(self.validation_layouts, 0, 1, 0),
-            }
+            validation = SearchSettings(self.validation_layouts, 0, 1, 0)
         except InputError as error:
             raise InputError(f"task.{error}") from None
-        most = max(settings.most_simulations for settings in self._settings.values())
+        self._settings = {"test": test, "validation": validation}
+        most = max(test.most_simulations, validation.most_simulations)
         self.cases_per_job = min(max(_NODES_PER_JOB // most, 1), 100)
 
     def prepare(self) -> None:
@@ -96,9 +92,7 @@ class Gongzhu(Tournament, StreamTask):
     def stream(self) -> SelfPlay:
         return SelfPlay.of(GongzhuGame(), self.envs_per_worker)
 
-    def make_env(self) -> "EnvBase":
-        from lit_rl.search.env import GameEnv  # brings in TorchRL
-
+    def make_env(self) -> GameEnv:
         return GameEnv(GongzhuGame(), self.envs_per_worker, skips_forced=True)
 
     def objective(self) -> Measure:

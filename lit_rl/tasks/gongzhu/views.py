@@ -1,6 +1,7 @@
 """A player's view, or information set. Every player in a match gets this and no more."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,11 +21,8 @@ class Views(NamedTuple):
         return Views(*(array[which] for array in self))
 
 
-class Strategy(Protocol):
-    """A program that plays. Its card follows from the view and its own seed alone."""
-
-    def __call__(self, views: Views) -> np.ndarray:  # [B]
-        """Return a legal card for each view."""
+# Returns a legal card [B] for each view, which follows from that view and its own seed alone.
+Strategy = Callable[[Views], np.ndarray]
 
 
 @compiled
