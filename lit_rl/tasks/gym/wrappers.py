@@ -15,7 +15,7 @@ from gymnasium.wrappers import DelayObservation, FrameStackObservation
 
 from lit_rl.errors import InputError, WorkerError
 from lit_rl.tasks.gym.masks import WITHOUT, flat
-from lit_rl.tasks.gym.parts import is_text
+from lit_rl.tasks.gym.parts import is_text, leaves_of
 
 Env = gymnasium.Env[Any, Any]
 
@@ -40,13 +40,8 @@ class BlankText(gymnasium.ObservationWrapper[Any, Any, Any]):
     @classmethod
     def if_needed(cls, env: Env) -> Env:
         """Wrap an environment whose observation holds text."""
-        return cls(env) if _holds_text(env.observation_space) else env
-
-
-def _holds_text(space: Any) -> bool:
-    if isinstance(space, spaces.Dict):
-        return any(map(_holds_text, space.values()))
-    return any(map(_holds_text, space)) if isinstance(space, spaces.Tuple) else is_text(space)
+        holds_text = any(is_text(space) for _, space in leaves_of(env.observation_space, ()))
+        return cls(env) if holds_text else env
 
 
 def _blanked_space(space: Any) -> Any:
