@@ -6,7 +6,6 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stderr, redirect_stdout
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl import checkpoint
-from lit_rl.errors import InputError, missing_extra, require
+from lit_rl.errors import InputError, require_extra
 from lit_rl.tasks.gym.agent import TASK_CLASS, Agent
 from lit_rl.tasks.gym.codec import LARGEST, Codec
 from lit_rl.tasks.gym.masks import combinations
@@ -55,9 +54,8 @@ class _Deployed(nn.Module):
             action = self._scaled(chosen)
         else:
             if chosen.ndim == 1 and not isinstance(codec.action_sizes, int):
-                sizes = np.ravel(codec.action_sizes)
-                strides = np.cumprod([1, *sizes[:0:-1]])[::-1].copy()
-                chosen = chosen[:, None] // torch.tensor(strides) % torch.tensor(sizes)
+                strides = np.cumprod([1, *codec.factors[:0:-1]])[::-1].copy()
+                chosen = chosen[:, None] // torch.tensor(strides) % torch.tensor(codec.factors)
             shape = np.shape(codec.action_sizes)
             action = chosen.reshape(-1, *shape) + torch.tensor(codec.action_starts)
         if faults:  # each becomes an index out of range, which a runtime refuses
@@ -78,7 +76,7 @@ def export(run: Path, out: Path, trust: Sequence[str], wrapped: bool = False) ->
 
     `wrapped` says that its user will apply the run's wrappers, which the file does not hold.
     """
-    require(find_spec("onnx") and find_spec("onnxscript"), missing_extra("--format=onnx", "onnx"))
+    require_extra("--format=onnx", "onnx", "onnx", "onnxscript")
     agent = Agent.load(run, trust=trust)
     if not wrapped and (names := _preprocessing(run, trust)):
         raise InputError(
@@ -108,11 +106,7 @@ def _converted(agent: Agent, run: Path) -> Any:
     if MASK in fields:
         fields[MASK] = Field((agent._codec.mask_size,), "bool")
     # A batch of 2, since an axis of 0 or 1 would be taken for a constant.
-    example = [
-        torch.zeros(2, *shape, dtype=getattr(torch, kind)) for shape, kind in fields.values()
-    ]
-    if MASK in fields:
-        example[-1] = torch.ones_like(example[-1])
+    example = [torch.ones(2, *shape, dtype=getattr(torch, kind)) for shape, kind in fields.values()]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         # On a failure the exporter prints the graph so far.
@@ -136,15 +130,12 @@ def _converted(agent: Agent, run: Path) -> Any:
         raise InputError(f"{run}: ONNX cannot express its network: {_cause(error)}") from None
     assert program is not None
     model = program.model_proto
-    for node in model.graph.node:
-        if node.op_type == "Gather" and _leads_to_action(node, model.graph.node):
+    nodes = model.graph.node
+    casts = [one.input[0] for one in nodes if one.op_type == "Cast" and "action" in one.output]
+    for node in nodes:
+        if node.op_type == "Gather" and node.output[0] in ("action", *casts):
             node.name = _GUARD
     return model
-
-
-def _leads_to_action(node: Any, nodes: Sequence[Any]) -> bool:
-    casts = [one.input[0] for one in nodes if one.op_type == "Cast" and "action" in one.output]
-    return node.output[0] in ("action", *casts)
 
 
 def _strip(message: Any) -> None:
