@@ -12,14 +12,13 @@ from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import (
     instance_format,
-    is_maximised_by_comment,
     new_model,
     read_instance,
     read_settings,
 )
 from lit_rl.tasks.cutsel.runtime.parameters import named_by_user
 from lit_rl.utils.files import require_writable
-from lit_rl.utils.logs import printable, printed_warnings
+from lit_rl.utils.logs import printed_warnings
 
 
 def run(argv: list[str]) -> None:
@@ -49,9 +48,7 @@ def run(argv: list[str]) -> None:
     print("No run was named, so the shipped policy is used." if source is None else selector.reason)
     attach = partial(selector.attach, keep=named_by_user(parameters), use_settings=False)
     statuses = set()
-    for file, solution, insertions in zip(files, solutions, checked, strict=True):
-        if is_maximised_by_comment(file):
-            print(f"{printable(file)}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
+    for file, solution, (_, insertions) in zip(files, solutions, checked, strict=True):
         read_instance(model := new_model(parameters), file, insertions)
         statuses.add(solve_file(model, attach, file, solution))
         model.free()

@@ -10,20 +10,19 @@ from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from lit_rl.errors import InputError, as_result
-from lit_rl.tasks.cutsel.instances.reading import inspect_instance
-from lit_rl.tasks.cutsel.instances.syntax import Insertions
+from lit_rl.errors import WorkerLost, as_result
+from lit_rl.tasks.cutsel.instances.reading import Inspection, collect_inspections, inspect_instance
 
 
-def check_files(files: list[Path]) -> list[Insertions]:
-    """Return what reading each file takes, or refuse the first that is wrong."""
+def check_files(files: list[Path]) -> list[Inspection]:
+    """Inspect each file, and refuse the first that is wrong."""
     ours, theirs = multiprocessing.Pipe(duplex=False)
     context = multiprocessing.get_context("fork")
     child = context.Process(target=_check, args=(files, ours, theirs), daemon=True)
     child.start()
     theirs.close()
     try:
-        return [_received(ours, file) for file in files]
+        return collect_inspections(files, (_received(ours) for _ in files))
     finally:
         child.kill()
         child.join()
@@ -38,12 +37,11 @@ def _check(files: list[Path], parents_end: Connection, pipe: Connection) -> None
             pipe.send(as_result(partial(inspect_instance, file), f"checking {file}"))
 
 
-def _received(pipe: Connection, file: Path) -> Insertions:
+def _received(pipe: Connection) -> Inspection:
     try:
         result = pipe.recv()
     except EOFError:
-        raise InputError(f"{file}: malformed: SCIP's reader crashed on it") from None
+        raise WorkerLost from None
     if isinstance(result, Exception):
         raise result
-    _, insertions = result
-    return insertions
+    return result

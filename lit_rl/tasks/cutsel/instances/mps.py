@@ -17,6 +17,9 @@ _WITH_VALUE |= dict.fromkeys((b"UP", b"UI", b"SC", b"SI"), "upper")
 _BOUNDS = _WITH_VALUE | {b"FR": "lower", b"MI": "lower", b"PL": "upper", b"BV": "binary"}
 _SCIPS_NAMELESS_VALUE = re.compile(rb"[\d.]+")
 _NAMELESS = b"(no name)"
+_HEADER = re.compile(rb"^(OBJSENSE\s++\w++\s*\n)?(NAME\b.*\n)", re.M)
+_SENSE_COMMENT = re.compile(rb"^\*SENSE: *Max", re.I | re.M)
+MAXIMISE = b"OBJSENSE\n MAX\n"
 Fields = list[bytes]
 
 
@@ -24,7 +27,17 @@ def check_mps(text: bytes) -> Insertions:
     """Raise `Misread` unless SCIP reads every field as it is meant."""
     if not _END.search(text):
         raise Misread("truncated or not MPS: it has no ENDATA line")
-    return _Check(text).run()
+    return _for_pulps_sense(text[: text.find(b"\nROWS") + 1]) + _Check(text).run()
+
+
+def _for_pulps_sense(top: bytes) -> Insertions:
+    """PuLP states it above NAME, where SCIP refuses it, or in a comment, which SCIP skips."""
+    header = _HEADER.search(top)
+    if header and header[1]:  # NAME moves up, and its old line becomes a comment
+        return (header.start(), header[2]), (header.start(2), b"*")
+    if header and _SENSE_COMMENT.search(top) and b"\nOBJSEN" not in top:
+        return ((header.end(), MAXIMISE),)
+    return ()
 
 
 class _Check:

@@ -5,30 +5,30 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pyscipopt import Model
 
-from lit_rl.errors import InputError, require
+from lit_rl.errors import InputError, WorkerLost, require
 from lit_rl.tasks.cutsel.instances.cip import check_cip
 from lit_rl.tasks.cutsel.instances.lp import check_lp
-from lit_rl.tasks.cutsel.instances.mps import check_mps
+from lit_rl.tasks.cutsel.instances.mps import MAXIMISE, check_mps
 from lit_rl.tasks.cutsel.instances.syntax import Insertions, Misread, require_plain
 from lit_rl.tasks.cutsel.instances.text import is_plain_text, text_blocks
-from lit_rl.tasks.cutsel.runtime.parameters import defaults, typed_parameters
+from lit_rl.tasks.cutsel.runtime.parameters import changed, defaults, typed_parameters
 from lit_rl.utils.files import read_text
+from lit_rl.utils.logs import get_logger, printable
 
+log = get_logger(__name__)
 _CHECKS = {"mps": check_mps, "lp": check_lp, "cip": check_cip}
 _MAX_SETTINGS_BYTES = 10_000_000  # every parameter with its comments takes 0.5 MB
 _NAME = re.compile(r"\.(mps|lp|cip)(\.gz)?$", re.IGNORECASE)
 _SETTING = re.compile(r'([^\s=#]+)\s*=\s*("[^"]*"|[^\s#]+)(?:\s+fix)?\s*(?:#.*)?')
 _EMPHASIS = re.compile(r"emphasis\s*:([^#]*)(?:#.*)?")
-# PuLP states the sense in a comment, or else in a section before NAME, where SCIP refuses it.
-_SENSE_COMMENT = re.compile(rb"^\*SENSE: *Max", re.I | re.M)
-_SENSE_BEFORE_NAME = re.compile(rb"^(OBJSENSE\s++\w++\s*\n)(NAME\b.*\n)", re.M)
+Inspection = tuple[str, Insertions]  # a file's hash, and what reading it takes
 
 
 def instance_format(path: Path) -> str | None:
@@ -37,8 +37,25 @@ def instance_format(path: Path) -> str | None:
     return match[1].lower() if match else None
 
 
-def inspect_instance(path: Path) -> tuple[str, Insertions]:
-    """Check that SCIP reads a file as it is meant. Return its hash, and what reading it takes."""
+def collect_inspections(paths: Sequence[Path], results: Iterator[Inspection]) -> list[Inspection]:
+    """Take each file's result from the other process that ran `inspect_instance` on it."""
+    inspections, maximised = [], []
+    for path in paths:
+        try:
+            content, insertions = next(results)
+        except WorkerLost:
+            raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
+        inspections.append((content, insertions))
+        if any(text == MAXIMISE for _, text in insertions):
+            maximised.append(printable(path))
+    if maximised:
+        others = f" and {len(maximised) - 1} more" if len(maximised) > 1 else ""
+        log.info(f"{maximised[0]}{others}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
+    return inspections
+
+
+def inspect_instance(path: Path) -> Inspection:
+    """Check that SCIP reads a file as it is meant. Its readers can crash on a malformed one."""
     kind = instance_format(path)
     require(not path.is_dir(), f"{path}: a folder; name the files in it")
     if kind is None:
@@ -58,7 +75,7 @@ def inspect_instance(path: Path) -> tuple[str, Insertions]:
     return content, insertions
 
 
-def check_text(path: Path, kind: str) -> tuple[str, Insertions]:
+def check_text(path: Path, kind: str) -> Inspection:
     """Do the part of `inspect_instance` that needs no SCIP."""
     text = b"".join(text_blocks(path))
     try:
@@ -75,28 +92,17 @@ def read_instance(model: Model, path: Path, insertions: Insertions = ()) -> None
     """Read a file as its author meant it, through a clean copy if SCIP would not."""
     kind, name = instance_format(path), str(path.absolute())
     has_utf8_name = name.encode(errors="ignore") == os.fsencode(name)  # PySCIPOpt needs one
-    is_clean = not insertions and is_plain_text(path)
-    if has_utf8_name and is_clean and not _SENSE_BEFORE_NAME.search(_mps_header(path)):
+    if has_utf8_name and not insertions and is_plain_text(path):
         model.readProblem(name, kind)
-    else:
-        text, start = b"".join(text_blocks(path)), 0
-        if kind == "mps":
-            text = _SENSE_BEFORE_NAME.sub(rb"\2\1", text, count=1)
-        with tempfile.NamedTemporaryFile() as clean:
-            for offset, insertion in insertions:
-                clean.writelines((text[start:offset], insertion))
-                start = offset
-            clean.write(text[start:])
-            clean.flush()
-            model.readProblem(clean.name, kind)
-    if is_maximised_by_comment(path):
-        model.setMaximize()
-
-
-def is_maximised_by_comment(path: Path) -> bool:
-    """Say whether only PuLP's comment makes a file a maximisation. SCIP alone would minimise it."""
-    header = _mps_header(path)
-    return bool(_SENSE_COMMENT.search(header)) and not re.search(rb"^OBJSEN", header, re.M)
+        return
+    text, start = b"".join(text_blocks(path)), 0
+    with tempfile.NamedTemporaryFile() as clean:
+        for offset, insertion in insertions:
+            clean.writelines((text[start:offset], insertion))
+            start = offset
+        clean.write(text[start:])
+        clean.flush()
+        model.readProblem(clean.name, kind)
 
 
 def new_model(parameters: dict[str, Any]) -> Model:
@@ -152,22 +158,15 @@ def format_settings(parameters: dict[str, Any]) -> str:
 
 def _with_emphasis(parameters: dict[str, Any], emphasis: str, place: str) -> dict[str, Any]:
     """Return all that differs from the defaults once SCIP has applied an `emphasis:` line."""
-    model, plain = new_model(parameters), new_model({}).getParams()
+    model = new_model(parameters)
     with tempfile.NamedTemporaryFile() as file:
         file.write(f"emphasis: {' '.join(emphasis.split())} \n".encode())
         file.flush()
         with _captured_errors() as errors, suppress(OSError):
             model.readParams(file.name)  # it prints its errors, and may still return success
     require(not errors, f"{place}: SCIP has no emphasis {emphasis.strip()[:80]!r}")
-    model.setParam("misc/catchctrlc", False)  # `emphasis: default` resets it
-    return {name: value for name, value in model.getParams().items() if value != plain[name]}
-
-
-def _mps_header(path: Path) -> bytes:
-    """Return what an MPS file holds above its rows."""
-    if instance_format(path) != "mps":
-        return b""
-    return next(text_blocks(path), b"").partition(b"\nROWS")[0] + b"\n"
+    model.resetParam("misc/catchctrlc")  # it is `new_model`'s, and not the user's
+    return changed(model.getParams())
 
 
 @contextmanager

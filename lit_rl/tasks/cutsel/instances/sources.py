@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from pyscipopt import Model
 
-from lit_rl.errors import InputError, WorkerLost, require
+from lit_rl.errors import InputError, require
 from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.parallel.processes import Processes
 from lit_rl.task import Split
 from lit_rl.tasks.cutsel.instances.functions import is_function
 from lit_rl.tasks.cutsel.instances.generators import ASSORTED, FAMILIES, MIX
 from lit_rl.tasks.cutsel.instances.reading import (
+    collect_inspections,
     inspect_instance,
     instance_format,
-    is_maximised_by_comment,
     new_model,
     read_instance,
 )
@@ -121,8 +121,11 @@ def find(source: str, option: str, workers: int | None = None) -> list[Instance]
         )
     paths = list(filter(instance_format, visible_files(root))) if root.is_dir() else [root]
     require(paths, f"{root}: no .mps, .lp or .cip file in this folder")
+    with closing(Processes(workers)) as pool:
+        futures = [pool.call(inspect_instance, path) for path in paths]
+        inspections = collect_inspections(paths, (future.result() for future in futures))
     instances: dict[str, Instance] = {}
-    for path, (content, insertions) in zip(paths, inspect_all(paths, workers), strict=True):
+    for path, (content, insertions) in zip(paths, inspections, strict=True):
         name = printable(path.relative_to(root).as_posix() if root.is_dir() else path.name)
         if content in instances:
             log.info(f"{printable(path)} is a copy of {instances[content].name}, and is left out.")
@@ -131,21 +134,6 @@ def find(source: str, option: str, workers: int | None = None) -> list[Instance]
                 name, str(path.absolute()), content, insertions=insertions
             )
     return list(instances.values())
-
-
-def inspect_all(paths: Sequence[Path], workers: int | None = None) -> list[tuple[str, Insertions]]:
-    """Check files in other processes, since SCIP's readers can crash on a malformed one."""
-    contents = []
-    with closing(Processes(workers)) as pool:
-        for path, future in [(path, pool.call(inspect_instance, path)) for path in paths]:
-            try:
-                contents.append(future.result())
-            except WorkerLost:
-                raise InputError(f"{path}: malformed: SCIP's reader crashed on it") from None
-    if maximised := [printable(path) for path in paths if is_maximised_by_comment(path)]:
-        others = f" and {len(maximised) - 1} more" if len(maximised) > 1 else ""
-        log.info(f"{maximised[0]}{others}: maximised, as PuLP's `*SENSE:Maximize` comment says.")
-    return contents
 
 
 def shuffled(instances: Sequence[Instance], seed: int) -> list[Instance]:
