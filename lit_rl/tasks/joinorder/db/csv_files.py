@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import compress, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import psycopg2
 from psycopg2 import errorcodes, sql
@@ -18,40 +18,36 @@ from lit_rl.tasks.joinorder.db.csv_rows import QUOTED, BadRow, rows
 from lit_rl.tasks.joinorder.db.session import cause
 
 _BATCH_ROWS = 1000
+_COPY = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv, ENCODING 'UTF8', DELIMITER {})")
 _END_MARKER = "\\."  # of COPY
 _SWAP_POINT = str.maketrans(",.", ".,")  # so PostgreSQL refuses 1.234, which may mean 1234
 
 
-class Copied(NamedTuple):
-    """What a file gave."""
-
-    rows: int
-    notes: list[str]  # what was assumed of it
-
-
 def copy(
-    cursor: Any, path: Path, table: str, columns: list[Column], stated: CsvFormat, scratch: Path
-) -> Copied:
-    """Fill a table, whose name is quoted as SQL needs. PostgreSQL converts the values."""
-    faults = []
+    cursor: Any, path: Path, table: str, columns: list[Column], stated: CsvFormat, scratch: str
+) -> tuple[int, list[str]]:
+    """Fill a table, whose name is quoted. Return its count of rows, and what was assumed."""
+    faults, clean = [], Path(scratch, "rows.csv")
     # Quotes are doubled, or else escaped by a backslash as in the IMDB files.
     for escape in [stated.escape] if stated.escape or not stated.quote else [stated.quote, "\\"]:
         try:
             layout = read_layout(path, columns, replace(stated, escape=escape))
             if layout is None or not layout.stored:
-                return Copied(0, [])
-            notes = _write_clean_copy(path, layout, stated, scratch / "rows.csv")
+                return 0, []
+            notes = _write_clean_copy(path, layout, stated, clean)
             break
         except BadRow as fault:
             faults.append(fault)
     else:
         raise InputError(str(max(faults, key=lambda fault: fault.line)))
-    try:
-        with (scratch / "rows.csv").open("rb") as file:
-            cursor.copy_expert(_command(table, layout), file, 2**16)
+    names = sql.SQL(", ").join(sql.Identifier(column.name) for column in layout.stored)
+    command = _COPY.format(sql.SQL(table), names, sql.Literal(layout.form.delimiter))
+    try:  # PostgreSQL converts the values
+        with clean.open("rb") as file:
+            cursor.copy_expert(command, file, 2**16)
     except psycopg2.Error as error:
         raise InputError(f"{path}: {_explained(error, layout)}") from None
-    return Copied(cursor.rowcount, layout.notes + notes)
+    return cursor.rowcount, layout.notes + notes
 
 
 def _write_clean_copy(path: Path, layout: Layout, stated: CsvFormat, target: Path) -> list[str]:
@@ -97,22 +93,10 @@ def _for_copy(row: list[str], layout: Layout) -> str:
         text = value.removeprefix(QUOTED).replace('"', '""')
         if form.decimal == "," and column.category == "N":
             text = text.translate(_SWAP_POINT)
-        fields.append("" if value == (form.null_text or "") else f'"{text}"')
+        # A file with every field in quotes has "" for a missing number.
+        is_null = value == (form.null_text or "") or (not text and column.category != "S")
+        fields.append("" if is_null else f'"{text}"')
     return str(form.delimiter).join(fields) + "\n"
-
-
-def _command(table: str, layout: Layout) -> sql.Composed:
-    delimiter = sql.Literal(layout.form.delimiter)
-    options = sql.SQL("FORMAT csv, ENCODING 'UTF8', DELIMITER {}").format(delimiter)
-    # A file with every field in quotes has "" for a missing number.
-    if others := [column for column in layout.stored if column.category != "S"]:
-        options += sql.SQL(", FORCE_NULL ({})").format(_listed(others))
-    command = sql.SQL("COPY {} ({}) FROM STDIN ({})")
-    return command.format(sql.SQL(table), _listed(layout.stored), options)
-
-
-def _listed(columns: list[Column]) -> sql.Composed:
-    return sql.SQL(", ").join(sql.Identifier(column.name) for column in columns)
 
 
 def _explained(error: psycopg2.Error, layout: Layout) -> str:

@@ -112,10 +112,10 @@ class Folder:
         with tempfile.TemporaryDirectory(dir=Path(cursor.fetchone()[0]).parent) as scratch:
             for table in tables:
                 if path := files.get(table.quoted):
-                    result = copy(cursor, path, table.quoted, table.columns, csv, Path(scratch))
-                    copied[table.quoted] = result.rows
-                    source = f"{_rows(result.rows)} from {path.relative_to(self._path)}"
-                    log.info(f"  {table}: {'; '.join([source, *result.notes])}")
+                    count, notes = copy(cursor, path, table.quoted, table.columns, csv, scratch)
+                    copied[table.quoted] = count
+                    source = f"{_rows(count)} from {path.relative_to(self._path)}"
+                    log.info(f"  {table}: {'; '.join([source, *notes])}")
         for table in tables:
             if table.quoted not in files:
                 log.info(f"  {table}: {_rows(_count(cursor, table))}, and no file")
