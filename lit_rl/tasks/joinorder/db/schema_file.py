@@ -39,6 +39,7 @@ _NEEDLESS_CHANGES = {
     AlterTableType.AT_ReplicaIdentity,
     AlterTableType.AT_SetTableSpace,
 }
+_BEGINS = TransactionStmtKind.TRANS_STMT_BEGIN, TransactionStmtKind.TRANS_STMT_START
 # Without one of these the tables would not be the user's, so its failure ends the load.
 _VITAL = (
     *(ast.CreateStmt, ast.IndexStmt, ast.RenameStmt, ast.DoStmt),
@@ -156,10 +157,12 @@ class SchemaFile:
 
     def _ends_load(self, node: ast.Node) -> bool:
         """A materialised view may be left out, and its indexes then go with it."""
+        if isinstance(node, ast.AlterTableStmt):
+            return any(command.subtype in _VITAL_CHANGES for command in node.cmds)
         nodes = (statement.node for statement in self._statements)
         views = {one.into.rel.relname for one in nodes if isinstance(one, ast.CreateTableAsStmt)}
         is_of_view = isinstance(node, ast.IndexStmt) and node.relation.relname in views
-        return _is_vital(node) and not is_of_view
+        return isinstance(node, _VITAL) and not is_of_view
 
 
 def _is_needed(statement: _Statement) -> bool:
@@ -169,17 +172,8 @@ def _is_needed(statement: _Statement) -> bool:
     if isinstance(node, ast.AlterTableStmt):
         return any(command.subtype not in _NEEDLESS_CHANGES for command in node.cmds)
     if isinstance(node, ast.TransactionStmt):  # in one, any failure would be the end
-        return node.kind not in (
-            TransactionStmtKind.TRANS_STMT_BEGIN,
-            TransactionStmtKind.TRANS_STMT_START,
-        )
+        return node.kind not in _BEGINS
     return not isinstance(node, _NOT_NEEDED) and statement.text != _NO_SEARCH_PATH
-
-
-def _is_vital(node: ast.Node) -> bool:
-    if isinstance(node, ast.AlterTableStmt):
-        return any(command.subtype in _VITAL_CHANGES for command in node.cmds)
-    return isinstance(node, _VITAL)
 
 
 def _can_wait(node: ast.Node, late_indexes: set[str]) -> bool:
