@@ -42,6 +42,11 @@ def _rating(alias: str, of: str) -> _Part:
     return _Part(f"rating AS {alias}", f"{alias}.film_id = {of}.id", filters)
 
 
+def _branch(*parts: _Part, least: int = 2) -> tuple[int, tuple[_Part, ...]]:
+    """A template may take its start: `least` parts or more, so no rows multiply unfiltered."""
+    return least, parts
+
+
 _FILM_FILTERS = (
     "f.year > {year}",
     "f.year BETWEEN {year} AND {later}",
@@ -50,67 +55,43 @@ _FILM_FILTERS = (
     "",
 )
 _KEYWORD_FILTERS = "k.name = '{keyword}'", "k.name IN ({keywords})", "k.name LIKE '{keyword}%'"
-# A template takes the start of some branches: at least so many parts of each, so that no branch
-# multiplies the rows unfiltered.
-_BRANCHES: tuple[tuple[int, tuple[_Part, ...]], ...] = (
-    (1, (_country("origin", "f"),)),
-    (1, (_rating("r", "f"),)),
-    (
-        2,
-        (
-            _Part("film_genre AS fg", "fg.film_id = f.id"),
-            _Part("genre AS g", "g.id = fg.genre_id", ("g.name = '{genre}'",)),
-        ),
+_BRANCHES = (
+    _branch(_country("origin", "f"), least=1),
+    _branch(_rating("r", "f"), least=1),
+    _branch(
+        _Part("film_genre AS fg", "fg.film_id = f.id"),
+        _Part("genre AS g", "g.id = fg.genre_id", ("g.name = '{genre}'",)),
     ),
-    (
-        2,
-        (
-            _Part("film_keyword AS fk", "fk.film_id = f.id"),
-            _Part("keyword AS k", "k.id = fk.keyword_id", _KEYWORD_FILTERS),
-        ),
+    _branch(
+        _Part("film_keyword AS fk", "fk.film_id = f.id"),
+        _Part("keyword AS k", "k.id = fk.keyword_id", _KEYWORD_FILTERS),
     ),
-    (
-        2,
-        (
-            _Part("credit AS c", "c.film_id = f.id", ("c.billing <= {billing}", "")),
-            _person("p", "c"),
-            _Part("role AS ro", "ro.id = c.role_id", ("ro.name = '{role}'",)),
-            _country("home", "p"),
-        ),
+    _branch(
+        _Part("credit AS c", "c.film_id = f.id", ("c.billing <= {billing}", "")),
+        _person("p", "c"),
+        _Part("role AS ro", "ro.id = c.role_id", ("ro.name = '{role}'",)),
+        _country("home", "p"),
     ),
-    (
-        3,
-        (
-            _Part("film_company AS fc", "fc.film_id = f.id"),
-            _Part("company AS co", "co.id = fc.company_id", ("co.founded < {year}", "")),
-            _country("seat", "co"),
-            _Part("company_role AS cr", "cr.id = fc.company_role_id", ("cr.name = '{service}'",)),
-        ),
+    _branch(
+        _Part("film_company AS fc", "fc.film_id = f.id"),
+        _Part("company AS co", "co.id = fc.company_id", ("co.founded < {year}", "")),
+        _country("seat", "co"),
+        _Part("company_role AS cr", "cr.id = fc.company_role_id", ("cr.name = '{service}'",)),
+        least=3,
     ),
-    (
-        2,
-        (
-            _Part(
-                "release AS re", "re.film_id = f.id", ("re.medium = '{medium}'", "re.year > {year}")
-            ),
-            _country("market", "re"),
-        ),
+    _branch(
+        _Part("release AS re", "re.film_id = f.id", ("re.medium = '{medium}'", "re.year > {year}")),
+        _country("market", "re"),
     ),
-    (
-        2,
-        (
-            _Part("nomination AS n", "n.film_id = f.id", ("n.won", "")),
-            _Part("award AS a", "a.id = n.award_id", ("a.category = '{category}'",)),
-            _person("nominee", "n"),
-        ),
+    _branch(
+        _Part("nomination AS n", "n.film_id = f.id", ("n.won", "")),
+        _Part("award AS a", "a.id = n.award_id", ("a.category = '{category}'",)),
+        _person("nominee", "n"),
     ),
-    (
-        2,
-        (
-            _Part("film_link AS l", "l.film_id = f.id", ("l.kind = '{link}'",)),
-            _Part("film AS f2", "f2.id = l.other_film_id", ("f2.year < {later}", "")),
-            _rating("r2", "f2"),
-        ),
+    _branch(
+        _Part("film_link AS l", "l.film_id = f.id", ("l.kind = '{link}'",)),
+        _Part("film AS f2", "f2.id = l.other_film_id", ("f2.year < {later}", "")),
+        _rating("r2", "f2"),
     ),
 )
 
