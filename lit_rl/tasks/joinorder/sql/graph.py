@@ -53,9 +53,8 @@ class Graph:
         text = printed(condition)
         text = text if isinstance(condition, ast.A_Expr | ast.NullTest) else f"({text})"
         if len(numbers) == 1:
-            (self.pinned[min(numbers)] if stays else self.relations[min(numbers)].filters).append(
-                text
-            )
+            filters = self.pinned[min(numbers)] if stays else self.relations[min(numbers)].filters
+            filters.append(text)
             return not stays
         self.predicates.append(Predicate(numbers, None if stays else text))
         self.order_only |= any(_operator(node) == "=" for node in _unbracketed(condition, nodes))
