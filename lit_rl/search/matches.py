@@ -1,6 +1,6 @@
 """The referee of matches between two programs. Shapes: B games, T moves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,37 +20,22 @@ class Positions(NamedTuple):
 Program = Callable[[Positions], np.ndarray]  # returns a legal action for each
 
 
-def play_out(
-    game: Simulator, starts: np.ndarray, sides: Sequence[Program], first_team: np.ndarray
-) -> Positions:
-    """Return the finished games, with the first of two sides as the given team [B] of each game.
+def play_twice(game: Simulator, starts: np.ndarray, first: Program, second: Program) -> Positions:
+    """Return [2B] finished games: each start with `first` as team 0, then each as team 1.
 
     A game that outlasts `game.longest` moves is left as it stands.
     """
+    first_team, starts = np.repeat([0, 1], len(starts)), np.concatenate([starts, starts])
     states, played = starts.copy(), np.zeros((len(starts), game.longest), np.int64)
     for move in range(game.longest):
         legal = game.legal(states)
         if not len(live := np.flatnonzero(legal.any(1))):
             break
         side_to_move = (game.team(states[live]) + first_team[live]) % 2
-        for number, side in enumerate(sides):
+        for number, side in enumerate((first, second)):
             if len(own := live[side_to_move == number]):
                 played[own, move] = side(Positions(states[own], starts[own], played[own, :move]))
         assert legal[live, played[live, move]].all(), "a program played an illegal move"
         states[live] = game.step(states[live], played[live, move])
         beat()
     return Positions(states, starts, played)
-
-
-def play_twice(game: Simulator, starts: np.ndarray, first: Program, second: Program) -> Positions:
-    """Return [2B] finished games: each start with `first` as team 0, then each as team 1."""
-    teams = np.repeat([0, 1], len(starts))
-    return play_out(game, np.concatenate([starts, starts]), (first, second), teams)
-
-
-def play_both_sides(
-    game: Simulator, starts: np.ndarray, first: Program, second: Program
-) -> tuple[np.ndarray, np.ndarray]:
-    """Play each start twice. Return the final states with `first` as team 0, and as team 1."""
-    ends = play_twice(game, starts, first, second).states
-    return ends[: len(starts)], ends[len(starts) :]

@@ -31,7 +31,7 @@ from scipy.stats import binomtest
 from lit_rl import checkpoint
 from lit_rl.evaluation.intervals import mean_with_interval
 from lit_rl.parallel.pool import usable_cores
-from lit_rl.search.matches import Positions, play_both_sides
+from lit_rl.search.matches import Positions, play_twice
 from lit_rl.task import Row
 from lit_rl.tasks.game import GamePlayer
 from lit_rl.tasks.game.open_spiel import OpenSpielGame
@@ -96,7 +96,7 @@ def results_from(run: Path, simulations: int, seeds: range) -> np.ndarray:  # [o
                 state.apply_action(action)
         return np.array(theirs.mcts_actions(states, 10_000, int(rngs[0].integers(2**31))))
 
-    first, second = play_both_sides(rules, starts, player._actions, open_spiel_mcts)
+    first, second = np.split(play_twice(rules, starts, player._actions, open_spiel_mcts).states, 2)
     return np.column_stack([rules.lead(first), -rules.lead(second)])
 
 

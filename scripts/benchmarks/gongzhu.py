@@ -23,7 +23,7 @@ from lit_rl.collectors.workers import CollectorWorker, Weights
 from lit_rl.policies.search import SearchPolicy
 from lit_rl.tasks.gongzhu import Gongzhu, Player
 from lit_rl.tasks.gongzhu.game import GongzhuGame
-from lit_rl.tasks.gongzhu.matches import duplicate, opponent, play_out
+from lit_rl.tasks.gongzhu.matches import duplicate, opponent
 from lit_rl.tasks.gongzhu.player import SHIPPED
 from lit_rl.tasks.gongzhu.views import Views
 
@@ -71,8 +71,8 @@ def speed() -> None:
         return cards
 
     for deal in GongzhuGame().start(11, np.random.default_rng(0)):
-        play_out(deal[None], (timed, timed), np.zeros(1, int))
-    later = 1000 * np.array(times[52:])
+        duplicate(deal[None], timed, timed)
+    later = 1000 * np.array(times[2 * 52 :])
     print(f"== a move in `play`: {np.median(later):.0f} ms, and at most {later.max():.0f}")
 
 

@@ -1,11 +1,10 @@
 """Matches in which each player sees its own hand alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from lit_rl.search import matches
-from lit_rl.search.matches import Positions, Program
+from lit_rl.search.matches import Positions, Program, play_twice
 from lit_rl.tasks.gongzhu import engine
 from lit_rl.tasks.gongzhu.by_rules import at_random, by_rules
 from lit_rl.tasks.gongzhu.engine import MOVER
@@ -37,13 +36,8 @@ def seated(strategy: Strategy) -> Program:
     return lambda positions: strategy(views_of(positions))
 
 
-def play_out(states: np.ndarray, sides: Sequence[Strategy], first_team: np.ndarray) -> np.ndarray:
-    """Play new games to the end, with the first of two sides as the given team [B] of each."""
-    return matches.play_out(GongzhuGame(), states, list(map(seated, sides)), first_team).states
-
-
 def duplicate(deals: np.ndarray, first: Strategy, second: Strategy) -> np.ndarray:  # [B, 2]
     """Play each deal twice, with the teams swapped. Return each side's mean team total."""
-    ends = matches.play_both_sides(GongzhuGame(), deals, seated(first), seated(second))
-    straight, swapped = (engine.scores(end).reshape(-1, 2, 2).sum(1) for end in ends)  # [B, team]
+    ends = play_twice(GongzhuGame(), deals, seated(first), seated(second)).states
+    straight, swapped = engine.scores(ends).reshape(2, -1, 2, 2).sum(2)  # each [B, team]
     return (straight + swapped[:, ::-1]) / 2

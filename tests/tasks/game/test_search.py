@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lit_rl.search.gumbel import gumbel_search
-from lit_rl.search.matches import Positions, play_both_sides
+from lit_rl.search.matches import Positions, play_twice
 from lit_rl.search.symmetries import under_symmetries
 from lit_rl.tasks.game.programs import fixed_program
 from lit_rl.tasks.game.rules import Rules
@@ -76,7 +76,7 @@ def test_plain_mcts_agrees_with_minimax():
 def test_plain_mcts_beats_random_moves_from_both_sides(game):
     rules, rng = Rules(game, {}), np.random.default_rng(0)
     sides = (fixed_program(rules, name, 5, rng) for name in ("mcts", "random"))
-    first, second = map(rules.lead, play_both_sides(rules, rules.start(15, rng), *sides))
+    first, second = np.split(rules.lead(play_twice(rules, rules.start(15, rng), *sides).states), 2)
     assert first.mean() > 0.7 and second.mean() < -0.7
 
 

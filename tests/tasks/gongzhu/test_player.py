@@ -10,7 +10,7 @@ from lit_rl.tasks.gongzhu import Player
 from lit_rl.tasks.gongzhu.determinization import sample
 from lit_rl.tasks.gongzhu.engine import MOVER, PILES
 from lit_rl.tasks.gongzhu.inference import log_likelihoods, resample
-from lit_rl.tasks.gongzhu.matches import duplicate, opponent, play_out
+from lit_rl.tasks.gongzhu.matches import duplicate, opponent
 from lit_rl.tasks.gongzhu.names import NAMES, as_set, card_of, listed
 from tests.tasks.gongzhu.positions import GAME, arguments, bits, random_game, shown_voids, view_of
 
@@ -63,7 +63,7 @@ def test_a_choice_cannot_depend_on_the_hidden_cards(player):
         seen.append(player._values(views))
         return player._cards(views)
 
-    play_out(deals, (watched, opponent("random")), np.zeros(3, int))
+    duplicate(deals, watched, opponent("random"))
     np.testing.assert_allclose(seen[0], seen[0][[0, 0, 0]], atol=0.01)
     open_handed = player._policy.search(deals, player._policy.budget).values
     assert np.abs(open_handed[0] - open_handed[1]).max() > 1  # though they do matter
