@@ -1,10 +1,7 @@
 """Learning a search's policy and values from self-play."""
 
-from typing import cast
-
 import torch
 from lightning import LightningModule
-from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -108,7 +105,7 @@ class AlphaZero(LightningModule):
         figures = self._backward(self._augmented(batch.exclude("fresh", "next")))
         lr = linear_decay(self.lr, self.final_lr, self._share_decayed())
         logs = is_log_step(self.trainer)
-        step_at(self, cast(LightningOptimizer, self.optimizers()), lr)
+        step_at(self, lr)
         if logs:
             self._log("train", figures | {"lr": torch.tensor(lr)})
 
@@ -133,7 +130,7 @@ class AlphaZero(LightningModule):
             ranks.average([square := error.detach().square()])
             joined = error.square() / (2 * square.sqrt().clamp(min=1e-12))
             loss = loss + self.value_weight * (joined - error)
-        norm = clipped_backward(self, self.trainer.optimizers[0], loss, self.max_grad_norm)
+        norm = clipped_backward(self, loss, self.max_grad_norm)
         return {name: part.detach() for name, part in losses.items()} | {"grad_norm": norm}
 
     def _symmetry_orders(self) -> dict[str, Tensor]:  # by key, [symmetries, its width]

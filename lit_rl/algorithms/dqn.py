@@ -1,11 +1,9 @@
 """Deep Q-learning from replayed transitions."""
 
 import copy
-from typing import cast
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -108,7 +106,7 @@ class DQN(LightningModule, HasTarget):
         figures, logs = self._backward(batch), is_log_step(self.trainer)
         batch.set("td_error", figures.pop("td_error"))
         lr = linear_decay(self.lr, self.final_lr, curve_step(self.trainer) / self.lr_decay_frames)
-        step_at(self, cast(LightningOptimizer, self.optimizers()), lr)
+        step_at(self, lr)
         if logs:
             means = {name: figure.mean().item() for name, figure in figures.items()}
             log_curves(self.trainer, {f"train/{k}": v for k, v in (means | {"lr": lr}).items()})
@@ -136,7 +134,7 @@ class DQN(LightningModule, HasTarget):
 
     def _eager_backward(self, batch: TensorDict) -> dict[str, Tensor]:
         loss, taken = self._loss(self, batch)
-        norm = clipped_backward(self, self.trainer.optimizers[0], loss, self.max_grad_norm)
+        norm = clipped_backward(self, loss, self.max_grad_norm)
         errors = batch.get("td_error")
         return {"loss": loss.detach(), "q": taken, "grad_norm": norm, "td_error": errors}
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -113,12 +112,10 @@ class HierarchicalReinforce(LightningModule):
             batch["steps", "advantage"] = self.baseline.advantages(batch, self.policy)
             for waiting in self._waiting.values():
                 waiting.append(batch)
-        optimisers = self.optimizers()  # not in a list, if there is one
-        optimisers = optimisers if isinstance(optimisers, list) else [optimisers]
-        for level, optimiser in zip(self._levels, optimisers, strict=True):
+        for level in self._levels:
             waiting = self._waiting[level]
             if len(waiting) >= self._options[level].every_batches:
-                self._take_turn(level, optimiser, concatenate([b.to(self.device) for b in waiting]))
+                self._take_turn(level, concatenate([b.to(self.device) for b in waiting]))
                 if self._parts_done is not None:
                     return
                 waiting.clear()
@@ -148,7 +145,7 @@ class HierarchicalReinforce(LightningModule):
                 batch["steps"].auto_batch_size_(1)
                 batch["episodes"].auto_batch_size_(1)
 
-    def _take_turn(self, level: Level, optimiser: LightningOptimizer, batch: TensorDict) -> None:
+    def _take_turn(self, level: Level, batch: TensorDict) -> None:
         options, steps = self._options[level], batch["steps"]
         lr = exponential_decay(options.lr, int(self.batches), self.lr_half_life_batches)
         bonus = exponential_decay(
@@ -181,5 +178,5 @@ class HierarchicalReinforce(LightningModule):
                 critic_loss = self.baseline.loss(batch, self.policy, wanted)
                 self.log("train/critic_loss", critic_loss)
                 loss = loss + critic_loss
-            norm = optimiser_step(self, optimiser, loss, lr, self.max_grad_norm)
+            norm = optimiser_step(self, loss, lr, self.max_grad_norm, self._levels.index(level))
             self.log(f"train/{level}_grad_norm", norm)

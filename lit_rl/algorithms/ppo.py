@@ -1,10 +1,7 @@
 """Proximal policy optimisation."""
 
-from typing import cast
-
 import torch
 from lightning import LightningModule
-from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -171,13 +168,13 @@ class PPO(LightningModule):
 
     def _make_pass(self, samples: Samples, count: int, now: dict[str, float]) -> list[Samples]:
         """Take up to so many steps, and return the figures of each."""
-        optimiser, figures = cast(LightningOptimizer, self.optimizers()), []
+        figures = []
         order = torch.randperm(len(samples["action"]), device=self.device)
         for chosen in order.tensor_split(count) if count else ():
             if self.global_step == self.trainer.max_steps:  # Lightning looks only between batches
                 break
             minibatch = {key: value.index_select(0, chosen) for key, value in samples.items()}
             losses = self.losses(minibatch, now["clip"], now["entropy_bonus"])
-            norm = optimiser_step(self, optimiser, losses["loss"], now["lr"], self.max_grad_norm)
+            norm = optimiser_step(self, losses["loss"], now["lr"], self.max_grad_norm)
             figures.append({key: one.detach() for key, one in losses.items()} | {"grad_norm": norm})
         return figures

@@ -1,10 +1,7 @@
 """REINFORCE with one optimiser."""
 
-from typing import cast
-
 import torch
 from lightning import LightningModule
-from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -80,8 +77,7 @@ class Reinforce(LightningModule):
         loss = reinforce_loss(likelihood, advantage, episodes, bonus)
         critic_loss = self.baseline.loss(batch, self.policy, wanted)
         if ranks.mean(bool(likelihood.acted.any())):
-            optimiser = cast(LightningOptimizer, self.optimizers())
-            norm = optimiser_step(self, optimiser, loss + critic_loss, lr, self.max_grad_norm)
+            norm = optimiser_step(self, loss + critic_loss, lr, self.max_grad_norm)
             self.log_dict({"train/loss": loss, "train/grad_norm": norm, "train/lr": lr})
             self.log("train/entropy", likelihood.entropy[likelihood.acted].mean(), prog_bar=True)
             if self.baseline.critic is not None:

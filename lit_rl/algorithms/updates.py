@@ -6,11 +6,9 @@ from typing import TypeVar
 
 import torch
 from lightning import LightningModule
-from lightning.pytorch.core.optimizer import LightningOptimizer
 from tensordict import TensorDict
 from torch import Tensor
 from torch.nn.utils import clip_grads_with_norm_, get_total_norm
-from torch.optim import Optimizer
 
 from lit_rl.algorithms.policy_gradient import episode_returns
 from lit_rl.errors import InputError, require
@@ -21,22 +19,22 @@ T = TypeVar("T")
 
 
 def optimiser_step(
-    module: LightningModule,
-    optimiser: LightningOptimizer,
-    loss: Tensor,
-    lr: float,
-    max_grad_norm: float | None,
+    module: LightningModule, loss: Tensor, lr: float, max_grad_norm: float | None, which: int = 0
 ) -> Tensor:
-    """Take one clipped step along the ranks' mean gradient, and return its norm before clipping."""
-    norm = clipped_backward(module, optimiser.optimizer, loss, max_grad_norm)
-    step_at(module, optimiser, lr)
+    """Take one clipped step along the ranks' mean gradient, and return its norm before clipping.
+
+    `which` counts the module's optimisers, if it has several.
+    """
+    norm = clipped_backward(module, loss, max_grad_norm, which)
+    step_at(module, lr, which)
     return norm
 
 
 def clipped_backward(
-    module: LightningModule, optimiser: Optimizer, loss: Tensor, max_grad_norm: float | None
+    module: LightningModule, loss: Tensor, max_grad_norm: float | None, which: int = 0
 ) -> Tensor:
     """Leave the ranks' mean gradient in the parameters, and return its norm before clipping."""
+    optimiser = module.trainer.optimizers[which]
     optimiser.zero_grad()
     parameters = [p for group in optimiser.param_groups for p in group["params"]]
     _find_gradients(module, loss, parameters)
@@ -54,7 +52,7 @@ def clipped_backward(
     return norm
 
 
-def step_at(module: LightningModule, optimiser: LightningOptimizer, lr: float) -> None:
+def step_at(module: LightningModule, lr: float, which: int = 0) -> None:
     """Step along the gradient that the parameters hold.
 
     The rate is assigned at each step. It then follows from the config and a counter, so a new
@@ -62,6 +60,8 @@ def step_at(module: LightningModule, optimiser: LightningOptimizer, lr: float) -
     """
     if module.global_step % _LOOK_EVERY_STEPS == 0:
         require_no_skipped_step(module)
+    wrapped = module.optimizers()  # Lightning's, which count steps. One alone is in no list
+    optimiser = wrapped[which] if isinstance(wrapped, list) else wrapped
     for group in optimiser.param_groups:
         group["lr"] = lr
     optimiser.step()
