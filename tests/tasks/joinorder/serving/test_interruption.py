@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from contextlib import closing, contextmanager
+from encodings import utf_8
 from itertools import count
 
 import pytest
@@ -49,14 +50,14 @@ def interrupted(kind):
         signal.signal(signal.SIGALRM, before)
 
 
-def tripped(point, function, *arguments):
+def tripped(point, function, *arguments, spared=None):
     """Return None if it is cut short. A handler runs as a function starts, or one of C returns."""
     left = [point]
 
     def trip(frame, event, _):
         # What a generator raises as it is collected is only printed.
         is_plain = event == "c_return" or (event == "call" and frame.f_lasti < 3)
-        if is_plain and (left.append(left.pop() - 1) or not left[0]):
+        if is_plain and frame.f_code is not spared and (left.append(left.pop() - 1) or not left[0]):
             raise TimeLimit
 
     try:
@@ -122,6 +123,8 @@ def test_so_is_one_at_any_point(shop, driver, mode, case):
     tree = "((val hash a) hash attr)" if case == "failing plan" else TREE
     store = store_for(shop, call[0].replace("%s", "1"), tree)
     ((key, served),) = store._served.items()
+    # psycopg2 itself swallows what a handler raises while it decodes the server's error.
+    spared = utf_8.decode.__code__ if case == "failing plan" and driver is not psycopg else None
     connection = connected(driver, shop, "autocommit")
     with closing(connection):
         fetched(connection, "SET random_page_cost = 0.1")
@@ -130,11 +133,11 @@ def test_so_is_one_at_any_point(shop, driver, mode, case):
         connection.autocommit, before = mode == "autocommit", fetched(connection, SETTINGS)
         if mode == "transaction":
             fetched(connection, "CREATE TEMP TABLE mine ()")
-        for point in count(1, 1 if case == "usual" else 29):
+        for point in count(1, 29 if case == "first use" else 1):
             store._served[key] = served
             served.check = None if case == "first use" else served.check
             sent = recorded(connection)
-            rows = tripped(point, store.execute, connection, *call)
+            rows = tripped(point, store.execute, connection, *call, spared=spared)
             if call[0] in sent:  # from here on, it is the driver's own affair
                 break
             if rows is not None:
