@@ -192,7 +192,7 @@ class JoinPlanner:
         with connection.cursor() as cursor:
             found = self._store._rewritten(cursor, original._original, original.params)
         looks = found is not None and (rechecks or found[0].check is None)
-        if found is None or (looks and not self._store._suits(connection, found[0])):
+        if found is None or (looks and not found[0].suits(connection)):
             reason = self._store._why_not(original._original, numbered.escapes)
             return replace(original, reason=reason) if reason and self.guarded else None
         served, forced, _ = found

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from lit_rl.errors import InputError, require, require_extra
@@ -26,7 +26,6 @@ from lit_rl.tasks.joinorder.sql.template import Call, take_apart
 # Not `get_logger`, which would keep warnings from handlers that the application sets up later.
 log = logging.getLogger(__name__)
 _LONGEST_CACHED = 10_000  # characters
-_CANCELLED, _OUT_OF_RESOURCES, _CHANGED_RESULT = "57014", "53", "0A000"
 _taken_apart = lru_cache(1024)(take_apart)
 
 
@@ -44,9 +43,8 @@ class PlanStore:
             try:
                 require(plan.template.id not in self._served, "an earlier plan has its template")
                 query = reorderable(plan.template, content.tables) if plan.recipe.joins else None
-                self._served[plan.template.id] = Served(
-                    plan, Rewriter(plan.template, plan.recipe, query)
-                )
+                rewriter = Rewriter(plan.template, plan.recipe, query)
+                self._served[plan.template.id] = Served(plan, rewriter, partial(self._drop, plan))
             except (InputError, UnknownTable) as error:
                 raise InputError(f"{origin}: the plan {plan.name!r}: {error}") from None
             except Unchanged as reason:  # an earlier release may have approved it
@@ -156,7 +154,7 @@ class PlanStore:
         if found is None or not drivers.can_plan(connection):
             return execute(sql, params)
         served, forced, values = found
-        if served.check is None and not self._confirmed(connection, served):
+        if served.check is None and not served.confirm(connection):
             return execute(sql, params)
         check, started = served.check, time.perf_counter()
         try:
@@ -165,51 +163,15 @@ class PlanStore:
             name = type(failure.__cause__).__name__  # the message may quote the user's data
             code = drivers.sqlstate(failure.__cause__ or failure)
         except Exception as error:
-            self._note(served, started, error)
+            served.note(started, error)
             raise
         else:
-            self._note(served, started)
+            served.note(started)
             return result
         result = execute(sql, params)  # if this raises too, the plan was not to blame
-        if self._confirmed(connection, served) and served.check == check:  # nor a new schema
-            self._blame(served, code, f"it raised {name}, and the statement as written did not")
+        if served.confirm(connection) and served.check == check:  # nor a new schema
+            served.blame(code, f"it raised {name}, and the statement as written did not")
         return result
-
-    def _blame(self, served: Served, code: str, why: str) -> None:
-        """Drop a plan, unless it may just have been prepared before its columns changed."""
-        try:
-            if code != _CHANGED_RESULT:
-                raise Unchanged(why)
-            served.prepare_anew(why)
-        except Unchanged as reason:
-            self._drop(served.plan, reason)
-
-    def _suits(self, connection: Any, served: Served) -> bool:
-        """As `_confirmed`, but quick if the schema is a known one."""
-        if check := served.check:
-            with suppress(execution.PlanFailed):
-                execution.inspect(connection, lambda cursor: cursor.execute(check.sql()))
-                return True
-        return self._confirmed(connection, served)
-
-    def _confirmed(self, connection: Any, served: Served) -> bool:
-        """Whether a plan suits the schema that a connection sees. One that does not is dropped."""
-        try:
-            return served.look(connection)
-        except Unchanged as reason:
-            self._drop(served.plan, reason)
-            return False
-
-    def _note(self, served: Served, started: float, error: Exception | None = None) -> None:
-        """Count a run, also one whose error goes to the caller."""
-        code = "" if error is None else drivers.sqlstate(error)
-        try:
-            if code.startswith(_OUT_OF_RESOURCES):
-                served.strike(f"it kept raising {type(error).__name__}")
-            elif code in ("", _CANCELLED):
-                served.note_time(1000 * (time.perf_counter() - started), error is not None)
-        except Unchanged as reason:
-            self._drop(served.plan, reason)
 
     def _drop(self, plan: ApprovedPlan, why: object) -> None:
         is_news = plan.template.id not in self._reasons
