@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from lit_rl.tasks.joinorder.serving import drivers, pipeline
 from lit_rl.tasks.joinorder.serving.local_settings import (
@@ -32,24 +32,23 @@ class PlanFailed(Exception):
     """Our SQL raised `__cause__`. It was undone, so the original can be run."""
 
 
-def run(
-    connection: Any,
-    execute: Execute,
-    forced: Forced,
-    params: Parameters,
-    check: Check | None,
-    is_parallel: bool,
-) -> Any:
+class Planned(NamedTuple):
+    """One call of a statement under its plan."""
+
+    forced: Forced
+    params: Parameters
+    check: Check | None
+    is_parallel: bool = True  # whether it may have parallel workers
+
+
+def run(connection: Any, execute: Execute, planned: Planned) -> Any:
     """Execute a statement with its settings, restore those, and return what `execute` does.
 
     That takes one round trip. psycopg2 takes a second within a transaction, and for a plan with
     parallel workers that begins one.
     """
-    if drivers.is_psycopg2(connection):
-        attempt = partial(_on_psycopg2, connection, execute, forced, params, check, is_parallel)
-    else:
-        attempt = partial(_on_psycopg3, connection, execute, forced, params, check)
-    return _undoable(connection, attempt)
+    on_driver = _on_psycopg2 if drivers.is_psycopg2(connection) else _on_psycopg3
+    return _undoable(connection, partial(on_driver, connection, execute, planned))
 
 
 def inspect(connection: Any, read: Callable[[Any], Result]) -> Result:
@@ -69,16 +68,9 @@ def inspect(connection: Any, read: Callable[[Any], Result]) -> Result:
     return _undoable(connection, attempt)
 
 
-def _on_psycopg2(
-    connection: Any,
-    execute: Execute,
-    forced: Forced,
-    params: Parameters,
-    check: Check | None,
-    is_parallel: bool,
-    was_idle: bool,
-) -> Any:
+def _on_psycopg2(connection: Any, execute: Execute, planned: Planned, was_idle: bool) -> Any:
     """It gives only a message's last result, so nothing can follow the query in its message."""
+    forced, params, check, is_parallel = planned
     is_alone = was_idle and drivers.commits_each_statement(connection)
     locking = check.locking if check and not was_idle else None
     calls = "" if is_alone or locking else saving(forced.settings)
@@ -93,14 +85,8 @@ def _on_psycopg2(
     return result
 
 
-def _on_psycopg3(
-    connection: Any,
-    execute: Execute,
-    forced: Forced,
-    params: Parameters,
-    check: Check | None,
-    was_idle: bool,
-) -> Any:
+def _on_psycopg3(connection: Any, execute: Execute, planned: Planned, was_idle: bool) -> Any:
+    forced, params, check, _ = planned
     in_transaction = not (was_idle and drivers.commits_each_statement(connection))
     locking = check.locking if check and in_transaction else None
     calls = changing(forced.settings, saves=in_transaction and not locking)

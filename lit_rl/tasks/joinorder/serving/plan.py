@@ -60,9 +60,9 @@ class Plan:
         connection = drivers.unwrapped(connection)
         with connection.cursor() as cursor:
             if self.reason is None and drivers.can_plan(connection):
+                planned = execution.Planned(self._forced, self.params, self._check)
                 with suppress(execution.PlanFailed):
-                    how = self._forced, self.params, self._check
-                    execution.run(connection, cursor.execute, *how, is_parallel=True)
+                    execution.run(connection, cursor.execute, planned)
                     return cursor.fetchall()
             cursor.execute(self._original, self.params)
             return cursor.fetchall()

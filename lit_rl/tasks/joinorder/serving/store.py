@@ -156,9 +156,10 @@ class PlanStore:
         served, forced, values = found
         if served.check is None and not served.confirm(connection):
             return execute(sql, params)
-        check, started = served.check, time.perf_counter()
+        planned = execution.Planned(forced, values, served.check, served.plan.parallel)
+        started = time.perf_counter()
         try:
-            result = execution.run(connection, execute, forced, values, check, served.plan.parallel)
+            result = execution.run(connection, execute, planned)
         except execution.PlanFailed as failure:
             name = type(failure.__cause__).__name__  # the message may quote the user's data
             code = drivers.sqlstate(failure.__cause__ or failure)
@@ -169,7 +170,7 @@ class PlanStore:
             served.note(started)
             return result
         result = execute(sql, params)  # if this raises too, the plan was not to blame
-        if served.confirm(connection) and served.check == check:  # nor a new schema
+        if served.confirm(connection) and served.check == planned.check:  # nor a new schema
             served.blame(code, f"it raised {name}, and the statement as written did not")
         return result
 
