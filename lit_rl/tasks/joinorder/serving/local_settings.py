@@ -5,7 +5,6 @@ client.
 """
 
 from collections.abc import Mapping
-from functools import lru_cache
 
 from lit_rl.tasks.joinorder.sql.forcing import Forced
 
@@ -38,15 +37,10 @@ def restoring(settings: Mapping[str, str], is_saved: bool = False) -> str:
         is_saved: Whether they are sure to run in the transaction that saved them. In a later one,
             what was saved is empty or unknown.
     """
-    return _restoring(tuple(settings), is_saved)
-
-
-@lru_cache(256)
-def _restoring(names: tuple[str, ...], is_saved: bool) -> str:
-    value = "split_part(current_setting('lit_rl.saved', true), ' ', {number})"
-    if not is_saved:
-        value = f"coalesce(nullif({value}, ''), current_setting('{{name}}'))"
-    return ",".join(
-        f"\n  set_config('{name}', {value.format(number=number, name=name)}, true)"
-        for number, name in enumerate(names, 1)
-    )
+    calls = []
+    for number, name in enumerate(settings, 1):
+        value = f"split_part(current_setting('lit_rl.saved', true), ' ', {number})"
+        if not is_saved:
+            value = f"coalesce(nullif({value}, ''), current_setting('{name}'))"
+        calls.append(f"\n  set_config('{name}', {value}, true)")
+    return ",".join(calls)
