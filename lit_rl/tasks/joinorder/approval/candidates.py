@@ -68,7 +68,8 @@ def by_policy(planner: JoinPlanner) -> Proposer:
             if mode != "order":
                 ranked.append(recipes(query, planner._candidates(problems, "order", _BEAMS[1])))
         # Each search's best comes before any search's second.
-        return distinct(filter(None, chain.from_iterable(zip_longest(*ranked))))[:MOST_ORDERS]
+        in_turn = filter(None, chain.from_iterable(zip_longest(*ranked)))
+        return list(dict.fromkeys(in_turn))[:MOST_ORDERS]
 
     return propose
 
@@ -83,7 +84,7 @@ def at_random(rng: np.random.Generator, forcing: ForcingMode, count: int) -> Pro
         blocks = zip(own.blocks, entries[0].sizes, strict=True)
         starts = [Forest(Problem(block, sizes, {}), mode) for block, sizes in blocks]
         plans = ([search.at_random(one, rng).moves for one in starts] for _ in range(4 * count))
-        return distinct(recipes(query, plans))[:count]
+        return list(dict.fromkeys(recipes(query, plans)))[:count]
 
     return propose
 
@@ -136,8 +137,3 @@ def with_change(recipe: Recipe, change: Settings, known: Collection[str]) -> Rec
     if recipe.joins:  # forcing has switched it off
         change = {name: value for name, value in change.items() if name != "jit"}
     return replace(recipe, settings=recipe.settings | change)
-
-
-def distinct(found: Iterable[Recipe]) -> list[Recipe]:
-    """Drop the repeats."""
-    return list({str(recipe): recipe for recipe in found}.values())

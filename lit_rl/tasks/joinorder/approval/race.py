@@ -51,9 +51,9 @@ class Race:
     known: Collection[str]
     time_used: Callable[[], float]
     goes_further: bool = True
-    _totals: dict[str, list[float]] = field(default_factory=dict)  # of each recipe that was tried
-    _times: dict[str, list[float]] = field(default_factory=dict)  # its latest, for each value
-    _finished: list[Recipe] = field(default_factory=list)
+    _totals: dict[Recipe, list[float]] = field(default_factory=dict)  # of each that was tried
+    # Those that finished and are still in the race, with their latest time for each value.
+    _finished: dict[Recipe, list[float]] = field(default_factory=dict)
 
     def winner(self, orders: Sequence[Recipe], best_settings: Settings) -> Winner:
         """Race the join orders, settings on top of the best, settings alone, and nearby orders.
@@ -115,14 +115,14 @@ class Race:
         waiting = candidates.near(query, self.entries[0], best)
         most = len(self._totals) + _MOST_NEIGHBOURS
         while waiting and len(self._totals) < most and self.time_used() < _SEARCH_ENDS:
-            if str(other := waiting.pop(0)) in self._totals:
+            if (other := waiting.pop(0)) in self._totals:
                 continue
             self._try(other, _SEARCH_ENDS)
             if self._beats_twice(other, best):
                 best, waiting = other, candidates.near(query, self.entries[0], other)
 
     def _repeat(self, recipe: Recipe) -> None:
-        self._totals[str(recipe)].append(self._run(recipe) or 2 * self._total(recipe))
+        self._totals[recipe].append(self._run(recipe) or 2 * self._total(recipe))
 
     def _improve(self, best: Recipe, changes: Sequence[Settings], until: float) -> None:
         """Most settings give plans that were run already, and EXPLAIN shows that cheaply."""
@@ -131,7 +131,7 @@ class Race:
         seen = {self._shapes(best, best)}
         for change in changes:
             changed = candidates.with_change(best, change, self.known)
-            if self.time_used() >= until or str(changed) in self._totals:
+            if self.time_used() >= until or changed in self._totals:
                 continue
             if (shapes := self._shapes(changed, best)) and shapes in seen:
                 continue
@@ -139,8 +139,8 @@ class Race:
             self._try(changed, until)
             if self._beats_twice(changed, best):
                 best = changed
-            elif changed in self._finished:
-                self._finished.remove(changed)
+            else:
+                self._finished.pop(changed, None)
 
     def _beats_twice(self, one: Recipe, other: Recipe) -> bool:
         if self._beats(one, other) and other in self._finished:
@@ -162,11 +162,9 @@ class Race:
             return None
 
     def _try(self, recipe: Recipe, until: float) -> None:
-        if str(recipe) not in self._totals and self.time_used() < until:
+        if recipe not in self._totals and self.time_used() < until:
             total = self._run(recipe)
-            self._totals[str(recipe)] = [total] if total else []
-            if total:
-                self._finished.append(recipe)
+            self._totals[recipe] = [total] if total else []
 
     def _run(self, recipe: Recipe) -> float | None:
         """The values that cost the leader most come first, so that a loser leaves early."""
@@ -174,7 +172,7 @@ class Race:
         if leader is None:
             order, limits = range(len(self.entries)), [self.first_limit_ms] * len(self.entries)
         else:
-            known = np.array(self._times[str(leader)])
+            known = np.array(self._finished[leader])
             order = np.argsort(-known).tolist()
             limits = (known[order].cumsum() * self._total(leader) / known.sum()).tolist()
         times = [0.0] * len(self.entries)
@@ -184,11 +182,11 @@ class Race:
             if time_ms is None or time_ms >= left_ms:
                 return None
             times[number] = time_ms
-        self._times[str(recipe)] = times
+        self._finished[recipe] = times
         return sum(times)
 
     def _total(self, recipe: Recipe) -> float:
-        return median(self._totals.get(str(recipe)) or [float("inf")])
+        return median(self._totals.get(recipe) or [float("inf")])
 
     def _ranked(self) -> list[Recipe]:
         return sorted(self._finished, key=self._total)

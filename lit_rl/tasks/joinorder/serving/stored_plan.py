@@ -39,7 +39,7 @@ class Recipe:
     """What is forced on a template. With neither joins nor settings it is PostgreSQL's own plan."""
 
     joins: tuple[str, ...] = ()  # a tree for each block, the innermost first
-    settings: Settings = field(default_factory=dict)
+    settings: Settings = field(default_factory=dict, hash=False)
     semi_joins_first: bool = False  # whether IN and EXISTS come as early as they can, or last
 
     def __str__(self) -> str:
