@@ -15,14 +15,16 @@ from lit_rl.tasks.joinorder.approval.candidates import Proposer
 from lit_rl.tasks.joinorder.approval.race import Race, Winner
 from lit_rl.tasks.joinorder.approval.subject import Subject
 from lit_rl.tasks.joinorder.db.gate import BudgetSpent
-from lit_rl.tasks.joinorder.db.session import Session
-from lit_rl.tasks.joinorder.evaluation.baseline_profile import RACING_ENDS, share_spent
+from lit_rl.tasks.joinorder.evaluation.baseline_profile import (
+    RACING_ENDS,
+    server_settings,
+    share_spent,
+)
 from lit_rl.tasks.joinorder.evaluation.verdict import NO_TIME
 from lit_rl.tasks.joinorder.serving import hints, plans_file
 from lit_rl.tasks.joinorder.serving.plans_file import ApprovedPlan, Measured, Plans
 from lit_rl.tasks.joinorder.serving.stored_plan import Recipe
 from lit_rl.tasks.joinorder.sql.query import Refused, Unchanged
-from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import Contested
 from lit_rl.tasks.joinorder.training.workload import Entry
@@ -118,7 +120,7 @@ def race(
     limit_ms = sum(
         prepared.postgres_ms(entry) or 1000 * session.access.timeout_s for entry in values
     )
-    known = _known_settings(session)
+    known = server_settings(session)
     orders = propose(subject.query, values) if subject.query else []
     starts = share_spent(session)
 
@@ -186,14 +188,6 @@ def _approved(
 
 def _left(contested: Contested, reason: str) -> dict[str, str]:
     return {"name": contested.name, "id": contested.template.id, "reason": reason}
-
-
-def _known_settings(session: Session) -> set[str]:
-    def ask(cursor: Any) -> set[str]:
-        cursor.execute("SELECT name FROM pg_settings WHERE name = ANY (%s)", [sorted(ADJUSTABLE)])
-        return {name for (name,) in cursor.fetchall()}
-
-    return session.with_retry(ask)
 
 
 def _progress_file(prepared: PreparedWorkload) -> Path:

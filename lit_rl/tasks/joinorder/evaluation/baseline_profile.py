@@ -17,6 +17,7 @@ from lit_rl.tasks.joinorder.db.session import Session
 from lit_rl.tasks.joinorder.evaluation import scoring, tuning
 from lit_rl.tasks.joinorder.evaluation.scoring import Timing
 from lit_rl.tasks.joinorder.sql.forcing import KEEP_SELF_JOINS, Forced
+from lit_rl.tasks.joinorder.sql.settings import ADJUSTABLE, Settings
 from lit_rl.tasks.joinorder.training.workload import Entry
 from lit_rl.utils.logs import get_logger
 
@@ -69,6 +70,17 @@ def share_spent(session: Session) -> float:
     """Return how much of the budget of database seconds is used."""
     gate = session.access.gate
     return gate.spent_s() / gate.budget_s if gate.budget_s else 0.0
+
+
+def server_settings(session: Session) -> Settings:
+    """Return the present value of each adjustable setting that the server's version has."""
+
+    def ask(cursor: Any) -> Settings:
+        names = sorted(ADJUSTABLE)
+        cursor.execute("SELECT name, setting FROM pg_settings WHERE name = ANY (%s)", [names])
+        return dict(cursor.fetchall())
+
+    return session.with_retry(ask)
 
 
 def profile_baseline(
@@ -159,7 +171,7 @@ def _tuned(runs: _Runs, entries: list[Entry], costs: list[float], timing: Timing
         cost = row.get("time_ms" if timing.executes else "cost")
         return cost and entry.weight * cost
 
-    settings = session.with_retry(_present)
+    settings = server_settings(session)
     if not timing.executes:
         del settings["random_page_cost"]  # it would lower the estimates without changing a plan
     weighted = [entry.weight * cost for entry, cost in zip(entries, costs, strict=True)]
@@ -189,7 +201,7 @@ def _tuned_for_execution(
     found = tuning.best_settings(
         [entry.weight * rows[entry.key]["execution_ms"] for entry in chosen],
         lambda number, settings, most: cost(chosen[number], settings, most),
-        session.with_retry(_present),
+        server_settings(session),
         lambda: bool(chosen) and share_spent(session) < PREPARING_ENDS,
         tuning.EXECUTION_TRIALS,
     )
@@ -199,9 +211,3 @@ def _tuned_for_execution(
     stock = [cost(entry, {}, math.inf) or 1000 * timing.limit_s for entry in others]
     tuned = [cost(entry, found, sum(stock)) or sum(stock) for entry in others]
     return found if tuning.holds_up(stock, tuned) else {}
-
-
-def _present(cursor: Any) -> dict[str, str]:
-    wanted = [tuning.tried_names()]
-    cursor.execute("SELECT name, setting FROM pg_settings WHERE name = ANY (%s)", wanted)
-    return dict(cursor.fetchall())

@@ -67,8 +67,3 @@ def holds_up(stock: Sequence[float], tuned: Sequence[float]) -> bool:
     """Whether settings also win on other queries: in sum, and on the typical one."""
     ratios = [after / before for before, after in zip(stock, tuned, strict=True)]
     return bool(ratios) and sum(tuned) < sum(stock) and geometric_mean(ratios) < 1
-
-
-def tried_names() -> list[str]:
-    """List every setting that tuning may change."""
-    return sorted({name for trial in _TRIALS for name in trial})
