@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import pglast
 
@@ -30,15 +30,13 @@ from lit_rl.tasks.joinorder.serving import plans_file
 from lit_rl.tasks.joinorder.serving.planner import JoinPlanner, PlannerSetup
 from lit_rl.tasks.joinorder.serving.plans_file import Plans
 from lit_rl.tasks.joinorder.serving.store import PlanStore
+from lit_rl.tasks.joinorder.training.env import JoinEnv
 from lit_rl.tasks.joinorder.training.guard_tuning import guarded
 from lit_rl.tasks.joinorder.training.preparation import PreparedWorkload
 from lit_rl.tasks.joinorder.training.templates import template_of
 from lit_rl.utils.files import digest
 from lit_rl.utils.logs import get_logger
 from lit_rl.verdict import Summary
-
-if TYPE_CHECKING:
-    from torchrl.envs import EnvBase
 
 log = get_logger(__name__)
 _TIME = Measure("time_ms", "summed end-to-end time", "ratio", timed=True, summed=True)
@@ -106,9 +104,7 @@ class JoinOrdering(Options, StreamTask):
             cases.append(Case(entry.name, 0, group, source, limit_s))
         return cases
 
-    def make_env(self) -> "EnvBase":
-        from lit_rl.tasks.joinorder.training.env import JoinEnv  # brings in TorchRL
-
+    def make_env(self) -> JoinEnv:
         require(self._training_set_file.is_file(), _ELSEWHERE)
         return JoinEnv(
             pickle.loads(self._training_set_file.read_bytes()), cast(Access, self._access)
