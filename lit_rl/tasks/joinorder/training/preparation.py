@@ -31,7 +31,6 @@ from lit_rl.tasks.joinorder.training.stream import PlanStream
 from lit_rl.tasks.joinorder.training.templates import Contested
 from lit_rl.tasks.joinorder.training.workload import Entry
 from lit_rl.utils.logs import get_logger
-from lit_rl.utils.specs import Field
 
 log = get_logger(__name__)
 _VALIDATION_TIMEOUT_FACTOR = 5  # times PostgreSQL's own time
@@ -83,9 +82,9 @@ class PreparedWorkload:
     def stream(self) -> PlanStream:
         """Describe the rows of a replay buffer."""
         queries = [entry.query for entry in self.splits["train"] if entry.query]
-        return PlanStream(
-            1, self._fields(), longest_episode=max(query.relations for query in queries)
-        )
+        most = max(len(block.relations) for query in queries for block in query.blocks)
+        fields = state_fields(most, self._options.forcing)
+        return PlanStream(1, fields, longest_episode=max(query.relations for query in queries))
 
     @explaining_errors()
     def measure(self) -> PlannerSetup:
@@ -130,7 +129,7 @@ class PreparedWorkload:
         require(queries, "task.queries: every training query failed")
         estimate_frames = options.estimate_frames if options.executes else None
         how = options.forcing, setup.scale, estimate_frames, options.demonstrations
-        return TrainingSet(queries, self._fields(), *how)
+        return TrainingSet(queries, self.stream().observations, *how)
 
     @property
     def races(self) -> bool:
@@ -273,11 +272,6 @@ class PreparedWorkload:
             "scale": options.scale,
             "split_seed": options.split_seed,
         }
-
-    def _fields(self) -> dict[str, Field]:
-        queries = [entry.query for entry in self.splits["train"] if entry.query]
-        most = max(len(block.relations) for query in queries for block in query.blocks)
-        return state_fields(most, self._options.forcing)
 
     def _schema(self) -> dict[str, KnownTable]:
         """Take in every table of the workload. Those of a warm start keep their numbers."""
