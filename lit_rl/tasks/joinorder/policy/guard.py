@@ -47,11 +47,9 @@ class Guard:
     bias: float
     threshold: float
 
-    def gain(self, features: Sequence[float]) -> float:
-        return float(np.dot(self.weights, features)) + self.bias
-
     def allows(self, features: Sequence[float]) -> bool:
-        return self.gain(features) >= self.threshold
+        gain = float(np.dot(self.weights, features)) + self.bias
+        return gain >= self.threshold
 
     @classmethod
     def tuned(cls, training: Sequence[Trial], validation: Sequence[Trial]) -> "Guard":
@@ -63,7 +61,7 @@ class Guard:
         gram = centred.T @ centred + _RIDGE * np.eye(features.shape[1])
         weights = np.linalg.solve(gram, centred.T @ gains)
         # Plans do better on the queries they were trained on, so the level is the validation's.
-        held_out = slice(len(training), None) if validation else slice(None)
+        held_out = slice(len(training), None)
         forecasts = features[held_out] @ weights
         bias = float((gains[held_out] - forecasts).mean())
         saved = np.array([t.weight * (t.postgres - t.learned) for t in trials[held_out]])
