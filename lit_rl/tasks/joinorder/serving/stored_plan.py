@@ -69,14 +69,14 @@ class Rewriter:
             forced = _forced(query, recipe)
         self.settings = {**forced.settings, **recipe.settings}
         self.texts, slots = _cut(forced.text)
-        wanted = _cut(template.text)[1]
+        as_written, wanted = _cut(template.text)
         require(set(slots) == set(wanted), "its joins cannot be reordered around these values")
         self._order = [number for number, _ in slots]
         self._is_list = [is_listed for _, is_listed in wanted]
         # They leave no trace in the parse tree, and keep a value whole wherever it has moved.
         self._brackets = [bool(recipe.joins) and not is_listed for is_listed in self._is_list]
         self._forms = _narrow_places(template.text) if recipe.joins else {}
-        self._is_cast = [text.startswith("::") for text in _cut(template.text)[0][1:]]
+        self._is_cast = [text.startswith("::") for text in as_written[1:]]
         self.keeps_order = self._order == list(range(len(wanted)))
         self.mark = MARK
         self._escaped = [text.replace("%", "%%") for text in self.texts]
