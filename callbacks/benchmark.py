@@ -25,7 +25,7 @@ from lit_rl.policies.base import Policy
 from lit_rl.task import Contender, Measure
 from lit_rl.utils.curves import curve_step
 from lit_rl.utils.logs import get_logger
-from lit_rl.utils.timing import run_timer
+from lit_rl.utils.timing import time_share
 
 log = get_logger(__name__)
 
@@ -143,11 +143,7 @@ class CheckpointBenchmark(Callback):
 
     def _period(self, trainer: Trainer) -> int:
         """Count the whole parts of `max_time` that have passed, but for the last."""
-        if (timer := run_timer(trainer)) is None:
-            return 0
-        elapsed_s = timer.time_elapsed()
-        whole_s = max(elapsed_s + (timer.time_remaining() or 0), 1e-9)
-        return min(int(self.times * elapsed_s / whole_s), self.times - 1)
+        return min(int(self.times * time_share(trainer)), self.times - 1)
 
     def _begin(self, trainer: Trainer) -> None:
         self._last_period = self._period(trainer)

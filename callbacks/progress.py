@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
 from lit_rl.data.base import datamodule_of
-from lit_rl.utils.timing import run_timer
+from lit_rl.utils.timing import time_share
 
 _FORMAT = "Training {percentage:3.0f}%|{bar:12}| {elapsed}<{remaining}{postfix}"
 _LINE_EVERY_S = 60.0
@@ -78,12 +78,9 @@ class Progress(ProgressBar):
 
 def share_done(trainer: Trainer) -> float:
     """Return the progress towards whichever limit is nearest."""
-    shares = [datamodule_of(trainer).share_done()]
+    shares = [datamodule_of(trainer).share_done(), time_share(trainer)]
     if trainer.max_steps > 0:
         shares.append(trainer.global_step / trainer.max_steps)
     if trainer.max_epochs is not None and trainer.max_epochs > 0:
         shares.append(trainer.current_epoch / trainer.max_epochs)
-    if (timer := run_timer(trainer)) is not None:
-        elapsed = timer.time_elapsed()
-        shares.append(elapsed / max(elapsed + (timer.time_remaining() or 0), 1e-9))
     return min(max(shares), 1.0)

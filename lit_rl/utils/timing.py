@@ -14,3 +14,11 @@ def time_left_s(trainer: Trainer) -> float | None:
     """Return what remains of `trainer.max_time`, if there is a limit."""
     timer = run_timer(trainer)
     return timer.time_remaining() if timer else None
+
+
+def time_share(trainer: Trainer) -> float:
+    """Return the share of `trainer.max_time` that has passed, or 0 if there is no limit."""
+    if (timer := run_timer(trainer)) is None:
+        return 0.0
+    elapsed_s = timer.time_elapsed()
+    return elapsed_s / max(elapsed_s + (timer.time_remaining() or 0), 1e-9)
