@@ -105,7 +105,10 @@ def write(checkpoint: Checkpoint, path: Path) -> None:
 def amend(paths: Iterable[Path], policy: "SavedPolicy", change: Callable[[Header], None]) -> None:
     """Change the header of each of these checkpoints that holds the policy's weights."""
     for path in paths:
-        content = read(path)
+        try:
+            content = read(path)
+        except InputError:  # such as the scratch file of a save that was killed
+            continue
         arrays = _policy_arrays(content)
         if arrays.keys() == policy.arrays.keys() and _hash(arrays) == _hash(policy.arrays):
             change(content["lit_rl"])

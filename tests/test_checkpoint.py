@@ -8,9 +8,14 @@ from lit_rl.policies.cuts import CutPolicy
 from lit_rl.utils.trust import Trust
 
 
+def task(class_path):
+    return {"class_path": class_path, "bases": []}
+
+
 def header(**changes):
     policy = {"class_path": "os.system", "init_args": {}}
-    return {"lit_rl": {"format": 1, "task": {"class_path": "a.Task"}, "policy": policy} | changes}
+    own = {"format": checkpoint.FORMAT_VERSION, "task": task("a.Task"), "policy": policy}
+    return {"lit_rl": own | changes}
 
 
 @pytest.mark.parametrize(
@@ -18,9 +23,9 @@ def header(**changes):
     [
         ({"state_dict": {}}, "not a checkpoint of lit_rl"),
         (torch.zeros(1), "not a checkpoint of lit_rl"),
-        (header(format=2), "newer lit_rl"),
-        (header(task={"class_path": "b.Task"}), r"another task \(b.Task\)"),
-        (header(task={"class_path": "lit_rl.tasks.gym.task.Gym"}), r"another task \(Gym\)"),
+        (header(format=checkpoint.FORMAT_VERSION + 1), "newer lit_rl"),
+        (header(task=task("b.Task")), r"another task \(b.Task\)"),
+        (header(task=task("lit_rl.tasks.gym.task.Gym")), r"another task \(Gym\)"),
         (header(code=print), "not a checkpoint"),
     ],
 )
@@ -42,6 +47,18 @@ def test_a_truncated_file_and_an_empty_folder_are_refused(tmp_path):
         checkpoint.read(path)
 
 
+def test_amending_passes_over_other_weights_and_what_a_killed_save_left(tmp_path):
+    ones = SavedPolicy("a.Policy", {}, {"weight": torch.ones(1).numpy()})
+    paths = scratch, same, other = [tmp_path / f"{name}.ckpt" for name in (".0f", "best", "last")]
+    for path, weight in [(same, torch.ones(1)), (other, torch.zeros(1))]:
+        checkpoint.write(header(test=None) | {"state_dict": {"policy.weight": weight}}, path)
+    scratch.write_bytes(same.read_bytes()[:-30])
+
+    checkpoint.amend(paths, ones, lambda one: one.update(test="done"))
+
+    assert [checkpoint.read(path)["lit_rl"]["test"] for path in (same, other)] == ["done", None]
+
+
 def test_no_class_from_outside_the_package_is_imported():
     with pytest.raises(InputError, match=r"os\.system"):
         SavedPolicy.from_checkpoint(header(), "odd.ckpt")
@@ -49,12 +66,12 @@ def test_no_class_from_outside_the_package_is_imported():
 
 def test_averaging_takes_the_mean_of_weights_and_normalisers():
     policies = [CutPolicy(), CutPolicy()]
-    policies[1].cut_normaliser.mean.fill_(4)
+    policies[1].cuts.cut_normaliser.mean.fill_(4)
 
     mean = SavedPolicy.average([SavedPolicy.of(policy) for policy in policies]).build()
 
-    assert (mean.cut_normaliser.mean == 2).all()
-    assert torch.allclose(mean.pointer.start, sum(p.pointer.start for p in policies) / 2)
+    assert (mean.cuts.cut_normaliser.mean == 2).all()
+    assert torch.allclose(mean.cuts.pointer.start, sum(p.cuts.pointer.start for p in policies) / 2)
     with pytest.raises(InputError, match="same policy"):
         SavedPolicy.average([SavedPolicy.of(CutPolicy()), SavedPolicy.of(CutPolicy(width=4))])
 
