@@ -61,6 +61,7 @@ def conduct(options: argparse.Namespace, words: list[str], default_budget_s: flo
 def _space(path: Path, words: list[str]) -> dict[str, Any]:
     written = read_space(path.expanduser())
     try:
+        distributions(written)  # the form of every key, before any is tried
         return {key: _checked(key, values, words) for key, values in written.items()}
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -77,7 +78,6 @@ def _trial(words: list[str]) -> FitCLI:
 
 def _checked(key: str, values: Any, words: list[str]) -> Any:
     """Try a key's choices, or the ends of its range. Return them, in the key's own type."""
-
     setting: Any = None
     for value in extremes(distributions({key: values})[key]):
         cli = _trial([*words, *(flags := as_flags({key: value}))])
@@ -95,7 +95,6 @@ def _checked(key: str, values: Any, words: list[str]) -> Any:
 
 def _search(folder: Path, private: list[str]) -> None:
     """Run the trials in another process, so that even a crash in native code costs only one."""
-
     program = "from lit_rl.cli import main; main()"
     line = [sys.executable, "-P", "-c", program, "sweep", f"--trials_of={folder}"]
     env = os.environ | {"PYTHONPATH": library_path()}
@@ -117,7 +116,6 @@ def _search(folder: Path, private: list[str]) -> None:
 
 
 def _test_winner(folder: Path, private: list[str]) -> None:
-
     study = open_study(folder)
     if not any(trial.state.name == "COMPLETE" for trial in study.trials):
         raise WorkerError(f"no trial gave a result: see {folder / 'trials.log'}")

@@ -14,7 +14,7 @@ from optuna.distributions import (
 )
 
 from lit_rl.commands.parsing.configs import read_config
-from lit_rl.errors import InputError, require
+from lit_rl.errors import require
 
 MOST_KEYS, MOST_CHOICES = 32, 32
 _FORMS = "write a list of values, or {low: A, high: B} with an optional log: true"
@@ -23,14 +23,10 @@ Space = dict[str, BaseDistribution]
 
 
 def read_space(path: Path) -> dict[str, Any]:
-    """Read a space's file, and check its form."""
+    """Read a space's file. `distributions` checks its keys and values."""
     require(path.is_file(), f"--space {path}: no such file")
     written = read_config(str(path), "config keys, such as model.lr").content
     require(0 < len(written) <= MOST_KEYS, f"{path}: a space has 1 to {MOST_KEYS} keys")
-    try:
-        distributions(written)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
     return written
 
 
