@@ -16,19 +16,11 @@ def mean_with_interval(
     values: np.ndarray, counts: np.ndarray, bounds: Interval | None
 ) -> tuple[float, float, float]:
     """Weigh each value by how often its case came up, but take it as one piece of evidence."""
-    is_plain = (counts == 1).all()
-    low, high = (
-        bootstrap_interval(values) if is_plain else _bootstrap(_ratio, values * counts, counts)
-    )
+    low, high = _bootstrap(_ratio, values * counts, counts)
     # Resampling fails near a bound, and where all values are equal. Elsewhere it is the tighter.
     if bounds is not None and not (np.ptp(values) and bounds[0] < low and high < bounds[1]):
         low, high = bounded_interval(values, counts, bounds)
     return float(np.average(values, weights=counts)), low, high
-
-
-def bootstrap_interval(differences: np.ndarray) -> Interval:
-    """Return the percentile interval of the mean."""
-    return _bootstrap(np.mean, differences)
 
 
 def bounded_interval(values: np.ndarray, weights: np.ndarray, bounds: Interval) -> Interval:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import SimpleQueue
-from types import TracebackType
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import WorkerHung, WorkerLost, require
@@ -63,7 +62,7 @@ class Runner:
     def __enter__(self) -> "Runner":
         return self
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *error: object) -> None:
         self.pool.close()
 
     def rows(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from lit_rl.evaluation.intervals import bootstrap_interval, bounded_interval
+from lit_rl.evaluation.intervals import bounded_interval, mean_with_interval
 from lit_rl.evaluation.paired import (
     TRAJECTORY,
     compare,
@@ -64,6 +64,10 @@ def test_a_run_cut_short_never_wins_on_work():
     cut_short = [row | {"finished": row["policy"] == "b"} for row in rows([1, 9], [4, 3])]
     result = compare(cut_short, "a", "b", Measure("x", "nodes", "ratio", counts_work=True))
     assert (result.wins, result.losses, result.estimate) == (0, 1, pytest.approx(3**0.5))
+
+
+def bootstrap_interval(values):
+    return mean_with_interval(values, np.ones(len(values)), None)[1:]
 
 
 @pytest.mark.parametrize("cases", [6, 30])
