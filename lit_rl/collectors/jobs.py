@@ -1,27 +1,16 @@
 """What a worker can be asked to play. Every result is a TensorDict."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import torch
 from tensordict import TensorDict
 from torchrl.envs import EnvBase
 
 from lit_rl.collectors.rollout import rollout, until_done
+from lit_rl.collectors.streams import SegmentJob
 from lit_rl.episodes import pack
 from lit_rl.policies.base import Policy
 from lit_rl.task import Case
-
-
-class Job(Protocol):
-    """A piece of collecting."""
-
-    @property
-    def name(self) -> str:
-        """What an error calls it."""
-
-    def play(self, env: EnvBase, policy: Policy, device: torch.device) -> TensorDict:
-        """Do it, in the worker. `device` is the policy's."""
 
 
 @dataclass(frozen=True)
@@ -48,3 +37,7 @@ class EpisodeJob:
         episode = pack(steps, list(dict.fromkeys([*specs, *policy.out_keys])), ragged)
         outcome = env.finish(episode)
         return episode.to("cpu", non_blocking=False).set_non_tensor("outcome", outcome)
+
+
+# Each has a `name` for errors, and a `play` that the worker calls with the policy's device.
+Job = EpisodeJob | SegmentJob

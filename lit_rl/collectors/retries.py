@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from typing import cast
 
 from lit_rl.collectors.jobs import EpisodeJob, Job
 from lit_rl.collectors.workers import Played
@@ -44,11 +43,9 @@ class Failures:
 class RetryingWorker(Supervisor):
     """Gives a job to one new worker after another. A hopeless episode's result is None."""
 
-    def __init__(
-        self, make_worker: Callable[[], Worker], failures: Failures, blames_policy: bool
-    ) -> None:
+    def __init__(self, make_worker: Callable[[], Worker], failures: Failures) -> None:
         super().__init__(make_worker)
-        self._failures, self._blames_policy, self._losses = failures, blames_policy, 0
+        self._failures, self._losses = failures, 0
 
     def run(self, job: Job) -> Played | None:
         """Play one job."""
@@ -64,8 +61,8 @@ class RetryingWorker(Supervisor):
                 if self._losses >= _LOSSES_OF_A_WORKER:
                     raise WorkerError(f"workers keep failing, lastly {cause}") from None
                 failures.record(cause)
-                if isinstance(error, WorkerCrashed) and self._blames_policy:
-                    job = replace(cast(EpisodeJob, job), has_crashed=True)
+                if isinstance(error, WorkerCrashed) and isinstance(job, EpisodeJob):
+                    job = replace(job, has_crashed=job.case.forfeits)
                 if tries == _LOSSES_OF_A_JOB:
                     failures.hopeless[job.name] = cause
             else:

@@ -63,6 +63,11 @@ class JobCollector(Collector):
             return TensorDict().set_non_tensor("error", result)
         return result
 
+    def play(self, job: Job, weights: Weights | None) -> TensorDict:
+        """Do a job in this process."""
+        self.assign(job, weights)
+        return self.rollout()
+
     def iterator(self) -> Iterator[TensorDict]:
         """Yield results to the parent. TorchRL's own would copy each, and so part its storage."""
         while True:
@@ -100,21 +105,7 @@ class CollectorWorker:
     def run(self, job: Job) -> Played:
         """Play one job."""
         weights = self._newest_weights()
-        message = job, weights if weights.version != self._version else None
-        if not self._in_process:
-            if self._collector is None:
-                self._start()  # within a job, so that `kill` can end a start that hangs
-            try:
-                self._collector.map_fn("assign", [message])
-                result = self._collector.next()[0].exclude("collector")
-            except (RuntimeError, EOFError, OSError) as error:
-                self._processes[0].join(1)  # its pipe closes before its exit code is known
-                code = self._processes[0].exitcode
-                kind = WorkerCrashed if code in _CRASH_CODES else WorkerLost
-                raise kind(f"one died on {job.name} (exit code {code})") from error
-        else:
-            self._collector.assign(*message)
-            result = self._collector.rollout()
+        result = self._play(job, weights if weights.version != self._version else None)
         self._version = weights.version
         if "error" in result:
             raise result["error"]
@@ -131,6 +122,20 @@ class CollectorWorker:
         if self._in_process or self._processes:
             self._collector.shutdown(raise_on_error=False)
         torch.set_num_threads(threads)  # TorchRL's shutdown hands the worker's thread back
+
+    def _play(self, job: Job, weights: Weights | None) -> TensorDict:
+        if self._in_process:
+            return self._collector.play(job, weights)
+        if self._collector is None:
+            self._start()  # within a job, so that `kill` can end a start that hangs
+        try:
+            self._collector.map_fn("assign", [(job, weights)])
+            return self._collector.next()[0].exclude("collector")
+        except (RuntimeError, EOFError, OSError) as error:
+            self._processes[0].join(1)  # its pipe closes before its exit code is known
+            code = self._processes[0].exitcode
+            kind = WorkerCrashed if code in _CRASH_CODES else WorkerLost
+            raise kind(f"one died on {job.name} (exit code {code})") from error
 
     @property
     def _processes(self) -> list[Any]:
@@ -162,24 +167,14 @@ class _Reachable(MultiSyncCollector):
         super().__init__(*args, **options)
 
 
-class RemoteCollectorWorker:
-    """A `CollectorWorker` in a Ray actor."""
+class RemoteCollectorWorker(CollectorWorker):
+    """Plays jobs in a Ray actor."""
 
     def __init__(
         self, task: Task, policy: Policy, newest_weights: Callable[[], Weights], device: str
     ) -> None:
-        self._newest_weights, self._version = newest_weights, -1
-        self._remote = Remote(partial(_Hosted, task, policy, device), needs_gpu=device != "cpu")
-
-    def run(self, job: Job) -> Played:
-        """Play one job."""
-        weights = self._newest_weights()
-        try:
-            played = self._remote.run((job, weights if weights.version != self._version else None))
-        except WorkerLost as error:
-            raise WorkerLost(f"one died on {job.name}, as {error}") from None
-        self._version = weights.version
-        return played
+        super().__init__(task, policy, newest_weights, device, in_process=False)
+        self._remote = Remote(partial(_hosted, task, self._options), needs_gpu=device != "cpu")
 
     def kill(self) -> None:
         """End the actor now."""
@@ -187,17 +182,16 @@ class RemoteCollectorWorker:
 
     close = kill
 
+    def _play(self, job: Job, weights: Weights | None) -> TensorDict:
+        try:
+            return self._remote.run((job, weights))
+        except WorkerLost as error:
+            raise WorkerLost(f"one died on {job.name}, as {error}") from None
 
-class _Hosted:
-    _weights: Weights
 
-    def __init__(self, task: Task, policy: Policy, device: str) -> None:
-        torch.set_num_threads(1)
-        self._worker = CollectorWorker(task, policy, lambda: self._weights, device, in_process=True)
-
-    def __call__(self, job: Job, weights: Weights | None) -> Played:
-        self._weights = weights or self._weights
-        return self._worker.run(job)
+def _hosted(task: Task, options: dict[str, Any]) -> Callable[..., TensorDict]:
+    torch.set_num_threads(1)
+    return JobCollector(task.make_env, **options).play
 
 
 def _unpickle_policy(pickled: bytes, device: str) -> Policy:

@@ -16,7 +16,7 @@ from lit_rl.checkpoint import SavedPolicy
 from lit_rl.collectors.retries import Failures, RetryingWorker
 from lit_rl.collectors.workers import CollectorWorker, RemoteCollectorWorker, Weights
 from lit_rl.data.tally import Tally
-from lit_rl.data.upgrading import UpgradingIO
+from lit_rl.data.upgrading import upgrade_on_load
 from lit_rl.errors import InputError, require, require_positive
 from lit_rl.parallel import cluster, ranks
 from lit_rl.parallel.fork_server import require_importable
@@ -125,7 +125,7 @@ class CollectorDataModule(LightningDataModule, ABC):
     def setup(self, stage: str) -> None:
         trainer = self.fitting
         require_precision(trainer)
-        trainer.strategy.checkpoint_io = UpgradingIO(trainer.strategy.checkpoint_io)
+        upgrade_on_load(trainer.strategy.checkpoint_io)
         if self.run_seed < 0:
             self.run_seed = torch.initial_seed()
         if self.workers:
@@ -172,7 +172,7 @@ class CollectorDataModule(LightningDataModule, ABC):
         trainer.should_stop |= left_s is not None and left_s <= 0
         return trainer.should_stop
 
-    def worker_maker(self, forfeits: bool = False) -> Callable[[int], Worker]:
+    def worker_maker(self) -> Callable[[int], Worker]:
         """Copy the policy now, since workers are built later and in other threads."""
         template = copy.deepcopy(self._policy).cpu()
         first, devices = self.fitting.local_rank * self.workers, self.devices
@@ -189,7 +189,7 @@ class CollectorDataModule(LightningDataModule, ABC):
 
         if not self.workers:
             return start
-        return lambda index: RetryingWorker(lambda: start(index), self.failures, forfeits)
+        return lambda index: RetryingWorker(lambda: start(index), self.failures)
 
 
 class _Batches(IterableDataset[TensorDict]):

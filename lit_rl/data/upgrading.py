@@ -3,16 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch.plugins.io.wrapper import _WrappingCheckpointIO
+from lightning.pytorch.plugins import CheckpointIO
 
 from lit_rl import checkpoint
 
 
-class UpgradingIO(_WrappingCheckpointIO):
-    """Wraps a strategy's reader. A hook would come too late: the weights are loaded first."""
+def upgrade_on_load(io: CheckpointIO) -> None:
+    """Extend a strategy's reader. A hook would come too late: the weights are loaded first."""
+    load = io.load_checkpoint
 
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        content = super().load_checkpoint(path, *args, **kwargs)
+    def load_and_upgrade(path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        content = load(path, *args, **kwargs)
         if "format" in content.get("lit_rl", ()):  # only `LastCheckpoint` writes the header
             checkpoint.upgrade(content, Path(path))
         return content
+
+    io.load_checkpoint = load_and_upgrade  # type: ignore[method-assign]

@@ -11,7 +11,6 @@ from lit_rl.collectors.streams import StreamTask
 from lit_rl.data.base import CollectorDataModule
 from lit_rl.data.rollout.episodes import EpisodeGroups
 from lit_rl.data.rollout.segments import StreamSegments
-from lit_rl.data.rollout.source import BatchSource
 from lit_rl.data.tally import FrameTally
 from lit_rl.errors import require, require_positive
 from lit_rl.task import Backend, Task
@@ -68,7 +67,7 @@ class RolloutData(CollectorDataModule):
         )
         require(cap is None or cap > 1, f"data.cap must be above 1, not {cap}")
         asynchronous &= collectors > 0
-        self._source: BatchSource
+        self._source: StreamSegments | EpisodeGroups
         if isinstance(task, StreamTask):
             require(cap is None, f"data.cap does not apply to {type(task).__name__}")
             self.tally = FrameTally(max_frames, logs_each_batch=True)
@@ -87,7 +86,9 @@ class RolloutData(CollectorDataModule):
         return self._source.batches()
 
     def sparing_cores(self, cores: int) -> AbstractContextManager[None]:
-        return self._source.sparing_cores(cores)
+        if isinstance(self._source, EpisodeGroups):
+            return self._source.sparing_cores(cores)
+        return super().sparing_cores(cores)
 
     def close(self) -> None:
         self._source.close()

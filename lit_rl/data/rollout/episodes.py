@@ -16,7 +16,6 @@ from lit_rl.data.needs import Episodes, needs_of
 from lit_rl.data.pools import PATIENCE_S, InProcess
 from lit_rl.data.rollout.capping import AdaptiveCapping, CappedWorker
 from lit_rl.data.rollout.groups import Group, Skips, collate, draw_jobs
-from lit_rl.data.rollout.source import BatchSource
 from lit_rl.data.rollout.utilisation import Utilisation
 from lit_rl.data.tally import Tally
 from lit_rl.errors import WorkerError, require
@@ -27,7 +26,7 @@ from lit_rl.utils.logs import get_logger
 log = get_logger(__name__)
 
 
-class EpisodeGroups(BatchSource, Tally):
+class EpisodeGroups(Tally):
     """Deals training cases to whichever worker is free, and takes the first groups to finish."""
 
     def __init__(
@@ -49,6 +48,7 @@ class EpisodeGroups(BatchSource, Tally):
         self._times = Utilisation(max(data.workers, 1))
 
     def check(self, module: LightningModule) -> None:
+        """Refuse an algorithm that needs other batches."""
         least = needs_of(module, Episodes, self._data).least_samples
         require(
             self._samples >= least, f"this model.baseline needs data.samples of {least} or more"
@@ -94,6 +94,7 @@ class EpisodeGroups(BatchSource, Tally):
             self._capping.episodes = self._episodes // ranks.count()
 
     def close(self) -> None:
+        """End the workers."""
         self._pending.clear()
         self._times.stop()
         if self._pool is not None:
@@ -101,6 +102,7 @@ class EpisodeGroups(BatchSource, Tally):
         self._pool = None
 
     def batches(self) -> Iterator[TensorDict]:
+        """Yield batches until training is to stop."""
         # A checkpoint can fall between two steps of one batch.
         needs = needs_of(self._data.fitting.lightning_module, Episodes, self._data)
         if needs.unfinished is not None:
@@ -119,6 +121,7 @@ class EpisodeGroups(BatchSource, Tally):
             self._times.seconds["learning"] += time.perf_counter() - handed
 
     def start_rank(self) -> None:
+        """Take this rank's share of the training cases."""
         rank, count = self._data.fitting.global_rank, ranks.count()
         self._all_cases = shared = ranks.from_first([] if rank else self._data.task.cases("train"))
         if self._data.task.objective().column != self._data.task.time_column:
@@ -138,7 +141,7 @@ class EpisodeGroups(BatchSource, Tally):
         self._version = self._data.publish()
         if self._pool is not None:
             return
-        make_plain = self._data.worker_maker(any(case.forfeits for case in self._all_cases))
+        make_plain = self._data.worker_maker()
 
         def make_worker(index: int) -> Worker:
             worker = make_plain(index)

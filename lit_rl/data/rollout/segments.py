@@ -26,14 +26,13 @@ from lit_rl.data.buffers.storage import RingStorage
 from lit_rl.data.job_factory import JobFactory
 from lit_rl.data.needs import Segments, needs_of
 from lit_rl.data.pools import InProcess, actor_pools, results_of
-from lit_rl.data.rollout.source import BatchSource
 from lit_rl.data.tally import FrameTally
 from lit_rl.errors import require
 from lit_rl.parallel import ranks
 from lit_rl.parallel.pool import Pool
 
 
-class StreamSegments(BatchSource):
+class StreamSegments:
     """One job of each worker makes a batch. Asynchronous workers play the next meanwhile."""
 
     def __init__(
@@ -45,6 +44,7 @@ class StreamSegments(BatchSource):
         self._running: list[Future[Played]] = []
 
     def check(self, module: LightningModule) -> None:
+        """Refuse an algorithm that needs other batches, or larger ones."""
         data, stream = self._data, cast(StreamTask, self._data.task).stream()
         needs = needs_of(module, Segments, data)
         name = type(data.task).__name__
@@ -57,10 +57,12 @@ class StreamSegments(BatchSource):
         )
 
     def start_rank(self) -> None:
+        """Take the first rank's stream."""
         task, is_first = cast(StreamTask, self._data.task), self._data.fitting.is_global_zero
         self._stream = cast(Stream, ranks.from_first(task.stream() if is_first else None))
 
     def batches(self) -> Iterator[TensorDict]:
+        """Yield batches until training is to stop."""
         data = self._data
         if not self._pools:
             self._start()
@@ -77,6 +79,7 @@ class StreamSegments(BatchSource):
             yield batch
 
     def close(self) -> None:
+        """End the workers."""
         for pool in self._pools:
             pool.close()
         self._pools, self._running = [], []

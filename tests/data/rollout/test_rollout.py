@@ -4,6 +4,7 @@ import time
 
 import pytest
 import torch
+from lightning.pytorch.plugins import TorchCheckpointIO
 from torch.testing import assert_close
 
 from lit_rl.algorithms import Reinforce
@@ -91,3 +92,15 @@ def test_it_stops_early_when_no_case_offers_a_choice(tmp_path):
 def test_a_missing_device_is_named():
     with pytest.raises(InputError, match="cuda:99"):
         RolloutData(ToyTask(), devices=["cpu", "cuda:99"])
+
+
+def test_a_users_checkpoint_plugin_is_still_torn_down(tmp_path):
+    class Flushing(TorchCheckpointIO):  # as `AsyncCheckpointIO`, which then waits for its saves
+        is_flushed = False
+
+        def teardown(self):
+            self.is_flushed = True
+
+    run = trainer(tmp_path, max_steps=1, plugins=[plugin := Flushing()])
+    run.fit(Reinforce(ToyPolicy()), RolloutData(ToyTask(), workers=0))
+    assert plugin.is_flushed
