@@ -50,6 +50,14 @@ def test_a_null_reaches_a_dataclass_and_a_file_can_hold_a_list(cli):
     assert values["trainer"]["callbacks"][0]["class_path"].endswith("ModelSummary")
 
 
+@pytest.mark.parametrize("text", ["NULL", "None", "#N/A", r"\N", ""])
+def test_text_that_yaml_would_take_for_null_stays_as_typed_and_saved(text, cli):
+    flags = f"--task.csv.null_text={text}", "--task.csv.header=null", "--print_config"
+    Path("saved.yaml").write_text(cli("fit", "--config=joinorder", *flags))
+    csv = printed(cli, "--config=saved.yaml")["task"]["init_args"]["csv"]
+    assert (csv["null_text"], csv["header"], csv["decimal"]) == (text, None, ".")
+
+
 @pytest.mark.parametrize(
     ("flag", "message"),
     [

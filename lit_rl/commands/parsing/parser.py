@@ -3,10 +3,10 @@
 import ast
 import copy
 import json
-from argparse import ArgumentError
+from argparse import Action, ArgumentError
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import yaml
 from jsonargparse import ArgumentParser, Namespace, _typehints, set_loader
@@ -23,8 +23,15 @@ _LINKED = "task", "spaces"  # of `data` and `model.policy`: null until the task 
 class Parser(ArgumentParser):
     """jsonargparse makes one of these for each class that a config names, too."""
 
-    def parse_args(self, args: Any = None, *rest: Any, **options: Any) -> Namespace:  # type: ignore[override]
-        return super().parse_args(list(map(_with_nulls, args)), *rest, **options)
+    is_outermost = False
+    _typed: ClassVar[list[str]]  # the value of the flag that is being read
+
+    def _get_values(self, action: Action, words: list[str]) -> Any:
+        """A nested flag's value is read as YAML on its way down, which loses text such as NULL."""
+        if self.is_outermost:
+            Parser._typed = words
+        is_text = getattr(action, "_typehint", None) is str
+        return super()._get_values(action, [*(self._typed if is_text else map(_with_nulls, words))])
 
     def validate(self, namespace: Namespace, *_: Any, **options: Any) -> None:
         """Check a null against its key's type as well, where the default lets any through."""
@@ -84,6 +91,7 @@ def _origin(
 def _parse(parser: Parser, words: list[str], saved: dict[str, Any] | None) -> Namespace:
     def attempt() -> Namespace:
         fresh = copy.copy(parser)  # a parser remembers --print_config
+        fresh.is_outermost = True
         return fresh.parse_args(words, namespace=fresh.parse_object(saved) if saved else None)
 
     require_shallow(saved)
@@ -107,10 +115,9 @@ def _copy_for_item(state: Any) -> Any:
     return copy.deepcopy(state, {id(whole): whole for whole in wholes})
 
 
-def _with_nulls(word: str) -> str:
+def _with_nulls(text: str) -> str:
     """A nested option's value is handed down as Python writes it, and to YAML `None` is a word."""
-    flag, _, text = word.partition("=")
-    if flag.startswith("--") and "None" in text:
+    if "None" in text:
         with suppress(SyntaxError, ValueError, TypeError, MemoryError):  # it is not Python's
-            return f"{flag}={json.dumps(ast.literal_eval(text), ensure_ascii=False)}"
-    return word
+            return json.dumps(ast.literal_eval(text), ensure_ascii=False)
+    return text

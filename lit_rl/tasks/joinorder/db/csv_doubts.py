@@ -48,9 +48,9 @@ class Doubts:
         )
         # A missing number or date shows that the file writes NULL as an empty field.
         require(
-            not self._null_word or self._has_empty_null or self._stated.null_text is not None,
-            f"{self._path}: {self._null_word} is ambiguous: set task.csv.null_text to it, or to '' "
-            "if it is text",
+            not self._null_word or self._has_empty_null or self._stated.null_text != "auto",
+            f"{self._path}: {self._null_word} is ambiguous: give --task.csv.null_text="
+            f"'{self._null_word}' if it stands for NULL, or --task.csv.null_text='' if it is text",
         )
         may_be_copy = delimiter == "\t" and self._has_escape and not self._has_quotes
         require(

@@ -77,7 +77,7 @@ def _stored_rows(path: Path, layout: Layout) -> Iterator[list[str]]:
             amount = "fewer" if len(row) < width else "more"
             raise BadRow(path, number, f"it has {amount} than {wanted}: {text!r}")
         row = row[:width] if keeps_all else list(compress(row, is_kept))
-        is_empty = row.count(layout.form.null_text or "") == len(row)
+        is_empty = row.count(layout.form.null) == len(row)
         if not (is_empty and is_required):  # then it is a spreadsheet's, and no row of the table
             yield row
 
@@ -86,7 +86,7 @@ def _for_copy(row: list[str], layout: Layout) -> str:
     form = layout.form
     line = str(form.delimiter).join(row)
     is_plain = QUOTED not in line and '"' not in line and line != _END_MARKER
-    if is_plain and not form.null_text and form.decimal == ".":
+    if is_plain and not form.null and form.decimal == ".":
         return f"{line}\n"
     fields = []
     for value, column in zip(row, layout.stored, strict=True):
@@ -94,7 +94,7 @@ def _for_copy(row: list[str], layout: Layout) -> str:
         if form.decimal == "," and column.category == "N":
             text = text.translate(_SWAP_POINT)
         # A file with every field in quotes has "" for a missing number.
-        is_null = value == (form.null_text or "") or (not text and column.category != "S")
+        is_null = value == form.null or (not text and column.category != "S")
         fields.append("" if is_null else f'"{text}"')
     return str(form.delimiter).join(fields) + "\n"
 

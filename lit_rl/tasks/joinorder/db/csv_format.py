@@ -15,7 +15,8 @@ class CsvFormat:
         quote: The character around a field; empty if fields are never quoted.
         escape: The character before a quote within quotes; null reads it from each file.
         header: Whether files start with a header; null takes a line of column names for one.
-        null_text: The unquoted text that stands for NULL; null is an empty field.
+        null_text: The unquoted text that stands for NULL. `auto` is an empty field, but refuses a
+            file that may mean `NULL` or `\\N`.
         encoding: Python's name for it; null is the `client_encoding` of `schema.sql`, or UTF-8.
         date_order: `dmy`, `mdy` or `ymd`, for a date such as 04.03.2001; null refuses to guess.
         decimal: `.` or `,`, the mark before a number's fraction.
@@ -25,7 +26,7 @@ class CsvFormat:
     quote: str = '"'
     escape: str | None = None
     header: bool | None = None
-    null_text: str | None = None
+    null_text: str = "auto"  # were None allowed, the parser would read the text NULL as None
     encoding: str | None = None
     date_order: str | None = None
     decimal: str = "."
@@ -45,3 +46,8 @@ class CsvFormat:
             io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"task.csv.encoding: there is no {self.encoding!r}") from None
+
+    @property
+    def null(self) -> str:
+        """The field that stands for NULL."""
+        return "" if self.null_text == "auto" else self.null_text
