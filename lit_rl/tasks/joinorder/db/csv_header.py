@@ -14,6 +14,7 @@ from lit_rl.tasks.joinorder.db.csv_rows import QUOTED, lines, rows
 
 _NUMBER = re.compile(r"\s*[+-]?\d[\d.,:/ -]*")  # or a date
 _EXCELS_DELIMITER = re.compile(r'"?sep=([!-~\t])"?[,;]*\r?\n?')
+_MARKS = ",;|\t"
 _SAMPLED_LINES = 2000
 
 
@@ -49,6 +50,8 @@ def read_layout(path: Path, columns: list[Column], form: CsvFormat) -> Layout | 
     top = re.findall(r"[^\r\n ][^\r\n]*", re.sub(r'"[^"]*"', QUOTED, sample))  # with quotes emptied
     by_name = "\t" if ".tsv" in map(str.lower, path.suffixes) else None
     delimiter = by_excel[1] if by_excel else form.delimiter or by_name
+    if len(columns) == 1 and form.header is not False:
+        delimiter = delimiter or _delimiter_of_header(sample, columns[0], form)
     form = replace(form, delimiter=delimiter or _delimiter(path, top, columns))
     names = [name.removeprefix(QUOTED) for name in next(rows(path, form, first, trims=True))[1]]
     try:
@@ -70,9 +73,18 @@ def read_layout(path: Path, columns: list[Column], form: CsvFormat) -> Layout | 
     return Layout(form, skip, has_header, is_spaced, fields, stored, notes)
 
 
+def _delimiter_of_header(sample: str, column: Column, form: CsvFormat) -> str | None:
+    """With one column, a mark is text unless it stands beside the column's name."""
+    line = sample.splitlines()[0].replace(form.quote, "")
+    for mark in (mark for mark in _MARKS if mark in line):
+        if form.header or _loosely(column.name) in map(_loosely, line.split(mark)):
+            return mark
+    return None
+
+
 def _delimiter(path: Path, top: list[str], columns: list[Column]) -> str:
     """Return the one that splits the lines as the table needs, or else the commonest."""
-    marks = [mark for mark in ",;|\t" if mark in top[0] and len(columns) > 1]
+    marks = [mark for mark in _MARKS if mark in top[0] and len(columns) > 1]
     fitting = [mark for mark in marks if _fits(top[0].split(mark), columns)]
     if len(fitting) > 1:  # a later line may rule some out
         left = [mark for mark in fitting if all(_fits(one.split(mark), columns) for one in top)]

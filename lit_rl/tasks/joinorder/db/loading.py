@@ -21,7 +21,7 @@ from lit_rl.utils.files import digest, visible_files
 from lit_rl.utils.logs import get_logger
 
 log = get_logger(__name__)
-_LOADER_VERSION = 7  # raise it with any change to what the same files give
+_LOADER_VERSION = 8  # raise it with any change to what the same files give
 _SUFFIX = re.compile(r"\.(csv|tsv|tbl|txt)(\.gz)?$", re.IGNORECASE)
 _TABLES = """
 WITH RECURSIVE parts (whole, part) AS (

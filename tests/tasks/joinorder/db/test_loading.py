@@ -19,6 +19,7 @@ from lit_rl.tasks.joinorder.db.loading import Folder, require_rows
 
 PLACES = "CREATE TABLE t (town_code text, town_name text)"
 MIXED = "CREATE TABLE t (n int, s text)"
+SINGLE = "CREATE TABLE t (a text)"
 DATED = "CREATE TABLE t (n int, day date)"
 DAYS = "CREATE TABLE t (n int, days date[])"
 PRICED = "CREATE TABLE t (s text, price numeric)"
@@ -181,6 +182,10 @@ def test_a_generated_column_may_be_in_the_file_or_not(load, content):
         (PLACES, 'KR|"Korea, South"\n', {}, [("KR", "Korea, South")]),
         (PLACES, '"a|b",c\n', {}, [("a|b", "c")]),
         (PLACES, "a|b, c\nd|e\n", {}, [("a", "b, c"), ("d", "e")]),
+        (SINGLE, "a;;\nx;;\ny, z;;\n", {}, [("x",), ("y, z",)]),
+        (SINGLE, '"A"|\n"x"|\n', {}, [("x",)]),
+        (SINGLE, "name;;\nx;;\n", {"header": True}, [("x",)]),
+        (SINGLE, "a;b\n", {"header": False}, [("a;b",)]),
         (MIXED, "1,a|b\n", {}, [(1, "a|b")]),
         (MIXED, "1,NULL\n", {"null_text": ""}, [(1, "NULL")]),
         (MIXED, "1,NULL\n2,auto\n", {"null_text": "NULL"}, [(1, None), (2, "auto")]),
@@ -210,6 +215,7 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
     ("schema", "files", "message"),
     [
         (PLACES, "town_name,zip\nBrno,BRN\n", "line 1: its table has no column 'zip'"),
+        (SINGLE, "a;note\nx;y\n", "line 1: its table has no column 'note'"),
         (PLACES, "Name,Code\nBrno,BRN\n", "line 1: its table has no column 'Name'"),
         (PLACES, "Towns\ntown_code,town_name\nBRN,Brno\n", "line 1: it has fewer than 2 fields"),
         (PLACES, "Report,\ntown_name,town_code\nBrno,BRN\n", "'town_name,town_code' stands among"),
