@@ -72,7 +72,7 @@ def _stored_rows(path: Path, layout: Layout) -> Iterator[list[str]]:
         if len(row) == 1 < width and row[0].strip() in ("", _END_MARKER):
             continue
         if len(row) < width or any(row[width:]):  # a spreadsheet may add empty columns
-            wanted = f"{width} fields split by {layout.form.delimiter!r}"
+            wanted = f"{width} fields split by {layout.form.delimiter!r} (task.csv.delimiter)"
             text = str(layout.form.delimiter).join(row).replace(QUOTED, "")[:80]
             amount = "fewer" if len(row) < width else "more"
             raise BadRow(path, number, f"it has {amount} than {wanted}: {text!r}")

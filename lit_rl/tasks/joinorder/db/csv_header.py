@@ -13,6 +13,7 @@ from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.csv_rows import QUOTED, lines, rows
 
 _NUMBER = re.compile(r"\s*[+-]?\d[\d.,:/ -]*")  # or a date
+_ANY_NUMBER = re.compile(r"(?i)[-+$]*(\.?\d[\d.,:/ _-]*(e[-+]?\d+)?|nan|inf|infinity)")
 _EXCELS_DELIMITER = re.compile(r'"?sep=([!-~\t])"?[,;]*\r?\n?')
 _MARKS = ",;|\t"
 _SAMPLED_LINES = 2000
@@ -47,12 +48,13 @@ def read_layout(path: Path, columns: list[Column], form: CsvFormat) -> Layout | 
     if (first := next(filled, None)) is None:
         return None
     sample = "".join(islice(lines(path, form), first, first + _SAMPLED_LINES))
-    top = re.findall(r"[^\r\n ][^\r\n]*", re.sub(r'"[^"]*"', QUOTED, sample))  # with quotes emptied
+    quote = re.escape(form.quote or QUOTED)
+    top = re.findall(r"[^\r\n ][^\r\n]*", re.sub(f"{quote}[^{quote}]*{quote}", QUOTED, sample))
     by_name = "\t" if ".tsv" in map(str.lower, path.suffixes) else None
     delimiter = by_excel[1] if by_excel else form.delimiter or by_name
     if len(columns) == 1 and form.header is not False:
         delimiter = delimiter or _delimiter_of_header(sample, columns[0], form)
-    form = replace(form, delimiter=delimiter or _delimiter(path, top, columns))
+    form = replace(form, delimiter=delimiter or _delimiter(path, top, columns, form.null))
     names = [name.removeprefix(QUOTED) for name in next(rows(path, form, first, trims=True))[1]]
     try:
         named = _header_columns(names, columns, form.header)
@@ -82,23 +84,27 @@ def _delimiter_of_header(sample: str, column: Column, form: CsvFormat) -> str | 
     return None
 
 
-def _delimiter(path: Path, top: list[str], columns: list[Column]) -> str:
+def _delimiter(path: Path, top: list[str], columns: list[Column], null: str) -> str:
     """Return the one that splits the lines as the table needs, or else the commonest."""
     marks = [mark for mark in _MARKS if mark in top[0] and len(columns) > 1]
-    fitting = [mark for mark in marks if _fits(top[0].split(mark), columns)]
-    if len(fitting) > 1:  # a later line may rule some out
-        left = [mark for mark in fitting if all(_fits(one.split(mark), columns) for one in top)]
-        fitting = left or fitting
+    fitting = [mark for mark in marks if _fits(top[0].split(mark), columns, null)]
+    wide = [mark for mark in marks if all(_has_width(one.split(mark), columns) for one in top)]
+    left = [mark for mark in fitting if all(_fits(one.split(mark), columns, null) for one in top)]
+    fitting = left or fitting or wide  # a later line may rule some out
     remedy = f"set task.csv.delimiter to {' or '.join(map(repr, fitting))}"
     require(len(fitting) < 2, f"{path}: its delimiter is ambiguous: {remedy}")
     return max(fitting or marks, key=top[0].count, default=",")
 
 
-def _fits(row: list[str], columns: list[Column]) -> bool:
-    columns = _by_position(len(row), columns)
-    numbers = [text for text, c in zip(row, columns, strict=False) if c.category == "N"]
-    has_width = len(row) >= len(columns) and not any(row[len(columns) :])
-    return has_width and all(text in ("", QUOTED) or _NUMBER.fullmatch(text) for text in numbers)
+def _fits(row: list[str], columns: list[Column], null: str) -> bool:
+    pairs = zip(row, _by_position(len(row), columns), strict=False)
+    numbers = {text.strip() for text, c in pairs if c.category == "N"} - {"", QUOTED, null}
+    return _has_width(row, columns) and all(map(_ANY_NUMBER.fullmatch, numbers))
+
+
+def _has_width(row: list[str], columns: list[Column]) -> bool:
+    width = len(_by_position(len(row), columns))
+    return len(row) >= width and not any(row[width:])
 
 
 def _header_columns(

@@ -20,6 +20,7 @@ from lit_rl.tasks.joinorder.db.loading import Folder, require_rows
 PLACES = "CREATE TABLE t (town_code text, town_name text)"
 MIXED = "CREATE TABLE t (n int, s text)"
 SINGLE = "CREATE TABLE t (a text)"
+MEASURED = "CREATE TABLE t (n int, s text, m float)"
 DATED = "CREATE TABLE t (n int, day date)"
 DAYS = "CREATE TABLE t (n int, days date[])"
 PRICED = "CREATE TABLE t (s text, price numeric)"
@@ -186,6 +187,11 @@ def test_a_generated_column_may_be_in_the_file_or_not(load, content):
         (SINGLE, '"A"|\n"x"|\n', {}, [("x",)]),
         (SINGLE, "name;;\nx;;\n", {"header": True}, [("x",)]),
         (SINGLE, "a;b\n", {"header": False}, [("a;b",)]),
+        (MEASURED, "1;a, b, c;1e-05\n2;x;3\n", {}, [(1, "a, b, c", 1e-5), (2, "x", 3)]),
+        (MEASURED, "1|a, b, c, d|\\N\n", {"null_text": "\\N"}, [(1, "a, b, c, d", None)]),
+        (MEASURED, "1\t[1, 2, 3, 4]\t-Infinity\n", {}, [(1, "[1, 2, 3, 4]", float("-inf"))]),
+        (MEASURED, "n;s;m (a, b, c, d)\n1;x;.5\n", {"header": True}, [(1, "x", 0.5)]),
+        (PLACES, "x,'a;b'\n", {"quote": "'"}, [("x", "a;b")]),
         (MIXED, "1,a|b\n", {}, [(1, "a|b")]),
         (MIXED, "1,NULL\n", {"null_text": ""}, [(1, "NULL")]),
         (MIXED, "1,NULL\n2,auto\n", {"null_text": "NULL"}, [(1, None), (2, "auto")]),
@@ -228,6 +234,8 @@ def test_what_a_file_cannot_show_is_stated(load, schema, content, options, rows)
         (PLACES, "KR|Korea, South\nKP|Korea, North\n", r"ambiguous: .*delimiter to ',' or '\|'"),
         (PLACES, {"t.tbl": "KR|Korea, South|\n"}, "delimiter is ambiguous"),
         (PLACES, "KR|Korea, South\n\\.\n", "delimiter is ambiguous"),
+        ("CREATE TABLE t (a text, m float, b text)", "x, 1, y;1e-05;z", "delimiter is ambiguous"),
+        (MIXED, "1:a\n", r"fewer than 2 fields split by ',' \(task.csv.delimiter"),
         (PRICED, "Brno;1,5\n", "delimiter is ambiguous"),
         (PRICED, "s;price\nBrno;1,5\n", "line 2, column price: .*task.csv.decimal"),
         (MIXED, '1,"a \\"b\\""\n2,c\n3\n', "line 3: it has fewer than 2 fields"),
