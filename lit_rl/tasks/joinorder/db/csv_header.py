@@ -65,7 +65,9 @@ def read_layout(path: Path, columns: list[Column], form: CsvFormat) -> Layout | 
     notes = [f"{names[n][:80]!r} is left out" for n, column in enumerate(named) if column is None]
     spaced = f"{form.delimiter} "
     has_spaced_header = len(named) > 1 and top[0].count(spaced) == len(named) - 1
-    if is_spaced := has_spaced_header or any(spaced + QUOTED in line for line in top):
+    text = "\n".join(line.removesuffix(spaced[0]) for line in top)
+    has_spaced_rows = spaced + QUOTED in text and text.count(spaced) == text.count(spaced[0])
+    if is_spaced := has_spaced_header or has_spaced_rows:
         notes.append(f"spaces after {form.delimiter!r} are dropped")
     if not has_header and form.header is None and all(c.category == "S" for c in stored):
         notes.append("its first line is taken as a row (task.csv.header)")  # no type would object

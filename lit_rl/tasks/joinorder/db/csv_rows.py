@@ -11,6 +11,7 @@ from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.utils.files import open_text
 
 QUOTED = "\0"  # starts a value that was in quotes, and so is not NULL. No file may hold one
+_SPACE = "\udc80"  # stands for one that `csv` must not skip. No file may hold this either
 _MOST_CHARACTERS = 50_000_000  # of a line or a value
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _QUOTES = "a quote is unclosed, or text follows it (see task.csv.quote and task.csv.escape)"
@@ -40,21 +41,28 @@ def rows(path: Path, form: CsvFormat, skip: int, trims: bool) -> Iterator[tuple[
     """Yield the line number and values of each row after `skip` lines.
 
     Args:
-        trims: Whether the spaces after a delimiter are dropped.
+        trims: Whether the spaces after a delimiter are dropped. Before a quote they always are.
     """
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CHARACTERS))
+    prepared = (_keeping_quotes(line, form) for line in islice(lines(path, form), skip, None))
+    if keeps_spaces := bool(not trims and form.quote and form.delimiter != " "):
+        mark, quote = re.escape(form.delimiter or ","), re.escape(form.quote)
+        leading = re.compile(f" (?<![^{mark}] )(?! *{quote})")
+        prepared = (leading.sub(_SPACE, line) for line in prepared)
     reader = csv.reader(
-        (_keeping_quotes(line, form) for line in islice(lines(path, form), skip, None)),
+        prepared,
         delimiter=form.delimiter or ",",
         quotechar=form.quote or None,
         quoting=csv.QUOTE_MINIMAL if form.quote else csv.QUOTE_NONE,
-        skipinitialspace=trims,
+        skipinitialspace=trims or keeps_spaces,
         strict=True,
     )
     number = skip + 1
     try:
         for fields in reader:
-            if form.quote and (form.quote in (text := "".join(fields)) or "\0" in text):
+            if _SPACE in (text := "".join(fields)):
+                fields = [field.replace(_SPACE, " ") for field in fields]
+            if form.quote and (form.quote in text or "\0" in text):
                 fields = [_value(field, form) for field in fields]
             yield number, fields
             number = skip + reader.line_num + 1
