@@ -23,13 +23,16 @@ class Doubts:
         self._date, self._null_word = "", ""  # the first that is ambiguous
         self._is_month_first = self._has_empty_null = self._has_escape = self._has_quotes = False
         self.ends_in_backslash = False  # whether any text does
+        self.may_escape_quotes, self.count = False, 0
 
     def see(self, rows: list[list[str]]) -> None:
         """Take in some rows."""
         self._require_no_header(rows)
+        self.count += len(rows)
         filled = filter(any, rows)  # an empty row shows nothing of how NULL is written
         for column, values in zip(self._columns, zip(*filled, strict=True), strict=False):
             self._has_quotes |= QUOTED in (text := "\n".join(values))
+            self.may_escape_quotes |= f"\\{self._stated.quote}" in text
             if column.category == "S":
                 words = (word for word in _NULL_WORDS if word in values and not column.is_required)
                 self._null_word = self._null_word or next(words, "")

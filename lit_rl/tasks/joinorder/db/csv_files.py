@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress, islice
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import psycopg2
 from psycopg2 import errorcodes, sql
 
-from lit_rl.errors import InputError
+from lit_rl.errors import InputError, require
 from lit_rl.tasks.joinorder.db.csv_doubts import DATE_ORDER, Doubts
 from lit_rl.tasks.joinorder.db.csv_format import CsvFormat
 from lit_rl.tasks.joinorder.db.csv_header import Column, Layout, read_layout
@@ -20,6 +21,7 @@ from lit_rl.tasks.joinorder.db.session import cause
 _BATCH_ROWS = 1000
 _COPY = sql.SQL("COPY {} ({}) FROM STDIN (FORMAT csv, ENCODING 'UTF8', DELIMITER {})")
 _END_MARKER = "\\."  # of COPY
+_ESCAPE = "a backslash before a quote is ambiguous: set task.csv.escape to \\, or to the quote"
 _SWAP_POINT = str.maketrans(",.", ".,")  # so PostgreSQL refuses 1.234, which may mean 1234
 
 
@@ -58,7 +60,12 @@ def _write_clean_copy(path: Path, layout: Layout, stated: CsvFormat, target: Pat
             doubts.see(batch)
             file.writelines(_for_copy(row, layout) for row in batch)
     doubts.require_none(layout.form.delimiter)
-    if doubts.ends_in_backslash and stated.escape is None and layout.form.escape == stated.quote:
+    is_guessed = stated.escape is None and layout.form.escape == stated.quote
+    if is_guessed and doubts.may_escape_quotes:  # read as doubled, such a quote may join rows
+        other = _stored_rows(path, layout._replace(form=replace(layout.form, escape="\\")))
+        with suppress(BadRow):
+            require(sum(1 for _ in other) == doubts.count, f"{path}: {_ESCAPE}")
+    if is_guessed and doubts.ends_in_backslash:
         return ["a backslash at the end of a value is taken as text (task.csv.escape)"]
     return []
 
