@@ -18,7 +18,11 @@ from typing import Any
 from lit_rl.errors import InputError, require
 
 _CACHE_REMEDY = "set LIT_RL_CACHE to a folder that you can write in"
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+_BOMS = {  # UTF-32's comes first, as it starts with UTF-16's
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": codecs.BOM_UTF8,
+}
 _MOST_MEGABYTES = 250  # of a file that is read whole, once it is unzipped
 
 
@@ -50,7 +54,7 @@ def open_text(
     try:
         with path.open("rb") as raw:
             data: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            marked = (name for bom, name in _BOMS.items() if data.peek(3).startswith(bom))
+            marked = (name for name, bom in _BOMS.items() if data.peek(4).startswith(bom))
             with io.TextIOWrapper(data, next(marked, encoding), errors, newline) as file:
                 yield file
     except (EOFError, zlib.error, gzip.BadGzipFile):

@@ -30,7 +30,7 @@ def test_the_cache_stays_where_the_release_kept_it(tmp_path, monkeypatch):
     assert cache_folder() == tmp_path / "elsewhere/lit_rl"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_text_is_the_same_however_it_was_saved(encoding, pack, tmp_path):
     (path := tmp_path / "a").write_bytes(pack("é\r\nb\n".encode(encoding)))

@@ -13,6 +13,7 @@ from lit_rl.utils.files import open_text
 QUOTED = "\0"  # starts a value that was in quotes, and so is not NULL. No file may hold one
 _SPACE = "\udc80"  # stands for one that `csv` must not skip. No file may hold this either
 _MOST_CHARACTERS = 50_000_000  # of a line or a value
+_TOO_LONG = f"a line is longer than {_MOST_CHARACTERS:,} characters"
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 _QUOTES = "a quote is unclosed, or text follows it (see task.csv.quote and task.csv.escape)"
 
@@ -28,13 +29,16 @@ class BadRow(InputError):
 def lines(path: Path, form: CsvFormat) -> Iterator[str]:
     """Yield each line with its own end, which may be part of a value."""
     with open_text(path, form.encoding or "utf-8", "surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_MOST_CHARACTERS + 1), ""), 1):
-            if len(line) > _MOST_CHARACTERS:
-                raise InputError(f"{path}: a line is longer than {_MOST_CHARACTERS:,} characters")
-            if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
-                remedy = "set task.csv.encoding, as to cp1252 or utf-16"
-                raise InputError(f"{path}: line {number}: not {file.encoding} text: {remedy}")
-            yield line
+        complaint = f"not {file.encoding} text: set task.csv.encoding, as to cp1252 or utf-16-le"
+        try:
+            for number, line in enumerate(iter(lambda: file.readline(_MOST_CHARACTERS + 1), ""), 1):
+                if len(line) > _MOST_CHARACTERS:
+                    raise InputError(f"{path}: {_TOO_LONG}")
+                if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
+                    raise InputError(f"{path}: line {number}: {complaint}")
+                yield line
+        except UnicodeError:  # such as UTF-16 that lacks its byte order mark
+            raise InputError(f"{path}: {complaint}") from None
 
 
 def rows(path: Path, form: CsvFormat, skip: int, trims: bool) -> Iterator[tuple[int, list[str]]]:

@@ -275,6 +275,13 @@ def test_what_is_ambiguous_or_wrong_is_named(load, schema, files, message):
         load(schema, files)
 
 
+def test_utf_16_with_no_mark_needs_its_byte_order_stated(load):
+    content = "1,é\n".encode("utf-16-le")
+    with pytest.raises(InputError, match=r"not utf-16 text: set task\.csv\.encoding.*utf-16-le"):
+        load(MIXED, content, encoding="utf-16")
+    assert load(MIXED, content, encoding="utf-16-le") == [(1, "é")]
+
+
 def test_a_point_is_not_taken_for_the_decimal_mark_where_a_comma_is(load):
     with pytest.raises(InputError, match="digits may not be grouped"):
         load(PRICED, "s;price\nBrno;1.234\n", decimal=",")
