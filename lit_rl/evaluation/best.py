@@ -64,9 +64,9 @@ def evaluate_best(task: Task, run: str | os.PathLike[str], trust: Sequence[str])
 
 def tune(task: Task, policy: SavedPolicy, path: Path) -> None:
     """Run a prepared task's phase between training and the test, and save what it adds."""
-    before = task.state_dict()
-    task.tune(policy.contender())
-    if (state := task.state_dict()) != before:
+    if type(task).tune is not Task.tune:  # states cannot be compared, as they may hold tensors
+        task.tune(policy.contender())
+        state = task.state_dict()
         checkpoint.amend([path], policy, lambda header: header["task"].update(state=state))
 
 

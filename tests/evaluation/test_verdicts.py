@@ -82,6 +82,18 @@ class Shuffled(ToyTask):
         return {"split": {"train": self.seen}}
 
 
+class Scaled(ToyTask):
+    scale = 1.0
+
+    def state_dict(self):
+        return {"scales": torch.full((2,), self.scale)}
+
+
+class Tuned(Scaled):
+    def tune(self, policy):
+        self.scale = 3.0
+
+
 def summary_of(task, folder):
     with Runner(task, workers=1) as runner:
         return run_test(runner, POLICY, task.baselines(), folder, Origin())
@@ -90,6 +102,13 @@ def summary_of(task, folder):
 def fit(folder, task, *callbacks, steps=1):
     run = trainer(folder, *callbacks, LastCheckpoint(), max_steps=steps, enable_checkpointing=True)
     run.fit(Reinforce(ToyPolicy()), RolloutData(task, workers=0))
+
+
+@pytest.mark.parametrize(("kind", "scale"), [(Scaled, 1), (Tuned, 3)])
+def test_a_tasks_state_may_hold_a_tensor(kind, scale, tmp_path):
+    fit(tmp_path, task := kind())
+    evaluate(task, tmp_path, trust=["tests"])
+    assert checkpoint.read(tmp_path)["lit_rl"]["task"]["state"]["scales"].tolist() == [scale] * 2
 
 
 def test_a_falling_load_is_no_gain_in_validation(tmp_path):
