@@ -75,6 +75,11 @@ def test_text_that_yaml_would_take_for_null_stays_as_typed_and_saved(text, cli):
         ("--task.env_kwargs=deep.yaml", "deep.yaml: task.env_kwargs must be dict"),
         ("--config=third.yaml", r"third.yaml: trainer.max_step: no such key; did you mean max_st"),
         ("--model=broken.Net", "model: cannot import its class: ZeroDivisionError"),
+        ("--task=raising.T", r"task: cannot import its class: ValueError\('boom'\)"),
+        ("--data=open.yaml", "open.yaml: data: line 2: did not find expected node content"),
+        ("--model.policy.widths=[a]", r"model.policy.widths must be tuple\[int, ...\]: a does not"),
+        ("--model.policy.widths=[1,null]", r"model.policy.widths must be .*: null does not fit"),
+        ("--trainer.devices=null", "trainer: `devices` .* should be an int"),
         ("--trainer=3", "trainer: Unable to load"),
         ("--config=quoted.yaml", "quoted.yaml: a config is nested at most 32 deep"),
     ],
@@ -84,6 +89,8 @@ def test_the_file_or_flag_at_fault_is_named_in_one_line(flag, message, cli):
     Path("second.yaml").write_text("trainer: {max_steps: many}")
     Path("third.yaml").write_text("trainer: {max_step: 3}")
     Path("broken.py").write_text("1 / 0")
+    Path("raising.py").write_text("raise ValueError('boom')")
+    Path("open.yaml").write_text("class_path: [\n")
     Path("data.yaml").write_text("init_args: {workres: 1}")
     Path("deep.yaml").write_text(DEEP)
     Path("quoted.yaml").write_text(f"task: {{init_args: {{env_kwargs: '{DEEP}'}}}}")

@@ -21,7 +21,7 @@ from lit_rl.commands.parsing.arguments import read_to_resume, resolve, resume_pa
 from lit_rl.commands.parsing.parser import Parser, parse
 from lit_rl.commands.parsing.trainer_options import TRAINER_DEFAULTS, as_list, check_trainer_options
 from lit_rl.data.base import require_precision
-from lit_rl.errors import require
+from lit_rl.errors import InputError, require
 from lit_rl.parallel import launch
 from lit_rl.task import Task
 
@@ -112,8 +112,10 @@ class FitCLI(LightningCLI):
         if self.config.trainer.enable_progress_bar is not False:
             kwargs["callbacks"].append(Progress())
         check_trainer_options(self.config.trainer)
-        # The run folder, and so the logger, comes once all input has been checked.
-        trainer = super().instantiate_trainer(**kwargs, logger=False)
+        try:  # the run folder, and so the logger, comes once all input has been checked
+            trainer = super().instantiate_trainer(**kwargs, logger=False)
+        except TypeError as error:  # Lightning's refusal of `devices`, which may be any text
+            raise InputError(f"trainer: {error}") from None
         require_precision(trainer)
         launch.adjust(trainer)
         return trainer

@@ -4,6 +4,10 @@ import re
 import textwrap
 from argparse import ArgumentError
 from difflib import get_close_matches
+from traceback import extract_tb
+from typing import Any
+
+import yaml
 
 from lit_rl.errors import InputError
 
@@ -16,13 +20,15 @@ _UNKNOWN = re.compile(
 )
 _EXPECTED = re.compile(r"Expected a (<class .+?>|typing\..+?)(?:\. Got value|$)", re.MULTILINE)
 _VALUE = re.compile(r"(?:Got|Given) value: (.*)")
+_CONTAINER = re.compile(r"(list|tuple|dict|Sequence)\[")
+_NULL_CONTAINER = re.compile(r"(list|tuple|dict|Sequence)'>. Got value: None")
 _PARSERS_OWN = ArgumentError, AttributeError, ImportError, KeyError, TypeError, ValueError
 
 
 class Refusal(ArgumentError):
-    """A parser's error, with the keys that the parser has."""
+    """A parser's error, with the keys that the parser has, and their types."""
 
-    def __init__(self, message: str, keys: list[str]) -> None:
+    def __init__(self, message: str, keys: dict[str, Any]) -> None:
         super().__init__(None, message)
         self.keys = keys
 
@@ -38,17 +44,23 @@ def explain(error: BaseException) -> str:
     key, root = ".".join(path), str(causes[-1])
     if path and _NO_CLASS.search(wrappers[0]):
         return f"{path[0]} has no class_path: an overlay goes after --config cutsel or the like"
+    keys = next((one.keys for one in reversed(causes) if isinstance(one, Refusal)), {})
     if unknown := _UNKNOWN.match(root):
-        keys = [one.keys for one in causes if isinstance(one, Refusal)][-1]
-        return _unknown_key(path, ".".join(filter(None, unknown.groups())), keys)
-    if wrappers and root.endswith("Got value: None"):
-        return f"{key} needs a value, not null"
+        return _unknown_key(path, ".".join(filter(None, unknown.groups())), list(keys))
     if wrappers and _EXPECTED.match(root):
+        value, hint = _one_line(_VALUE.findall(wrappers[-1])[-1], 100), str(keys.get(path[-1]))
+        if _CONTAINER.search(hint) and not _NULL_CONTAINER.search(root):  # it may speak of an item
+            hint, value = re.sub(r"\b(\w+\.)+", "", hint), re.sub(r"\bNone\b", "null", value)
+            return f"{key} must be {hint}: {value} does not fit"
+        if value == "None":
+            return f"{key} needs a value, not null"
         kinds = dict.fromkeys(map(_type_name, _EXPECTED.findall(wrappers[-1])))
-        value = _VALUE.findall(wrappers[-1])[-1]
-        return f"{key} must be {' or '.join(kinds)}, not {_one_line(value, 100)}"
-    if not isinstance(causes[-1], _PARSERS_OWN):
-        root = f"cannot import its class: {causes[-1]!r}"
+        return f"{key} must be {' or '.join(kinds)}, not {value}"
+    frames = (frame.name for one in causes for frame in extract_tb(one.__traceback__))
+    if isinstance(last := causes[-1], yaml.MarkedYAMLError) and last.problem_mark:
+        root = f"line {last.problem_mark.line + 1}: {last.problem}"
+    elif "<module>" in frames or not isinstance(last, _PARSERS_OWN):
+        root = f"cannot import its class: {last!r}"
     return _one_line(f"{key}: {_KEY.sub('', root)}" if key else root, 300)
 
 

@@ -42,7 +42,8 @@ class Parser(ArgumentParser):
         super().validate(given, **options | {"skip_unset": False})
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise Refusal(message, [action.dest for action in self._actions]) from ex
+        keys = {action.dest: getattr(action, "_typehint", None) for action in self._actions}
+        raise Refusal(message, keys) from ex
 
 
 def parse(
