@@ -54,7 +54,7 @@ def test_a_run_folder_holds_all_that_is_promised(finished):
         assert content["lit_rl"]["config"]["values"] == yaml.safe_load(
             (folder / "config.yaml").read_text()
         )
-        assert content["state_dict"]["policy.context_normaliser.count"] > 0
+        assert content["state_dict"]["policy.settings.normaliser.count"] > 0
 
 
 def test_the_report_has_its_charts_and_the_kinds_of_cut(finished):
@@ -66,8 +66,8 @@ def test_the_report_has_its_charts_and_the_kinds_of_cut(finished):
     assert header == ["kind", "best_fixed", "learned", "scip"]
     cmir = next(row for row in kinds if row[0] == "cmir")  # what lot sizing calls for
     assert float(cmir[3].split()[0]) > 1
-    assert all("%" in chosen[group][0] for group in problems.TABLE.groups)
-    assert any(float(chosen[group][1] or 0) > 0 for group in problems.TABLE.groups)
+    groups = [chosen[f"settings: {group}"] for group in problems.TABLE.groups]
+    assert all("%" in row[0] for row in groups) and any(float(row[1] or 0) > 0 for row in groups)
 
 
 def test_tensorboard_gets_the_curves_and_the_config(finished):

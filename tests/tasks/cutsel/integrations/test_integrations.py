@@ -11,6 +11,7 @@ import pytest
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.runtime.switches import is_watched
 from tests.tasks.cutsel.problems import generated
 from tests.tasks.cutsel.runtime.test_settings_and_escalation import changes
 
@@ -75,7 +76,7 @@ def test_a_solver_and_its_copies_solve_with_the_selector_and_the_callers_options
         pytest.skip("Pyomo's own solver allows neither")
     value, model = LIBRARIES[library](clone(getattr(CutSelector.load(), library)()))
     assert value == 33 and changes(model).items() > OWN.items()
-    assert "separating/lit_rl/freq" in model.getParams()
+    assert is_watched(model)
 
 
 def test_pulps_own_copy_has_the_selector_and_options_of_its_own():
@@ -84,7 +85,7 @@ def test_pulps_own_copy_has_the_selector_and_options_of_its_own():
     (other := solver.copy()).optionsDict["gapRel"] = 0.002
     value, model = with_pulp(other)
     assert (value, model.getParam("limits/time"), model.getParam("limits/gap")) == (33, 9, 0.002)
-    assert "separating/lit_rl/freq" in model.getParams()
+    assert is_watched(model)
     assert solver.toDict() == pulp.SCIP_PY(timeLimit=9, gapRel=0.001).toDict()
 
 
@@ -115,6 +116,6 @@ def test_attach_names_a_runs_settings_only_if_the_model_lacks_them(trained_at_a_
 
 
 def test_a_missing_library_is_named_with_its_install_command(monkeypatch):
-    monkeypatch.setattr("lit_rl.tasks.cutsel.runtime.selector.find_spec", lambda name: None)
+    monkeypatch.setattr("lit_rl.errors.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install 'lit_rl\[pulp\]'"):
         CutSelector.load().pulp()

@@ -187,7 +187,7 @@ def test_no_setting_that_races_has_a_parameter_that_the_users_function_sets(monk
     task = CutSelection("tests.tasks.cutsel.problems:with_own_parameters", **options)
     task.prepare()
     assert task.baselines()[0].label == "SCIP with the given settings"
-    assert "pricing" not in task.spaces()["groups"]
+    assert "pricing" not in task.spaces()["settings"]["groups"]
     entries = {}
     monkeypatch.setattr(
         "lit_rl.tasks.cutsel.tuning.selection.select",
