@@ -1,4 +1,4 @@
-"""Turning a checkpoint of format 1, as releases 0.1 and 0.2 wrote it, into one of format 2.
+"""Turning checkpoints and selectors of format 1, from releases 0.1 and 0.2, into format 2.
 
 Format 1 gained keys over time, so a step adds only what is missing. The steps work on plain
 dictionaries and import no task: they describe old files, and must not change with the code.
@@ -35,6 +35,16 @@ def to_format_2(checkpoint: Values, path: Path) -> None:
     elif state.keys() >= {"recipe", "codec"}:
         _gym(state)
     header["format"] = 2
+
+
+def selector_to_format_2(header: Values, weights: Values) -> Values:
+    """Change the header of a `selector.npz` in place, and return its weights by their new names."""
+    given = _cut_policy_arguments(header.pop("init_args")) | {"rounds": header.pop("rounds")}
+    specs = given["spaces"] if given["high_level"] == "solver" else {"cuts": {"stop": None}}
+    for option in "rounds", "high_level", "share", "glimpses", "tanh_clip", "beam":
+        specs["cuts"][option] = given[option]
+    header["components"] = specs
+    return {_cut_weight_name(name): array for name, array in weights.items()}
 
 
 def _fill(values: Values, **missing: Any) -> None:
@@ -113,11 +123,11 @@ def _components(checkpoint: Values) -> None:
     policy, state = checkpoint["lit_rl"]["policy"], checkpoint["lit_rl"]["task"]["state"]
     if policy["class_path"].startswith("lit_rl."):
         policy["class_path"] = "lit_rl.tasks.cutsel.training.policy.CutPolicy"
-    policy["init_args"] = state["policy"] = cut_policy_arguments(policy["init_args"])
+    policy["init_args"] = state["policy"] = _cut_policy_arguments(policy["init_args"])
     state.pop("table", None)
     weights = checkpoint["state_dict"]
     for name in [name for name in weights if name.startswith("policy.")]:
-        weights[f"policy.{cut_weight_name(name.removeprefix('policy.'))}"] = weights.pop(name)
+        weights[f"policy.{_cut_weight_name(name.removeprefix('policy.'))}"] = weights.pop(name)
     names = {"the escalation": "escalation", "the cut decisions": "cuts"}
     worth = state["selection"]["worth"].items()
     state["selection"]["worth"] = {names.get(p, f"settings: {p}"): one for p, one in worth}
@@ -126,7 +136,7 @@ def _components(checkpoint: Values) -> None:
             _part_steps(steps)
 
 
-def cut_policy_arguments(init_args: Values) -> Values:
+def _cut_policy_arguments(init_args: Values) -> Values:
     """Replace a table of settings by the components that it stood for."""
     if init_args["high_level"] != "solver":
         return init_args
@@ -136,7 +146,7 @@ def cut_policy_arguments(init_args: Values) -> Values:
     return init_args | {"spaces": spaces | {"escalation": {"restart": restart}}}
 
 
-def cut_weight_name(name: str) -> str:
+def _cut_weight_name(name: str) -> str:
     """Put a `CutPolicy`'s weight beneath its component."""
     if name.startswith(("pointer.", "planner.", "context_normaliser.", "cut_normaliser.")):
         return f"cuts.{name}"

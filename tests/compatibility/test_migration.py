@@ -18,6 +18,7 @@ from lit_rl.data import ReplayData
 from lit_rl.errors import InputError
 from lit_rl.policies.q_network import QNetwork
 from lit_rl.tasks.cutsel import CutSelector
+from lit_rl.tasks.cutsel.runtime.escalation import bias_at
 from lit_rl.tasks.cutsel.tuning.fixed import fixed_setting
 from lit_rl.tasks.cutsel.tuning.selection import Selection
 from lit_rl.tasks.gym import Agent, Gym
@@ -145,6 +146,29 @@ def test_a_choice_that_release_0_2_saved_as_false_is_the_one_named_off(tmp_path)
     content, state = as_stored("0.2/cutsel")
     state["groups"][0] = {"mine": {False: {}, 0.5: {}}}
     assert state_in(placed(content, tmp_path))["groups"][0] == {"mine": {"off": {}, "0.5": {}}}
+
+
+def test_a_batch_that_release_0_2_had_yet_to_learn_from_is_parted_among_the_components(tmp_path):
+    content, _ = as_stored("0.2/cutsel")
+    tree = torch.zeros(3, 11)
+    tree[2, 0], tree[2, -3:] = 2, torch.tensor([1.0, 0, 1])  # third check; no heuristic to restore
+    steps = {
+        "question": torch.tensor([4, 1, 5]),  # of the settings, the cuts and the escalation
+        "tree": tree,
+        "savings": torch.ones(3, 2, 4),
+        "choices": torch.tensor([[3, 1], [0, 0], [0, 0]]),
+        "moves": torch.tensor([[0, 0, 0], [0, 0, 0], [1, 1, 0]]),
+    }
+    content["waiting_batches"] = {"high": [{"steps": steps}]}
+
+    new = checkpoint.read(placed(content, tmp_path))["waiting_batches"]["high"][0]["steps"]
+
+    assert new["question"].tolist() == [0, 1, 0]
+    assert new["settings_asks"].tolist() == [True, False, False]
+    assert new["settings_choices"][0].tolist() == [3, 1] and not new["settings_bias"].any()
+    assert new["escalation_asks"].tolist() == [False, False, True]
+    assert new["escalation_choices"][2].tolist() == [1, 0, 0]
+    assert np.allclose(new["escalation_bias"][2], bias_at(2, [True, False, True]))
 
 
 def test_a_header_that_lacks_a_part_is_refused(tmp_path):

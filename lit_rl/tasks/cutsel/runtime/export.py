@@ -11,7 +11,7 @@ import numpy as np
 
 from lit_rl import migration
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.cutsel.runtime.component import Spec, specs_of
+from lit_rl.tasks.cutsel.runtime.component import Spec
 from lit_rl.tasks.cutsel.runtime.deployment import Deployment, Tests, objection
 from lit_rl.tasks.cutsel.runtime.layers import Arrays, is_same
 from lit_rl.tasks.cutsel.runtime.parameters import (
@@ -62,9 +62,7 @@ def read_export(path: Path) -> tuple[Export, Arrays]:
         header = json.loads(weights.pop("header").item())
         version = int(header.pop("format"))
         if version == 1:
-            arguments = migration.cut_policy_arguments(header.pop("init_args"))
-            header["components"] = specs_of(arguments, header.pop("rounds"))
-            weights = {migration.cut_weight_name(name): array for name, array in weights.items()}
+            weights = migration.selector_to_format_2(header, weights)
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
     except Exception:  # a damaged archive raises whatever its parser trips over
