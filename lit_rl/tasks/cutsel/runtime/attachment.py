@@ -10,7 +10,7 @@ from copy import copy
 from pyscipopt import SCIP_EVENTTYPE, SCIP_STAGE, Eventhdlr, Model
 
 from lit_rl.errors import require
-from lit_rl.tasks.cutsel.runtime import modes, switches
+from lit_rl.tasks.cutsel.runtime import safety, switches
 from lit_rl.tasks.cutsel.runtime.component import Component, Part
 from lit_rl.tasks.cutsel.runtime.host import Host
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters
@@ -44,7 +44,7 @@ class Attachment(Host):
                 model.getStage() <= SCIP_STAGE.PROBLEM,
                 "attach comes before presolve and optimize: call model.freeTransform() first",
             )
-        self._setting = modes.suited(model, parameters or {})
+        self._setting = safety.suited(model, parameters or {})
         if self._setting:
             self.overrides.apply(model, self._setting)
             _include(model, _SettingGuard(self))
@@ -58,7 +58,6 @@ class Attachment(Host):
 
     def begin(self, model: Model) -> None:
         """Let each component start a solve."""
-        self._problem = None
         self.overrides.given_back.clear()
         for component in self.components.values():
             component.reset()
@@ -80,7 +79,7 @@ class Attachment(Host):
 
     def _check_setting(self, model: Model) -> None:
         """The caller may have added a pricer, say, since the fixed setting was applied."""
-        if unsafe := self._setting.keys() - modes.suited(model, self._setting).keys():
+        if unsafe := self._setting.keys() - safety.suited(model, self._setting).keys():
             self.overrides.restore(model, tuple(unsafe))
 
 

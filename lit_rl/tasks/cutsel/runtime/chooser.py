@@ -34,6 +34,9 @@ class Chooser(Component):
     def heads(self) -> Mapping[str, Mapping[str, float]]:
         """Each head's choices with their starting odds. The first is `stock`."""
 
+    def plug_in(self, model: Model) -> None:
+        self.host.problem(model)  # now, since in a solve SCIP counts the transformed variables
+
     def reset(self) -> None:
         self.chosen: dict[str, str] = {}  # the latest answer
 

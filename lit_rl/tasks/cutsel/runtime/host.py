@@ -31,7 +31,7 @@ class Host:
         self._model = weakref.ref(model)
         self._error: BaseException | None = None
         self._in_block = False
-        self._problem: np.ndarray | None = None
+        self._problem: dict[tuple[int, int], np.ndarray] = {}
 
     def __enter__(self) -> Self:
         self._in_block = True
@@ -57,7 +57,8 @@ class Host:
             self.seconds += time.perf_counter() - started
 
     def problem(self, model: Model) -> np.ndarray:
-        """Return the `PROBLEM_FEATURES`, which are computed once in a solve."""
-        if self._problem is None:
-            self._problem = problem_features(model)
-        return self._problem
+        """Return the `PROBLEM_FEATURES`. They are computed again if the model has grown."""
+        size = model.getNVars(transformed=False), model.getNConss(transformed=False)
+        if size not in self._problem:
+            self._problem = {size: problem_features(model)}
+        return self._problem[size]

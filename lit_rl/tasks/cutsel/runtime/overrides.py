@@ -52,6 +52,10 @@ class Overrides:
         """Whether `restore` would have anything to do."""
         return any(name.startswith(prefixes) for name in self._own)
 
+    def has_given_back(self, name: str) -> bool:
+        """Whether a parameter lies under a prefix that was restored in this solve."""
+        return name.startswith(tuple(self.given_back))
+
     def has_set(self, parameters: Parameters) -> bool:
         """Whether there are any, and all are among our changes."""
         return bool(parameters) and parameters.items() <= self._own.items()

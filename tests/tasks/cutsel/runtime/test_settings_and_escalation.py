@@ -6,7 +6,7 @@ from threading import Event
 from time import process_time
 
 import pytest
-from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Branchrule, Heur, Sepa
+from pyscipopt import SCIP_PARAMSETTING, SCIP_RESULT, Branchrule, Heur, Model, Sepa
 
 from lit_rl.errors import InputError
 from lit_rl.task import Case
@@ -276,6 +276,19 @@ def test_problem_features_equal_their_definitions():
     assert 0.2 < problem_features(logical(0))[PROBLEM_FEATURES.index("nonlinear_share")] < 0.8
 
 
+def test_the_policy_sees_the_model_as_it_was_written_and_as_it_has_grown():
+    (model := Model()).hideOutput()
+    model.chgVarUb(model.addVar(vtype="I"), 1)  # which SCIP transforms into a binary
+    attach(model, script := Steered(TABLE, {}))
+    model.optimize()
+    model.freeTransform()
+    model.addVar()
+    model.optimize()
+    first, second = (dict(zip(PROBLEM_FEATURES, one, strict=True)) for one in script.problems)
+    assert (first["integer_share"], first["binary_share"], first["continuous_share"]) == (1, 0, 0)
+    assert second["continuous_share"] == 0.5
+
+
 def test_a_limit_counts_cpu_time_and_a_solve_starved_of_it_is_marked():
     class Waiting(Steered):
         def escalation(self, asked):
@@ -307,7 +320,7 @@ def test_a_limit_that_passes_between_presolving_and_the_search_still_ends_the_so
 
     (model := generated("paper_set_cover", 1)).includeHeur(Slow(), "slow", "", "S")
     model.setPresolve(SCIP_PARAMSETTING.OFF)
-    assert solve(model, lambda model: Attachment(model), 0.3).row["status"] == "timelimit"
+    assert solve(model, lambda model: Attachment(model), 0.3)["status"] == "timelimit"
     assert model.getStatus() == "userinterrupt" and "ERROR" not in capfd.readouterr().err
 
 

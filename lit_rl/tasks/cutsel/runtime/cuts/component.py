@@ -9,7 +9,7 @@ from pyscipopt import SCIP_RESULT, Model, Sepa
 from pyscipopt.scip import Cutsel, Row
 
 from lit_rl.errors import require
-from lit_rl.tasks.cutsel.runtime import modes
+from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.component import (
     STOCK_CHOICE,
     Component,
@@ -106,19 +106,14 @@ class Cuts(Component):
             self.root.begin_round(model)
             # NEWROUND makes SCIP skip every later separator and constraint handler.
             return SCIP_RESULT.NEWROUND if self.root.stopped else SCIP_RESULT.DIDNOTRUN
-        if not self._is_idle(model):
+        self.root.stopped |= overrides.has_given_back(_GATE_FREQUENCY)
+        if not (self.root.stopped or overrides.has_set(stop) or safety.reoptimises(model)):
             self.root.begin_round(model)
             if self.root.stopped:
                 overrides.apply(model, stop)
         if model.getDepth() > 0:
             _call_gate(model, in_tree=False)  # nothing more to decide, until a restart
         return SCIP_RESULT.DIDNOTRUN
-
-    def _is_idle(self, model: Model) -> bool:
-        """Whether SCIP's separators are off already, or have been given back to it."""
-        overrides = self.host.overrides
-        self.root.stopped |= "separating/" in overrides.given_back
-        return self.root.stopped or overrides.has_set(self.spec["stop"]) or modes.reoptimises(model)
 
     def _select(self, model: Model, cuts: list[Row], root: bool, max_selected: int) -> Any:
         if not self.root.is_over(root):

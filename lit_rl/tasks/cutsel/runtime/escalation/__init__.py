@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from pyscipopt import Model
 
-from lit_rl.tasks.cutsel.runtime import modes
+from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.chooser import Chooser
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Freedom, Spec
 from lit_rl.tasks.cutsel.runtime.layers import FORBIDDEN
@@ -78,7 +78,7 @@ class Escalation(Chooser):
     def _may_restart(self, model: Model) -> bool:
         """Whether restarts are the policy's to decide. Past `limits/restarts`, SCIP gives up."""
         is_ours = all(self.host.overrides.is_ours(model, name) for name in _RESTARTS)
-        return self.spec["restart"] and is_ours and modes.is_restartable(model)
+        return self.spec["restart"] and is_ours and safety.is_restartable(model)
 
 
 def bias_at(checks: float, is_open: Sequence[bool]) -> np.ndarray:  # [actions, 2]

@@ -6,7 +6,7 @@ from functools import cached_property
 from pyscipopt import Model
 
 from lit_rl.errors import require
-from lit_rl.tasks.cutsel.runtime import modes
+from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.chooser import Chooser
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Freedom, Spec
 from lit_rl.tasks.cutsel.runtime.export import stored_choice
@@ -56,4 +56,4 @@ class Settings(Chooser):
 
     def begin(self, model: Model) -> None:
         parameters = self.parameters(self.choose(model))
-        self.host.overrides.apply(model, modes.suited(model, parameters))
+        self.host.overrides.apply(model, safety.suited(model, parameters))
