@@ -87,6 +87,10 @@ class Options:
         require(0 <= self.blind_share < 1, "task.blind_share must be at least 0, and under 1")
         require(min(self.scip_seeds, default=-1) >= 0, "task.scip_seeds needs seeds of 0 or more")
         require(self.components, "task.components needs at least one name")
+        require(
+            set(self.components) != {"escalation"},
+            "task.components: escalation only undoes what others change, so add settings",
+        )
         for name in self.components:
             component_class(name)
         require(self.fixed_settings != [], "task.fixed_settings needs at least one name")

@@ -74,6 +74,11 @@ class CutSelection(Options, Task):
     def before_training(self, training: Training) -> None:
         self._training, self._policy = training, training.policy.init_args
         require("high_level" in self._policy, "CutSelection needs a CutPolicy as model.policy")
+        trained = specs_of(self._policy)
+        if "cuts" in trained and "cuts" not in self.components and self._purpose != "resume":
+            log.warning("Warning: model.policy.high_level makes task.components [cuts].")
+        if "cuts" not in trained and (self.rounds or self._policy["beam"] > 1):
+            log.warning("Warning: task.rounds and model.policy.beam need cuts in task.components.")
 
     def prepare(self) -> None:
         if self._prepared is not None:
@@ -104,9 +109,10 @@ class CutSelection(Options, Task):
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.cutsel.training.cuts.env import CutsEnv  # these bring in TorchRL
         from lit_rl.tasks.cutsel.training.env import SolveEnv
+        from lit_rl.tasks.cutsel.training.policy import CutPolicy
 
         kind = CutsEnv if self._is_cuts_alone else SolveEnv
-        components = build(specs_of(self._policy, self.rounds))
+        components = build(specs_of(self._policy or CutPolicy().init_args, self.rounds))
         return kind(self._given.parameters, components, self.objective(), self.blind_share)
 
     def objective(self) -> Measure:

@@ -179,3 +179,28 @@ def test_a_choice_that_yaml_reads_as_false_is_the_one_named_off():
     choice = {"lp/pricing": "d"}
     task = CutSelection(groups={"mine": {False: choice}})
     assert task.portable_options()["groups"] == {"mine": {"off": choice}}
+
+
+def test_an_environment_can_be_made_with_no_policy():
+    (task := CutSelection("auction", scale=0.3, train_cases=1, validation_cases=1)).prepare()
+    assert "cuts" in task.make_env().observation_spec
+
+
+def test_the_escalation_alone_is_refused():
+    with pytest.raises(InputError, match="add settings"):
+        CutSelection(components=["escalation"])
+
+
+@pytest.mark.parametrize(
+    ("high_level", "rounds", "warning"),
+    [
+        ("share", None, "makes task.components [cuts]"),
+        ("solver", 2, "need cuts"),
+        ("solver", 0, ""),
+    ],
+)
+def test_an_option_that_has_no_effect_is_named(high_level, rounds, warning, monkeypatch):
+    monkeypatch.setattr("lit_rl.tasks.cutsel.task.log.warning", (warnings := []).append)
+    task = CutSelection(components=["settings"], rounds=rounds)
+    task.before_training(Training(CutPolicy(high_level, spaces=task.spaces())))
+    assert [warning in one for one in warnings] == [True] * bool(warning)

@@ -45,7 +45,7 @@ class SolveEnv(EnvBase):
         self._case: Case | None = None
         self._solve: ThreadedSolve | None = None
         self._asked: Request | None = None
-        self._forfeits = False
+        self._forfeits = self._has_asked = False
         self._started = self._system_s = 0.0
         self._blanks = {key: a for one in components for key, a in one.observations().items()}
         actions = {key: a for one in components for key, a in one.actions().items()}
@@ -68,8 +68,8 @@ class SolveEnv(EnvBase):
 
     def finish(self, episode: TensorDict) -> Outcome:
         """Report on the solve that has just ended, and free it."""
-        assert self._running.solved is not None
-        row, attachment = self._running.solved.row, self._running.attachment
+        assert self._running.row is not None
+        row, attachment = self._running.row, self._running.attachment
         measures = {name: row.get(name, math.nan) for name in COLUMNS if name != "objective"}
         offered = row.get("cuts_offered")
         measures["share_kept"] = row["cuts_kept"] / offered if offered else math.nan
@@ -79,7 +79,8 @@ class SolveEnv(EnvBase):
         started = time.perf_counter()
         self._free()
         system_s = self._system_s + time.perf_counter() - started - attachment.seconds
-        return Outcome(measures, system_s=system_s, truncated=not row["finished"])
+        skip = None if self._has_asked else "in which no component asks anything"
+        return Outcome(measures, skip=skip, system_s=system_s, truncated=not row["finished"])
 
     def close(self, *, raise_if_closed: bool = True) -> None:
         self._free()
@@ -100,6 +101,7 @@ class SolveEnv(EnvBase):
             model = open_case(case, self._scip_parameters)
             self._solve = ThreadedSolve(model, self._components, case.time_limit_s, self._forfeits)
             self._wait()
+        self._has_asked = self._asked is not None
         # TorchRL refuses an episode that is over at reset, so such a solve takes one empty step.
         return self._observe(done=False)
 
@@ -108,8 +110,8 @@ class SolveEnv(EnvBase):
             keys = self._asked.component.actions()
             self._running.answer({key: tensordict[key].tolist() for key in keys})
             self._wait()
-        solved = self._running.solved
-        if solved is not None and solved.row["status"] == "error":
+        row = self._running.row
+        if row is not None and row["status"] == "error":
             reward = failure_reward(self._measure, self._running.limit_s)
         else:
             reward = self._reward()
@@ -123,8 +125,8 @@ class SolveEnv(EnvBase):
         self._system_s = time.perf_counter() - self._started
 
     def _reward(self) -> float:
-        solved = self._running.solved
-        return 0.0 if solved is None else final_reward(solved.row, self._measure)
+        row = self._running.row
+        return 0.0 if row is None else final_reward(row, self._measure)
 
     def _observe(self, done: bool) -> TensorDict:
         given = dict(self._asked.question if self._asked else {})

@@ -87,10 +87,15 @@ class CutPolicy(StochasticPolicy):
     def start_from(self, init_args: dict[str, Any], weights: dict[str, Tensor]) -> None:
         """The lists of components may differ, and so may their choices."""
         specs = specs_of(init_args)
+        require(
+            specs.keys() & self.networks.keys(),
+            f"--init_from: that run trained {' and '.join(specs)}, and this one trains "
+            f"{' and '.join(self.networks)}: use its overlay, or add to task.components",
+        )
         for own, trained in self._beside(specs, init_args, weights):
             own.take_over(trained)
         if unused := [name for name in specs if name not in self.networks]:
-            log.warning(f"Warning: task.components lacks that run's {' and '.join(unused)}.")
+            log.warning(f"Warning: this run does not train that run's {' and '.join(unused)}.")
 
     @torch.no_grad()
     def forward(self, step: TensorDict) -> TensorDict:

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,21 +19,13 @@ from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters, changed
 from lit_rl.tasks.cutsel.training.measures import FULL_GAP, found_nothing, measure_solve
-from lit_rl.tasks.cutsel.training.statistics import Statistics, read_statistics
+from lit_rl.tasks.cutsel.training.statistics import read_statistics
 
 ROW_VERSION = 3  # raise it with any change to what a row holds, as rows are cached
 _SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
 # SCIP's wall clock ends a solve after so many times its limit: LPs and sub-MIPs ignore interrupts.
 _WALL_FACTOR = 3
 STARVED = "wall_timelimit"  # that happened, on a busy machine, before the CPU time was used
-
-
-@dataclass
-class Solved:
-    """What is known of a solve once it has ended."""
-
-    row: Row
-    statistics: Statistics = field(default_factory=dict)
 
 
 def open_case(case: Case, parameters: Parameters) -> Model:
@@ -66,9 +57,7 @@ def own_parameters(instance: FunctionInstance) -> Parameters:
         return changed(model.getParams())
 
 
-def solve(
-    model: Model, attach: Callable[[Model], Attachment], limit_s: float | None = None
-) -> Solved:
+def solve(model: Model, attach: Callable[[Model], Attachment], limit_s: float | None = None) -> Row:
     """Solve within a limit on CPU time, or the model's own if that is lower, and measure it.
 
     The time is CPU time, the selector's own included.
@@ -78,8 +67,7 @@ def solve(
         with attach(model) as attachment:
             model.optimizeNogil()  # plain `optimize` would freeze every other thread
         seconds, wall_s = time.process_time() - started, time.perf_counter() - wall_started
-    statistics = read_statistics(model)
-    row = measure_solve(model, statistics)
+    row = measure_solve(model, read_statistics(model))
     row |= {"time": seconds, "selector_time": attachment.seconds}
     row["primal_dual_integral"] *= min(seconds / wall_s, 1)  # SCIP integrates over its wall clock
     if limit_s is not None and row["status"] in ("userinterrupt", "timelimit"):
@@ -94,10 +82,10 @@ def solve(
         row["primal_dual_integral"] = min(integral, FULL_GAP * limit_s)
     if attachment.components:
         row["choices"] = attachment.report()
-    return Solved(row, statistics)
+    return row
 
 
-def attempt(model: Model, attach: Callable[[Model], Attachment], limit_s: float | None) -> Solved:
+def attempt(model: Model, attach: Callable[[Model], Attachment], limit_s: float | None) -> Row:
     """Solve. A failure of SCIP's own, such as numerical trouble, is a result too."""
     try:
         return solve(model, attach, limit_s)
@@ -107,16 +95,16 @@ def attempt(model: Model, attach: Callable[[Model], Attachment], limit_s: float 
         return failed()
 
 
-def failed() -> Solved:
+def failed() -> Row:
     """Return the result of a solve that gave none."""
-    return Solved({"status": "error", "finished": False})
+    return {"status": "error", "finished": False}
 
 
 def score_case(case: Case, parameters: Parameters, attach: Callable[[Model], Attachment]) -> Row:
     """Open, solve and free a case."""
     model = open_case(case, parameters)
     try:
-        return attempt(model, attach, case.time_limit_s).row
+        return attempt(model, attach, case.time_limit_s)
     finally:
         model.free()
 

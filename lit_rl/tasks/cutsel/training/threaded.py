@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from pyscipopt import Model
 
+from lit_rl.task import Row
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import Answer, Component, Part, Question
-from lit_rl.tasks.cutsel.training.solving import Solved, attempt, failed
+from lit_rl.tasks.cutsel.training.solving import attempt, failed
 
 
 class Request(NamedTuple):
@@ -45,7 +46,7 @@ class ThreadedSolve:
         self, model: Model, components: Sequence[Component], limit_s: float | None, forfeits: bool
     ) -> None:
         self.model, self.limit_s, self._forfeits = model, limit_s, forfeits
-        self.solved: Solved | None = None
+        self.row: Row | None = None  # once the solve has ended
         self._parts = [Part(one, partial(self._ask, one)) for one in components]
         self._stepping_s = 0.0
         self._questions: SimpleQueue[Request | BaseException | None] = SimpleQueue()
@@ -89,12 +90,12 @@ class ThreadedSolve:
         try:
             if self._forfeits:
                 self._attach(self.model).begin(self.model)
-                solved = failed()
+                row = failed()
             else:
-                solved = attempt(self.model, self._attach, self.limit_s)
-            if solved.row["finished"]:
-                solved.row["time"] -= self._stepping_s
-            self.solved = solved
+                row = attempt(self.model, self._attach, self.limit_s)
+            if row["finished"]:
+                row["time"] -= self._stepping_s
+            self.row = row
             self._questions.put(None)
         except BaseException as error:
             self._questions.put(error)

@@ -43,7 +43,7 @@ ENDATA
 
 def optimum(path):
     read_instance(model := new_model({}), path, inspect_instance(path)[1])
-    row = solve(model, Attachment).row
+    row = solve(model, Attachment)
     return row["objective"]
 
 

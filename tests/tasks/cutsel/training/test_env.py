@@ -13,6 +13,7 @@ from lit_rl.tasks.cutsel.runtime.component import build, specs_of
 from lit_rl.tasks.cutsel.runtime.cuts import features
 from lit_rl.tasks.cutsel.runtime.cuts.schedule import Asked
 from lit_rl.tasks.cutsel.training.cuts.env import CutsEnv
+from lit_rl.tasks.cutsel.training.env import SolveEnv
 from lit_rl.tasks.cutsel.training.measures import MEASURES, final_reward
 from tests.tasks.cutsel import problems
 
@@ -106,6 +107,15 @@ def test_under_two_candidates_are_no_choice(candidates):
     steps, _, outcome = play(case(), parameters=only)
     assert len(steps) == 1 and outcome.skip == "with under two candidate cuts"
     assert bool(outcome.measures["cuts_offered"]) == bool(candidates)
+
+
+@pytest.mark.parametrize(("name", "is_skipped"), [("settings", False), ("escalation", True)])
+def test_a_solve_in_which_nothing_is_asked_teaches_nothing(name, is_skipped):
+    spaces = problems.spaces_of(problems.TABLE, [name])
+    env = SolveEnv({}, build(spaces), MEASURES["time"])
+    env.assign(case(1), 0)
+    steps = env.rollout(99, CutPolicy("solver", spaces=spaces), return_contiguous=False)
+    assert bool(env.finish(steps).skip) == is_skipped
 
 
 def test_an_error_in_the_solvers_thread_comes_out_of_step(monkeypatch):

@@ -6,6 +6,7 @@ from tensordict import TensorDict
 from torchrl.envs.utils import ExplorationType, set_exploration_type
 
 from lit_rl.episodes import pack
+from lit_rl.errors import InputError
 from lit_rl.policies.cuts import CutPolicy
 from lit_rl.tasks.cutsel.runtime.cuts.features import CONTEXT_FEATURES
 from lit_rl.tasks.cutsel.runtime.cuts.schedule import Asked, cuts_to_keep
@@ -115,3 +116,5 @@ def test_a_warm_start_takes_the_components_that_both_lists_have():
     is_open = fresh.settings.closed == 0
     assert fresh.settings.offset[is_open].equal(trained.settings.offset[is_open])
     assert fresh.escalation.prior[0].weight.equal(shipped) and list(fresh.levels()) == ["high"]
+    with pytest.raises(InputError, match="trained cuts, and this one trains settings and esc"):
+        fresh.start_from(CutPolicy().init_args, CutPolicy().state_dict())

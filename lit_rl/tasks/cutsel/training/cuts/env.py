@@ -36,13 +36,13 @@ class CutsEnv(SolveEnv):
         if not (bounds := root.bounds):
             return 0.0
         # The last step earns the rest of the policy's rounds, and none of those left to SCIP.
-        until = len(bounds) - 1 if solve.solved is None else root.last_decided_round + 1
+        until = len(bounds) - 1 if solve.row is None else root.last_decided_round + 1
         after = bounds[until] if until < len(bounds) else root_bound(solve.model)
         return bound_gain(bounds[self._asked_in_round], after, bounds[0])
 
     def _why_no_cut_was_chosen(self) -> str | None:
-        assert self._running.solved is not None
-        row, root = self._running.solved.row, self._root
+        assert self._running.row is not None
+        row, root = self._running.row, self._root
         if row["status"] in NO_OPTIMUM:
             return NO_OPTIMUM[row["status"]]
         if not root.bounds:
