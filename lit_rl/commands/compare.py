@@ -4,18 +4,22 @@ import argparse
 import csv
 import json
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lit_rl import checkpoint
-from lit_rl.errors import require
+from lit_rl.commands.parsing.parser import Parser
+from lit_rl.errors import InputError, require
 from lit_rl.evaluation.paired import student_interval
 from lit_rl.evaluation.tables import aligned, as_cell, number_format
 from lit_rl.task import Measure
 from lit_rl.utils.files import digest, replacing
+from lit_rl.utils.imports import import_class
 
 _INCIDENTAL = "seed_everything", "ckpt_path", "trainer.default_root_dir", "trainer.logger"
 
@@ -82,7 +86,7 @@ def _read(path: Path) -> _Run:
         header["config"], f"{path}: it has no config to be grouped by, as `fit` did not make it"
     )
     latest = checkpoint.latest_header(checkpoint.locate(path), header)
-    validation, values = header["validation"], _flattened(latest["config"]["values"])
+    validation, values = header["validation"], _completed(_flattened(latest["config"]["values"]))
     split, test = header["task"]["state"].get("split", {}), header["test"]
     return _Run(
         str(path),
@@ -100,12 +104,33 @@ def _flattened(values: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """Spell each key as its flag would."""
     flat: dict[str, str] = {}
     for key, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and (value or key == "init_args"):
             flat |= _flattened(value, prefix if key == "init_args" else f"{prefix}{key}.")
         else:
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
             flat[f"{prefix}{key}"] = text
     return flat
+
+
+def _completed(flat: dict[str, str]) -> dict[str, str]:
+    """Add the options that our classes have gained since a run, at their defaults."""
+    for key, path in list(flat.items()):
+        if key.endswith(".class_path") and path.startswith("lit_rl."):
+            for name, default in _defaults(path, key.removesuffix("class_path")).items():
+                if not any(f"{one}.".startswith(f"{name}.") for one in flat):
+                    flat[name] = default
+    if flat.get("task.csv.null_text") == "auto":  # it gives the rows of the earlier default
+        flat["task.csv.null_text"] = ""
+    return flat
+
+
+@cache
+def _defaults(class_path: str, prefix: str) -> dict[str, str]:
+    parser = Parser()
+    with suppress(InputError):  # the task's extra need not be installed
+        parser.add_class_arguments(import_class(class_path, object, prefix), fail_untyped=False)
+    text = parser.dump(parser.get_defaults(), "json", skip_unset=False, skip_validation=True)
+    return _flattened(json.loads(text), prefix)
 
 
 def _varying(runs: list[_Run]) -> list[str]:

@@ -65,6 +65,27 @@ def test_a_real_run_is_read_and_one_that_does_not_compare_is_refused(finished, c
     assert "no such run" in cli("compare", "absent", expect=2)
 
 
+@pytest.mark.parametrize(
+    ("name", "added", "other"),
+    [
+        ("cartpole", {"baseline_env": None}, {"baseline_env": {"env_id": "Acrobot-v1"}}),
+        ("cutsel", {"components": ["cuts", "settings", "escalation"]}, {"components": ["cuts"]}),
+        ("joinorder", {"decimal": ".", "null_text": "auto"}, {"decimal": ","}),
+    ],
+)
+def test_an_option_added_since_a_run_differs_only_where_it_is_set(name, added, other, cli):
+    content = checkpoint.read(old := Path(__file__).parents[1] / f"compatibility/0.2/{name}.ckpt")
+    values = content["lit_rl"]["config"]["values"]
+    options = values["task"]["init_args"]
+    for seed, changes in enumerate([added, other], 7):
+        values["seed_everything"] = seed
+        options.get("csv", options).update(changes)
+        checkpoint.write(content, Path(f"runs/version_{seed}/checkpoints/best.ckpt"))
+    cli("compare", old, "runs")
+    groups = {row["runs"].split("; ")[-1]: row["seeds"] for row in rows_of("comparison.csv")}
+    assert groups == {"runs/version_7": "2", "runs/version_8": "1"}
+
+
 @pytest.mark.parametrize(("count", "quantile"), [(3, 4.303), (6, 2.571), (31, 2.042)])
 def test_the_interval_over_seeds_is_students(count, quantile):
     values = np.arange(count)
