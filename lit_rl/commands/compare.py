@@ -119,8 +119,6 @@ def _completed(flat: dict[str, str]) -> dict[str, str]:
             for name, default in _defaults(path, key.removesuffix("class_path")).items():
                 if not any(f"{one}.".startswith(f"{name}.") for one in flat):
                     flat[name] = default
-    if flat.get("task.csv.null_text") == "auto":  # it gives the rows of the earlier default
-        flat["task.csv.null_text"] = ""
     return flat
 
 

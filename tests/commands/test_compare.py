@@ -70,7 +70,7 @@ def test_a_real_run_is_read_and_one_that_does_not_compare_is_refused(finished, c
     [
         ("cartpole", {"baseline_env": None}, {"baseline_env": {"env_id": "Acrobot-v1"}}),
         ("cutsel", {"components": ["cuts", "settings", "escalation"]}, {"components": ["cuts"]}),
-        ("joinorder", {"decimal": ".", "null_text": "auto"}, {"decimal": ","}),
+        ("joinorder", {"decimal": "."}, {"decimal": ","}),
     ],
 )
 def test_an_option_added_since_a_run_differs_only_where_it_is_set(name, added, other, cli):
