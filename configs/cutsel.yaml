@@ -23,7 +23,6 @@ model:
     # Rewards are minus log time, so a bonus of 0.1 keeps trying what is about 10% slower.
     high_entropy_bonus: 0.05
     entropy_half_life_batches: 100
-    hint_weight: 0.5
 
 data:
   class_path: lit_rl.data.RolloutData

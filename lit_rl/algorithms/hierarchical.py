@@ -45,8 +45,7 @@ class HierarchicalReinforce(LightningModule):
         baseline: What returns are compared with. `leave_one_out` needs `data.samples` of 2 or more.
         average_decay: The share of the moving average that each batch keeps.
         max_grad_norm: Longer gradients are scaled down to this; null leaves them.
-        hint_weight: The starting weight of the environment's estimates of actions not taken. They
-            are biased, so it halves as the entropy bonuses do.
+        hint_weight: Has no effect. Stored runs' configs hold it.
     """
 
     batches: Tensor
@@ -89,7 +88,7 @@ class HierarchicalReinforce(LightningModule):
         self.baseline = Baseline(baseline, average_decay, policy.summary_size)
         self.lr_half_life_batches = lr_half_life_batches
         self.entropy_half_life_batches = entropy_half_life_batches
-        self.max_grad_norm, self.hint_weight = max_grad_norm, hint_weight
+        self.max_grad_norm = max_grad_norm
         self._options = {
             "high": _LevelOptions(high_lr, high_batch_size, high_every_batches, high_entropy_bonus),
             "low": _LevelOptions(low_lr, low_batch_size, low_every_batches, low_entropy_bonus),
@@ -151,9 +150,6 @@ class HierarchicalReinforce(LightningModule):
         bonus = exponential_decay(
             options.entropy_bonus, int(self.batches), self.entropy_half_life_batches
         )
-        hint_weight = exponential_decay(
-            self.hint_weight, int(self.batches), self.entropy_half_life_batches
-        )
         episodes = batch["episodes", "trains"].nonzero()[:, 0]
         size = options.batch_size or len(batch["episodes"])
         first, self._parts_done = self._parts_done or 0, None
@@ -169,8 +165,6 @@ class HierarchicalReinforce(LightningModule):
                 return
             count = ranks.mean(len(chosen))
             loss = reinforce_loss(likelihood, steps["advantage"], count, bonus)
-            if hint_weight:
-                loss = loss - hint_weight * self.policy.hint(batch, level, wanted).sum() / count
             self.log_dict({f"train/{level}_loss": loss, f"train/{level}_lr": lr})
             entropy = likelihood.entropy[likelihood.acted].mean()
             self.log(f"train/{level}_entropy", entropy, prog_bar=level == "high")

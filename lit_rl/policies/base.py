@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any, Literal, NamedTuple
 
-import torch
 from tensordict import TensorDict
 from tensordict.nn import InteractionType, TensorDictModuleBase
 from tensordict.nn.probabilistic import interaction_type
@@ -63,10 +62,6 @@ class StochasticPolicy(Policy, ABC):
     @abstractmethod
     def likelihood(self, batch: TensorDict, level: Level, wanted: Tensor) -> Likelihood:
         """Rate what a level did in the wanted steps [S]."""
-
-    def hint(self, batch: TensorDict, level: Level, wanted: Tensor) -> Tensor:  # [S]
-        """Return the mean, over a level's actions, of what the environment estimates they earn."""
-        return torch.zeros_like(batch["steps", "reward"])
 
     def summarise(self, batch: TensorDict) -> Tensor:  # [S, summary_size]
         """Describe each step's state, for a critic."""
