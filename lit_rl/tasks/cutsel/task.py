@@ -20,7 +20,6 @@ from lit_rl.task import (
     Training,
     require_resumable,
 )
-from lit_rl.tasks.cutsel.instances.splits import Splits
 from lit_rl.tasks.cutsel.options import Options
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import build, component_class, specs_of
@@ -37,7 +36,6 @@ from lit_rl.tasks.cutsel.tuning.exhibits import settings_exhibits
 from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK, USUAL, Fixed
 from lit_rl.tasks.cutsel.tuning.given import Given
 from lit_rl.tasks.cutsel.tuning.held_out import functions_in, splits_of
-from lit_rl.tasks.cutsel.tuning.prior import check_prior
 from lit_rl.tasks.cutsel.tuning.record import record, write_export
 from lit_rl.tasks.cutsel.tuning.selection import Selection, race_key, selection_for
 from lit_rl.tasks.cutsel.tuning.table import with_names, without
@@ -91,9 +89,9 @@ class CutSelection(Options, Task):
         given.function_sets_parameters = any(map(own_parameters, firsts))
         if earlier:
             calibration = Calibration(**earlier["calibration"])
-            self._prepared = Cases(self, given.parameters, splits, calibration)
         else:
-            self._calibrate(splits)
+            calibration = self._calibrate(splits["validation"])
+        self._prepared = Cases(self, given.parameters, splits, calibration)
         if self._purpose == "resume":
             now = self.state_dict() | {"measure": self.objective().column}
             keys = "split", "settings", "parameters", "rounds", "measure", "groups"
@@ -219,15 +217,10 @@ class CutSelection(Options, Task):
     def _is_cuts_alone(self) -> bool:
         return not self._policy or list(specs_of(self._policy)) == ["cuts"]
 
-    def _calibrate(self, splits: Splits) -> None:
-        """Run the baseline on validation, and check the shipped policy if training starts there."""
-        given, is_tuning = self._given, not self._is_cuts_alone
-        under = conditions(self, given.parameters)
-        cases = limited(splits["validation"], self.validation_time_limit_s, under)
+    def _calibrate(self, validation: list[Case]) -> Calibration:
+        given = self._given
+        cases = limited(
+            validation, self.validation_time_limit_s, conditions(self, given.parameters)
+        )
         with Runner(self) as runner:
-            calibration = calibrate(runner, given.stock(), cases, self.measure, is_tuning)
-            self._prepared = Cases(self, given.parameters, splits, calibration)
-            policy: Any = self._training and self._training.policy
-            is_shipped = policy is not None and policy.is_pretrained and not self.is_warm_start
-            if is_shipped and calibration.measure == "time":
-                check_prior(runner, policy, self.cases("validation"), calibration.baseline_s)
+            return calibrate(runner, given.stock(), cases, self.measure, not self._is_cuts_alone)

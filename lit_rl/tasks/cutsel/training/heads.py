@@ -1,6 +1,6 @@
 """Several independent choices from one set of features, learned on top of a fixed prior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -144,13 +144,6 @@ class Heads(Network):
         for own, theirs in zip(self._by_choice(), trained._by_choice(), strict=True):
             for place, source in self._shared_places(trained).items():
                 own[place] = theirs[source]
-
-    @torch.no_grad()
-    def set_prior(self, group: int, odds: Sequence[float]) -> None:
-        """Replace one group's prior by odds that are the same for every input."""
-        weights, biases = self._output(self.prior)
-        weights[group] = 0
-        biases[group, : len(odds)] = biases.new_tensor(odds).log()
 
     def _shared_places(self, other: "Heads") -> dict[Place, Place]:
         """Find our choices in another's table, by name."""

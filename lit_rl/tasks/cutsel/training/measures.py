@@ -90,13 +90,13 @@ def final_reward(row: Row, measure: Measure) -> float:
         return row[measure.column] if measure.higher_is_better else -row[measure.column]
     cost = max(row[measure.column] + measure.shift, 1e-9)
     if measure.counts_work and not row["finished"]:
-        cost *= 2 + 8 * row["gap"]  # the work so far understates the work it would have needed
+        cost *= 2  # as in PAR2: the work so far understates the work it would have needed
     return -math.log(cost)
 
 
 def failure_reward(measure: Measure, limit_s: float | None) -> float:
-    """Return a reward below that of any solve within the limit, for one that crashed or failed."""
+    """Reward a solve that crashed or failed as the worst that the limit allows."""
     seconds = limit_s or 3600
     worst = {"time": seconds, "primal_dual_integral": FULL_GAP * seconds, "gap": 1, "bound_gain": 0}
-    row = {measure.column: worst.get(measure.column, 1e7), "finished": False, "gap": 1}
+    row = {measure.column: worst.get(measure.column, 1e7), "finished": False}
     return final_reward(row, measure)

@@ -77,7 +77,7 @@ def calibrate(
         )
     unfinished = sum(not row["finished"] for row in rows)
     if measure == "auto":
-        # Capping, hints and the prior's check need time, so a few hard cases must not cost them.
+        # Capping needs time as the measure, so a few hard cases must not cost it.
         tolerated = len(rows) // 3 if is_tuning else 0
         measure = "primal_dual_integral" if unfinished > tolerated else "time"
     slowest: dict[str, float] = {}

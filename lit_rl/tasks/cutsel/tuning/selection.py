@@ -121,13 +121,10 @@ def select(
     best = race(runner, [*settings, stock], raced, measure, cap, survivor=stock)
     rule = race(runner, rules, raced, measure, cap).name if rules else None
     sides = [policy] if best is stock else [policy, replace(best, name=BEST_FIXED)]
-    rows = list(runner.rows([*sides, stock], fresh := _reseeded(cases, 1)))
+    fresh = [replace(case, seed=case.seed + _FRESH_SEEDS) for case in cases]
+    rows = list(runner.rows([*sides, stock], fresh))
     worth = _worth(runner, policy, [row for row in rows if row["policy"] == policy.name], fresh)
     selection = _judge(rows, sides, stock, measure)
-    if selection.supported == "stock" and _may_gain(rows, sides, stock, measure, selection.faults):
-        log.info("Validation is not sure of a gain, so it tries two more seeds.")
-        rows += runner.rows([*sides, stock], _reseeded(raced, 2) + _reseeded(raced, 3))
-        selection = _judge(rows, sides, stock, measure)
     warn_if_starved(rows)
     selection.rule, selection.worth = rule, worth
     is_sound = BEST_FIXED not in selection.faults | selection.losses
@@ -142,10 +139,6 @@ def select(
     return selection
 
 
-def _reseeded(cases: list[Case], turn: int) -> list[Case]:
-    return [replace(case, seed=case.seed + turn * _FRESH_SEEDS) for case in cases]
-
-
 def _judge(
     rows: list[Row], sides: list[Contender], stock: Contender, measure: Measure
 ) -> Selection:
@@ -156,18 +149,6 @@ def _judge(
     sound = [name for name in names if name not in faults | losses]
     deployment = supported(rows, sound, stock.name, measure)
     return Selection(UNCHANGED, supported=deployment, faults=faults, losses=losses, is_raced=True)
-
-
-def _may_gain(
-    rows: list[Row],
-    sides: list[Contender],
-    stock: Contender,
-    measure: Measure,
-    faults: dict[str, str],
-) -> bool:
-    """Whether a side is ahead, and the luck of SCIP's seeds may be all that holds it back."""
-    results = (compare(rows, s.name, stock.name, measure) for s in sides if s.name not in faults)
-    return any(r.outcome in ("better", "no different") and _is_ahead(r, measure) for r in results)
 
 
 def supported(rows: Sequence[Row], names: list[str], stock: str, measure: Measure) -> Deployment:

@@ -1,7 +1,6 @@
 """What is deployed, and what rules a contender out."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from pyscipopt import Model
@@ -16,7 +15,7 @@ from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.training.measures import MEASURES
 from lit_rl.tasks.cutsel.tuning.audit import fault
 from lit_rl.tasks.cutsel.tuning.candidates import exceptions
-from lit_rl.tasks.cutsel.tuning.selection import Selection, select, supported
+from lit_rl.tasks.cutsel.tuning.selection import Selection, supported
 from lit_rl.verdict import Origin
 from tests.tasks.cutsel.problems import TABLE
 from tests.tasks.cutsel.runtime.test_cuts import work
@@ -97,36 +96,6 @@ def test_the_race_tries_one_kind_of_plugin_with_all_its_fellows_off():
         {"heuristics": "fast", "diving": "often"},
         {"heuristics": "off", "diving": "often"},
     ]
-
-
-class Noisy(CutSelection):
-    """The policy saves a third of the work, but the first new seed hides that on half the cases."""
-
-    def score(self, contender, case):
-        is_unlucky = 0 < case.seed < 10_000 and int(case.name[-1]) % 2
-        work = 300 if contender.name != "learned" else 400 if is_unlucky else 200
-        return {"status": "sollimit", "finished": True, "time": 1, "nodes": work}
-
-    def cases(self, split):
-        return [replace(case, key="") for case in super().cases(split)]
-
-
-class UnluckyOnce(Noisy):
-    """The policy wins by the mean, but one case with the first new seed costs it the total."""
-
-    def score(self, contender, case):
-        is_unlucky = 0 < case.seed < 10_000 and case.name.endswith("0")
-        work = 300 if contender.name != "learned" else 1900 if is_unlucky else 3
-        return super().score(contender, case) | {"nodes": work}
-
-
-@pytest.mark.parametrize("kind", [Noisy, UnluckyOnce])
-def test_a_gain_that_one_seed_hides_is_found_with_more(kind):
-    (task := kind("auction", measure="nodes", validation_cases=6)).prepare()
-    stock, cases = task.baselines()[0], task.cases("validation")
-    with Runner(task) as runner:
-        policy = SavedPolicy.of(CutPolicy()).contender()
-        assert select(runner, policy, stock, {}, cases, cases).supported == "policy"
 
 
 def run(folder, instances, **options):
