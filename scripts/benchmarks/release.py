@@ -1,7 +1,7 @@
 """This checkout beside an earlier commit, in turn, on an otherwise idle machine.
 
 python scripts/benchmarks/release.py COMMIT throughput   # frames and simulations a second
-python scripts/benchmarks/release.py COMMIT command      # `fit --config cartpole`, whole
+python scripts/benchmarks/release.py COMMIT command      # `fit` on CartPole and Pendulum, whole
 """
 
 import argparse
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,6 +21,7 @@ from lightning import Callback
 
 ROOT = Path(__file__).parents[2]
 SECONDS = {"cartpole": 5, "atari": 12, "gongzhu": 12}
+COMMANDS = {"cartpole": [], "ppo": ["--task.env_id=Pendulum-v1", "--stop.threshold=-200"]}
 ROUNDS, SEEDS = 2, range(5)
 
 
@@ -78,22 +80,19 @@ def throughput(trees: dict[str, Path]) -> None:
 
 
 def command(trees: dict[str, Path]) -> None:
-    seconds: dict[str, list[float]] = {name: [] for name in trees}
-    for seed in SEEDS:
-        for name, tree in trees.items():
+    for config, flags in COMMANDS.items():
+        seconds: dict[str, list[float]] = {name: [] for name in trees}
+        for seed, (name, tree) in product(SEEDS, trees.items()):
+            options = f"--seed_everything={seed}", "--trainer.default_root_dir=."
             started = time.monotonic()
-            fit(
-                tree,
-                "--config=cartpole",
-                f"--seed_everything={seed}",
-                "--trainer.default_root_dir=.",
-            )
+            fit(tree, f"--config={config}", *flags, *options)
             seconds[name].append(time.monotonic() - started)
-            summary = json.loads((tree / f"cartpole/version_{seed}/summary.json").read_text())
+            summary = json.loads((tree / config / f"version_{seed}/summary.json").read_text())
             mean = summary["policies"]["learned"]["mean"]
             print(f"{name}, seed {seed}: {seconds[name][-1]:.1f} s, test mean {mean}", flush=True)
-    for name, times in seconds.items():
-        print(f"== {name}: median {median(times):.1f} s ({min(times):.1f} to {max(times):.1f})")
+        for name, times in seconds.items():
+            spread = f"{min(times):.1f} to {max(times):.1f}"
+            print(f"== {config}, {name}: median {median(times):.1f} s ({spread})", flush=True)
 
 
 if __name__ == "__main__":
