@@ -20,7 +20,7 @@ BY_SEED = (
 NOT_THE_RUN = "That holds for this evaluation's own folder: the run's is unchanged."
 _SUBJECTS = {LEARNED: "the policy", BEST_FIXED: "the race's winner"}
 _FEW_BATCHES = 30
-_RACERS = 15  # about as many settings as race after training, and parts as are then left out
+_RACERS = 12  # about as many settings as race after training, and parts as are then left out
 
 
 def forecast(prepared: Cases, training: Training, cores: int) -> list[str]:

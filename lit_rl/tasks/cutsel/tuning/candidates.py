@@ -10,7 +10,6 @@ from lit_rl.evaluation.runner import Runner
 from lit_rl.task import Case, Contender
 from lit_rl.tasks.cutsel.instances.reading import read_settings
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, specs_of
-from lit_rl.tasks.cutsel.runtime.escalation import ACTIONS
 from lit_rl.tasks.cutsel.runtime.layers import beneath, log_softmax
 from lit_rl.tasks.cutsel.runtime.parameters import (
     Parameters,
@@ -24,7 +23,7 @@ from lit_rl.tasks.cutsel.training.solving import inspected, open_case
 from lit_rl.tasks.cutsel.tuning.fixed import Fixed
 from lit_rl.tasks.cutsel.tuning.table import without
 
-_FAVOURITES, _RUNNERS_UP = 4, 4
+_FAVOURITES = 4
 _DESCRIBED_CASES = 24
 
 
@@ -52,22 +51,10 @@ def _describe(case: Case, parameters: Parameters) -> np.ndarray:
 
 
 def _near(table: Settings, chances: np.ndarray) -> list[Fixed]:  # [cases, G, W]
-    """Return the policy's consensus on these cases, its neighbours, and its favourites."""
-    mean = chances.mean(0)
-    consensus = mean.argmax(-1)
+    """Return the policy's consensus on these cases, its favourites, and the `exceptions`."""
+    consensus = chances.mean(0).argmax(-1)
     favourites = Counter(map(tuple, chances.argmax(-1).tolist())).most_common(_FAVOURITES)
     settings = [consensus, *(np.array(choices, int) for choices, _ in favourites)]
-    mean[np.arange(len(mean)), consensus] = 0
-    changes = [divmod(place, mean.shape[1]) for place in np.argsort(-mean, None)[:_RUNNERS_UP]]
-    # The policy may leave to its stops and its escalations what one setting must settle at once.
-    for row, choices in enumerate(table.groups.values()):
-        limits = [i for i, one in enumerate(choices.values()) if "separating/maxroundsroot" in one]
-        changes += [(row, column) for column in limits[1::2]]
-    for row, column in changes:
-        if table.odds[row, column]:
-            settings.append(np.where(np.arange(len(consensus)) == row, column, consensus))
-    for prefixes in ACTIONS.values():
-        settings.append(np.where(_touches(table, consensus.tolist(), prefixes), 0, consensus))
     for pair in exceptions(table):
         settings.append(np.array([pair.get(row, choice) for row, choice in enumerate(consensus)]))
     return [_as_fixed(table, choices.tolist()) for choices in settings]
@@ -89,11 +76,6 @@ def exceptions(table: Settings) -> list[dict[int, int]]:
         if row != later_row
         and any(n.endswith("freq") and first.get(n) == -1 and v > 0 for n, v in later.items())
     ]
-
-
-def _touches(table: Settings, choices: list[int], prefixes: tuple[str, ...]) -> list[bool]:
-    chosen = (table.groups[group][choice] for group, choice in table.names(choices).items())
-    return [any(name.startswith(prefixes) for name in parameters) for parameters in chosen]
 
 
 def _as_fixed(table: Settings, choices: list[int]) -> Fixed:
