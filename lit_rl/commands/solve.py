@@ -76,7 +76,7 @@ def _solution_name(file: Path) -> str:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("lit-rl solve", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("run", metavar="[RUN]", help="a run folder or checkpoint file (the shipped policy)")
+    add("run", metavar="[RUN]", help="a run folder, selector.npz or checkpoint (the shipped one)")
     add("files", nargs="*", type=Path, metavar="FILE", help=".mps, .lp or .cip, gzipped or not")
     add("--out", type=Path, default=Path(), help="the folder for the .sol files (this one)")
     add("--time_limit_s", type=float, help="the limit on each solve (none)")

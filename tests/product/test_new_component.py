@@ -1,6 +1,7 @@
 """CONTRIBUTING.md's component, added to a copy of the package as the page says."""
 
 import shutil
+import subprocess
 import sys
 
 from tests.processes import ROOT, output_of
@@ -38,3 +39,8 @@ def test_one_folder_and_one_config_train_a_component_that_runs_without_torch(tmp
     assert "child_order: direction" in (run / "report.html").read_text()
     chosen, has_torch = output_of([*python, "-c", USE, run], tmp_path).rsplit(maxsplit=1)
     assert chosen.startswith("{'direction': ") and has_torch == "False"
+
+    source = folder / "__init__.py"
+    source.write_text(source.read_text().replace('"up": 1, "down": 1', '"down":  1, "up": 1'))
+    refused = subprocess.run([*python, "-c", USE, run], cwd=tmp_path, capture_output=True)
+    assert b"features of child_order have changed since it was trained" in refused.stderr

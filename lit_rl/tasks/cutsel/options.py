@@ -13,6 +13,7 @@ from lit_rl.tasks.cutsel.training.measures import MeasureName
 from lit_rl.tasks.cutsel.tuning.fixed import fixed_setting
 from lit_rl.tasks.cutsel.tuning.table import with_names
 
+COMPONENTS = ["cuts", "settings", "escalation"]  # also of a stored config that lists none
 _SOURCES = ("instances", "validation_instances", "test_instances")
 
 
@@ -23,7 +24,7 @@ class Options:
     Args:
         instances: `mix`, a generator's name (join several with `+`), a folder, one file, or
             `module:function`, which takes a seed and returns a `pyscipopt.Model`.
-        components: What the policy decides: any of `settings`, `escalation` and `cuts`.
+        components: What the policy decides: `settings`, `escalation`, `cuts`, or your own.
         validation_instances: A folder or generator for validation, in place of a split.
         test_instances: A folder or generator for the test, in place of a split.
         scale: Multiplies the size of generated instances.
@@ -56,7 +57,7 @@ class Options:
 
     instances: str = "mix"
     _: KW_ONLY
-    components: list[str] = field(default_factory=lambda: ["cuts", "settings", "escalation"])
+    components: list[str] = field(default_factory=COMPONENTS.copy)
     validation_instances: str | None = None
     test_instances: str | None = None
     scale: float = 1.0

@@ -20,7 +20,7 @@ from lit_rl.task import (
     Training,
     require_resumable,
 )
-from lit_rl.tasks.cutsel.options import Options
+from lit_rl.tasks.cutsel.options import COMPONENTS, Options
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import build, component_class, specs_of
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
@@ -72,10 +72,9 @@ class CutSelection(Options, Task):
     def before_training(self, training: Training) -> None:
         self._training, self._policy = training, training.policy.init_args
         require("high_level" in self._policy, "CutSelection needs a CutPolicy as model.policy")
-        trained = specs_of(self._policy)
-        if "cuts" in trained and "cuts" not in self.components and self._purpose != "resume":
+        if self._policy["high_level"] != "solver" and self.components not in (["cuts"], COMPONENTS):
             log.warning("Warning: model.policy.high_level makes task.components [cuts].")
-        if "cuts" not in trained and (self.rounds or self._policy["beam"] > 1):
+        if "cuts" not in specs_of(self._policy) and (self.rounds or self._policy["beam"] > 1):
             log.warning("Warning: task.rounds and model.policy.beam need cuts in task.components.")
 
     def prepare(self) -> None:

@@ -8,8 +8,17 @@ from functools import cached_property
 import numpy as np
 from pyscipopt import Model
 
+from lit_rl.errors import require
 from lit_rl.tasks.cutsel.runtime import layers
-from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Answer, Component, Decider, Question
+from lit_rl.tasks.cutsel.runtime.component import (
+    STOCK_CHOICE,
+    Answer,
+    Component,
+    Decider,
+    Freedom,
+    Question,
+    Spec,
+)
 from lit_rl.tasks.cutsel.runtime.layers import Arrays, Shapes
 from lit_rl.tasks.cutsel.runtime.problem import KIND_TOLERANCE, MOST_KINDS, PROBLEM_FEATURES
 
@@ -33,6 +42,15 @@ class Chooser(Component):
     @abstractmethod
     def heads(self) -> Mapping[str, Mapping[str, float]]:
         """Each head's choices with their starting odds. The first is `stock`."""
+
+    @classmethod
+    def configure(cls, freedom: Freedom) -> Spec:
+        return cls("", {})._layout()
+
+    def checked_spec(self, origin: object) -> Spec:
+        changed = f"the heads or features of {self.name} have changed since it was trained"
+        require(self.spec == self._layout(), f"{origin}: {changed}, so train it again")
+        return self.spec
 
     def plug_in(self, model: Model) -> None:
         self.host.problem(model)  # now, since in a solve SCIP counts the transformed variables
@@ -117,6 +135,11 @@ class Chooser(Component):
 
     def report(self) -> dict[str, str]:
         return {f"{self.name}: {head}": self.chosen.get(head, STOCK_CHOICE) for head in self.heads}
+
+    def _layout(self) -> Spec:
+        """Name the inputs and outputs in order, since weights know them by their place alone."""
+        heads = [[head, *choices] for head, choices in self.heads.items()]
+        return {"features": list(self.features), "heads": heads}
 
 
 class _Likeliest:

@@ -112,7 +112,11 @@ def _folders() -> list[str]:
 
 def component_class(name: str, origin: object = "task.components") -> type[Component]:
     """Return the class of a folder beside this file: `node_order` holds `NodeOrder`."""
-    require(name in _folders(), f"{origin}: {name!r} is not one of {', '.join(_folders())}")
+    require(
+        name in _folders(),
+        f"{origin}: {name!r} is not one of {', '.join(_folders())}. If it is a component of your "
+        "own, install lit_rl from the source that has its folder",
+    )
     package, kind = import_module(f"{__package__}.{name}"), name.title().replace("_", "")
     require(hasattr(package, kind), f"{origin}: the folder {name} defines no class {kind}")
     return getattr(package, kind)

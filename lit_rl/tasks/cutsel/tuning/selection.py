@@ -187,7 +187,7 @@ def _worth(
     parts = [g for g in used[0]["choices"] if any(r["choices"][g] != STOCK_CHOICE for r in used)]
     if not parts:
         return {}
-    log.info(f"Measuring what {len(parts)} parts of the policy are worth.")
+    log.info("Measuring what each of the policy's decisions adds.")
     others = {part: Ablation(policy.recipe, (part,)).contender(f"no {part}") for part in parts}
     rows = list(runner.rows([policy, *others.values()], cases))
     results = {part: compare(rows, policy.name, o.name, measure) for part, o in others.items()}
