@@ -5,7 +5,8 @@ Shapes, here and throughout: E episodes, S steps, B batch, N items in a set, K p
 A batch is a TensorDict with no batch dimension of its own:
 
     steps     [S]  the fixed-size keys of every step, with `reward`, `episode`, `trains`, and
-                   under `count` the number of rows that each ragged key has
+                   under `count` the number of rows that each ragged key has. An environment that
+                   can tell which steps did the work adds `credit`, which goes into their advantage
     ragged         for each key whose spec starts with -1, the rows of all steps end to end
     episodes  [E]  `group`, `trains`, `lag`, and under `measures` what the environment reported
 """

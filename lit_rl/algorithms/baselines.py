@@ -33,6 +33,9 @@ class Baseline(nn.Module):
 
     def advantages(self, batch: TensorDict, policy: StochasticPolicy) -> Tensor:  # [S]
         """Return each step's advantage, and move the moving average on."""
+        return self._of_returns(batch, policy) + batch["steps"].get("credit", 0)
+
+    def _of_returns(self, batch: TensorDict, policy: StochasticPolicy) -> Tensor:  # [S]
         steps, episodes = batch["steps"], batch["episodes"]
         if self.critic is not None:
             with torch.no_grad():

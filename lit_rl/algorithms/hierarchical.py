@@ -14,7 +14,7 @@ from lit_rl.algorithms.policy_gradient import reinforce_loss
 from lit_rl.algorithms.updates import exponential_decay, log_episodes, optimiser_step
 from lit_rl.data.needs import Episodes
 from lit_rl.episodes import concatenate
-from lit_rl.errors import require, require_positive
+from lit_rl.errors import require_positive
 from lit_rl.parallel import ranks
 from lit_rl.policies.base import Level, StochasticPolicy
 
@@ -31,7 +31,7 @@ class HierarchicalReinforce(LightningModule):
     """Train each level with its own optimiser, on the episodes that came since its last turn.
 
     Args:
-        policy: What is trained. It must have a high level, and may have a low one.
+        policy: What is trained. It has a high level, a low one, or both.
         high_lr: The high level's starting rate.
         high_batch_size: Episodes in each of its steps; null takes all that wait in one step.
         high_every_batches: It has a turn after this many batches.
@@ -82,7 +82,6 @@ class HierarchicalReinforce(LightningModule):
             entropy_half_life_batches=entropy_half_life_batches,
             max_grad_norm=max_grad_norm,
         )
-        require("high" in policy.levels(), "model.policy has no high level: use Reinforce for it")
         self.automatic_optimization = False
         self.policy = policy
         self.baseline = Baseline(baseline, average_decay, policy.summary_size)
@@ -126,7 +125,7 @@ class HierarchicalReinforce(LightningModule):
         trained = {
             level: [*modules.parameters()] for level, modules in self.policy.levels().items()
         }
-        trained["high"] += self.baseline.parameters()
+        trained[self._levels[0]] += self.baseline.parameters()
         return [torch.optim.Adam(trained[one], lr=self._options[one].lr) for one in self._levels]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -168,7 +167,7 @@ class HierarchicalReinforce(LightningModule):
             self.log_dict({f"train/{level}_loss": loss, f"train/{level}_lr": lr})
             entropy = likelihood.entropy[likelihood.acted].mean()
             self.log(f"train/{level}_entropy", entropy, prog_bar=level == "high")
-            if level == "high" and self.baseline.critic is not None:
+            if level == self._levels[0] and self.baseline.critic is not None:
                 critic_loss = self.baseline.loss(batch, self.policy, wanted)
                 self.log("train/critic_loss", critic_loss)
                 loss = loss + critic_loss

@@ -58,6 +58,12 @@ def test_the_moving_average_starts_at_the_first_mean_and_ignores_skipped_episode
     assert_close(baseline.average, torch.tensor(3.0))
 
 
+def test_an_environments_credit_is_added_to_the_advantage():
+    batch = batch_of([1.0, 3.0], [True, True]).set(("steps", "credit"), torch.tensor([0.5, -4.0]))
+    advantages = Baseline("moving_average", 0.9, 2).advantages(batch, ToyPolicy())
+    assert_close(advantages, torch.tensor([-0.5, -3.0]))
+
+
 def test_the_critic_loss_is_the_squared_error_of_the_wanted_steps():
     baseline, batch = Baseline("critic", 0.9, 2), batch_of([1.0, 3.0, 99.0], [True, True, False])
     loss = baseline.loss(batch, ToyPolicy(), batch["episodes", "trains"])
