@@ -40,6 +40,7 @@ class Case:
     key: str = ""
     # A crash in training is the policy's fault, so the environment is then asked to `forfeit`.
     forfeits: bool = False
+    start_by: float | None = None  # a `time.monotonic()` after which a runner leaves it out
 
     def within(self, limit_s: float) -> "Case":
         """Return it with this time limit, unless its own is lower."""
@@ -91,6 +92,7 @@ class Task(ABC):
     cases_per_job = 1  # the most that `score_batch`, or a contest's `play`, gets at once
     most_scorers: int | None = None  # a limit on the processes that call `score` at once
     scoring_cores: int | None = None  # how many do so by default, if not one for each core
+    keeps_time = False  # its `Training.limits` end training, in place of `trainer.max_time`
     time_column: str | None = None  # the seconds that a case's `time_limit_s` bounds
     trust = Trust()  # for checkpoints that the task reads itself; the commands set it
     run_folder: Path | None = None  # of the checkpoint that is tested; evaluation sets it

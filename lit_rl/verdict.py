@@ -20,6 +20,7 @@ class Measure:
     # It depends on the machine's load, so a policy is only measured in turn with its baselines.
     timed: bool = field(default=False, compare=False)
     counts_work: bool = False  # then a run that was cut short shows less than it would have needed
+    anytime: bool = False  # runs are meant to be cut short, at a deadline
     summed: bool = False  # a ratio of sums, each case times its `weight`, not of geometric means
     head_to_head: bool = False  # in a `Contest`: each side's value is its lead over the other
     # The least and the most that a difference can be, if there are any. Intervals keep to them.

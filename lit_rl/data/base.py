@@ -23,7 +23,7 @@ from lit_rl.parallel.fork_server import require_importable
 from lit_rl.parallel.pool import Worker
 from lit_rl.policies.base import Policy
 from lit_rl.task import Backend, Task, Training
-from lit_rl.utils.timing import time_left_s
+from lit_rl.utils.timing import run_timer, time_left_s
 
 
 class CollectorDataModule(LightningDataModule, ABC):
@@ -132,6 +132,8 @@ class CollectorDataModule(LightningDataModule, ABC):
             require_importable(self.task, self._policy)
         if self.task.runs_on == "ray":
             cluster.connect()
+        if self.task.keeps_time and (timer := run_timer(trainer)):
+            trainer.callbacks.remove(timer)  # type: ignore[attr-defined]
         if trainer.is_global_zero:
             self.prepare_task(trainer, trainer.lightning_module)
         self.task = ranks.from_first(self.task)

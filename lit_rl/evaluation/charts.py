@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from lit_rl.evaluation.anytime import INCUMBENTS, gaps_at
 from lit_rl.evaluation.paired import by_case
 from lit_rl.evaluation.ratings import anchor_of
 from lit_rl.task import LEARNED, Measure, Row
@@ -25,15 +26,19 @@ _STYLE: Any = {
 }
 _MOST_POINTS = 2000  # in one series, to keep the page small
 _LONGEST_LABEL = 32
+_LEAST_PERCENT = 0.01  # a logarithmic axis has no zero
 Chart = tuple[str, str]  # a caption and its SVG
 
 
 def draw(
     rows: Sequence[Row], baselines: list[str], measure: Measure, curve: list[dict[str, Any]]
 ) -> list[Chart]:
-    """Return the learning curve and the ratings, if there are any, the scatter and the profile."""
+    """Return those that there is data for. The scatter and the profile are always there."""
     charts: list[Chart] = []
     with rc_context(_STYLE):
+        if improving := [row for row in rows if INCUMBENTS in row]:
+            with _chart(charts, "Mean primal gap against time") as axes:
+                _gap_curves(axes, improving, baselines)
         if curve:
             with _chart(charts, "Learning curve, on validation cases") as axes:
                 _learning_curve(axes, curve, baselines, measure)
@@ -66,6 +71,15 @@ def _chart(charts: list[Chart], caption: str) -> Iterator[Axes]:
         text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
     charts.append((caption, "<svg" + text.getvalue().partition("<svg")[2]))
+
+
+def _gap_curves(axes: Axes, rows: Sequence[Row], baselines: list[str]) -> None:
+    seconds = np.linspace(0, max(row["deadline_s"] for row in rows), 200)
+    for number, name in enumerate([LEARNED, *baselines]):
+        if gaps := [gaps_at(r, r["best_cost"], seconds) for r in rows if r["policy"] == name]:
+            percent = (100 * np.mean(gaps, 0)).clip(_LEAST_PERCENT)
+            axes.plot(seconds, percent, color=f"C{number}", label=_short(name))
+    axes.set(xlabel="seconds", ylabel="gap to the best solution found, %", yscale="log")
 
 
 def _learning_curve(

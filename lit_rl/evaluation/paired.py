@@ -55,7 +55,7 @@ def mean_of(rows: Sequence[Row], policy: str, measure: Measure) -> Mean:
         values, counts = np.array([(np.mean(one), len(one)) for one in alike.values()]).T
         figures = np.array(mean_with_interval(values, counts, measure.bounds))
     if measure.scale == "ratio":
-        figures = np.exp(figures) - measure.shift
+        figures = (np.exp(figures) - measure.shift).round(15)
     return Mean(*figures.tolist()) if len(values) > 1 else Mean(float(figures[0]))
 
 
@@ -227,7 +227,7 @@ def verdict(comparison: Comparison, measure: Measure, policy: str, baseline: str
     )
     if comparison.repeats:
         sentence += f"; {comparison.repeats} more repeated those, and equal episodes count once"
-    if comparison.unfinished or comparison.baseline_unfinished:
+    if (comparison.unfinished or comparison.baseline_unfinished) and not measure.anytime:
         sentence += (
             f"; {comparison.unfinished} of its runs did not finish, "
             f"against {comparison.baseline_unfinished}"

@@ -1,6 +1,8 @@
 """Scoring contenders on cases in worker processes, reusing what has been scored before."""
 
 import math
+import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from queue import SimpleQueue
 
 from lit_rl.checkpoint import SavedPolicy
 from lit_rl.errors import WorkerHung, WorkerLost, require
+from lit_rl.evaluation.anytime import add_primal_measures
 from lit_rl.evaluation.cache import recall, remember
 from lit_rl.evaluation.paired import has_value
 from lit_rl.parallel import cluster
@@ -127,7 +130,7 @@ class Runner:
     ) -> Iterator[Row]:
         known: list[Row] = []
         running: dict[Future[Row], tuple[_Trial, str]] = {}
-        finished = SimpleQueue[Future[Row]]()
+        finished, waiting = SimpleQueue[Future[Row]](), deque[_Trial]()
 
         def start(trial: _Trial) -> None:
             for key, alike in trial.runs.items():
@@ -137,6 +140,13 @@ class Runner:
                     running[future] = trial, key
                     future.add_done_callback(finished.put)
 
+        def start_waiting() -> None:
+            """One with a `start_by` waits for a free worker, since only then is its start known."""
+            while waiting and (waiting[0].case.start_by is None or len(running) < self.pool.active):
+                trial = waiting.popleft()
+                if trial.case.start_by is None or time.monotonic() <= trial.case.start_by:
+                    start(trial)
+
         for trial in self._trials(contenders, cases, measure):
             kept = None
             if trial.is_cached and self.reuse:
@@ -145,7 +155,8 @@ class Runner:
                 trial.scores = kept
                 known += trial.rows()
             else:
-                start(trial)
+                waiting.append(trial)
+        start_waiting()
         self.reused += len(known)
         yield from known
         while running:
@@ -154,8 +165,10 @@ class Runner:
                 trial.scores[key] = _checked(future.result(), self.task)
             except WorkerLost as error:
                 trial.scores[key] = _lost(error)
+            start_waiting()
             if len(trial.scores) < len(trial.runs):
                 continue
+            add_primal_measures(trial.scores.values())
             failed = {key for key, score in trial.scores.items() if not has_value(score, measure)}
             # The policy's own failure stands: a second try could only help it.
             own = {key for key in failed if all(one.name == LEARNED for one in trial.runs[key])}

@@ -1,6 +1,7 @@
 import csv
 import multiprocessing
 import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -45,6 +46,17 @@ def test_finished_cases_are_reused_and_an_error_reaches_the_caller():
 
     assert len(first) == 5 and len(second) == 8
     assert all(row in second for row in first)  # down to the pid that scored them
+
+
+def test_a_case_that_is_too_late_to_start_is_left_out_for_every_side():
+    task, now = ToyTask(), time.monotonic()
+    times = [None, now - 1, now + 1e6]
+    cases = [Case(str(n), source=n, start_by=start_by) for n, start_by in enumerate(times)]
+    with Runner(task, workers=1) as runner:
+        rows = list(
+            runner.rows([SavedPolicy.of(ToyPolicy()).contender(), *task.baselines()], cases)
+        )
+    assert sorted(row["case"] for row in rows) == ["0", "0", "2", "2"]
 
 
 def test_a_race_finds_the_best_and_drops_only_the_clearly_worse():
