@@ -31,8 +31,7 @@ from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.instances.sources import find
 from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.training.measures import MEASURES
-from lit_rl.tasks.cutsel.tuning.ablation import Ablation
-from lit_rl.tasks.cutsel.tuning.fixed import STOCK, Fixed, fixed_setting
+from lit_rl.tasks.cutsel.tuning.fixed import STOCK, Fixed
 
 SCRIPTS = Path(__file__).parents[1]
 TIME = MEASURES["time"]
@@ -96,7 +95,8 @@ def report(rows: list[Row], baselines: list[str], policy: str = LEARNED) -> None
         print(
             f"== {policy} on {group}: {', '.join(ratios)}; {tail} of {len(own)} solves over twice "
             f"stock's time plus 1 s, {sum(not row['finished'] for row in own)} time-outs; "
-            f"selector {share:.1%}",
+            f"selector {share:.1%}; {sum(row['time'] for row in own):.0f} s in all, against "
+            f"stock's {sum(stock_s[row['case'], row['seed']] for row in own):.0f}",
             flush=True,
         )
 
@@ -115,15 +115,15 @@ def shipped(out: Path, flags: list[str]) -> None:
     export, weights = read_export(SHIPPED)
     init_args = CutPolicy("solver", spaces=export.components).init_args
     policy = SavedPolicy(class_path(CutPolicy), init_args, weights)
-    others = [Fixed("stock SCIP").contender(STOCK), fixed_setting("easycip").contender("easycip")]
-    others.append(Ablation(policy, ("escalation",)).contender("no escalation"))
+    stock = Fixed("stock SCIP").contender(STOCK)
     cases = [
         Case(one.name, seed, "", one, 60) for one in find(flags[0], "FOLDER") for seed in (0, 1)
     ]
     with Runner(CutSelection(), reuse=False) as runner:
-        rows = list(runner.rows([policy.contender(), *others], cases, TIME))
-    report(rows, [other.name for other in others])
-    report(rows, [STOCK], "no escalation")
+        rows = list(runner.rows([policy.contender(), stock], cases, TIME))
+    report(rows, [STOCK])
+    for row in sorted(rows, key=lambda row: (row["case"], row["seed"], row["policy"])):
+        print(row["case"], row["seed"], row["policy"], f"{row['time']:.2f} s", row["status"])
 
 
 def load(out: Path, flags: list[str]) -> None:

@@ -21,6 +21,7 @@ ACTIONS = {
 _STAY_ODDS = {"branching": 10, "heuristics": 10, "restart": 20}  # against the action, at first
 _CHECK_POINTS = [30 * 4**number for number in range(6)]  # nodes, so that a solve repeats exactly
 _BIAS_PER_CHECK = 0.8  # so that a tree larger than any in training is escalated in the end
+_STALLED_BIAS = 2.0  # with no training, a tree that is stalled at 480 nodes is restarted
 _RESTARTS = ("presolving/maxrestarts", "estimation/restarts/restartpolicy", "limits/restarts")
 
 
@@ -64,7 +65,10 @@ class Escalation(Chooser):
         if not any(is_open):
             return
         features = [checks, *_tree_features(model), *is_open]
-        chosen = self.choose(model, features, bias_at(checks, is_open))
+        bias = bias_at(checks, is_open)
+        if checks and features[self.features.index("gap_closed_in_tree")] < 0.5:
+            bias[list(ACTIONS).index("restart"), 1] += _STALLED_BIAS
+        chosen = self.choose(model, features, bias)
         for action, can in zip(ACTIONS, is_open, strict=True):
             if can and chosen[action] != STOCK_CHOICE:
                 overrides.restore(model, ACTIONS[action])
