@@ -27,6 +27,7 @@ class Host:
     def __init__(self, model: Model, keep: Collection[str]) -> None:
         self.overrides = Overrides(keep)
         self.seconds = 0.0  # spent in callbacks, the policy included
+        self.users_limit_s: float | None = None  # where `limits/time` is only a safety net
         # Python cannot see SCIP's memory, so a cycle through the model could hold gigabytes.
         self._model = weakref.ref(model)
         self._error: BaseException | None = None
@@ -55,6 +56,10 @@ class Host:
             return None
         finally:
             self.seconds += time.perf_counter() - started
+
+    def deadline_s(self, model: Model) -> float:
+        """Return the user's limit on the solve's time, which is 1e20 if there is none."""
+        return self.users_limit_s or model.getParam("limits/time")
 
     def problem(self, model: Model) -> np.ndarray:
         """Return the `PROBLEM_FEATURES`. They are computed again if the model has grown."""

@@ -30,6 +30,12 @@ def is_restartable(model: Model) -> bool:
     return not (model.isExact() or model.isNLPConstructed() or _is_decomposed(model))
 
 
+def takes_solutions(model: Model) -> bool:
+    """Whether the model as written is the whole problem, and its best solution the whole aim."""
+    is_counting = model.getParam("constraints/countsols/active")
+    return not (is_counting or model.isExact() or reoptimises(model) or _is_decomposed(model))
+
+
 def _is_decomposed(model: Model) -> bool:
     # PySCIPOpt cannot count pricers. Each has a parameter, and SCIP brings none of its own.
     has_pricer = any(name.startswith("pricers/") for name in model.getParams())

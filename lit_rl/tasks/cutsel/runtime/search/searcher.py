@@ -1,0 +1,117 @@
+"""Carrying out the search's actions on one model."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from pyscipopt import Heur, Model
+
+from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix
+from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS, Neighbourhoods
+from lit_rl.tasks.cutsel.runtime.search.subsolver import Found, SubSolver
+
+FIRST = "first_solution"
+_FIRST_SHARE, _LEAST_SIZE = 0.1, 8  # of the integer variables that are freed
+_GROWTH, _SHRINKAGE, _FOLLOWING = 1.25, 1.4, 0.3
+_FIRST_EFFORTS = 10  # a try for a first solution takes the whole model, but ends once it has one
+_MOST_STRETCH = 3
+_MARGIN_S = 2e-6  # for each nonzero: writing, reading and freeing lie outside SCIP's limit
+_EASY = 0.3  # of its limit
+_EARLIER = 10  # incumbents that are kept for crossover
+
+
+class Action(NamedTuple):
+    """One step of the search."""
+
+    kind: str  # `FIRST`, or that of a neighbourhood
+    scale: float  # times the size that has suited this kind so far
+    effort_s: float
+    thorough: bool  # with SCIP's cuts and all its heuristics
+
+
+class Searcher:
+    """Takes SCIP's incumbent, looks for a better one near it, and offers SCIP what it finds."""
+
+    def __init__(self, model: Model, matrix: Matrix, goes_on: Callable[[], bool]) -> None:
+        self.nonzeros = len(matrix.values)
+        self.margin_s = _MARGIN_S * self.nonzeros  # how far a step may overrun its limit
+        self.rng = np.random.default_rng(model.getParam("randomization/randomseedshift"))
+        self._variables = model.getVars(transformed=False)
+        self._near = Neighbourhoods(matrix, [one.name for one in self._variables], self.rng)
+        self._solver = SubSolver(matrix, {"numerics/feastol": model.feastol()}, goes_on)
+        self._sizes = dict.fromkeys(KINDS, _FIRST_SHARE * len(self._near.integers) + _LEAST_SIZE)
+        self._cost, self._point = matrix.cost, np.zeros(len(matrix.cost))  # [N] the incumbent
+        self._objective, self.first_tries, self._stretch = np.inf, 0, 1.0
+        self._incumbents = 0  # how many SCIP had counted, when that one was taken
+
+    @classmethod
+    def of(cls, model: Model, goes_on: Callable[[], bool]) -> "Searcher | None":
+        """Make one, unless the model is more than a linear MILP."""
+        matrix = Matrix.of(model)
+        return None if matrix is None else cls(model, matrix, goes_on)
+
+    def kinds(self, model: Model) -> list[str]:
+        """Name the neighbourhoods that it can search now."""
+        return self._near.available(has_incumbent=model.getNSols() > 0)
+
+    def read_relaxation(self, model: Model) -> None:
+        """Take note of the tree's LP, which must be solved."""
+        integers = [self._variables[place] for place in self._near.integers.tolist()]
+        self._near.relaxation = np.array([model.getSolVal(None, one) for one in integers])
+        # Presolving may have replaced a variable, which then counts as one that the LP prices out.
+        columns = map(model.getTransformedVar, integers)
+        costs = [model.getVarRedcost(one) if one.isInLP() else np.inf for one in columns]
+        self._near.reduced_costs = np.abs(costs)
+
+    def step(self, model: Model, finder: Heur, action: Action, left_s: float) -> None:
+        """Take one action, in at most `left_s`."""
+        self._catch_up(model)
+        left_s -= self.margin_s
+        if action.kind == FIRST:
+            limit_s = min(action.effort_s * _FIRST_EFFORTS, left_s)
+            found = self._solver.find_any(limit_s, self.first_tries)
+            self.first_tries += 1
+        else:
+            found = self._search(action, min(self._stretch * action.effort_s, left_s))
+        if found.point is None:
+            return
+        solution, nonzeros = model.createOrigSol(finder), np.flatnonzero(found.point)
+        for place, value in zip(nonzeros.tolist(), found.point[nonzeros].tolist(), strict=True):
+            model.setSolVal(solution, self._variables[place], value)
+        model.trySol(solution, printreason=False)  # with the caller's lazy constraints too
+        self._catch_up(model, found.point)
+
+    def _search(self, action: Action, limit_s: float) -> Found:
+        """A neighbourhood shrinks if it was too hard, and grows if it was easy or held nothing."""
+        size, started = round(action.scale * self._sizes[action.kind]), time.perf_counter()
+        around = self._near.around(action.kind, self._point, size)
+        found = self._solver.improve(around, self._objective, limit_s, action.thorough)
+        if not found.is_exhausted:
+            self._resize(action.kind, 1 / _SHRINKAGE)
+        elif found.point is None or time.perf_counter() - started < _EASY * limit_s:
+            self._resize(action.kind, _GROWTH)
+        # In a large model, even a small neighbourhood's LP may need more than the usual effort.
+        is_stuck = not (found.is_exhausted or found.has_branched)
+        stretch = self._stretch * (_GROWTH if is_stuck else _GROWTH**-0.5)
+        self._stretch = min(max(stretch, 1), _MOST_STRETCH)
+        return found
+
+    def _resize(self, tried: str, factor: float) -> None:
+        """The other kinds follow in part, as a solve may have time for only a few steps of each."""
+        for kind, size in self._sizes.items():
+            size *= factor if kind == tried else factor**_FOLLOWING
+            self._sizes[kind] = min(max(size, 2), len(self._near.integers))
+
+    def _catch_up(self, model: Model, offered: np.ndarray | None = None) -> None:
+        """Take SCIP's incumbent if it is new. If a point was just offered, that is the one."""
+        if not model.getNSols() or (count := model.getNBestSolsFound() + 1) == self._incumbents:
+            return
+        integers, best = self._near.integers, model.getBestSol()
+        if self._incumbents:
+            self._near.earlier = [self._point[integers], *self._near.earlier][:_EARLIER]
+        self._point = (
+            np.array([best[one] for one in self._variables]) if offered is None else offered
+        )
+        self._point[integers] = self._point[integers].round()
+        self._objective, self._incumbents = self._cost @ self._point, count
