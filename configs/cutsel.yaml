@@ -1,4 +1,4 @@
-# SCIP's settings and their escalation, on a generated mix of four families. See docs/cutsel.md.
+# SCIP's settings, their escalation and a search, on four generated families. See docs/cutsel.md.
 # Your own problems: --task.instances=FOLDER. Every key, with its help: --help and --task.help.
 seed_everything: 0
 
@@ -6,7 +6,7 @@ task:
   class_path: lit_rl.tasks.cutsel.CutSelection
   init_args:
     instances: mix # lot sizing, auctions, independent set and set cover
-    components: [settings, escalation] # add `cuts` for the root's cuts too
+    components: [settings, escalation, search] # the search works only in a solve with a time limit
     measure: auto # time, or the primal-dual integral if the baseline often hits a limit
 
 model:
@@ -18,7 +18,8 @@ model:
         high_level: solver
     baseline: leave_one_out
     high_lr: 0.01
-    low_lr: 0.001
+    low_lr: 0.006 # the low level is the search, for which one solve is a batch of decisions
+    low_batch_size: 1
     lr_half_life_batches: 150
     # Rewards are minus log time, so a bonus of 0.1 keeps trying what is about 10% slower.
     high_entropy_bonus: 0.05

@@ -12,6 +12,8 @@ model:
     policy:
       init_args:
         high_level: schedule
+    low_lr: 0.001
+    low_batch_size: null
     lr_half_life_batches: 100
     high_entropy_bonus: 0.25
     entropy_half_life_batches: 50

@@ -32,6 +32,7 @@ model:
     high_batch_size: 16
     high_entropy_bonus: 0
     low_lr: 0.0001
+    low_batch_size: null
     lr_half_life_batches: 85 # the same as × 0.96 every 5
 
 data:

@@ -44,7 +44,7 @@ def test_a_run_folder_holds_all_that_is_promised(finished):
     assert sorted((row["case"], row["policy"]) for row in rows) == sorted(
         (case["case"], policy)
         for case in split["test"]
-        for policy in ("learned", "scip", "best_fixed")
+        for policy in ("learned", "scip", "best_fixed", "highs", "shipped")
     )
     assert all(sentence in output for sentence in summary["verdict"])
     assert "too few cases" in output and "SCIP with the given settings" in output
@@ -63,7 +63,7 @@ def test_the_report_has_its_charts_and_the_kinds_of_cut(finished):
         header, *kinds = rows_under(page, "Which kinds")
         chosen = {row[0]: row[1:] for row in rows_under(page, "Which settings")}
         assert "SCIP" in rows_under(page, "Versions")[0]
-    assert header == ["kind", "best_fixed", "learned", "scip"]
+    assert header == ["kind", "best_fixed", "learned", "scip", "shipped"]
     cmir = next(row for row in kinds if row[0] == "cmir")  # what lot sizing calls for
     assert float(cmir[3].split()[0]) > 1
     groups = [chosen[f"settings: {group}"] for group in problems.TABLE.groups]

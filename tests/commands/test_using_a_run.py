@@ -24,7 +24,7 @@ def test_evaluate_takes_the_runs_own_test_cases_from_anywhere(finished, cli, tmp
     monkeypatch.setenv("LIT_RL_CACHE", str(finished[0].parents[2] / "cache"))
     output = cli("evaluate", finished[0], "--out=again")
     assert sorted(map(str, results(tmp_path / "again"))) == sorted(map(str, results(finished[0])))
-    assert "9 of 9 rows came from the cache" in output
+    assert "15 of 15 rows came from the cache" in output
 
 
 def test_evaluate_other_cases_seeds_baselines_and_mean_weights(finished, cli, tmp_path):

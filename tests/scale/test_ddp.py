@@ -107,6 +107,9 @@ def test_two_launchers_make_one_run(accelerator, tmp_path):
     [
         "cutsel --task.instances=lot_sizing --task.scale=0.4 --task.fixed_settings=[no_cuts] "
         "--task.validation_cases=2 --task.test_cases=2",
+        "cutsel --task.instances=auction --task.scale=3 --task.fixed_settings=[no_cuts] "
+        "--task.deadline_s=0.3 --task.budget_s=600 --task.train_cases=6 --task.validation_cases=1 "
+        "--task.test_cases=1",
         "joinorder --task.scale=0.02 --data.warmup_frames=20",
         "atari --data.warmup_frames=100 --data.capacity=2000 --task.max_evaluation_steps=5",
         "gongzhu --task.envs_per_worker=8 --task.validation_cases=2 --task.test_cases=2",

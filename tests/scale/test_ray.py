@@ -15,6 +15,8 @@ CUTSEL = (
     "cutsel --task.instances=lot_sizing --task.scale=0.25 --task.fixed_settings=[no_cuts] "
     "--task.validation_cases=1 --task.test_cases=1 --trainer.max_steps=12 --data.cases_per_batch=2"
 )
+DEADLINE = CUTSEL.replace("lot_sizing --task.scale=0.25", "auction --task.scale=3")
+DEADLINE = DEADLINE.replace("steps=12", "steps=40") + " --task.deadline_s=0.3 --task.train_cases=6"
 DQN = (
     "cartpole --data.asynchronous=true --stop=null --benchmark.every_steps=9999 "
     "--task.validation_cases=2 --task.test_cases=2 --trainer.max_steps=1000"
@@ -37,7 +39,7 @@ def cluster():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [CUTSEL, DQN], ids=["cutsel", "dqn"])
+@pytest.mark.parametrize("options", [CUTSEL, DEADLINE, DQN], ids=["cutsel", "deadline", "dqn"])
 def test_a_run_outlives_a_node(cluster, options, tmp_path):
     (variables, nodes), options = cluster, options.split()
     flags = "--data.backend=ray", "--data.workers=2", "--checkpoint.every_s=0.1"

@@ -9,7 +9,7 @@ from lit_rl.tasks.cutsel.instances import sources
 from lit_rl.tasks.cutsel.instances.functions import is_function
 from lit_rl.tasks.cutsel.instances.splits import Sources
 from lit_rl.tasks.cutsel.runtime.component import component_class
-from lit_rl.tasks.cutsel.training.measures import MeasureName
+from lit_rl.tasks.cutsel.training.measures import PRIMAL_MEASURES, MeasureName, PrimalName
 from lit_rl.tasks.cutsel.tuning.fixed import fixed_setting
 from lit_rl.tasks.cutsel.tuning.table import with_names
 
@@ -24,7 +24,12 @@ class Options:
     Args:
         instances: `mix`, a generator's name (join several with `+`), a folder, one file, or
             `module:function`, which takes a seed and returns a `pyscipopt.Model`.
-        components: What the policy decides: `settings`, `escalation`, `cuts`, or your own.
+        components: What the policy decides: `settings`, `escalation`, `search`, `cuts`, or
+            your own.
+        deadline_s: Train for the best solution within so many seconds. It takes the place of the
+            limits on validation and test solves.
+        budget_s: The wall-clock seconds of the whole of `fit`, with its test. It takes the place
+            of `trainer.max_time`.
         validation_instances: A folder or generator for validation, in place of a split.
         test_instances: A folder or generator for the test, in place of a split.
         scale: Multiplies the size of generated instances.
@@ -35,13 +40,13 @@ class Options:
             SCIP under the chosen settings.
         measure: What reward, `best.ckpt` and verdict go by. `auto` is time, or the primal-dual
             integral if the baseline hits a limit on over a third of validation (on any of it, for
-            a policy that decides cuts alone).
+            a policy that decides cuts alone). With a deadline it is the primal gap.
         train_cases: Instances to train on; null is 400 generated ones, or the rest of a folder.
         validation_cases: The same for validation; null is 32, or a quarter.
         test_cases: The same for the test; null is 100, or a quarter.
         train_time_limit_s: The limit on a training solve. If the measure is time, null is three
             times the baseline's mean in validation, and at most five times its median; otherwise
-            it is the validation limit.
+            it is the validation limit, or half the deadline.
         validation_time_limit_s: The limit on a validation solve.
         test_time_limit_s: The limit on a test solve.
         scip_seeds: Each validation and test instance is solved with each of these seed shifts.
@@ -58,6 +63,8 @@ class Options:
     instances: str = "mix"
     _: KW_ONLY
     components: list[str] = field(default_factory=COMPONENTS.copy)
+    deadline_s: float | None = None
+    budget_s: float | None = None
     validation_instances: str | None = None
     test_instances: str | None = None
     scale: float = 1.0
@@ -65,7 +72,7 @@ class Options:
     settings: str | None = None
     parameters: dict[str, bool | int | float | str] = field(default_factory=dict)
     rounds: int | None = None
-    measure: Literal["auto"] | MeasureName = "auto"
+    measure: Literal["auto"] | MeasureName | PrimalName = "auto"
     train_cases: int | None = None
     validation_cases: int | None = None
     test_cases: int | None = None
@@ -82,7 +89,19 @@ class Options:
 
     def __post_init__(self) -> None:
         sizes = [name for name in vars(self) if name.endswith(("_cases", "_time_limit_s"))]
-        require_positive("task", **{name: vars(self)[name] for name in ["scale", *sizes]})
+        names = ["scale", "deadline_s", "budget_s", *sizes]
+        require_positive("task", **{name: vars(self)[name] for name in names})
+        require((self.deadline_s or 0) < 1e20, "task.deadline_s must be finite")
+        require((self.budget_s or 0) < 1e20, "task.budget_s must be finite")
+        if self.deadline_s is None:
+            is_primal = self.measure in PRIMAL_MEASURES
+            require(not is_primal, f"task.measure: {self.measure} needs task.deadline_s")
+        else:
+            require(
+                self.measure in ("auto", *PRIMAL_MEASURES),
+                f"task.measure: with task.deadline_s use {' or '.join(PRIMAL_MEASURES)}, "
+                f"not {self.measure}",
+            )
         require((self.rounds or 0) >= 0, "task.rounds must be 0 or more")
         require(self.split_seed >= 0, "task.split_seed must be 0 or more")
         require(0 <= self.blind_share < 1, "task.blind_share must be at least 0, and under 1")

@@ -25,10 +25,11 @@ from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import build, component_class, specs_of
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
 from lit_rl.tasks.cutsel.training import kinds
-from lit_rl.tasks.cutsel.training.measures import COLUMNS, MEASURES
+from lit_rl.tasks.cutsel.training.measures import COLUMNS, MEASURES, PRIMAL_MEASURES
 from lit_rl.tasks.cutsel.training.solving import own_parameters, score_case, versions
 from lit_rl.tasks.cutsel.tuning import advice
 from lit_rl.tasks.cutsel.tuning.ablation import Ablation
+from lit_rl.tasks.cutsel.tuning.budget import Budget
 from lit_rl.tasks.cutsel.tuning.calibration import Calibration, calibrate
 from lit_rl.tasks.cutsel.tuning.cases import Cases, conditions, limited
 from lit_rl.tasks.cutsel.tuning.conclusion import Findings, verdict_of
@@ -36,6 +37,8 @@ from lit_rl.tasks.cutsel.tuning.exhibits import settings_exhibits
 from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK, USUAL, Fixed
 from lit_rl.tasks.cutsel.tuning.given import Given
 from lit_rl.tasks.cutsel.tuning.held_out import functions_in, splits_of
+from lit_rl.tasks.cutsel.tuning.highs import Highs
+from lit_rl.tasks.cutsel.tuning.peers import HIGHS, UNTRAINED, Shipped, deadline_exhibits, peers
 from lit_rl.tasks.cutsel.tuning.record import record, write_export
 from lit_rl.tasks.cutsel.tuning.selection import Selection, race_key, selection_for
 from lit_rl.tasks.cutsel.tuning.table import with_names, without
@@ -53,7 +56,10 @@ class CutSelection(Options, Task):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.columns, self.time_column = COLUMNS, "time"
+        self.columns = (*PRIMAL_MEASURES, *COLUMNS) if self.deadline_s else COLUMNS
+        self.time_column, self.keeps_time = "time", self.budget_s is not None
+        self._budget: Budget | None = None
+        self._is_plain_milp = False  # going by one test case
         self._seen: set[str] = set()  # contents that earlier training or validation has used
         self._earlier: dict[str, Any] = {}  # the state of a run that is resumed or evaluated
         self._policy: dict[str, Any] = {}  # the arguments of the one that is trained
@@ -76,6 +82,11 @@ class CutSelection(Options, Task):
             log.warning("Warning: model.policy.high_level makes task.components [cuts].")
         if "cuts" not in specs_of(self._policy) and (self.rounds or self._policy["beam"] > 1):
             log.warning("Warning: task.rounds and model.policy.beam need cuts in task.components.")
+        if self.budget_s is not None:
+            self._budget = self._budget or Budget.of(
+                self.budget_s, training, cores_for(self), self.deadline_s
+            )
+            training.limits.append(self._budget.training_share)
 
     def prepare(self) -> None:
         if self._prepared is not None:
@@ -88,16 +99,28 @@ class CutSelection(Options, Task):
         given.function_sets_parameters = any(map(own_parameters, firsts))
         if earlier:
             calibration = Calibration(**earlier["calibration"])
+        elif self.deadline_s:
+            calibration = Calibration.for_deadline(
+                splits["validation"], self.deadline_s, self.objective()
+            )
         else:
             calibration = self._calibrate(splits["validation"])
-        self._prepared = Cases(self, given.parameters, splits, calibration)
+        require(
+            self.deadline_s or self.measure != "auto" or calibration.measure in MEASURES,
+            "this run was trained for a deadline: keep task.deadline_s, or set task.measure",
+        )
+        if self._budget is not None and calibration.measure == "time":
+            self._budget.limit_s = min(self._budget.limit_s, calibration.hopeless_s)
+        self._prepared = Cases(self, given.parameters, splits, calibration, self._budget)
+        self._is_plain_milp = Highs().can_solve(splits["test"][0], given.parameters)
         if self._purpose == "resume":
             now = self.state_dict() | {"measure": self.objective().column}
             keys = "split", "settings", "parameters", "rounds", "measure", "groups"
-            require_resumable(now, earlier | {"measure": self._cases.calibration.measure}, *keys)
+            require_resumable(now, earlier | {"measure": calibration.measure}, *keys)
         if self._training is not None:
-            lines = advice.forecast(self._cases, self._training, cores_for(self))
-            log.info("\n".join(lines + advice.too_few(self._cases.calibration) * self.fallback))
+            lines = advice.forecast(self._cases, self._training, cores_for(self), self.objective())
+            needs_proof = self.fallback and not self.deadline_s
+            log.info("\n".join(lines + advice.too_few(calibration) * needs_proof))
 
     def cases(self, split: Split) -> list[Case]:
         forfeits = split == "train" and not self._is_cuts_alone  # a setting can crash SCIP
@@ -105,14 +128,17 @@ class CutSelection(Options, Task):
 
     def make_env(self) -> "EnvBase":
         from lit_rl.tasks.cutsel.training.cuts.env import CutsEnv  # these bring in TorchRL
+        from lit_rl.tasks.cutsel.training.deadline import DeadlineEnv
         from lit_rl.tasks.cutsel.training.env import SolveEnv
         from lit_rl.tasks.cutsel.training.policy import CutPolicy
 
-        kind = CutsEnv if self._is_cuts_alone else SolveEnv
+        kind = DeadlineEnv if self.deadline_s else CutsEnv if self._is_cuts_alone else SolveEnv
         components = build(specs_of(self._policy or CutPolicy().init_args, self.rounds))
         return kind(self._given.parameters, components, self.objective(), self.blind_share)
 
     def objective(self) -> Measure:
+        if self.deadline_s:
+            return PRIMAL_MEASURES["primal_gap" if self.measure == "auto" else self.measure]
         return MEASURES[self._cases.calibration.measure if self.measure == "auto" else self.measure]
 
     def baselines(self, names: list[str] | None = None) -> list[Contender]:
@@ -121,7 +147,12 @@ class CutSelection(Options, Task):
         special = {STOCK: self._given.stock()} | selection.winners(whose)
         is_missing = BEST_FIXED in (names or ()) and not selection.is_raced
         require(not is_missing, f"{BEST_FIXED}: these weights have had no race")
-        names = list(dict.fromkeys([STOCK, *(names or special)]))
+        names = list(dict.fromkeys([STOCK, *(names or [*special, *self._peers()])]))
+        require(
+            HIGHS not in names or self._highs_compares,
+            f"{HIGHS}: it needs a plain MILP, and a deadline or time as the measure",
+        )
+        special |= peers()
         if "all" in names:
             names = [STOCK, *(self.fixed_settings or USUAL)]
         found = [special.get(name) or self._given.named(name).contender(name) for name in names]
@@ -133,10 +164,19 @@ class CutSelection(Options, Task):
     def score(self, contender: Contender, case: Case) -> Row:
         recipe, parameters = contender.recipe, self._given.parameters
         defaults()  # read now, and not within the first solve
+        is_deadline = self.deadline_s is not None
+        if isinstance(recipe, Highs):
+            return recipe.score(case, parameters, is_deadline)
         if isinstance(recipe, Fixed):
-            return score_case(case, without(parameters, recipe.parameters), recipe.attach)
-        parts = (recipe if isinstance(recipe, Ablation) else Ablation(recipe)).parts(self.rounds)
-        return score_case(case, parameters, partial(Attachment, parts=parts))
+            parameters = without(parameters, recipe.parameters)
+            return score_case(case, parameters, recipe.attach, is_deadline)
+        if isinstance(recipe, Shipped):
+            parts = recipe.parts()
+        else:
+            parts = (recipe if isinstance(recipe, Ablation) else Ablation(recipe)).parts(
+                self.rounds
+            )
+        return score_case(case, parameters, partial(Attachment, parts=parts), is_deadline)
 
     def tune(self, policy: Contender) -> None:
         if self._earlier and not self._selection.is_raced:
@@ -163,10 +203,11 @@ class CutSelection(Options, Task):
         return replace(findings.summary, verdict=verdict)
 
     def exhibits(self, rows: Sequence[Row]) -> list[Exhibit]:
-        return [*settings_exhibits(rows, self._selection, self.objective()), kinds.exhibit(rows)]
+        settings = settings_exhibits(rows, self._selection, self.objective())
+        return [*deadline_exhibits(rows), *settings, kinds.exhibit(rows)]
 
     def versions(self) -> dict[str, str]:
-        return versions()
+        return versions() | {"HiGHS": Highs.version}
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -214,12 +255,30 @@ class CutSelection(Options, Task):
 
     @property
     def _is_cuts_alone(self) -> bool:
-        return not self._policy or list(specs_of(self._policy)) == ["cuts"]
+        return _is_cuts_alone(self._policy)
+
+    @property
+    def _highs_compares(self) -> bool:
+        return self._is_plain_milp and self.objective().column in ("time", *PRIMAL_MEASURES)
+
+    def _peers(self) -> list[str]:
+        """A study of cuts alone changes no setting, so neither is its peer."""
+        if _is_cuts_alone(self._policy or self._earlier.get("policy", {})):
+            return []
+        return [HIGHS] * self._highs_compares + [UNTRAINED]
 
     def _calibrate(self, validation: list[Case]) -> Calibration:
-        given = self._given
-        cases = limited(
-            validation, self.validation_time_limit_s, conditions(self, given.parameters)
-        )
+        given, budget, wanted_s = self._given, self._budget, self.validation_time_limit_s
+        limit_s = min(wanted_s, budget.limit_s) if budget else wanted_s
+        cases = limited(validation, limit_s, conditions(self, given.parameters))
+        cases = budget.scheduled(cases, "baseline") if budget else cases
         with Runner(self) as runner:
-            return calibrate(runner, given.stock(), cases, self.measure, not self._is_cuts_alone)
+            found = calibrate(runner, given.stock(), cases, self.measure, not self._is_cuts_alone)
+        wanted_s = min(wanted_s, given.parameters.get("limits/time", wanted_s))
+        if budget and limit_s < wanted_s and found.unfinished > len(found.baseline_s) // 3:
+            raise budget.refusal(wanted_s, "or set task.deadline_s")
+        return found
+
+
+def _is_cuts_alone(policy: dict[str, Any]) -> bool:
+    return not policy or list(specs_of(policy)) == ["cuts"]

@@ -32,6 +32,8 @@ class SolveEnv(EnvBase):
         blind_share: The share of seeds for which the problem's features are all 0.
     """
 
+    is_deadline = False
+
     def __init__(
         self,
         parameters: dict[str, Any],
@@ -99,7 +101,9 @@ class SolveEnv(EnvBase):
         if (case := self._case) is not None:
             self._started = time.perf_counter()
             model = open_case(case, self._scip_parameters)
-            self._solve = ThreadedSolve(model, self._components, case.time_limit_s, self._forfeits)
+            self._solve = ThreadedSolve(
+                model, self._components, case.time_limit_s, self._forfeits, self.is_deadline
+            )
             self._wait()
         self._has_asked = self._asked is not None
         # TorchRL refuses an episode that is over at reset, so such a solve takes one empty step.
@@ -111,10 +115,7 @@ class SolveEnv(EnvBase):
             self._running.answer({key: tensordict[key].tolist() for key in keys})
             self._wait()
         row = self._running.row
-        if row is not None and row["status"] == "error":
-            reward = failure_reward(self._measure, self._running.limit_s)
-        else:
-            reward = self._reward()
+        reward = self._penalty() if row and row["status"] == "error" else self._reward()
         return self._observe(done=self._asked is None).set("reward", torch.tensor([reward]))
 
     def _set_seed(self, seed: int | None) -> None:
@@ -127,6 +128,9 @@ class SolveEnv(EnvBase):
     def _reward(self) -> float:
         row = self._running.row
         return 0.0 if row is None else final_reward(row, self._measure)
+
+    def _penalty(self) -> float:
+        return failure_reward(self._measure, self._running.limit_s)
 
     def _observe(self, done: bool) -> TensorDict:
         given = dict(self._asked.question if self._asked else {})

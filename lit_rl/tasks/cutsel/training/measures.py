@@ -11,6 +11,7 @@ from lit_rl.tasks.cutsel.training.kinds import applied_cuts
 from lit_rl.tasks.cutsel.training.statistics import Statistics
 
 MeasureName = Literal["time", "nodes", "gap", "primal_dual_integral", "bound_gain", "lp_iterations"]
+PrimalName = Literal["primal_gap", "primal_integral"]
 MEASURES: dict[str, Measure] = {
     "time": Measure("time", "solving time", "ratio", timed=True, counts_work=True),
     "nodes": Measure("nodes", "node count", "ratio", shift=1, counts_work=True),
@@ -20,6 +21,15 @@ MEASURES: dict[str, Measure] = {
     ),
     "bound_gain": Measure("bound_gain", "root bound gain", "difference", higher_is_better=True),
     "lp_iterations": Measure("lp_iterations", "LP iterations", "ratio", shift=1, counts_work=True),
+}
+# Those of a deadline. They are relative to the best side, so all sides are measured together.
+PRIMAL_MEASURES: dict[str, Measure] = {
+    "primal_gap": Measure(
+        "primal_gap", "primal gap", "ratio", shift=1e-3, timed=True, anytime=True
+    ),
+    "primal_integral": Measure(
+        "primal_integral", "primal integral", "ratio", shift=0.01, timed=True, anytime=True
+    ),
 }
 COLUMNS = ("objective", *MEASURES, "cuts_kept", "cuts_offered", "selector_time")
 FULL_GAP = 100  # SCIP's integral is of the gap in percent

@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 import pyscipopt
-from pyscipopt import SCIP_STAGE, Model
+from pyscipopt import SCIP_EVENTTYPE, SCIP_STAGE, Eventhdlr, Model
 
+from lit_rl.evaluation.anytime import INCUMBENTS
 from lit_rl.task import Case, Row
 from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
@@ -25,6 +26,7 @@ ROW_VERSION = 3  # raise it with any change to what a row holds, as rows are cac
 _SEED_RANGE = 2**30  # SCIP adds its plugins' own seeds to this one
 # SCIP's wall clock ends a solve after so many times its limit: LPs and sub-MIPs ignore interrupts.
 _WALL_FACTOR = 3
+_OVERRUN_S = 0.5  # a solution that comes later than this after the deadline does not count
 STARVED = "wall_timelimit"  # that happened, on a busy machine, before the CPU time was used
 
 
@@ -62,9 +64,11 @@ def solve(model: Model, attach: Callable[[Model], Attachment], limit_s: float | 
 
     The time is CPU time, the selector's own included.
     """
+    users_limit_s = model.getParam("limits/time")
     with _cpu_limit(model, limit_s) as limit_s:
         started, wall_started = time.process_time(), time.perf_counter()
         with attach(model) as attachment:
+            attachment.users_limit_s = users_limit_s
             model.optimizeNogil()  # plain `optimize` would freeze every other thread
         seconds, wall_s = time.process_time() - started, time.perf_counter() - wall_started
     row = measure_solve(model, read_statistics(model))
@@ -85,9 +89,47 @@ def solve(model: Model, attach: Callable[[Model], Attachment], limit_s: float | 
     return row
 
 
-def attempt(model: Model, attach: Callable[[Model], Attachment], limit_s: float | None) -> Row:
+def solve_by(model: Model, attach: Callable[[Model], Attachment], deadline_s: float) -> Row:
+    """Solve until a deadline, by the wall clock as a user would, and note each new solution."""
+    model.setParam("limits/time", deadline_s)
+    model.includeEventhdlr(log := _IncumbentLog(), "incumbents", "notes each new solution")
+    with attach(model) as attachment:
+        model.optimizeNogil()
+    seconds = time.perf_counter() - log.started
+    row = measure_solve(model, read_statistics(model)) | in_time(log.found, deadline_s)
+    row |= {"time": seconds, "selector_time": attachment.seconds}
+    return row | {"choices": attachment.report()} if attachment.components else row
+
+
+def in_time(found: list[tuple[float, float]], deadline_s: float) -> Row:
+    """Return a row's keys for solutions that came with these seconds and costs."""
+    kept = [[seconds, cost] for seconds, cost in found if seconds <= deadline_s + _OVERRUN_S]
+    return {INCUMBENTS: kept, "deadline_s": deadline_s}
+
+
+class _IncumbentLog(Eventhdlr):
+    def __init__(self) -> None:
+        self.started, self.found = time.perf_counter(), list[tuple[float, float]]()
+
+    def eventinit(self) -> None:
+        self.model.catchEvent(SCIP_EVENTTYPE.BESTSOLFOUND, self)
+
+    def eventexec(self, event: object) -> None:
+        sign = -1 if self.model.getObjectiveSense() == "maximize" else 1
+        cost = sign * self.model.getSolObjVal(self.model.getBestSol())
+        self.found.append((time.perf_counter() - self.started, cost))
+
+
+def attempt(
+    model: Model,
+    attach: Callable[[Model], Attachment],
+    limit_s: float | None,
+    is_deadline: bool = False,
+) -> Row:
     """Solve. A failure of SCIP's own, such as numerical trouble, is a result too."""
     try:
+        if is_deadline and limit_s:
+            return solve_by(model, attach, limit_s)
         return solve(model, attach, limit_s)
     except Exception as error:
         if not str(error).startswith("SCIP: "):  # PySCIPOpt has no error class of its own
@@ -100,11 +142,16 @@ def failed() -> Row:
     return {"status": "error", "finished": False}
 
 
-def score_case(case: Case, parameters: Parameters, attach: Callable[[Model], Attachment]) -> Row:
+def score_case(
+    case: Case,
+    parameters: Parameters,
+    attach: Callable[[Model], Attachment],
+    is_deadline: bool = False,
+) -> Row:
     """Open, solve and free a case."""
     model = open_case(case, parameters)
     try:
-        return attempt(model, attach, case.time_limit_s)
+        return attempt(model, attach, case.time_limit_s, is_deadline)
     finally:
         model.free()
 

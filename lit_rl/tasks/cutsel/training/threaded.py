@@ -38,13 +38,20 @@ class ThreadedSolve:
         components: Who asks.
         limit_s: The limit on its CPU time.
         forfeits: Whether to fail once the opening questions are answered, without solving.
+        is_deadline: Whether the limit is a deadline, on the wall clock.
     """
 
     attachment: Attachment  # from the first question on
 
     def __init__(
-        self, model: Model, components: Sequence[Component], limit_s: float | None, forfeits: bool
+        self,
+        model: Model,
+        components: Sequence[Component],
+        limit_s: float | None,
+        forfeits: bool,
+        is_deadline: bool = False,
     ) -> None:
+        self._is_deadline = is_deadline
         self.model, self.limit_s, self._forfeits = model, limit_s, forfeits
         self.row: Row | None = None  # once the solve has ended
         self._parts = [Part(one, partial(self._ask, one)) for one in components]
@@ -92,8 +99,8 @@ class ThreadedSolve:
                 self._attach(self.model).begin(self.model)
                 row = failed()
             else:
-                row = attempt(self.model, self._attach, self.limit_s)
-            if row["finished"]:
+                row = attempt(self.model, self._attach, self.limit_s, self._is_deadline)
+            if row["finished"] and not self._is_deadline:
                 row["time"] -= self._stepping_s
             self.row = row
             self._questions.put(None)

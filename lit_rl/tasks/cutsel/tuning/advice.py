@@ -3,11 +3,11 @@
 from statistics import fmean
 
 from lit_rl.evaluation.paired import LEAST_CASES, verdict
-from lit_rl.task import LEARNED, Split, Training
+from lit_rl.task import LEARNED, Measure, Split, Training
 from lit_rl.tasks.cutsel.runtime.deployment import objection
-from lit_rl.tasks.cutsel.training.measures import MEASURES
 from lit_rl.tasks.cutsel.training.solving import STARVED
 from lit_rl.tasks.cutsel.tuning.audit import starvation
+from lit_rl.tasks.cutsel.tuning.budget import PHASES, Budget
 from lit_rl.tasks.cutsel.tuning.calibration import Calibration, duration
 from lit_rl.tasks.cutsel.tuning.cases import Cases
 from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK
@@ -23,8 +23,10 @@ _FEW_BATCHES = 30
 _RACERS = 12  # about as many settings as race after training, and parts as are then left out
 
 
-def forecast(prepared: Cases, training: Training, cores: int) -> list[str]:
+def forecast(prepared: Cases, training: Training, cores: int, measure: Measure) -> list[str]:
     """Estimate each phase, taking every solve to last as long as the baseline's in validation."""
+    if prepared.budget is not None:
+        return _plan(prepared, prepared.budget, measure)
     calibration, budget_s = prepared.calibration, training.time_s
     cases = {"train": prepared.of("train"), "test": prepared.of("test")}
     cases["validation"] = prepared.whole_validation()
@@ -50,20 +52,33 @@ def forecast(prepared: Cases, training: Training, cores: int) -> list[str]:
                 " (few batches: raise --trainer.max_time, or lower --task.train_time_limit_s)"
             )
     raced, test = calibration.within_reach(cases["validation"]), len(cases["test"])
-    validation_s = sum(calibration.baseline_s[case.name] for case in raced)
-    test_s = 3 * test * solve_s("test") / cores  # the policy and two baselines
+    validation_s, heats_s = (
+        sum(min(calibration.baseline_s[case.name], case.time_limit_s or 0.0) for case in some)
+        for some in (prepared.of("validation"), prepared.for_race("")[0])
+    )
+    test_s = PHASES["test"].sides * test * solve_s("test") / cores
     verdict_s = 3 * len(cases["validation"]) * solve_s("validation")
     quick = min(len(raced) * 3 // 4, ABLATION_CASES)
     worth_s = _RACERS * sum(sorted(calibration.baseline_s.values())[:quick])
-    race_s = (_RACERS * validation_s + verdict_s + worth_s) / cores
+    race_s = (_RACERS * heats_s + verdict_s + worth_s * (not measure.anytime)) / cores
     return [
-        f"Measure: {MEASURES[calibration.measure].label}{why}.",
+        f"Measure: {measure.label}{why}.",
         "Expected cost, if all goes at the baseline's pace in validation:",
         f"  training    {batches}",
         f"  validation  {len(raced)} cases, about {duration(validation_s)} "
         "of one core for each checkpoint",
         f"  race        single settings on the validation cases, about {duration(race_s)}",
         f"  test        {test} cases, about {duration(test_s)}",
+    ]
+
+
+def _plan(prepared: Cases, budget: Budget, measure: Measure) -> list[str]:
+    train_s, test_s = (prepared.of(split)[0].time_limit_s for split in ("train", "test"))
+    return [
+        f"Measure: {measure.label}.",
+        f"Budget: {duration(budget.training_left_s())} of training, on solves of at most "
+        f"{train_s:.3g} s. The race, validation and the test, on solves of at most {test_s:.3g} s, "
+        "then take as many cases as fit.",
     ]
 
 

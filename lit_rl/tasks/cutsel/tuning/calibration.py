@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
+from typing import Self
 
 from tqdm import tqdm
 
 from lit_rl.errors import require
 from lit_rl.evaluation.paired import LEAST_CASES
 from lit_rl.evaluation.runner import CRASHED, Runner
-from lit_rl.task import Case, Contender
+from lit_rl.task import Case, Contender, Measure
 from lit_rl.tasks.cutsel.training.measures import MEASURES, found_nothing
 from lit_rl.tasks.cutsel.tuning.audit import warn_if_starved
 from lit_rl.utils.logs import get_logger
@@ -25,6 +26,16 @@ class Calibration:
     measure: str
     baseline_s: dict[str, float]  # each validation case's slowest solve by the first baseline
     unfinished: int
+
+    @classmethod
+    def for_deadline(cls, cases: Sequence[Case], deadline_s: float, measure: Measure) -> Self:
+        """A deadline settles both, so nothing is solved."""
+        return cls(measure.column, {case.name: deadline_s for case in cases}, 0)
+
+    @property
+    def hopeless_s(self) -> float:
+        """The highest limit that `capped` gives for time."""
+        return round(_HOPELESS * max(self.baseline_s.values()) + 1, 1)
 
     def capped(self, cases: Sequence[Case], limit_s: float) -> list[Case]:
         """Limit validation cases, so that a hopeless setting or checkpoint costs little."""

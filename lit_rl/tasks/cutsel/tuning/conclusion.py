@@ -14,6 +14,7 @@ from lit_rl.tasks.cutsel.tuning.cases import Cases
 from lit_rl.tasks.cutsel.tuning.fixed import DEPLOYMENTS, STOCK
 from lit_rl.tasks.cutsel.tuning.given import Given
 from lit_rl.tasks.cutsel.tuning.losses import losses_of
+from lit_rl.tasks.cutsel.tuning.peers import at_the_deadline, warnings_of
 from lit_rl.tasks.cutsel.tuning.selection import Selection
 from lit_rl.verdict import Summary
 
@@ -27,6 +28,7 @@ class Findings:
     crashed: set[str]  # the contenders whose fault is no more than a crash
     cases: int
     unsolved: int  # cases on which no solve found a solution
+    leads: list[str]  # what the verdict says first, of the peers and the deadline
 
     @classmethod
     def of(cls, summary: Summary, rows: Sequence[Row]) -> "Findings":
@@ -39,6 +41,7 @@ class Findings:
             crashed={name for name, one in faults.items() if one.is_crash},
             cases=len({row["case"] for row in rows}),
             unsolved=len({row["case"] for row in rows if found_nothing(row)} - answered),
+            leads=warnings_of(summary) + at_the_deadline(summary, rows),
         )
         return replace(found, summary=found.summary.without_verdict()) if found.is_void else found
 
@@ -83,7 +86,8 @@ class Findings:
         """Say how the policy and the setting did, beginning with the one that is deployed."""
         policy, setting = self.summary.verdict, about_setting(self.summary, selection, rivals)
         results = setting + policy if deployment == "setting" else policy + setting
-        return self._on_solutions() + results + notes(self.summary, selection, self.losses)
+        leads = [] if self.is_void else self.leads
+        return self._on_solutions() + leads + results + notes(self.summary, selection, self.losses)
 
     def _on_solutions(self) -> list[str]:
         if self.is_void:
@@ -110,7 +114,7 @@ def verdict_of(
     is_changed = decision.reason is not None or fallback != run_fallback
     if run_fallback is not None and is_changed and not findings.lasting():
         sentences.append(NOT_THE_RUN)
-    if not decision.is_forced and decision.deployment == "stock":
+    if not decision.is_forced and decision.deployment == "stock" and not cases.options.deadline_s:
         sentences += too_few(cases.calibration)
     rivals = [Path(file).name for file in given.rivals]
     sentences += findings.sentences(selection, decision.deployment, rivals)

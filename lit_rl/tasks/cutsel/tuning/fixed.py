@@ -73,7 +73,7 @@ def fixed_setting(name: str) -> Fixed:
         plan = Schedule(ALL_ROUNDS, ranker=Ranker[match[1].upper()], share=share)
         return Fixed(f"{100 * share:g}% of the cuts {how}", schedule=plan)
     raise InputError(
-        f"no baseline is called {name!r}: use {STOCK}, {BEST_FIXED}, {', '.join(EMPHASES)}, "
-        "no_cuts, root_rounds_N, stop_after_N, or efficacy_S, violation_S or random_S with a share "
-        "S such as 0.2"
+        f"no baseline is called {name!r}: use {STOCK}, {BEST_FIXED}, highs, shipped, bandit, "
+        f"{', '.join(EMPHASES)}, no_cuts, root_rounds_N, stop_after_N, or efficacy_S, violation_S "
+        "or random_S with a share S such as 0.2"
     )

@@ -32,6 +32,9 @@ class Given:
         elif self._file is not None:
             self._settings = read_settings(Path(self._file))
         self._on_top = checked_parameters(options.parameters, "task.parameters")
+        self._has_own = bool(self._settings | self._on_top)
+        if options.deadline_s is not None:
+            self._on_top["limits/time"] = float(options.deadline_s)
         self.parameters = self._settings | self._on_top
         self.rivals: dict[str, Parameters] = {}  # by file
         self.function_sets_parameters = False  # going by one model of each split
@@ -56,7 +59,7 @@ class Given:
 
     def stock(self) -> Contender:
         """Return the first baseline."""
-        is_given = self.parameters or self.function_sets_parameters
+        is_given = self._has_own or self.function_sets_parameters
         return Fixed("SCIP with the given settings" if is_given else "stock SCIP").contender(STOCK)
 
     def named(self, name: str) -> Fixed:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -97,9 +99,11 @@ def selection_for(runner: Runner, policy: Contender, given: Given, cases: Cases)
     """Race the settings that the policy has found, and those that the task names."""
     found = candidates.found(runner, policy, cases.of("train"), given.parameters)
     entries = {f"found {number}": fixed for number, fixed in enumerate(found)} | given.entrants()
-    whole = cases.for_race(key := race_key(policy, given, cases))
-    raced = cases.calibration.within_reach(whole)
-    return replace(select(runner, policy, given.stock(), entries, raced, whole), key=key)
+    raced, whole = cases.for_race(key := race_key(policy, given, cases))
+    is_hurried = cases.budget is not None
+    return replace(
+        select(runner, policy, given.stock(), entries, raced, whole, is_hurried), key=key
+    )
 
 
 def select(
@@ -109,21 +113,27 @@ def select(
     entrants: Mapping[str, Fixed],
     raced: list[Case],
     cases: list[Case],
+    is_hurried: bool = False,
 ) -> Selection:
-    """Race the entrants, then set the winner beside the policy and the baseline on all cases."""
+    """Race the entrants, then set the winner beside the policy and the baseline on all cases.
+
+    In a hurry each case is raced by all at once, so that it can be left out for all, and the
+    policy is not ablated.
+    """
     measure = runner.task.objective()
-    cap = _RACE_CAP if measure.column == "time" else None
+    cap = _RACE_CAP if measure.column == "time" and not is_hurried else None
     entries = [fixed.contender(name) for name, fixed in entrants.items()]
     distinct = list({entry.key: entry for entry in reversed(entries)}.values())[::-1]
     settings = [one for one in distinct if one.recipe.schedule is None and one.key != stock.key]
     rules = [one for one in distinct if one.recipe.schedule is not None]
-    log.info(f"Racing {len(distinct)} fixed settings on {len(raced)} validation cases.")
+    log.info(f"Racing {len(distinct)} fixed settings on up to {len(raced)} validation cases.")
     best = race(runner, [*settings, stock], raced, measure, cap, survivor=stock)
     rule = race(runner, rules, raced, measure, cap).name if rules else None
     sides = [policy] if best is stock else [policy, replace(best, name=BEST_FIXED)]
     fresh = [replace(case, seed=case.seed + _FRESH_SEEDS) for case in cases]
     rows = list(runner.rows([*sides, stock], fresh))
-    worth = _worth(runner, policy, [row for row in rows if row["policy"] == policy.name], fresh)
+    own = [row for row in rows if row["policy"] == policy.name]
+    worth = {} if is_hurried else _worth(runner, policy, own, fresh)
     selection = _judge(rows, sides, stock, measure)
     warn_if_starved(rows)
     selection.rule, selection.worth = rule, worth
@@ -153,7 +163,9 @@ def _judge(
 
 def supported(rows: Sequence[Row], names: list[str], stock: str, measure: Measure) -> Deployment:
     """Choose among the named, the policy first, and the baseline. The setting wins a tie."""
-    gaining = [name for name in names if compare(rows, name, stock, measure).is_gain]
+    # A deadline leaves time for few cases, and a tie on two of them would hide any gain.
+    wins = partial(_is_ahead, measure=measure) if measure.anytime else attrgetter("is_gain")
+    gaining = [name for name in names if wins(compare(rows, name, stock, measure))]
     if not gaining:
         return "stock"
     if gaining[0] == BEST_FIXED:

@@ -12,7 +12,7 @@ from lit_rl.policies.cuts import CutPolicy
 from lit_rl.task import Training
 from lit_rl.tasks.cutsel import CutSelection, CutSelector
 from lit_rl.tasks.cutsel.instances.reading import read_settings
-from lit_rl.tasks.cutsel.training.measures import MEASURES
+from lit_rl.tasks.cutsel.training.measures import MEASURES, PRIMAL_MEASURES
 from lit_rl.tasks.cutsel.tuning.audit import fault
 from lit_rl.tasks.cutsel.tuning.candidates import exceptions
 from lit_rl.tasks.cutsel.tuning.selection import Selection, supported
@@ -53,6 +53,15 @@ def test_the_quicker_of_those_with_a_proven_gain_is_deployed(
         for case in range(6)
     ]
     assert supported(rows, sound, "scip", TIME) == deployment
+
+
+@pytest.mark.parametrize(("gap", "deployment"), [(0, "policy"), (0.3, "stock"), (0.5, "stock")])
+def test_with_a_deadline_it_is_enough_to_be_ahead(gap, deployment):
+    gaps = {"learned": [gap, 0, 0], "scip": [0.3, 0, 0]}
+    rows = [
+        row(name, str(n), primal_gap=one[n % 3]) for name, one in gaps.items() for n in range(6)
+    ]
+    assert supported(rows, ["learned"], "scip", PRIMAL_MEASURES["primal_gap"]) == deployment
 
 
 @pytest.mark.parametrize(
@@ -110,7 +119,7 @@ def run(folder, instances, **options):
         summary = run_test(
             runner, policy.contender(), task.baselines(), folder, Origin(gained=True)
         )
-        return task, summary, list(runner.rows(task.baselines()[1:], task.cases("test")))
+        return task, summary, list(runner.rows(task.baselines()[1:2], task.cases("test")))
 
 
 def test_a_setting_found_in_the_table_repeats_its_solves_from_a_file_of_only_the_changes(tmp_path):

@@ -1,0 +1,151 @@
+"""What a user would get with no training, and how the policy compares with it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from statistics import fmean, median
+
+import numpy as np
+
+from lit_rl.evaluation.anytime import INCUMBENTS, seconds_to_match
+from lit_rl.evaluation.paired import compare, format_estimate
+from lit_rl.task import LEARNED, Contender, Exhibit, Row
+from lit_rl.tasks.cutsel.runtime.chooser import Chooser
+from lit_rl.tasks.cutsel.runtime.component import Answer, Part, Question, build
+from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
+from lit_rl.tasks.cutsel.runtime.layers import beneath
+from lit_rl.tasks.cutsel.runtime.search import Search
+from lit_rl.tasks.cutsel.training.measures import PRIMAL_MEASURES, found_nothing
+from lit_rl.tasks.cutsel.tuning.fixed import STOCK
+from lit_rl.tasks.cutsel.tuning.highs import Highs
+from lit_rl.utils.files import digest
+from lit_rl.verdict import Summary
+
+HIGHS, UNTRAINED, BANDIT = "highs", "shipped", "bandit"
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """A contender's recipe: the shipped policy, whose search may be left to the bandit alone."""
+
+    is_bandit: bool = False
+
+    def parts(self) -> list[Part]:
+        """Return what deploys it."""
+        if not self.is_bandit:
+            return _shipped_parts()
+        others = [part for part in _shipped_parts() if part.component.name != "search"]
+        return [*others, Part(search := Search("search", {}), partial(_by_odds, search))]
+
+
+@cache
+def peers() -> dict[str, Contender]:
+    """Return them by name."""
+    key = digest(SHIPPED.read_bytes().hex())
+    return {
+        HIGHS: Contender(HIGHS, "HiGHS", Highs(), f"HiGHS {Highs.version}"),
+        UNTRAINED: Contender(UNTRAINED, "the shipped policy", Shipped(), key),
+        BANDIT: Contender(BANDIT, "an untrained search", Shipped(True), f"{key} bandit"),
+    }
+
+
+@cache
+def _shipped_parts() -> list[Part]:
+    export, weights = read_export(SHIPPED)
+    return [Part(one, one.decider(beneath(weights, one.name))) for one in build(export.components)]
+
+
+def _by_odds(chooser: Chooser, question: Question) -> Answer:
+    logits = np.log(chooser.odds.clip(1e-30)) + question[chooser.key("bias")]
+    return {chooser.key("choices"): logits.argmax(-1).tolist()}
+
+
+def warnings_of(summary: Summary) -> list[str]:
+    """Say if training added nothing, or if HiGHS is ahead."""
+    sentences = []
+    if (pair := summary.pair(LEARNED, UNTRAINED)) and pair.estimate and not pair.is_gain:
+        sentences.append(
+            "Training added nothing that this test can show: the shipped policy, which is "
+            "CutSelector.load(), needs none."
+        )
+    pair = summary.pair(LEARNED, HIGHS)
+    if pair and pair.estimate and pair.estimate > 1:
+        sure = "is better" if pair.outcome == "worse" else "may be better"
+        sentences.append(f"HiGHS {sure} than the policy on these instances.")
+    return sentences
+
+
+def at_the_deadline(summary: Summary, rows: Sequence[Row]) -> list[str]:
+    """Give each side's results, if there was a deadline."""
+    sides = _by_side(rows)
+    if LEARNED not in sides:
+        return []
+    names = [name for name in summary.policies if name in sides]
+    labels = {name: summary.policies[name].label for name in names}
+    gaps = (f"{_mean(sides[name], 'primal_gap'):.2%} for {labels[name]}" for name in names)
+    sentences = [f"The mean primal gap at the deadline is {', '.join(gaps)}."]
+    if empty := [f"{n} by {labels[name]}" for name in names if (n := _empty(sides[name]))]:
+        sentences.append(f"Solves that found no solution: {', '.join(empty)}.")
+    for name in (STOCK, HIGHS):
+        if factor := _time_factor(sides, name):
+            sentences.append(
+                f"To reach the worse of their two results, {labels[name]} needs {factor:.2g} "
+                "times as long as the policy, in the median."
+            )
+    return sentences
+
+
+def deadline_exhibits(rows: Sequence[Row]) -> list[Exhibit]:
+    """Lay out the same, with the primal integral."""
+    if LEARNED not in (sides := _by_side(rows)):
+        return []
+    measure = PRIMAL_MEASURES["primal_integral"]
+    table = [["side", "primal gap", "primal integral, s", "the policy's integral against it"]]
+    table[0] += ["no solution", "time to match"]
+    for name in sorted(sides, key=lambda name: (name != LEARNED, name)):
+        gap, integral = (_mean(sides[name], column) for column in PRIMAL_MEASURES)
+        ratio = format_estimate(compare(rows, LEARNED, name, measure), measure)
+        factor = _time_factor(sides, name)
+        against = ("", "") if name == LEARNED else (ratio, f"{factor:.2g}" if factor else "")
+        table.append(
+            [
+                name,
+                f"{gap:.2%}",
+                f"{integral:.3g}",
+                against[0],
+                str(_empty(sides[name])),
+                against[1],
+            ]
+        )
+    note = (
+        "Means over the test. A gap is to the best solution that any side found. The time to match "
+        "is the side's over the policy's, to reach the worse of their two results, in the median."
+    )
+    return [Exhibit("At the deadline", table, note)]
+
+
+Runs = dict[tuple[str, int], Row]  # by case and seed
+
+
+def _by_side(rows: Sequence[Row]) -> dict[str, Runs]:
+    sides = defaultdict[str, Runs](dict)
+    for row in rows:
+        if INCUMBENTS in row:
+            sides[row["policy"]][row["case"], row["seed"]] = row
+    return dict(sides)
+
+
+def _mean(runs: Runs, column: str) -> float:
+    return fmean(row[column] for row in runs.values())
+
+
+def _empty(runs: Runs) -> int:
+    return sum(map(found_nothing, runs.values()))
+
+
+def _time_factor(sides: dict[str, Runs], name: str) -> float | None:
+    ours, theirs = sides[LEARNED], sides.get(name, {})
+    pairs = [seconds_to_match(ours[run], theirs[run]) for run in ours.keys() & theirs.keys()]
+    factors = [other_s / max(own_s, 1e-6) for own_s, other_s in filter(None, pairs)]
+    return median(factors) if factors else None
