@@ -21,6 +21,7 @@ from lit_rl.tasks.cutsel.runtime.layers import beneath
 from lit_rl.tasks.cutsel.runtime.problem import problem_features
 from lit_rl.tasks.cutsel.training.in_torch import parts_of, torch_parts
 from tests.processes import ROOT
+from tests.tasks.cutsel import problems
 from tests.tasks.cutsel.problems import SETTINGS, SPACES, TABLE, generated
 
 
@@ -130,8 +131,16 @@ def test_the_shipped_policy_is_small_and_has_the_table_that_its_config_gives():
     config = yaml.safe_load((ROOT / "configs/cutsel_shipped.yaml").read_text())
     task = CutSelection(**config["task"]["init_args"])
     assert SHIPPED.stat().st_size < 1_000_000
+    task.components.append("search")  # which a second run adds
     assert read_export(SHIPPED)[0].components == task.spaces()
     assert CutSelector.load().deploys == CutSelector.load(fallback=True).deploys == "policy"
+
+
+def test_the_shipped_policy_restarts_a_tree_that_stalls():
+    (model := problems.market_split(0)).setParam("limits/totalnodes", 500)
+    attachment = CutSelector.load().attach(model)
+    model.optimize()
+    assert "restart" in attachment.components["escalation"].taken
 
 
 def test_the_shipped_policys_single_setting_makes_no_bet():
