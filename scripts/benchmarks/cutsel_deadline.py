@@ -1,0 +1,110 @@
+"""The best solution by a deadline, against stock SCIP, HiGHS and the untrained search.
+
+    python scripts/benchmarks/cutsel_deadline.py trained FOLDER ...   # a whole `fit` on each
+    python scripts/benchmarks/cutsel_deadline.py shipped FOLDER ... --sides scip highs balans
+    python scripts/benchmarks/cutsel_deadline.py shipped set_cover --scale 20 --cases 1
+
+All sides of a family are timed in turn, on its test split. `trained` does that anew after `fit`.
+"""
+
+import argparse
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+from unittest.mock import patch
+
+from cutsel import fit
+
+from lit_rl import checkpoint
+from lit_rl.checkpoint import SavedPolicy
+from lit_rl.evaluation.anytime import INCUMBENTS, seconds_to_match
+from lit_rl.evaluation.paired import compare, format_estimate
+from lit_rl.evaluation.runner import Runner
+from lit_rl.task import LEARNED, Case, Contender, Row
+from lit_rl.tasks.cutsel import CutSelection
+from lit_rl.tasks.cutsel.runtime.search.subsolver import SubSolver
+from lit_rl.tasks.cutsel.training.measures import PRIMAL_MEASURES
+from lit_rl.tasks.cutsel.tuning.peers import UNTRAINED, peers
+
+OUT, BALANS = Path("runs/benchmarks/deadline"), "balans"
+INTEGRAL = PRIMAL_MEASURES["primal_integral"]
+
+
+class Measured(CutSelection):
+    """Also knows Balans, and times the search's sub-solves."""
+
+    def score(self, contender: Contender, case: Case) -> Row:
+        if contender.name == BALANS:
+            import cutsel_balans
+
+            return cutsel_balans.score(case, self.deadline_s or 0)
+        solve, seconds = SubSolver._solve, []
+
+        def timed(*args: Any) -> Any:
+            started = time.perf_counter()
+            found = solve(*args)
+            seconds.append(time.perf_counter() - started)
+            return found
+
+        with patch.object(SubSolver, "_solve", timed):
+            return super().score(contender, case) | {"subsolver_time": sum(seconds)}
+
+
+def measure(source: str, options: argparse.Namespace) -> list[Row]:
+    name, policy = Path(source).name, replace(peers()[UNTRAINED], name=LEARNED)
+    if options.part == "trained":
+        flags = f"--task.deadline_s={options.deadline_s}", f"--task.budget_s={options.budget_s}"
+        run = fit(OUT / name, f"--task.instances={source}", *flags)
+        policy = SavedPolicy.from_checkpoint(checkpoint.read(run), run).contender()
+    task = Measured(source, deadline_s=options.deadline_s, scale=options.scale)
+    task.prepare()
+    cases = task.cases("test")
+    if options.largest:
+        cases.sort(key=lambda case: -case.source.file().stat().st_size)
+    sides = [policy, *task.baselines([side for side in options.sides if side != BALANS])]
+    sides += [Contender(BALANS, "Balans", None)] * (BALANS in options.sides)
+    with Runner(task, reuse=False) as runner:
+        rows = list(runner.rows(sides, cases[: options.cases]))
+    rows = [row | {"case": f"{name}/{row['case']}", "group": name} for row in rows]
+    (OUT / f"{options.part}-{name}-{options.deadline_s:g}.json").write_text(json.dumps(rows))
+    return rows
+
+
+def report(group: str, rows: list[Row]) -> None:
+    own = {row["case"]: row for row in rows if row["policy"] == LEARNED}
+    inside, whole = (sum(r[f"{k}_time"] for r in own.values()) for k in ("subsolver", "selector"))
+    print(f"== {group}, {len(own)} cases; {1 - inside / whole:.1%} of the search is outside SCIP")
+    for name in sorted({row["policy"] for row in rows}):
+        side = [row for row in rows if row["policy"] == name]
+        pairs = filter(None, (seconds_to_match(own[row["case"]], row) for row in side))
+        print(
+            f"{name:8} gap {fmean(row['primal_gap'] for row in side):6.2%}, "
+            f"{sum(not row[INCUMBENTS] for row in side)} with no solution, "
+            f"overrun {max(row['time'] - row['deadline_s'] for row in side):.2f} s, "
+            f"time to match {median(theirs / ours for ours, theirs in pairs):.2f}, "
+            f"our integral {format_estimate(compare(rows, LEARNED, name, INTEGRAL), INTEGRAL)}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("part", choices=["trained", "shipped"])
+    parser.add_argument("sources", nargs="+", help="folders or generators")
+    parser.add_argument("--sides", nargs="+", default=["scip", "highs", "bandit"])
+    parser.add_argument("--deadline_s", type=float, default=20)
+    parser.add_argument("--budget_s", type=float, default=1200)
+    parser.add_argument("--scale", type=float, default=1, help="of generated instances")
+    parser.add_argument("--cases", type=int, help="at most so many of each test split")
+    parser.add_argument("--largest", action="store_true", help="take the largest files first")
+    arguments, pooled = parser.parse_args(), []
+    OUT.mkdir(parents=True, exist_ok=True)
+    for one in arguments.sources:
+        report(Path(one).name, measured := measure(one, arguments))
+        pooled += measured
+    report("all", pooled)
