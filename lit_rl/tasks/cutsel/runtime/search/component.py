@@ -1,5 +1,7 @@
 """The heuristic that takes turns with the tree, and asks the policy whose turn it is."""
 
+import fnmatch
+import warnings
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -10,6 +12,7 @@ from pyscipopt import SCIP_HEURTIMING, SCIP_LPSOLSTAT, SCIP_RESULT, Heur, Model
 from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.chooser import Chooser
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE
+from lit_rl.tasks.cutsel.runtime.parameters import defaults
 from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS
@@ -60,8 +63,8 @@ class Search(Chooser):
     def begin(self, model: Model) -> None:
         # With no deadline it never gets a turn, and a call at each node would slow a quick solve.
         has_deadline = self.host.deadline_s(model) < model.infinity()
-        timing = SCIP_HEURTIMING.BEFORENODE | _AFTER_LP
-        model.setHeurTiming(_NAME, timing if has_deadline else SCIP_HEURTIMING.BEFOREPRESOL)
+        turns = (SCIP_HEURTIMING.BEFORENODE | _AFTER_LP) * has_deadline
+        model.setHeurTiming(_NAME, SCIP_HEURTIMING.BEFOREPRESOL | turns)
 
     def reset(self) -> None:
         super().reset()
@@ -70,6 +73,7 @@ class Search(Chooser):
         self._bandit, self._turns = Bandit(ACTIONS), Turns()
         self._searcher: Searcher | None = None
         self._stands_aside = False
+        self._constraints: set[str] | None = None  # after presolving
         self._primal = np.inf  # as the latest action began
 
     def report(self) -> dict[str, str]:
@@ -78,6 +82,10 @@ class Search(Chooser):
 
     def _take_turn(self, model: Model, timing: int, heuristic: Heur) -> bool:
         """Search until the tree is chosen again. Return whether that found a better solution."""
+        if timing & SCIP_HEURTIMING.BEFOREPRESOL:
+            if self._constraints is not None:  # a restart, whose presolving would hide added ones
+                self._knows_all_constraints(model)
+            return False
         deadline_s = self.host.deadline_s(model)
         if self._stands_aside or self._turns.tree_goes_on(model, deadline_s):
             return False
@@ -88,7 +96,7 @@ class Search(Chooser):
         if timing & _AFTER_LP and model.getLPSolstat() == SCIP_LPSOLSTAT.OPTIMAL:
             searcher.read_relaxation(model)
         action, solutions = TREE, model.getNBestSolsFound()
-        while self._settle(model, action):
+        while not self._stands_aside and self._settle(model, action):
             action = self._choose(model, searcher)
             scale, effort = _SIZES[self.chosen["size"]]
             effort *= deadline_s if action == FIRST else self._turns.horizon_s(deadline_s)
@@ -96,17 +104,43 @@ class Search(Chooser):
                 self._turns.slice_s = 2 * effort
                 break
             step = Action(action, scale, effort, self.chosen["solve"] == "thorough")
-            searcher.step(model, heuristic, step, deadline_s - model.getSolvingTime())
+            try:
+                point = searcher.step(model, step, deadline_s - model.getSolvingTime())
+            except OSError as error:
+                warnings.warn(
+                    f"The search needs a temporary folder, so it ends: {error}", stacklevel=1
+                )
+                self._stands_aside = True
+                break
+            if point is not None and self._knows_all_constraints(model):
+                searcher.offer(model, heuristic, point)
         return model.getNBestSolsFound() > solutions
+
+    def _note_constraints(self, model: Model) -> None:
+        if self.host.deadline_s(model) < model.infinity():
+            self._constraints = _checked_constraints(model)
+
+    def _knows_all_constraints(self, model: Model) -> bool:
+        """SCIP would not check an offer against those that the caller has added in the solve."""
+        if self._constraints is None or not _checked_constraints(model) <= self._constraints:
+            self._stands_aside = True
+        return not self._stands_aside
 
     def _open(self, model: Model, deadline_s: float) -> Searcher | None:
         is_in_time = model.getSolvingTime() < _LATEST_OPENING * deadline_s
-        if not (is_in_time and safety.takes_solutions(model)):
+        if not (is_in_time and safety.takes_solutions(model)) or self._is_unwanted(model):
             return None
         searcher = Searcher.of(model, partial(self.host.call, _goes_on))
         if searcher is not None and searcher.nonzeros > _LARGE:  # it waits for each of those LPs
             self.host.overrides.apply(model, QUICK_START)
         return searcher
+
+    def _is_unwanted(self, model: Model) -> bool:
+        """Whether the caller had switched all heuristics off before this one was there."""
+        names = [n for n in fnmatch.filter(defaults(), "heuristics/*/freq") if defaults()[n] != -1]
+        return all(
+            model.getParam(n) == -1 and not self.host.overrides.is_ours(model, n) for n in names
+        )
 
     def _settle(self, model: Model, action: str) -> bool:
         """Credit the action that has just ended. Return whether the solve goes on."""
@@ -134,6 +168,10 @@ class Search(Chooser):
         return self.choose(model, features, bias)["action"]
 
 
+def _checked_constraints(model: Model) -> set[str]:
+    return {one.name for one in model.getConss() if one.isChecked()}
+
+
 def _goes_on(model: Model) -> bool:
     """PySCIPOpt lacks `SCIPisStopped`. Propagating calls it, and that sets the status."""
     model.startProbing()
@@ -145,6 +183,9 @@ def _goes_on(model: Model) -> bool:
 class _Turn(Heur):
     def __init__(self, component: Search) -> None:
         self._component = component
+
+    def heurinitsol(self) -> None:
+        self._component.host.call(self._component._note_constraints)
 
     def heurexec(self, timing: int, is_node_infeasible: bool) -> Any:
         search = self._component

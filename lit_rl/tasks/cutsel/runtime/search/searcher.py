@@ -64,8 +64,8 @@ class Searcher:
         costs = [model.getVarRedcost(one) if one.isInLP() else np.inf for one in columns]
         self._near.reduced_costs = np.abs(costs)
 
-    def step(self, model: Model, finder: Heur, action: Action, left_s: float) -> None:
-        """Take one action, in at most `left_s`."""
+    def step(self, model: Model, action: Action, left_s: float) -> np.ndarray | None:  # [N]
+        """Take one action, in at most `left_s`. Return a better point, if it has found one."""
         self._catch_up(model)
         left_s -= self.margin_s
         if action.kind == FIRST:
@@ -74,13 +74,15 @@ class Searcher:
             self.first_tries += 1
         else:
             found = self._search(action, min(self._stretch * action.effort_s, left_s))
-        if found.point is None:
-            return
-        solution, nonzeros = model.createOrigSol(finder), np.flatnonzero(found.point)
-        for place, value in zip(nonzeros.tolist(), found.point[nonzeros].tolist(), strict=True):
+        return found.point
+
+    def offer(self, model: Model, finder: Heur, point: np.ndarray) -> None:
+        """SCIP checks it against the model as written, and the caller's constraint handlers."""
+        solution, nonzeros = model.createOrigSol(finder), np.flatnonzero(point)
+        for place, value in zip(nonzeros.tolist(), point[nonzeros].tolist(), strict=True):
             model.setSolVal(solution, self._variables[place], value)
-        model.trySol(solution, printreason=False)  # with the caller's lazy constraints too
-        self._catch_up(model, found.point)
+        model.trySol(solution, printreason=False)
+        self._catch_up(model, point)
 
     def _search(self, action: Action, limit_s: float) -> Found:
         """A neighbourhood shrinks if it was too hard, and grows if it was easy or held nothing."""

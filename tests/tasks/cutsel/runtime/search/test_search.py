@@ -5,7 +5,7 @@ import signal
 from itertools import count
 
 import pytest
-from pyscipopt import SCIP_PARAMSETTING
+from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING, quicksum
 
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import Part
@@ -52,7 +52,8 @@ def searched(model, script, deadline_s=600):
 
 
 def with_no_heuristics(model):
-    model.setParams(preset("heuristics off"))  # by name, which leaves the search on
+    model.setParams(preset("heuristics off"))
+    model.resetParam("heuristics/subnlp/freq")  # which is idle here, and leaves the search on
     return model
 
 
@@ -135,9 +136,49 @@ def test_a_policy_that_never_wants_the_tree_cannot_keep_it_from_finishing(monkey
     assert model.getStatus() == "optimal" and "random" in script.taken
 
 
-def test_a_caller_who_switches_all_heuristics_off_gets_no_search():
-    searched(model := problems.generated(), script := InTurn())
-    model.setHeuristics(SCIP_PARAMSETTING.OFF)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_constraint_that_a_callback_adds_holds(restarts, capfd):
+    model, added = with_no_heuristics(problems.generated("auction", 0.8)), []
+    taken = quicksum(model.getVars())
+
+    def add(model, event):
+        if not added:
+            added.append(model.addCons(taken <= 3))
+            if restarts:
+                model.restartSolve()
+
+    model.setParam("misc/allowstrongdualreds", False)
+    model.attachEventHandlerCallback(add, [SCIP_EVENTTYPE.NODEFOCUSED])
+    searched(model, script := InTurn())
+    model.optimize()
+    assert model.getVal(taken) == pytest.approx(3) and not capfd.readouterr().err
+    assert len(script.taken) < 10
+
+
+def test_it_goes_on_after_a_restart():
+    model = with_no_heuristics(problems.generated())
+    script = InTurn([TREE, "random"], before=lambda number: number == 4 and model.restartSolve())
+    searched(model, script)
+    model.optimize()
+    assert model.getNRuns() > 1 and len(script.taken) > 10
+
+
+def test_with_no_temporary_folder_the_tree_goes_on_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    searched(model := problems.generated(), InTurn())
+    with pytest.warns(UserWarning, match="temporary folder"):
+        model.optimize()
+    assert model.getStatus() == "optimal"
+
+
+@pytest.mark.parametrize("is_before", [False, True])
+def test_a_caller_who_switches_all_heuristics_off_gets_no_search(is_before):
+    model = problems.generated()
+    if is_before:
+        model.setHeuristics(SCIP_PARAMSETTING.OFF)
+    searched(model, script := InTurn())
+    if not is_before:
+        model.setHeuristics(SCIP_PARAMSETTING.OFF)
     model.optimize()
     assert not script.taken
 
