@@ -21,6 +21,7 @@ from lit_rl.task import LEARNED, Case, Contender, Contest, Measure, Row, Task
 from lit_rl.utils.files import digest
 
 CRASHED, TIMED_OUT = "crashed", "timed out"
+UNSUPPORTED = "unsupported"  # a baseline cannot take this case, so a second try is no use
 _HUNG_S, _HUNG_FACTOR = 600, 20  # past a case's own limit, which a score may use several times
 
 
@@ -172,6 +173,7 @@ class Runner:
             failed = {key for key, score in trial.scores.items() if not has_value(score, measure)}
             # The policy's own failure stands: a second try could only help it.
             own = {key for key in failed if all(one.name == LEARNED for one in trial.runs[key])}
+            own |= {key for key in failed if trial.scores[key]["status"] == UNSUPPORTED}
             if failed - own and not trial.is_retry:
                 trial.scores, trial.is_retry = {key: trial.scores[key] for key in own}, True
                 start(trial)

@@ -75,7 +75,7 @@ def read_rows(folder: Path) -> list[Row]:
         rows: list[Row] = list(csv.DictReader(file))
     for row in rows:
         row["finished"] = row["finished"] == "True"
-        row["time"], row["selector_time"] = float(row["time"]), float(row["selector_time"])
+        row["time"], row["selector_time"] = float(row["time"]), float(row["selector_time"] or 0)
     return rows
 
 

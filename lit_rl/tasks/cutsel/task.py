@@ -109,8 +109,10 @@ class CutSelection(Options, Task):
             self.deadline_s or self.measure != "auto" or calibration.measure in MEASURES,
             "this run was trained for a deadline: keep task.deadline_s, or set task.measure",
         )
-        if self._budget is not None and calibration.measure == "time":
-            self._budget.limit_s = min(self._budget.limit_s, calibration.hopeless_s)
+        if (budget := self._budget) is not None and not self.deadline_s:
+            longest_s = max(self.validation_time_limit_s, self.test_time_limit_s)
+            needed_s = calibration.hopeless_s if calibration.measure == "time" else longest_s
+            budget.limit_s = min(budget.limit_s, longest_s, needed_s)
         self._prepared = Cases(self, given.parameters, splits, calibration, self._budget)
         self._is_plain_milp = Highs().can_solve(splits["test"][0], given.parameters)
         if self._purpose == "resume":

@@ -10,6 +10,7 @@ import numpy as np
 from pyscipopt import Model
 from scipy.sparse import csr_array
 
+from lit_rl.evaluation.runner import UNSUPPORTED
 from lit_rl.task import Case, Row
 from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters, changed, defaults
@@ -41,13 +42,13 @@ class Highs:
         """Return a row like SCIP's. Without a deadline, its time is CPU time too."""
         with inspected(open_case(case, parameters)) as model:
             if (matrix := _matrix_of(model)) is None:
-                return failed()
+                return failed() | {"status": UNSUPPORTED}
             sign = -1 if model.getObjectiveSense() == "maximize" else 1
             solver = _holding(matrix, sign * model.getObjoffset())
             limit_s = min(case.time_limit_s or np.inf, model.getParam("limits/time"))
             for ours, theirs in _GAPS.items():
-                own = solver.getOptionValue(theirs)[1]
-                solver.setOptionValue(theirs, max(model.getParam(ours), own))
+                if model.getParam(ours):
+                    solver.setOptionValue(theirs, model.getParam(ours))
         solver.setOptionValue("time_limit", float(limit_s))
         solver.setOptionValue("random_seed", case.seed)
         clock, found = time.perf_counter if is_deadline else time.process_time, []

@@ -66,7 +66,9 @@ def warnings_of(summary: Summary) -> list[str]:
     sentences = []
     if (pair := summary.pair(LEARNED, UNTRAINED)) and pair.estimate and not pair.is_gain:
         sentences.append(
-            "Training added nothing that this test can show: the shipped policy, which is "
+            "Training did harm: use the shipped policy, which is CutSelector.load()."
+            if pair.outcome == "worse"
+            else "Training added nothing that this test can show: the shipped policy, which is "
             "CutSelector.load(), needs none."
         )
     pair = summary.pair(LEARNED, HIGHS)
@@ -83,6 +85,9 @@ def at_the_deadline(summary: Summary, rows: Sequence[Row]) -> list[str]:
         return []
     names = [name for name in summary.policies if name in sides]
     labels = {name: summary.policies[name].label for name in names}
+    for name in names:
+        if len(sides[name]) < len(sides[LEARNED]):
+            labels[name] += f" (on {len(sides[name])} of {len(sides[LEARNED])} solves)"
     gaps = (f"{_mean(sides[name], 'primal_gap'):.2%} for {labels[name]}" for name in names)
     sentences = [f"The mean primal gap at the deadline is {', '.join(gaps)}."]
     if empty := [f"{n} by {labels[name]}" for name in names if (n := _empty(sides[name]))]:
@@ -90,7 +95,7 @@ def at_the_deadline(summary: Summary, rows: Sequence[Row]) -> list[str]:
     for name in (STOCK, HIGHS):
         if factor := _time_factor(sides, name):
             sentences.append(
-                f"To reach the worse of their two results, {labels[name]} needs {factor:.2g} "
+                f"To reach the worse of their two results, {labels[name]} needs {factor:.1f} "
                 "times as long as the policy, in the median."
             )
     return sentences
@@ -107,7 +112,7 @@ def deadline_exhibits(rows: Sequence[Row]) -> list[Exhibit]:
         gap, integral = (_mean(sides[name], column) for column in PRIMAL_MEASURES)
         ratio = format_estimate(compare(rows, LEARNED, name, measure), measure)
         factor = _time_factor(sides, name)
-        against = ("", "") if name == LEARNED else (ratio, f"{factor:.2g}" if factor else "")
+        against = ("", "") if name == LEARNED else (ratio, f"{factor:.1f}" if factor else "")
         table.append(
             [
                 name,
