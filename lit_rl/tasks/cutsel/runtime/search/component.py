@@ -27,6 +27,8 @@ ACTIONS = TREE, FIRST, *KINDS
 _SIZES = {STOCK_CHOICE: (1, 0.02), "small": (0.5, 0.007), "large": (2, 0.06)}
 _LATEST_OPENING = 0.9  # of the deadline, which reading a large model could overrun
 _LARGE = 15_000  # nonzeros
+# Detecting symmetry heeds no time limit, and took 30 to 60 µs a variable on bin packing.
+_MOST_FOR_SYMMETRY = 2_000  # variables for each second of the deadline
 
 
 class Search(Chooser):
@@ -61,10 +63,12 @@ class Search(Chooser):
         heuristic.model = None  # PySCIPOpt's side of a cycle
 
     def begin(self, model: Model) -> None:
+        deadline_s = self.host.deadline_s(model)
         # With no deadline it never gets a turn, and a call at each node would slow a quick solve.
-        has_deadline = self.host.deadline_s(model) < model.infinity()
-        turns = (SCIP_HEURTIMING.BEFORENODE | _AFTER_LP) * has_deadline
+        turns = (SCIP_HEURTIMING.BEFORENODE | _AFTER_LP) * (deadline_s < model.infinity())
         model.setHeurTiming(_NAME, SCIP_HEURTIMING.BEFOREPRESOL | turns)
+        if model.getNVars(transformed=False) > _MOST_FOR_SYMMETRY * deadline_s:
+            self.host.overrides.apply(model, {"misc/usesymmetry": 0})
 
     def reset(self) -> None:
         super().reset()

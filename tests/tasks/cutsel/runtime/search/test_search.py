@@ -10,7 +10,7 @@ from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING, quicksum
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import Part
 from lit_rl.tasks.cutsel.runtime.parameters import preset, silent_model
-from lit_rl.tasks.cutsel.runtime.search import Search, turns
+from lit_rl.tasks.cutsel.runtime.search import Search, component, turns
 from lit_rl.tasks.cutsel.runtime.search.component import ACTIONS, TREE
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS
 from lit_rl.tasks.cutsel.runtime.search.searcher import FIRST
@@ -125,6 +125,22 @@ def test_with_no_deadline_the_solve_is_stock(monkeypatch):
     searched(model := problems.generated(), script := InTurn(), None)
     model.optimize()
     assert work(model) == work(stock) and not script.taken
+
+
+@pytest.mark.parametrize(
+    ("deadline_s", "callers", "used"), [(60, 7, 0), (6000, 7, 7), (None, 7, 7), (60, 1, 1)]
+)
+def test_symmetry_is_left_out_where_the_deadline_has_no_time_for_it(
+    deadline_s, callers, used, monkeypatch
+):
+    model = problems.generated()
+    monkeypatch.setattr(component, "_MOST_FOR_SYMMETRY", model.getNVars() / 600)
+    model.setParam("misc/usesymmetry", callers)
+    searched(model, InTurn(), deadline_s)
+    model.presolve()
+    assert model.getParam("misc/usesymmetry") == used
+    model.freeTransform()
+    assert model.getParam("misc/usesymmetry") == callers
 
 
 def test_a_policy_that_never_wants_the_tree_cannot_keep_it_from_finishing(monkeypatch):
