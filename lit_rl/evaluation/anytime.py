@@ -47,16 +47,8 @@ def primal_integral(row: Row, best: float) -> float:
     return float(np.diff(times) @ gaps_at(row, best, times[:-1]))
 
 
-def seconds_to_match(one: Row, other: Row) -> tuple[float, float] | None:
-    """Return when each of two runs reached the worse of their results, if either has one.
-
-    A run with no solution would need longer than its deadline, and counts as needing that.
-    """
-    if not (finals := [row[INCUMBENTS][-1][1] for row in (one, other) if row[INCUMBENTS]]):
-        return None
-    aim = max(finals) + _ROUNDING * abs(max(finals))
-    first, second = (
-        next((seconds for seconds, cost in row[INCUMBENTS] if cost <= aim), row["deadline_s"])
-        for row in (one, other)
-    )
-    return first, second
+def seconds_to_match(row: Row, other: Row) -> float | None:
+    """Return when a run first had a solution as good as another's last, if it ever did."""
+    last = other[INCUMBENTS][-1][1] if other[INCUMBENTS] else np.inf
+    aim = last + _ROUNDING * abs(last)
+    return next((seconds for seconds, cost in row[INCUMBENTS] if cost <= aim), None)

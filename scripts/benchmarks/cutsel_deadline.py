@@ -12,7 +12,7 @@ import json
 import time
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
@@ -20,16 +20,16 @@ from cutsel import fit
 
 from lit_rl import checkpoint
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.evaluation.anytime import INCUMBENTS, seconds_to_match
+from lit_rl.evaluation.anytime import INCUMBENTS
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.evaluation.runner import Runner
 from lit_rl.task import LEARNED, Case, Contender, Row
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.runtime.search.subsolver import SubSolver
 from lit_rl.tasks.cutsel.training.measures import PRIMAL_MEASURES
-from lit_rl.tasks.cutsel.tuning.peers import UNTRAINED, peers
+from lit_rl.tasks.cutsel.tuning.peers import HIGHS, UNTRAINED, by_side, matches, peers
 
-OUT, BALANS = Path("runs/benchmarks/deadline"), "balans"
+OUT, BALANS, PATIENT = Path("runs/benchmarks/deadline"), "balans", "highs_longer"
 INTEGRAL = PRIMAL_MEASURES["primal_integral"]
 
 
@@ -53,6 +53,14 @@ class Measured(CutSelection):
             return super().score(contender, case) | {"subsolver_time": sum(seconds)}
 
 
+def solved(task: Measured, sides: list[Contender], options: argparse.Namespace) -> list[Row]:
+    cases = task.cases("test")
+    if options.largest:
+        cases.sort(key=lambda case: -case.source.file().stat().st_size)
+    with Runner(task, reuse=False) as runner:
+        return list(runner.rows(sides, cases[: options.cases]))
+
+
 def measure(source: str, options: argparse.Namespace) -> list[Row]:
     name, policy = Path(source).name, replace(peers()[UNTRAINED], name=LEARNED)
     if options.part == "trained":
@@ -61,31 +69,32 @@ def measure(source: str, options: argparse.Namespace) -> list[Row]:
         policy = SavedPolicy.from_checkpoint(checkpoint.read(run), run).contender()
     task = Measured(source, deadline_s=options.deadline_s, scale=options.scale)
     task.prepare()
-    cases = task.cases("test")
-    if options.largest:
-        cases.sort(key=lambda case: -case.source.file().stat().st_size)
     sides = [policy, *task.baselines([side for side in options.sides if side != BALANS])]
     sides += [Contender(BALANS, "Balans", None)] * (BALANS in options.sides)
-    with Runner(task, reuse=False) as runner:
-        rows = list(runner.rows(sides, cases[: options.cases]))
+    rows = solved(task, sides, options)
+    if options.longer:  # on its own, so that its solutions do not count in the others' gaps
+        task = Measured(source, deadline_s=options.longer * options.deadline_s, scale=options.scale)
+        task.prepare()
+        rows += solved(task, [replace(peers()[HIGHS], name=PATIENT)], options)
     rows = [row | {"case": f"{name}/{row['case']}", "group": name} for row in rows]
     (OUT / f"{options.part}-{name}-{options.deadline_s:g}.json").write_text(json.dumps(rows))
     return rows
 
 
 def report(group: str, rows: list[Row]) -> None:
-    own = {row["case"]: row for row in rows if row["policy"] == LEARNED}
+    own = (sides := by_side(rows))[LEARNED]
     inside, whole = (sum(r[f"{k}_time"] for r in own.values()) for k in ("subsolver", "selector"))
     print(f"== {group}, {len(own)} cases; {1 - inside / whole:.1%} of the search is outside SCIP")
-    for name in sorted({row["policy"] for row in rows}):
-        side = [row for row in rows if row["policy"] == name]
-        pairs = filter(None, (seconds_to_match(own[row["case"]], row) for row in side))
+    if patient := sides.pop(PATIENT, None):
+        print(f"Given longer, HiGHS matches us on {matches(patient, own)}")
+    for name, runs in sorted(sides.items()):
+        side = runs.values()
         print(
             f"{name:8} gap {fmean(row['primal_gap'] for row in side):6.2%}, "
             f"{sum(not row[INCUMBENTS] for row in side)} with no solution, "
             f"overrun {max(row['time'] - row['deadline_s'] for row in side):.2f} s, "
-            f"time to match {median(theirs / ours for ours, theirs in pairs):.2f}, "
-            f"our integral {format_estimate(compare(rows, LEARNED, name, INTEGRAL), INTEGRAL)}",
+            f"our integral {format_estimate(compare(rows, LEARNED, name, INTEGRAL), INTEGRAL)}; "
+            f"matches us on {matches(runs, own)}; we match it on {matches(own, runs)}",
             flush=True,
         )
 
@@ -98,6 +107,7 @@ if __name__ == "__main__":
     parser.add_argument("sources", nargs="+", help="folders or generators")
     parser.add_argument("--sides", nargs="+", default=["scip", "highs", "bandit"])
     parser.add_argument("--deadline_s", type=float, default=20)
+    parser.add_argument("--longer", type=float, help="also give HiGHS so many deadlines")
     parser.add_argument("--budget_s", type=float, default=1200)
     parser.add_argument("--scale", type=float, default=1, help="of generated instances")
     parser.add_argument("--cases", type=int, help="at most so many of each test split")

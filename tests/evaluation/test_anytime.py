@@ -34,8 +34,8 @@ def test_a_gap_lies_between_0_and_1_for_any_signs(cost, best, gap):
     assert primal_gaps(np.array(cost), best) == gap
 
 
-def test_two_runs_are_timed_to_the_worse_of_their_results():
+def test_a_run_is_timed_to_the_result_of_another():
     quick, slow = run((1, 130), (2, 110), (9, 100)), run((3, 150), (8, 120))
-    assert seconds_to_match(quick, slow) == (2, 8)
-    assert seconds_to_match(run(), slow) == (10, 8)
-    assert seconds_to_match(run(), run()) is None
+    assert (seconds_to_match(quick, slow), seconds_to_match(slow, quick)) == (2, None)
+    assert (seconds_to_match(slow, run()), seconds_to_match(run(), slow)) == (3, None)
+    assert seconds_to_match(run((4, -100)), run((1, -100.00001))) == 4

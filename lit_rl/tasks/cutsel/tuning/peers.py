@@ -68,8 +68,8 @@ def warnings_of(summary: Summary) -> list[str]:
         sentences.append(
             "Training did harm: use the shipped policy, which is CutSelector.load()."
             if pair.outcome == "worse"
-            else "Training added nothing that this test can show: the shipped policy, which is "
-            "CutSelector.load(), needs none."
+            else "Training added nothing that this test can show: you may as well use the "
+            "shipped policy, which is CutSelector.load()."
         )
     pair = summary.pair(LEARNED, HIGHS)
     if pair and pair.estimate and pair.estimate > 1:
@@ -80,7 +80,7 @@ def warnings_of(summary: Summary) -> list[str]:
 
 def at_the_deadline(summary: Summary, rows: Sequence[Row]) -> list[str]:
     """Give each side's results, if there was a deadline."""
-    sides = _by_side(rows)
+    sides = by_side(rows)
     if LEARNED not in sides:
         return []
     names = [name for name in summary.policies if name in sides]
@@ -93,39 +93,32 @@ def at_the_deadline(summary: Summary, rows: Sequence[Row]) -> list[str]:
     if empty := [f"{n} by {labels[name]}" for name in names if (n := _empty(sides[name]))]:
         sentences.append(f"Solves that found no solution: {', '.join(empty)}.")
     for name in (STOCK, HIGHS):
-        if factor := _time_factor(sides, name):
+        if name in sides:
             sentences.append(
-                f"To reach the worse of their two results, {labels[name]} needs {factor:.1f} "
-                "times as long as the policy, in the median."
+                f"The policy's result is matched by {labels[name]} on "
+                f"{matches(sides[name], sides[LEARNED])}. The policy matches its result on "
+                f"{matches(sides[LEARNED], sides[name])}."
             )
     return sentences
 
 
 def deadline_exhibits(rows: Sequence[Row]) -> list[Exhibit]:
     """Lay out the same, with the primal integral."""
-    if LEARNED not in (sides := _by_side(rows)):
+    if LEARNED not in (sides := by_side(rows)):
         return []
     measure = PRIMAL_MEASURES["primal_integral"]
     table = [["side", "primal gap", "primal integral, s", "the policy's integral against it"]]
-    table[0] += ["no solution", "time to match"]
+    table[0] += ["no solution", "matches the policy on", "the policy matches it on"]
     for name in sorted(sides, key=lambda name: (name != LEARNED, name)):
-        gap, integral = (_mean(sides[name], column) for column in PRIMAL_MEASURES)
+        side, own = sides[name], sides[LEARNED]
+        gap, integral = (_mean(side, column) for column in PRIMAL_MEASURES)
         ratio = format_estimate(compare(rows, LEARNED, name, measure), measure)
-        factor = _time_factor(sides, name)
-        against = ("", "") if name == LEARNED else (ratio, f"{factor:.1f}" if factor else "")
-        table.append(
-            [
-                name,
-                f"{gap:.2%}",
-                f"{integral:.3g}",
-                against[0],
-                str(_empty(sides[name])),
-                against[1],
-            ]
-        )
+        against = [ratio, matches(side, own), matches(own, side)]
+        ratio, *matched = [""] * 3 if name == LEARNED else against
+        table.append([name, f"{gap:.2%}", f"{integral:.3g}", ratio, str(_empty(side)), *matched])
     note = (
-        "Means over the test. A gap is to the best solution that any side found. The time to match "
-        "is the side's over the policy's, to reach the worse of their two results, in the median."
+        "Means over the test. A gap is to the best solution that any side found. To match a side "
+        "is to find a solution as good as its last, within the deadline."
     )
     return [Exhibit("At the deadline", table, note)]
 
@@ -133,7 +126,8 @@ def deadline_exhibits(rows: Sequence[Row]) -> list[Exhibit]:
 Runs = dict[tuple[str, int], Row]  # by case and seed
 
 
-def _by_side(rows: Sequence[Row]) -> dict[str, Runs]:
+def by_side(rows: Sequence[Row]) -> dict[str, Runs]:
+    """Sort the rows that had a deadline."""
     sides = defaultdict[str, Runs](dict)
     for row in rows:
         if INCUMBENTS in row:
@@ -149,8 +143,9 @@ def _empty(runs: Runs) -> int:
     return sum(map(found_nothing, runs.values()))
 
 
-def _time_factor(sides: dict[str, Runs], name: str) -> float | None:
-    ours, theirs = sides[LEARNED], sides.get(name, {})
-    pairs = [seconds_to_match(ours[run], theirs[run]) for run in ours.keys() & theirs.keys()]
-    factors = [other_s / max(own_s, 1e-6) for own_s, other_s in filter(None, pairs)]
-    return median(factors) if factors else None
+def matches(runs: Runs, others: Runs) -> str:
+    """Say how often and how soon one side did as well as another had by its deadline."""
+    both = runs.keys() & others.keys()
+    times = [s for run in both if (s := seconds_to_match(runs[run], others[run])) is not None]
+    when = f", after {median(times):.2f} s in the median" if times else ""
+    return f"{len(times)} of {len(both)} solves{when}"

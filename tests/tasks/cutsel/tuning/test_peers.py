@@ -8,6 +8,7 @@ from lit_rl.task import Case
 from lit_rl.tasks.cutsel.training.solving import score_case
 from lit_rl.tasks.cutsel.tuning.fixed import Fixed
 from lit_rl.tasks.cutsel.tuning.highs import Highs
+from lit_rl.tasks.cutsel.tuning.peers import matches
 from tests.tasks.cutsel import problems
 from tests.tasks.cutsel.runtime.search.test_search import shifted
 from tests.tasks.cutsel.runtime.search.test_subproblems import sparse_milp
@@ -31,6 +32,15 @@ def test_highs_solves_the_problem_that_scip_does(build, seed):
     for row in ours, theirs:
         cost = row["objective"] * (-1) ** row["maximises"]
         assert min(cost for _, cost in row["incumbents"]) == pytest.approx(cost)
+
+
+def test_a_side_that_soon_finds_a_poor_solution_has_not_matched_the_policy():
+    ours = {"a": [(0.2, 40), (1.9, 10)], "b": [(0.4, 9)], "c": [(1, 5)]}
+    theirs = {"a": [(0.1, 46)], "b": [(1.5, 8)]}
+    ours, theirs = ({k: {"incumbents": v} for k, v in side.items()} for side in (ours, theirs))
+    assert matches(theirs, ours) == "1 of 2 solves, after 1.50 s in the median"
+    assert matches(ours, theirs) == "1 of 2 solves, after 0.20 s in the median"
+    assert matches({"a": theirs["a"]}, ours) == "0 of 1 solves"
 
 
 def test_highs_stops_at_the_users_gap():
