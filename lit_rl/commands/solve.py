@@ -41,7 +41,7 @@ def run(argv: list[str]) -> None:
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())
     if options.time_limit_s is not None:
-        require(0 < options.time_limit_s <= 1e20, "--time_limit_s must be above 0")
+        require(0 < options.time_limit_s <= 1e20, "--time_limit_s must be above 0 and at most 1e20")
         parameters = parameters | {"limits/time": options.time_limit_s}
     checked = check_files(files)
     require_writable(solutions[0].parent)
@@ -79,7 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     add("run", metavar="[RUN]", help="a run folder, selector.npz or checkpoint (the shipped one)")
     add("files", nargs="*", type=Path, metavar="FILE", help=".mps, .lp or .cip, gzipped or not")
     add("--out", type=Path, default=Path(), help="the folder for the .sol files (this one)")
-    add("--time_limit_s", type=float, help="the limit on each solve (none)")
+    add("--time_limit_s", type=float, help="the limit on each file, once read (the run's, or none)")
     add("--task.settings", dest="settings", type=Path, help="a .set file, in place of the run's")
     add(
         "--task.fallback",

@@ -26,10 +26,10 @@ Attach = Callable[[Model], AbstractContextManager[object]]
 
 def solve_file(model: Model, attach: Attach, file: Path, solution: Path) -> int:
     """Solve the model of a file, write its solution if it has one, and return the exit status."""
-    started, has_ended, ending = time.process_time(), threading.Event(), threading.Lock()
+    started, has_ended, ending = time.monotonic(), threading.Event(), threading.Lock()
 
     def report(status: str) -> int:
-        seconds = time.process_time() - started
+        seconds = time.monotonic() - started
         return _report(model, status, seconds, file, solution, has_ended.is_set())
 
     def stop(number: int) -> None:
