@@ -64,7 +64,7 @@ class Budget:
         """Name the least budget that holds a verdict on solves with this limit."""
         return InputError(
             f"task.budget_s: {self.total_s:g} s cannot hold a verdict on solves of {limit_s:g} s, "
-            f"{self.cores} at a time. Give it at least {self._least_s(limit_s)}, {other_way}"
+            f"{self.cores} at a time. Give it at least {self._least_s(limit_s)} s, {other_way}"
         )
 
     def training_left_s(self) -> float:

@@ -25,7 +25,8 @@ def settings_exhibits(rows: Sequence[Row], selection: Selection, measure: Measur
     note = (
         f"The ablation is the policy's {measure.label} against the same policy with that decision "
         "left to SCIP, on up to 12 of the quicker validation cases. It is blank where the policy "
-        "left it to SCIP there. Decisions overlap, so the figures do not multiply up."
+        "left it to SCIP there, or a budget left no time. Decisions overlap, so the figures do "
+        "not multiply up."
     )
     return [Exhibit("Which settings the policy chooses", table, note), *fixed]
 
