@@ -15,6 +15,7 @@ from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix, Restriction
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import Neighbourhood
 
 QUICK_TRIES = 2  # for a first solution, which end before the root LP
+_PRESOLVING_S = 1.5e-5  # for each nonzero, with the slower heuristics that it makes possible
 _WATCH_S = 0.25
 _LEAST_GAIN = 1e-6  # relative: less than this is rounding
 # From a cold start, the root LPs of large models took a half to a sixth of the time with this.
@@ -77,6 +78,8 @@ class SubSolver:
         model.setHeuristics(SCIP_PARAMSETTING.DEFAULT)
         if attempt % 2:  # quicker to find one, but it is mostly a poorer one
             model.setEmphasis(SCIP_PARAMEMPHASIS.FEASIBILITY)
+        if _PRESOLVING_S * len(matrix.values) > limit_s:
+            model.setPresolve(SCIP_PARAMSETTING.OFF)
         if attempt < QUICK_TRIES:
             model.setParams({"lp/rootiterlim": 0, "limits/nodes": 1})
         model.setParams({"limits/solutions": 1, "randomization/randomseedshift": attempt})

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pyscipopt import quicksum
 
 from lit_rl.tasks.cutsel.runtime.parameters import silent_model
+from lit_rl.tasks.cutsel.runtime.search import subsolver
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
 from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import (
@@ -143,3 +144,16 @@ def test_the_bandit_favours_what_gains_and_leaves_the_tree_half():
         bandit.record(turns[-1], 0.1 * (turns[-1] == "good" and rng.random() < 0.5), 0.01)
     tree, good, bad, closed = (turns.count(action) / 2000 for action in actions)
     assert 0.4 < tree < 0.6 and good > 4 * bad > closed == 0
+
+
+@pytest.mark.parametrize(("seconds_each", "is_presolved"), [(1e-9, True), (1e3, False)])
+def test_a_first_solution_is_sought_without_presolving_if_that_would_take_the_time(
+    seconds_each, is_presolved, monkeypatch
+):
+    monkeypatch.setattr(subsolver, "_PRESOLVING_S", seconds_each)
+    matrix = Matrix.of(problems.generated("set_cover", 0.5))
+    solver, model = SubSolver(matrix, {}, lambda: True), silent_model()
+    monkeypatch.setattr(solver, "_new_model", lambda thorough: model)
+    point = solver.find_any(60, 0).point
+    assert (np.bincount(matrix.rows, matrix.values * point[matrix.columns]) >= matrix.lhs).all()
+    assert (model.getParam("presolving/maxrounds") != 0) == is_presolved
