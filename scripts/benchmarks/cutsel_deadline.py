@@ -30,7 +30,6 @@ from lit_rl.tasks.cutsel.training.measures import PRIMAL_MEASURES
 from lit_rl.tasks.cutsel.tuning.peers import HIGHS, UNTRAINED, by_side, matches, peers
 
 OUT, BALANS, PATIENT = Path("runs/benchmarks/deadline"), "balans", "highs_longer"
-INTEGRAL = PRIMAL_MEASURES["primal_integral"]
 
 
 class Measured(CutSelection):
@@ -89,11 +88,15 @@ def report(group: str, rows: list[Row]) -> None:
         print(f"Given longer, HiGHS matches us on {matches(patient, own)}")
     for name, runs in sorted(sides.items()):
         side = runs.values()
+        gap, integral = (
+            format_estimate(compare(rows, LEARNED, name, one), one)
+            for one in PRIMAL_MEASURES.values()
+        )
         print(
             f"{name:8} gap {fmean(row['primal_gap'] for row in side):6.2%}, "
             f"{sum(not row[INCUMBENTS] for row in side)} with no solution, "
             f"overrun {max(row['time'] - row['deadline_s'] for row in side):.2f} s, "
-            f"our integral {format_estimate(compare(rows, LEARNED, name, INTEGRAL), INTEGRAL)}; "
+            f"our gap against it {gap}, our integral {integral}; "
             f"matches us on {matches(runs, own)}; we match it on {matches(own, runs)}",
             flush=True,
         )
