@@ -14,6 +14,7 @@ TRAIN_SHARE, RACE_SHARE = 0.5, 0.25  # of a deadline, for the solves of those ph
 _OUTSIDE_S = 10.0  # for starting Python, and as much again for the report
 _READING = 1.04  # a solve's file is read outside its limit
 _LEAST_BATCHES, _LEAST_LIMIT_S = 2, 1.0
+_FOR_LIMITS = 2 / 3  # of a budget with no deadline: longer limits would leave training nothing
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Budget:
         turns = math.ceil(training.episodes_per_batch / max(training.workers, 1))
         budget = cls(total_s, cores, turns, deadline_s is not None, deadline_s or 0.0)
         if deadline_s is None:
-            budget.limit_s = round((total_s - 2 * _OUTSIDE_S) / budget._least_turns(), 1)
+            limit_s = _FOR_LIMITS * (total_s - 2 * _OUTSIDE_S) / budget._least_turns()
+            budget.limit_s = max(round(limit_s, 1), _LEAST_LIMIT_S)
         if total_s < budget._least_s(least_s := deadline_s or _LEAST_LIMIT_S):
             raise budget.refusal(least_s, "or use more cores")
         return budget

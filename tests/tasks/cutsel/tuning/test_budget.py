@@ -33,6 +33,11 @@ def test_with_no_deadline_a_larger_budget_allows_longer_solves():
     assert 1 < 4 * small < large
 
 
+@pytest.mark.parametrize("total_s", [300, 900, 36000])
+def test_with_no_deadline_the_limits_leave_training_a_third(total_s):
+    assert Budget.of(total_s, TRAINING, 2, None).training_left_s() > total_s / 3
+
+
 def test_only_cases_beyond_those_that_a_verdict_needs_can_be_left_out():
     budget = Budget.of(1200, TRAINING, 2, 20)
     cases = [Case(name, seed, time_limit_s=20) for name in "abcdefg" for seed in (0, 1)]
