@@ -1,5 +1,6 @@
 """An exception that is not the server's is raised at once, and the plan leaves no trace."""
 
+import gc
 import json
 import signal
 import sys
@@ -60,6 +61,7 @@ def tripped(point, function, *arguments, spared=None):
         if is_plain and frame.f_code is not spared and (left.append(left.pop() - 1) or not left[0]):
             raise TimeLimit
 
+    gc.disable()  # Python swallows what a collector's callback raises, and Hypothesis adds one
     try:
         sys.setprofile(trip)
         result = function(*arguments)
@@ -67,6 +69,7 @@ def tripped(point, function, *arguments, spared=None):
         return None
     finally:
         sys.setprofile(None)
+        gc.enable()
     assert left[0] > 0, "the exception was swallowed"
     return result
 
