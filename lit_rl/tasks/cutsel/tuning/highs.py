@@ -57,9 +57,12 @@ class Highs:
             found.append((clock() - started, event.data_out.objective_function_value))
 
         solver.cbMipImprovingSolution.subscribe(note)
+        # A process has one pool of threads, and HiGHS refuses to run if it has another size.
+        solver.resetGlobalScheduler(True)
         started = clock()
         solver.run()
         seconds, info = clock() - started, solver.getInfo()
+        solver.resetGlobalScheduler(True)
         if (status := _STATUSES.get(solver.getModelStatus())) is None:
             return failed()
         has_solution = info.primal_solution_status == highspy.kSolutionStatusFeasible

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import highspy
 import pytest
 
 from lit_rl.task import Case
@@ -41,6 +42,19 @@ def test_a_side_that_soon_finds_a_poor_solution_has_not_matched_the_policy():
     assert matches(theirs, ours) == "1 of 2 solves, after 1.50 s in the median"
     assert matches(ours, theirs) == "1 of 2 solves, after 0.20 s in the median"
     assert matches({"a": theirs["a"]}, ours) == "0 of 1 solves"
+
+
+def test_highs_shares_a_process_with_one_on_more_threads():
+    def run_on_two():
+        (other := highspy.Highs()).silent()
+        other.setOptionValue("threads", 2)
+        other.addVar(0, 1)
+        return other.run()
+
+    highspy.Highs.resetGlobalScheduler(True)
+    assert run_on_two() == highspy.HighsStatus.kOk
+    assert Highs().score(case_of(shifted), {}, False)["status"] == "optimal"
+    assert run_on_two() == highspy.HighsStatus.kOk
 
 
 def test_highs_stops_at_the_users_gap():
