@@ -106,15 +106,17 @@ def deadline_exhibits(rows: Sequence[Row]) -> list[Exhibit]:
     """Lay out the same, with the primal integral."""
     if LEARNED not in (sides := by_side(rows)):
         return []
-    measure = PRIMAL_MEASURES["primal_integral"]
+    own, measure = sides[LEARNED], PRIMAL_MEASURES["primal_integral"]
     table = [["side", "primal gap", "primal integral, s", "the policy's integral against it"]]
     table[0] += ["no solution", "matches the policy on", "the policy matches it on"]
     for name in sorted(sides, key=lambda name: (name != LEARNED, name)):
-        side, own = sides[name], sides[LEARNED]
+        side = sides[name]
         gap, integral = (_mean(side, column) for column in PRIMAL_MEASURES)
-        ratio = format_estimate(compare(rows, LEARNED, name, measure), measure)
-        against = [ratio, matches(side, own), matches(own, side)]
-        ratio, *matched = [""] * 3 if name == LEARNED else against
+        if name == LEARNED:
+            ratio, matched = "", ["", ""]
+        else:
+            ratio = format_estimate(compare(rows, LEARNED, name, measure), measure)
+            matched = [matches(side, own), matches(own, side)]
         table.append([name, f"{gap:.2%}", f"{integral:.3g}", ratio, str(_empty(side)), *matched])
     note = (
         "Means over the test. A gap is to the best solution that any side found. To match a side "
