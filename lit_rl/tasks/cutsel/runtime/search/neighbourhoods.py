@@ -96,8 +96,7 @@ class Neighbourhoods:
     def core(self, point: np.ndarray) -> np.ndarray:
         """Those of small reduced cost, and those on which the LP disagrees with the incumbent."""
         agrees = abs(self.relaxation - point[self.integers]) < 1e-6
-        ranks = np.argsort(np.lexsort([self.random(point), self.reduced_costs]))
-        return np.where(agrees, ranks + agrees.size - agrees.sum(), 1) * self.random(point)
+        return np.where(agrees, self.reduced_costs * (1 + self.random(point)), -1)
 
     def rins(self, point: np.ndarray) -> np.ndarray:
         """Those on which the LP disagrees with the incumbent (Danna et al., 2005)."""
