@@ -64,7 +64,7 @@ def measure(source: str, options: argparse.Namespace) -> list[Row]:
     name, policy = Path(source).name, replace(peers()[UNTRAINED], name=LEARNED)
     if options.part == "trained":
         flags = f"--task.deadline_s={options.deadline_s}", f"--task.budget_s={options.budget_s}"
-        run = fit(OUT / name, f"--task.instances={source}", *flags)
+        run = options.run or fit(OUT / name, f"--task.instances={source}", *flags)
         policy = SavedPolicy.from_checkpoint(checkpoint.read(run), run).contender()
     task = Measured(source, deadline_s=options.deadline_s, scale=options.scale)
     task.prepare()
@@ -112,6 +112,7 @@ if __name__ == "__main__":
     parser.add_argument("--deadline_s", type=float, default=20)
     parser.add_argument("--longer", type=float, help="also give HiGHS so many deadlines")
     parser.add_argument("--budget_s", type=float, default=1200)
+    parser.add_argument("--run", type=Path, help="for `trained`: an earlier fit, to be used again")
     parser.add_argument("--scale", type=float, default=1, help="of generated instances")
     parser.add_argument("--cases", type=int, help="at most so many of each test split")
     parser.add_argument("--largest", action="store_true", help="take the largest files first")
