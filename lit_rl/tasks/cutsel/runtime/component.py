@@ -30,6 +30,7 @@ class Freedom:
 
     groups: dict[str, dict[str, Parameters]]  # the table of settings, by group and choice
     reserved: Collection[str]  # the user's parameters, and those of frozen groups
+    for_deadline: bool = False  # the aim is the best solution by then, and not to finish
 
 
 class Component(ABC):

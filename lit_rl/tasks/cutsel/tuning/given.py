@@ -47,7 +47,9 @@ class Given:
     @cached_property
     def freedom(self) -> Freedom:
         """What is left to the components."""
-        return freedom_of(self._options.groups, self._options.frozen_groups, self.untouchable)
+        options = self._options
+        freedom = freedom_of(options.groups, options.frozen_groups, self.untouchable)
+        return replace(freedom, for_deadline=options.deadline_s is not None)
 
     def read_rivals(self, known: dict[str, Parameters]) -> None:
         """Read the files of `rival_settings`, but for those that are known."""

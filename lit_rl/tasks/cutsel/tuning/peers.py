@@ -36,7 +36,8 @@ class Shipped:
         if not self.is_bandit:
             return _shipped_parts()
         others = [part for part in _shipped_parts() if part.component.name != "search"]
-        return [*others, Part(search := Search("search", {}), partial(_by_odds, search))]
+        search = Search("search", {"for_deadline": True})
+        return [*others, Part(search, partial(_by_odds, search))]
 
 
 @cache

@@ -11,7 +11,7 @@ from pyscipopt import SCIP_HEURTIMING, SCIP_LPSOLSTAT, SCIP_RESULT, Heur, Model
 
 from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.chooser import Chooser
-from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE
+from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Freedom, Spec
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
 from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
@@ -35,7 +35,8 @@ class Search(Chooser):
     """Gives the tree a slice of time, or looks for a first solution or in a neighbourhood.
 
     The policy's logits are added to a bandit's, so untrained it is that bandit. It only ever
-    proposes solutions, which SCIP checks: the bound and the status are the tree's.
+    proposes solutions, which SCIP checks: the bound and the status are the tree's. Its spec says
+    if it was trained `for_deadline`.
     """
 
     network = "lit_rl.tasks.cutsel.training.deadline.SearchHeads"
@@ -57,6 +58,10 @@ class Search(Chooser):
             "solve": {STOCK_CHOICE: 1, "thorough": 1},
         }
 
+    @classmethod
+    def configure(cls, freedom: Freedom) -> Spec:
+        return super().configure(freedom) | {"for_deadline": freedom.for_deadline}
+
     def plug_in(self, model: Model) -> None:
         super().plug_in(model)
         model.includeHeur(heuristic := _Turn(self), _NAME, "learned search", "L", _PRIORITY)
@@ -74,7 +79,8 @@ class Search(Chooser):
         super().reset()
         self.wins: Counter[str] = Counter()  # the improvements by each action
         self.history: list[tuple[float, float]] = []  # the seconds and the cost at each question
-        self._bandit, self._turns = Bandit(ACTIONS), Turns()
+        self._bandit = Bandit(ACTIONS)
+        self._turns = Turns(hopes_to_finish=not self.spec.get("for_deadline"))
         self._searcher: Searcher | None = None
         self._stands_aside = False
         self._constraints: set[str] | None = None  # after presolving

@@ -25,9 +25,15 @@ _LEAST_NODES = 20  # for an estimate of the tree
 
 
 class Turns:
-    """Keeps the time of one solve, and sees to it that there is a solution and the bound rises."""
+    """Keeps the time of one solve, and sees to it that there is a solution and the bound rises.
 
-    def __init__(self) -> None:
+    Args:
+        hopes_to_finish: Whether the tree goes first while the gap is small. A policy that was
+            trained for a deadline has learned whether that pays.
+    """
+
+    def __init__(self, hopes_to_finish: bool) -> None:
+        self._close_until = _CLOSE_UNTIL * hopes_to_finish
         self.began_s = 0.0  # the latest action
         self.slice_s: float | None = None  # what the tree was last given
         self.fruitless_s = 0.0  # of searching, since its last improvement
@@ -74,7 +80,7 @@ class Turns:
         """Whether the search has had all that it may for now."""
         if self._searched_s > (_MOST_AT_ROOT if awaits_root else _MOST) * self.began_s:
             return True
-        is_hopeful = self.gap < _CLOSE_GAP and self.began_s < _CLOSE_UNTIL * deadline_s
+        is_hopeful = self.gap < _CLOSE_GAP and self.began_s < self._close_until * deadline_s
         if is_hopeful and self._searched_close_s > _CLOSE_SHARE * self.began_s:
             return True
         tree_s = self.began_s - self._improved_s - self.fruitless_s
