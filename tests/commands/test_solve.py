@@ -119,6 +119,16 @@ def test_a_signal_writes_the_incumbent_and_starts_no_other_file(tmp_path, text, 
     assert not (tmp_path / "last.sol").exists()
 
 
+def test_the_search_takes_names_that_are_not_utf8(cli, tmp_path):
+    (tmp_path / "a.lp").write_text(market_split(slack=True))
+    (model := new_model({})).readProblem(str(tmp_path / "a.lp"))
+    model.writeProblem(str(file := tmp_path / "a.mps"), genericnames=True, verbose=False)
+    file.write_bytes(re.sub(rb"\b([xc]\d+) ", b"\\1\xe4", file.read_bytes()))
+
+    assert "a.mps: timelimit, objective" in cli("solve", "a.mps", "--time_limit_s=0.3")
+    assert b"\xe4" in (tmp_path / "a.sol").read_bytes()
+
+
 def test_a_hangup_that_is_ignored_does_not_stop_the_solve(tmp_path, capsys):
     def attach(model):
         signal.raise_signal(signal.SIGHUP)

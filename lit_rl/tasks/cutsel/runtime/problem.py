@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from pyscipopt import Model
+from pyscipopt import Constraint, Model, Variable
 
 # The model as it was read. Rows are described by a sample.
 PROBLEM_FEATURES = (
@@ -64,6 +64,14 @@ def problem_features(model: Model) -> np.ndarray:
         (len(sample) - len(linear)) / len(_PLACES),
     ]
     return np.array(figures, dtype=np.float32)
+
+
+def name_of(part: Variable | Constraint) -> str:
+    """Return its name. SCIP takes any bytes for one, but PySCIPOpt decodes only UTF-8."""
+    try:
+        return part.name
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="surrogateescape")
 
 
 def bounded_gap(primal: float, dual: float, infinity: float) -> float:

@@ -13,7 +13,7 @@ from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.chooser import Chooser
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Freedom, Spec
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
-from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
+from lit_rl.tasks.cutsel.runtime.problem import bounded_gap, name_of
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS
 from lit_rl.tasks.cutsel.runtime.search.searcher import FIRST, Action, Searcher
@@ -179,7 +179,7 @@ class Search(Chooser):
 
 
 def _checked_constraints(model: Model) -> set[str]:
-    return {one.name for one in model.getConss() if one.isChecked()}
+    return {name_of(one) for one in model.getConss() if one.isChecked()}
 
 
 def _goes_on(model: Model) -> bool:

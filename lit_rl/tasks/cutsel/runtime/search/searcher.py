@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pyscipopt import Heur, Model
 
+from lit_rl.tasks.cutsel.runtime.problem import name_of
 from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS, Neighbourhoods
 from lit_rl.tasks.cutsel.runtime.search.subsolver import Found, SubSolver
@@ -38,7 +39,7 @@ class Searcher:
         self.margin_s = _MARGIN_S * self.nonzeros  # how far a step may overrun its limit
         self.rng = np.random.default_rng(model.getParam("randomization/randomseedshift"))
         self._variables = model.getVars(transformed=False)
-        self._near = Neighbourhoods(matrix, [one.name for one in self._variables], self.rng)
+        self._near = Neighbourhoods(matrix, list(map(name_of, self._variables)), self.rng)
         self._solver = SubSolver(matrix, {"numerics/feastol": model.feastol()}, goes_on)
         self._sizes = dict.fromkeys(KINDS, _FIRST_SHARE * len(self._near.integers) + _LEAST_SIZE)
         self._cost, self._point = matrix.cost, np.zeros(len(matrix.cost))  # [N] the incumbent
