@@ -3,11 +3,18 @@
 import argparse
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
+from pyscipopt import Model
+
 from lit_rl.commands.solve_check import check_files
-from lit_rl.commands.solve_file import FAILED, solve_file
+from lit_rl.commands.solve_file import Attach, solve_file
+from lit_rl.commands.solve_progress import progress
+from lit_rl.commands.solve_result import FAILED
+from lit_rl.commands.solve_start import Point, Start
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import (
@@ -16,7 +23,7 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_instance,
     read_settings,
 )
-from lit_rl.tasks.cutsel.runtime.parameters import named_by_user
+from lit_rl.tasks.cutsel.runtime.parameters import Parameters, named_by_user
 from lit_rl.utils.files import require_writable
 from lit_rl.utils.logs import printed_warnings
 
@@ -31,29 +38,55 @@ def run(argv: list[str]) -> None:
         raise InputError(
             f"{source}: not an .mps, .lp or .cip file; if it is a run, name one after it"
         )
+    require(not options.start or len(files) == 1, "--start is for one model, so name only one")
     solutions = _solutions(files, options.out.expanduser())
     fallback = None if options.fallback is None else options.fallback == "true"
     with printed_warnings() as caught:
         selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
         # The reason is printed in any case.
         caught[:] = [one for one in caught if selector.reason not in str(one.message)]
+    parameters = _parameters(selector, options)
+    start = options.start and Start.read(options.start.expanduser())
+    checked = check_files(files)
+    require_writable(solutions[0].parent)
+    reason = (
+        "No run was named, so the shipped policy is used." if source is None else selector.reason
+    )
+    print(reason, file=sys.stderr if options.json else sys.stdout, flush=True)
+    attach = partial(selector.attach, keep=named_by_user(parameters), use_settings=False)
+    statuses = set()
+    for file, solution, (_, insertions) in zip(files, solutions, checked, strict=True):
+        read_instance(model := new_model(parameters), file, insertions)
+        point = start and start.point(model, file)
+        prepared = partial(_prepared, attach=attach, start=start, point=point, logs=options.log)
+        statuses.add(solve_file(model, prepared, file, solution, options.json))
+        model.free()
+    if status := FAILED if FAILED in statuses else max(statuses):
+        sys.exit(status)
+
+
+def _parameters(selector: CutSelector, options: argparse.Namespace) -> Parameters:
     parameters = selector.parameters if selector.deploys == "setting" else selector.settings
     if options.settings is not None:
         parameters = read_settings(options.settings.expanduser())
     if options.time_limit_s is not None:
         require(0 < options.time_limit_s <= 1e20, "--time_limit_s must be above 0 and at most 1e20")
         parameters = parameters | {"limits/time": options.time_limit_s}
-    checked = check_files(files)
-    require_writable(solutions[0].parent)
-    print("No run was named, so the shipped policy is used." if source is None else selector.reason)
-    attach = partial(selector.attach, keep=named_by_user(parameters), use_settings=False)
-    statuses = set()
-    for file, solution, (_, insertions) in zip(files, solutions, checked, strict=True):
-        read_instance(model := new_model(parameters), file, insertions)
-        statuses.add(solve_file(model, attach, file, solution))
-        model.free()
-    if status := FAILED if FAILED in statuses else max(statuses):
-        sys.exit(status)
+    if options.gap is not None:
+        require(0 <= options.gap < 1, "--gap must be at least 0 and under 1: for 1%, write 0.01")
+        parameters = parameters | {"limits/gap": options.gap}
+    return parameters
+
+
+@contextmanager
+def _prepared(
+    model: Model, attach: Attach, start: Start | None, point: Point, logs: bool
+) -> Iterator[None]:
+    if start is not None:
+        start.offer(model, point)
+    model.hideOutput(not logs)
+    with progress(model) if sys.stderr.isatty() and not logs else nullcontext(), attach(model):
+        yield
 
 
 def _solutions(files: list[Path], folder: Path) -> list[Path]:
@@ -80,6 +113,10 @@ def _parser() -> argparse.ArgumentParser:
     add("files", nargs="*", type=Path, metavar="FILE", help=".mps, .lp or .cip, gzipped or not")
     add("--out", type=Path, default=Path(), help="the folder for the .sol files (this one)")
     add("--time_limit_s", type=float, help="the limit on each file, once read (the run's, or none)")
+    add("--gap", type=float, help="stop at this relative gap: 0.01 is 1%% (the run's, or 0)")
+    add("--start", type=Path, metavar="SOL", help="a solution to start from, whole or in part")
+    add("--log", action="store_true", help="print SCIP's own log")
+    add("--json", action="store_true", help="print each file's result as a line of JSON")
     add("--task.settings", dest="settings", type=Path, help="a .set file, in place of the run's")
     add(
         "--task.fallback",
