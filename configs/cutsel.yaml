@@ -6,7 +6,8 @@ task:
   class_path: lit_rl.tasks.cutsel.CutSelection
   init_args:
     instances: mix # lot sizing, auctions, independent set and set cover
-    components: [settings, escalation, search] # the search works only in a solve with a time limit
+    # The search works only in a solve with a time limit, and the memory under `split_by: order`.
+    components: [settings, escalation, search, memory]
     measure: auto # time, or the primal-dual integral if the baseline often hits a limit
 
 model:

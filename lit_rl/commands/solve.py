@@ -13,7 +13,7 @@ from pyscipopt import Model
 from lit_rl.commands.solve_check import check_files
 from lit_rl.commands.solve_file import Attach, solve_file
 from lit_rl.commands.solve_progress import progress
-from lit_rl.commands.solve_result import FAILED
+from lit_rl.commands.solve_result import FAILED, SOLVED
 from lit_rl.commands.solve_start import Point, Start
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel import CutSelector
@@ -23,9 +23,11 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_instance,
     read_settings,
 )
+from lit_rl.tasks.cutsel.runtime.export import FILE_NAME
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters, named_by_user
+from lit_rl.tasks.cutsel.runtime.selector import MOST_THREADS
 from lit_rl.utils.files import require_writable
-from lit_rl.utils.logs import printed_warnings
+from lit_rl.utils.logs import printable, printed_warnings
 
 
 def run(argv: list[str]) -> None:
@@ -39,30 +41,55 @@ def run(argv: list[str]) -> None:
             f"{source}: not an .mps, .lp or .cip file; if it is a run, name one after it"
         )
     require(not options.start or len(files) == 1, "--start is for one model, so name only one")
+    require(1 <= options.threads <= MOST_THREADS, f"--threads must be from 1 to {MOST_THREADS}")
     solutions = _solutions(files, options.out.expanduser())
     fallback = None if options.fallback is None else options.fallback == "true"
+    memory = _memory_file(source) if options.remember else None
+    is_new = memory is not None and not memory.exists()
     with printed_warnings() as caught:
-        selector = CutSelector.load(source, fallback=fallback, trust=options.trust)
+        selector = CutSelector.load(
+            None if is_new else source, fallback=fallback, trust=options.trust
+        )
         # The reason is printed in any case.
         caught[:] = [one for one in caught if selector.reason not in str(one.message)]
     parameters = _parameters(selector, options)
     start = options.start and Start.read(options.start.expanduser())
     checked = check_files(files)
     require_writable(solutions[0].parent)
-    reason = (
-        "No run was named, so the shipped policy is used." if source is None else selector.reason
-    )
+    reason = selector.reason
+    if is_new:
+        reason = f"{printable(source)} is new, so it starts as the shipped policy."
+    elif source is None:
+        reason = "No run was named, so the shipped policy is used."
     print(reason, file=sys.stderr if options.json else sys.stdout, flush=True)
-    attach = partial(selector.attach, keep=named_by_user(parameters), use_settings=False)
+    keep = named_by_user(parameters)
+    attach = partial(selector.attach, keep=keep, use_settings=False, threads=options.threads)
     statuses = set()
     for file, solution, (_, insertions) in zip(files, solutions, checked, strict=True):
         read_instance(model := new_model(parameters), file, insertions)
         point = start and start.point(model, file)
         prepared = partial(_prepared, attach=attach, start=start, point=point, logs=options.log)
-        statuses.add(solve_file(model, prepared, file, solution, options.json))
+        statuses.add(status := solve_file(model, prepared, file, solution, options.json))
+        if memory is not None and status == SOLVED:
+            with printed_warnings():
+                selector.remember(model)
+            selector.save(memory)
         model.free()
     if status := FAILED if FAILED in statuses else max(statuses):
         sys.exit(status)
+
+
+def _memory_file(source: str | None) -> Path:
+    """Return the file that `--remember` adds to, and refuse now what could not be written later."""
+    path = Path(source or "").expanduser()
+    is_run = source is not None and (path / FILE_NAME).is_file()
+    require(
+        is_run or path.suffix == ".npz",
+        f"--remember needs a RUN to remember in: a run folder with a {FILE_NAME}, or an .npz file, "
+        "which may be new",
+    )
+    require_writable((path := path / FILE_NAME if is_run else path).resolve().parent)
+    return path
 
 
 def _parameters(selector: CutSelector, options: argparse.Namespace) -> Parameters:
@@ -114,7 +141,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", type=Path, default=Path(), help="the folder for the .sol files (this one)")
     add("--time_limit_s", type=float, help="the limit on each file, once read (the run's, or none)")
     add("--gap", type=float, help="stop at this relative gap: 0.01 is 1%% (the run's, or 0)")
+    add("--threads", type=int, default=1, help="one for the tree, and the rest to search (1)")
     add("--start", type=Path, metavar="SOL", help="a solution to start from, whole or in part")
+    add("--remember", action="store_true", help="add each solution to the memory in RUN")
     add("--log", action="store_true", help="print SCIP's own log")
     add("--json", action="store_true", help="print each file's result as a line of JSON")
     add("--task.settings", dest="settings", type=Path, help="a .set file, in place of the run's")

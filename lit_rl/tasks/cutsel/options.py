@@ -24,8 +24,8 @@ class Options:
     Args:
         instances: `mix`, a generator's name (join several with `+`), a folder, one file, or
             `module:function`, which takes a seed and returns a `pyscipopt.Model`.
-        components: What the policy decides: `settings`, `escalation`, `search`, `cuts`, or
-            your own.
+        components: What the policy decides: `settings`, `escalation`, `search`, `memory`,
+            `cuts`, or your own. `memory` is trained only under `split_by: order`.
         deadline_s: Train for the best solution within so many seconds. It takes the place of the
             limits on validation and test solves.
         budget_s: The wall-clock seconds of the whole of `fit`, with its test. It takes the place
@@ -33,6 +33,8 @@ class Options:
         validation_instances: A folder or generator for validation, in place of a split.
         test_instances: A folder or generator for the test, in place of a split.
         scale: Multiplies the size of generated instances.
+        split_by: `order` takes the files, sorted by name, for a series: the earliest train, the
+            latest test, and each solve may use the solutions of the days before it.
         split_seed: Seeds the split and the generators. `seed_everything` does not.
         settings: A SCIP `.set` file. It applies everywhere, and becomes the baseline.
         parameters: SCIP parameters by name, on top of `settings`.
@@ -68,6 +70,7 @@ class Options:
     validation_instances: str | None = None
     test_instances: str | None = None
     scale: float = 1.0
+    split_by: Literal["seed", "order"] = "seed"
     split_seed: int = 0
     settings: str | None = None
     parameters: dict[str, bool | int | float | str] = field(default_factory=dict)
@@ -111,6 +114,7 @@ class Options:
             set(self.components) != {"escalation"},
             "task.components: escalation only undoes what others change, so add settings",
         )
+        require(self._trained_components(), "task.components: memory needs task.split_by=order")
         for name in self.components:
             component_class(name)
         require(self.fixed_settings != [], "task.fixed_settings needs at least one name")
@@ -129,6 +133,9 @@ class Options:
         files = {"settings": settings, "rival_settings": rivals}
         return named | files | {"groups": with_names(self.groups)}
 
+    def _trained_components(self) -> list[str]:
+        return [name for name in self.components if name != "memory" or self.split_by == "order"]
+
     def _sources(self) -> Sources:
         options = vars(self) | self.portable_options()
         return Sources(
@@ -138,4 +145,5 @@ class Options:
             self.scale,
             self.split_seed,
             tuple(dict.fromkeys(self.scip_seeds)),
+            self.split_by,
         )

@@ -20,11 +20,15 @@ from lit_rl.task import (
     Training,
     require_resumable,
 )
+from lit_rl.tasks.cutsel.instances.splits import Splits
 from lit_rl.tasks.cutsel.options import COMPONENTS, Options
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import build, component_class, specs_of
+from lit_rl.tasks.cutsel.runtime.days import Days
+from lit_rl.tasks.cutsel.runtime.export import export_in
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
 from lit_rl.tasks.cutsel.training import kinds
+from lit_rl.tasks.cutsel.training.journal import Journal
 from lit_rl.tasks.cutsel.training.measures import COLUMNS, MEASURES, PRIMAL_MEASURES
 from lit_rl.tasks.cutsel.training.solving import own_parameters, score_case, versions
 from lit_rl.tasks.cutsel.tuning import advice
@@ -69,11 +73,11 @@ class CutSelection(Options, Task):
 
     def spaces(self) -> dict[str, Any]:
         if self._purpose == "resume" and (spaces := self._policy.get("spaces")):
-            if spaces.keys() != set(self.components):
+            if spaces.keys() != set(self._trained_components()):
                 log.warning(f"Warning: a resumed run keeps its components: {', '.join(spaces)}.")
             return spaces  # a later release may package another table
-        freedom = self._given.freedom
-        return {name: component_class(name).configure(freedom) for name in self.components}
+        freedom, names = self._given.freedom, self._trained_components()
+        return {name: component_class(name).configure(freedom) for name in names}
 
     def before_training(self, training: Training) -> None:
         self._training, self._policy = training, training.policy.init_args
@@ -113,7 +117,8 @@ class CutSelection(Options, Task):
             longest_s = max(self.validation_time_limit_s, self.test_time_limit_s)
             needed_s = calibration.hopeless_s if calibration.measure == "time" else longest_s
             budget.limit_s = min(budget.limit_s, longest_s, needed_s)
-        self._prepared = Cases(self, given.parameters, splits, calibration, self._budget)
+        journal = self._open_journal(splits)
+        self._prepared = Cases(self, given.parameters, splits, calibration, self._budget, journal)
         self._is_plain_milp = Highs().can_solve(splits["test"][0], given.parameters)
         if self._purpose == "resume":
             now = self.state_dict() | {"measure": self.objective().column}
@@ -136,7 +141,8 @@ class CutSelection(Options, Task):
 
         kind = DeadlineEnv if self.deadline_s else CutsEnv if self._is_cuts_alone else SolveEnv
         components = build(specs_of(self._policy or CutPolicy().init_args, self.rounds))
-        return kind(self._given.parameters, components, self.objective(), self.blind_share)
+        parameters, journal = self._given.parameters, self._prepared and self._prepared.journal
+        return kind(parameters, components, self.objective(), self.blind_share, journal)
 
     def objective(self) -> Measure:
         if self.deadline_s:
@@ -178,7 +184,9 @@ class CutSelection(Options, Task):
             parts = (recipe if isinstance(recipe, Ablation) else Ablation(recipe)).parts(
                 self.rounds
             )
-        return score_case(case, parameters, partial(Attachment, parts=parts), is_deadline)
+        remembers = any(part.component.name == "memory" for part in parts)
+        journal = self._cases.journal if remembers else None
+        return score_case(case, parameters, partial(Attachment, parts=parts), is_deadline, journal)
 
     def tune(self, policy: Contender) -> None:
         if self._earlier and not self._selection.is_raced:
@@ -196,7 +204,12 @@ class CutSelection(Options, Task):
     ) -> Summary:
         findings, is_later = Findings.of(summary, rows), folder != self.run_folder
         self._selection = selection = findings.added_to(self._selection)
-        write_export(policy.recipe, self.state_dict(), folder)
+        journal = self._cases.journal
+        write_export(
+            policy.recipe, self.state_dict(), folder, journal.days() if journal else Days()
+        )
+        if journal is not None:
+            journal.delete()
         tests = findings.lasting() if is_later else findings.tests()
         if self.run_folder is not None and tests:
             record(self.run_folder, policy.recipe, selection, tests)
@@ -268,6 +281,15 @@ class CutSelection(Options, Task):
         if _is_cuts_alone(self._policy or self._earlier.get("policy", {})):
             return []
         return [HIGHS] * self._highs_compares + [UNTRAINED]
+
+    def _open_journal(self, splits: Splits) -> Journal | None:
+        """An evaluation goes on from what its run remembers."""
+        if self._purpose == "evaluate":
+            stored = export_in(self.run_folder) if self.run_folder else None
+            return Journal.of(splits, None, stored.days) if stored and stored.days else None
+        if "memory" not in (self._policy.get("spaces") or ()):
+            return None
+        return Journal.of(splits, self._earlier.get("journal"), Days())
 
     def _calibrate(self, validation: list[Case]) -> Calibration:
         given, budget, wanted_s = self._given, self._budget, self.validation_time_limit_s

@@ -187,6 +187,21 @@ def one_of_seven(seed):
     return model
 
 
+def plants(day, sites=12, customers=25, prefix="open"):
+    """One model of facility location, whose demand changes from day to day."""
+    rng, model = np.random.default_rng(0), Model()
+    model.hideOutput()
+    fixed, costs = rng.integers(40, 90, sites), rng.integers(1, 20, (customers, sites))
+    demands = np.random.default_rng(day).uniform(0.9, 1.1, customers)
+    opened = [model.addVar(f"{prefix}_{n}", "B", obj=int(fixed[n])) for n in range(sites)]
+    flows = [[model.addVar(obj=int(cost)) for cost in row] for row in costs]
+    for row, demand in zip(flows, demands, strict=True):
+        model.addCons(quicksum(row) >= demand)
+    for site, one in enumerate(opened):
+        model.addCons(quicksum(row[site] for row in flows) <= 7 * one)
+    return model
+
+
 def market_split(seed):
     """Equations over binaries: hard to satisfy, and hard to refute."""
     rng, model = np.random.default_rng(seed), Model()

@@ -141,6 +141,16 @@ def shuffled(instances: Sequence[Instance], seed: int) -> list[Instance]:
     return sorted(instances, key=lambda instance: digest(seed, instance.content))
 
 
+def by_name(instances: Sequence[Instance]) -> list[Instance]:
+    """Order instances as people would, with `day9` before `day10`."""
+
+    def key(instance: Instance) -> list[int | str]:
+        parts = re.split(r"(\d+)", instance.name)
+        return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+    return sorted(instances, key=key)
+
+
 def deal(
     instances: Sequence[Instance], counts: dict[Split, int | None]
 ) -> dict[Split, list[Instance]]:

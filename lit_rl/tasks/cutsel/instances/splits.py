@@ -30,6 +30,7 @@ class Sources:
     scale: float
     split_seed: int
     scip_seeds: tuple[int, ...]
+    split_by: str = "seed"
 
     def split(self, seen: Set[str] = frozenset(), workers: int | None = None) -> Splits:
         """Return the cases of all three splits. The test gets none of the contents in `seen`."""
@@ -43,8 +44,9 @@ class Sources:
         else:
             files = sources.find(self.instances, "task.instances", workers)
             if len(files) < len(SPLITS):
+                require(not self._is_series, "task.split_by=order needs three files or more")
                 return {split: self._by_seed(files, split) for split in SPLITS}
-            found = dict(sources.deal(sources.shuffled(files, self.split_seed), self.counts))
+            found = self._dealt(files)
         found["test"] = _unseen(found["test"], seen, self._test_source())
         return {split: self._cases(found[split], split) for split in SPLITS}
 
@@ -77,7 +79,7 @@ class Sources:
                 return self._by_seed(files, "test")
             if len(self.scip_seeds) == 1:
                 return self._by_seed(_unseen(files, seen, source), "test")
-        fresh = _unseen(sources.shuffled(files, self.split_seed), seen, source)
+        fresh = _unseen(self._ordered(files), seen, source)
         return self._cases(fresh[: self.counts["test"]], "test")
 
     def first_built(self) -> FunctionInstance | None:
@@ -85,6 +87,20 @@ class Sources:
         if not is_function(self.instances):
             return None
         return FunctionInstance(self.instances, self._first_seed("train"))
+
+    @property
+    def _is_series(self) -> bool:
+        return self.split_by == "order"
+
+    def _ordered(self, files: Sequence[Instance]) -> list[Instance]:
+        if self._is_series:
+            return sources.by_name(files)
+        return sources.shuffled(files, self.split_seed)
+
+    def _dealt(self, files: Sequence[Instance]) -> dict[Split, Sequence[Source]]:
+        step = -1 if self._is_series else 1  # the test is dealt first, and gets the latest
+        dealt = sources.deal(self._ordered(files)[::step], self.counts)
+        return {split: own[::step] for split, own in dealt.items()}
 
     def _test_source(self) -> str:
         return self.held_out.get("test") or self._named().get("test", self.instances)
@@ -105,7 +121,8 @@ class Sources:
         return named
 
     def _take(self, source: str, split: Split, workers: int | None) -> Sequence[Source]:
-        count = self.counts[split]
+        count, is_wrong = self.counts[split], self._is_series and _is_endless(source)
+        require(not is_wrong, f"task.split_by=order needs files, and {source} generates models")
         if names := sources.families(source):
             count = count or _GENERATED[split]
             return sources.generate(names, self.scale, self.split_seed, split, count)
@@ -113,7 +130,7 @@ class Sources:
             first = self._first_seed(split)
             return [FunctionInstance(source, first + n) for n in range(count or _GENERATED[split])]
         option = f"task.{split}_instances" if self.held_out.get(split) else "task.instances"
-        return sources.shuffled(sources.find(source, option, workers), self.split_seed)[:count]
+        return self._ordered(sources.find(source, option, workers))[:count]
 
     def _cases(self, found: Sequence[Source], split: Split) -> list[Case]:
         seeds = self.scip_seeds[:1] if split == "train" else self.scip_seeds

@@ -6,12 +6,14 @@ Training, evaluation, the fixed baselines and `attach` all run this code; only t
 import time
 from collections.abc import Collection, Sequence
 from copy import copy
+from types import TracebackType
 
 from pyscipopt import SCIP_EVENTTYPE, SCIP_STAGE, Eventhdlr, Model
 
 from lit_rl.errors import require
 from lit_rl.tasks.cutsel.runtime import safety, switches
 from lit_rl.tasks.cutsel.runtime.component import Component, Part
+from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.runtime.host import Host
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters
 
@@ -27,6 +29,8 @@ class Attachment(Host):
         parts: The components and their deciders. With none, SCIP alone solves.
         parameters: A fixed setting, applied at once wherever the caller has left SCIP's default.
         keep: Parameters to leave alone even so.
+        days: What is remembered of earlier solves.
+        threads: How many the components may use, with the tree's.
     """
 
     def __init__(
@@ -35,8 +39,10 @@ class Attachment(Host):
         parts: Sequence[Part] = (),
         parameters: Parameters | None = None,
         keep: Collection[str] = (),
+        days: Days | None = None,
+        threads: int = 1,
     ) -> None:
-        super().__init__(model, keep)
+        super().__init__(model, keep, days or Days(), threads)
         started = time.perf_counter()
         if parts or parameters:
             require(not switches.is_watched(model), "this model already has a selector attached")
@@ -55,6 +61,15 @@ class Attachment(Host):
             for component in self.components.values():
                 component.plug_in(model)
             self.seconds = time.perf_counter() - started
+
+    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+        self.end()
+        super().__exit__(kind, error, trace)
+
+    def end(self) -> None:
+        """Let each component end a solve."""
+        for component in self.components.values():
+            component.end()
 
     def begin(self, model: Model) -> None:
         """Let each component start a solve."""
@@ -104,6 +119,7 @@ class _Events(Eventhdlr):
         self._attachment.call(self._attachment._branched)
 
     def eventexit(self) -> None:
+        self._attachment.end()
         self._attachment.call(self._attachment.overrides.restore)
 
 

@@ -117,6 +117,11 @@ class Chooser(Component):
             raise ValueError(f"{self.name} has other choices than its weights")
         return _Likeliest(self, weights)
 
+    def by_odds(self, question: Question) -> Answer:
+        """Decide with no training."""
+        logits = np.log(self.odds.clip(1e-30)) + question[self.key("bias")]
+        return {self.key("choices"): logits.argmax(-1).tolist()}
+
     def logits(self, weights: Arrays, question: Question) -> np.ndarray:  # [G, W]
         """Rate every choice, as `Heads` does."""
         problem, features = question["problem"], question[self.key("features")]

@@ -93,6 +93,9 @@ class Component(ABC):
     def branched(self, model: Model) -> None:
         """Act after SCIP has branched on a node."""
 
+    def end(self) -> None:
+        """Stop any work of its own: the solve is over. It may be called more than once."""
+
     @abstractmethod
     def report(self) -> dict[str, str]:
         """Name what it chose in this solve, under its own name or as `NAME: HEAD`."""

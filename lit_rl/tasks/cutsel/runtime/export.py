@@ -1,8 +1,9 @@
 """`selector.npz`: all that `CutSelector` needs of a run, in a file that NumPy reads."""
 
 import json
-from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ import numpy as np
 from lit_rl import migration
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel.runtime.component import Spec
+from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.runtime.deployment import Deployment, Tests, objection
-from lit_rl.tasks.cutsel.runtime.layers import Arrays, is_same
+from lit_rl.tasks.cutsel.runtime.layers import Arrays, beneath, is_same
 from lit_rl.tasks.cutsel.runtime.parameters import (
     Parameters,
     defaults,
@@ -40,6 +42,7 @@ class Export:
     fallback: bool
     validated: bool
     tests: Tests
+    days: Days = field(default_factory=Days)  # stored beside the weights, and not in the header
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -49,9 +52,24 @@ class Export:
 
     def write(self, weights: Arrays, path: Path) -> None:
         """Save it with the weights."""
-        header = json.dumps({"format": FORMAT_VERSION, **asdict(self)})
+        header = {"format": FORMAT_VERSION, **vars(self)}
+        if header.pop("days"):
+            weights = weights | {f"days.{key}": one for key, one in self.days.arrays().items()}
         with replacing(path) as scratch:
-            np.savez_compressed(scratch, allow_pickle=False, header=header.encode(), **weights)
+            text = json.dumps(header).encode()
+            np.savez_compressed(scratch, allow_pickle=False, header=text, **weights)
+
+
+@contextmanager
+def updating(path: Path) -> Iterator[None]:
+    """Let one process at a time read a file and write it back."""
+    import fcntl  # Windows lacks it, and can still load a selector
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Not the file itself, since writing replaces that.
+    with path.with_name(f".{path.name}.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def read_export(path: Path) -> tuple[Export, Arrays]:
@@ -71,9 +89,13 @@ def read_export(path: Path) -> tuple[Export, Arrays]:
         version <= FORMAT_VERSION,
         f"{path}: written in format {version} by a newer lit_rl; upgrade to read it",
     )
-    expected = {field.name for field in fields(Export)}
+    expected = {one.name for one in fields(Export)} - {"days"}
     require(header.keys() == expected, f"{path}: its header is not that of format {version}")
-    return Export(**header), weights
+    if stored := beneath(weights, "days"):
+        header["days"] = Days.from_arrays(stored, path)
+    return Export(**header), {
+        key: one for key, one in weights.items() if not key.startswith("days.")
+    }
 
 
 def export_in(folder: Path, weights: Arrays | None = None) -> Export | None:

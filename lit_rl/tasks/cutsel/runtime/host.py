@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pyscipopt import Model
 
+from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.runtime.overrides import Overrides
 from lit_rl.tasks.cutsel.runtime.problem import problem_features
 
@@ -22,10 +23,12 @@ class Host:
     Args:
         model: Where they are plugged in.
         keep: Parameters that they must leave alone.
+        days: What is remembered of earlier solves.
+        threads: How many they may use, with the tree's.
     """
 
-    def __init__(self, model: Model, keep: Collection[str]) -> None:
-        self.overrides = Overrides(keep)
+    def __init__(self, model: Model, keep: Collection[str], days: Days, threads: int) -> None:
+        self.overrides, self.days, self.threads = Overrides(keep), days, threads
         self.seconds = 0.0  # spent in callbacks, the policy included
         self.users_limit_s: float | None = None  # where `limits/time` is only a safety net
         # Python cannot see SCIP's memory, so a cycle through the model could hold gigabytes.

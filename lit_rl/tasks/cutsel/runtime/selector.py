@@ -1,25 +1,32 @@
 """A trained selector in a user's own program."""
 
 import os
+import time
 import warnings
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pyscipopt import Model
+from pyscipopt import SCIP_STAGE, Model
 
-from lit_rl.errors import require, require_extra, require_full_package
+from lit_rl.errors import InputError, require, require_extra, require_full_package
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.checks import checked, checked_parts
 from lit_rl.tasks.cutsel.runtime.component import Part
-from lit_rl.tasks.cutsel.runtime.deployment import NAMES, Deployment, decide
-from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, SHIPPED, Export, read_export
+from lit_rl.tasks.cutsel.runtime.days import Days
+from lit_rl.tasks.cutsel.runtime.deployment import NAMES, Deployment, decide, merged
+from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, SHIPPED, Export, read_export, updating
+from lit_rl.tasks.cutsel.runtime.layers import Arrays, is_same
+from lit_rl.tasks.cutsel.runtime.memory import Memory
 from lit_rl.tasks.cutsel.runtime.parameters import changed, defaults, require_known
+from lit_rl.tasks.cutsel.runtime.search.threads import ThreadedSearch
 from lit_rl.utils.files import locate
 from lit_rl.utils.outcome import warn_if_worse
 
+MOST_THREADS = 64
 _LISTED = 5  # settings that a warning names
 
 
@@ -35,7 +42,14 @@ class CutSelector:
         falls_back: Whether it leaves SCIP alone.
     """
 
-    def __init__(self, export: Export, parts: list[Part], fallback: bool | None = None) -> None:
+    def __init__(
+        self,
+        export: Export,
+        parts: list[Part],
+        fallback: bool | None = None,
+        weights: Arrays | None = None,
+    ) -> None:
+        self._export, self._weights = export, weights
         is_forced = not (export.fallback if fallback is None else fallback)
         tests = {} if fallback is False else export.tests
         self.deploys, found = decide(export.supported, tests, is_forced)
@@ -66,6 +80,7 @@ class CutSelector:
         path = SHIPPED if run is None else Path(run).expanduser()
         if (path / FILE_NAME).is_file():
             path /= FILE_NAME
+        weights: Arrays | None
         if path.suffix == ".npz":
             export, weights = read_export(path)
             export = checked(export, path)
@@ -75,15 +90,20 @@ class CutSelector:
             require_full_package(f"{path}: a checkpoint, unlike a run's {FILE_NAME},")
             from lit_rl.tasks.cutsel.tuning.record import read_checkpoint
 
-            export, parts = read_checkpoint(path, trust)
-        selector = cls(export, parts, fallback)
+            export, parts, weights = read_checkpoint(path, trust)
+        selector = cls(export, parts, fallback, weights)
         if selector._is_overruled:
             warnings.warn(f"{run}: {selector.reason}", stacklevel=2)
         warn_if_worse(export.tests.get(selector.deploys), run)
         return selector
 
     def attach(
-        self, model: Model, *, keep: Collection[str] = (), use_settings: bool | None = None
+        self,
+        model: Model,
+        *,
+        keep: Collection[str] = (),
+        use_settings: bool | None = None,
+        threads: int = 1,
     ) -> Attachment:
         """Plug into a model before `optimize`. A parameter that you change stays yours.
 
@@ -95,6 +115,8 @@ class CutSelector:
             keep: Names of parameters that must stay at their defaults.
             use_settings: Whether to apply `settings` wherever you have left SCIP's default. The
                 default does not, and warns if that makes a difference.
+            threads: With more than 1, the others search beside the tree. Then call
+                `optimizeNogil`, since `optimize` keeps Python's other threads waiting.
         """
         kind = f"{type(model).__module__}.{type(model).__name__}"
         require(
@@ -106,7 +128,45 @@ class CutSelector:
         known = model.getParams() if keep else {}  # with those of the caller's own plugins
         for name in keep:
             require_known(name, known, "keep")
-        return self._attach(model, keep, use_settings)
+        is_count = isinstance(threads, int) and 1 <= threads <= MOST_THREADS
+        require(is_count, f"threads must be a whole number from 1 to {MOST_THREADS}, not {threads}")
+        return self._attach(model, keep, use_settings, threads)
+
+    @property
+    def remembered(self) -> int:
+        """How many earlier solves it remembers."""
+        return len(self._export.days)
+
+    def remember(self, model: Model) -> None:
+        """Keep a solved model's best solution, for the next ones of its series."""
+        require(isinstance(model, Model), f"remember takes a pyscipopt.Model, not a {type(model)}")
+        is_solved = model.getStage() >= SCIP_STAGE.PROBLEM and model.getNSols() > 0
+        require(is_solved, "remember needs a model with a solution: call it after optimize")
+        if not (day := Days.of(model, time.time())):
+            warnings.warn("Only a model of plain linear constraints is remembered.", stacklevel=2)
+        self._add(day)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it, with what it remembers, to an `.npz` file or a run folder, in one step.
+
+        If that file holds the same policy, what others have added to its memory stays.
+        """
+        file = (Path(path).expanduser()).resolve()
+        file = file / FILE_NAME if file.is_dir() else file
+        require(file.suffix == ".npz", f"{path}: a selector's file must end in .npz")
+        if self._weights is None:
+            raise InputError("a policy of your own class has no selector file to be saved in")
+        with updating(file):
+            if file.exists() and file.stat().st_size:
+                stored, weights = read_export(file)
+                if is_same(weights, self._weights):
+                    self._add(stored.days)
+                    tests = merged(stored.tests, self._export.tests)
+                    self._export = replace(self._export, tests=tests)
+            self._export.write(self._weights, file)
+
+    def _add(self, days: Days) -> None:
+        self._export = replace(self._export, days=Days.joined([self._export.days, days]))
 
     def pulp(self, **options: Any) -> Any:
         """Return a solver for `problem.solve(...)`. Options: `use_settings`, and `SCIP_PY`'s."""
@@ -125,7 +185,9 @@ class CutSelector:
         module = import_module(f"lit_rl.tasks.cutsel.runtime.integrations.{library}")
         return module.Solver(partial(self._attach, use_settings=use_settings), **options)
 
-    def _attach(self, model: Model, keep: Collection[str], use_settings: bool | None) -> Attachment:
+    def _attach(
+        self, model: Model, keep: Collection[str], use_settings: bool | None, threads: int = 1
+    ) -> Attachment:
         unset = {
             name: value
             for name, value in changed(self.settings).items()
@@ -137,7 +199,19 @@ class CutSelector:
             model.setParams(unset)
         elif use_settings is None and unset:
             _warn_of_settings(unset)
-        return Attachment(model, self._parts, self._fixed, keep)
+        parts, days = self._parts, self._export.days
+        if days and "memory" not in self._export.components:
+            parts = [*parts, Part(memory := Memory("memory", {}), memory.by_odds)]
+        if threads > 1:
+            parts = _with_threaded_search(parts)
+        return Attachment(model, parts, self._fixed, keep, days, threads)
+
+
+def _with_threaded_search(parts: list[Part]) -> list[Part]:
+    search = ThreadedSearch("search", {})
+    deciders = {part.component.name: part.decider for part in parts}
+    others = [part for part in parts if part.component.name != "search"]
+    return [*others, Part(search, deciders.get("search", search.by_odds))]
 
 
 def _reason(deploys: Deployment, found: str | None, export: Export, is_forced: bool) -> str:

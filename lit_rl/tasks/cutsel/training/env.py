@@ -17,6 +17,7 @@ from lit_rl.episodes import Outcome
 from lit_rl.task import Case, Measure
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Component
 from lit_rl.tasks.cutsel.runtime.layers import Arrays
+from lit_rl.tasks.cutsel.training.journal import Journal
 from lit_rl.tasks.cutsel.training.measures import COLUMNS, failure_reward, final_reward
 from lit_rl.tasks.cutsel.training.solving import open_case
 from lit_rl.tasks.cutsel.training.threaded import Request, ThreadedSolve
@@ -30,6 +31,7 @@ class SolveEnv(EnvBase):
         components: Who asks.
         measure: What is rewarded.
         blind_share: The share of seeds for which the problem's features are all 0.
+        journal: Of the series, if the cases are one.
     """
 
     is_deadline = False
@@ -40,8 +42,10 @@ class SolveEnv(EnvBase):
         components: Sequence[Component],
         measure: Measure,
         blind_share: float = 0.0,
+        journal: Journal | None = None,
     ) -> None:
         super().__init__(device="cpu")
+        self._journal = journal
         self._scip_parameters, self._components, self._measure = parameters, components, measure
         self._blind_share, self._is_blind = blind_share, False
         self._case: Case | None = None
@@ -78,6 +82,8 @@ class SolveEnv(EnvBase):
         measures["unfinished"] = not row["finished"]
         for name, component in attachment.components.items():
             measures[f"used_{name}"] = set(component.report().values()) != {STOCK_CHOICE}
+        if self._journal and self._case and row["status"] != "error":
+            self._journal.add(self._case, self._running.model)
         started = time.perf_counter()
         self._free()
         system_s = self._system_s + time.perf_counter() - started - attachment.seconds
@@ -101,8 +107,9 @@ class SolveEnv(EnvBase):
         if (case := self._case) is not None:
             self._started = time.perf_counter()
             model = open_case(case, self._scip_parameters)
+            days = self._journal.before(case, model) if self._journal else None
             self._solve = ThreadedSolve(
-                model, self._components, case.time_limit_s, self._forfeits, self.is_deadline
+                model, self._components, case.time_limit_s, self._forfeits, self.is_deadline, days
             )
             self._wait()
         self._has_asked = self._asked is not None

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from lit_rl.task import Case, Row
 from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters, changed
+from lit_rl.tasks.cutsel.training.journal import Journal
 from lit_rl.tasks.cutsel.training.measures import FULL_GAP, found_nothing, measure_solve
 from lit_rl.tasks.cutsel.training.statistics import read_statistics
 
@@ -145,13 +146,19 @@ def failed() -> Row:
 def score_case(
     case: Case,
     parameters: Parameters,
-    attach: Callable[[Model], Attachment],
+    attach: Callable[..., Attachment],
     is_deadline: bool = False,
+    journal: Journal | None = None,
 ) -> Row:
-    """Open, solve and free a case."""
+    """Open, solve and free a case. With a journal, `attach` is also given the `days` before it."""
     model = open_case(case, parameters)
     try:
-        return attempt(model, attach, case.time_limit_s, is_deadline)
+        if journal is not None:
+            attach = partial(attach, days=journal.before(case, model))
+        row = attempt(model, attach, case.time_limit_s, is_deadline)
+        if journal is not None and row["status"] != "error":
+            journal.add(case, model)
+        return row
     finally:
         model.free()
 

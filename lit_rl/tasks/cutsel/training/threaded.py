@@ -16,6 +16,7 @@ from pyscipopt import Model
 from lit_rl.task import Row
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import Answer, Component, Part, Question
+from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.training.solving import attempt, failed
 
 
@@ -39,6 +40,7 @@ class ThreadedSolve:
         limit_s: The limit on its CPU time.
         forfeits: Whether to fail once the opening questions are answered, without solving.
         is_deadline: Whether the limit is a deadline, on the wall clock.
+        days: What is remembered of earlier solves.
     """
 
     attachment: Attachment  # from the first question on
@@ -50,8 +52,9 @@ class ThreadedSolve:
         limit_s: float | None,
         forfeits: bool,
         is_deadline: bool = False,
+        days: Days | None = None,
     ) -> None:
-        self._is_deadline = is_deadline
+        self._is_deadline, self._days = is_deadline, days
         self.model, self.limit_s, self._forfeits = model, limit_s, forfeits
         self.row: Row | None = None  # once the solve has ended
         self._parts = [Part(one, partial(self._ask, one)) for one in components]
@@ -90,7 +93,7 @@ class ThreadedSolve:
         return answer
 
     def _attach(self, model: Model) -> Attachment:
-        self.attachment = Attachment(model, self._parts)
+        self.attachment = Attachment(model, self._parts, days=self._days)
         return self.attachment
 
     def _run(self) -> None:

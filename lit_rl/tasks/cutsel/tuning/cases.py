@@ -9,6 +9,7 @@ from lit_rl.tasks.cutsel.instances.functions import FunctionInstance
 from lit_rl.tasks.cutsel.instances.splits import Splits
 from lit_rl.tasks.cutsel.options import Options
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters
+from lit_rl.tasks.cutsel.training.journal import Journal
 from lit_rl.tasks.cutsel.training.solving import ROW_VERSION, machine
 from lit_rl.tasks.cutsel.tuning.budget import RACE_SHARE, TRAIN_SHARE, Budget
 from lit_rl.tasks.cutsel.tuning.calibration import Calibration
@@ -24,6 +25,7 @@ class Cases:
     splits: Splits
     calibration: Calibration
     budget: Budget | None = None
+    journal: Journal | None = None  # if the policy remembers earlier days
 
     def of(self, split: Split) -> list[Case]:
         """Return those that a policy is trained, validated or tested on."""
@@ -69,7 +71,8 @@ class Cases:
             name: [{"case": c.name, "seed": c.seed, "content": c.source.content} for c in cases]
             for name, cases in self.splits.items()
         }
-        return {"calibration": vars(self.calibration), "split": split}
+        journal = self.journal and self.journal.folder.name
+        return {"calibration": vars(self.calibration), "split": split, "journal": journal}
 
     def _limit_s(self, own_s: float) -> float:
         return self.options.deadline_s or min(own_s, self.budget.limit_s if self.budget else own_s)
@@ -84,7 +87,8 @@ class Cases:
 
     @property
     def _conditions(self) -> str:
-        return conditions(self.options, self.parameters)
+        usual = conditions(self.options, self.parameters)
+        return digest(usual, self.journal.folder.name) if self.journal else usual
 
 
 def conditions(options: Options, parameters: Parameters) -> str:

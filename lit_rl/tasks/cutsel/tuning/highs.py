@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from lit_rl.evaluation.runner import UNSUPPORTED
 from lit_rl.task import Case, Row
 from lit_rl.tasks.cutsel.runtime import safety
+from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters, changed, defaults
-from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix
 from lit_rl.tasks.cutsel.training.solving import failed, in_time, inspected, open_case
 
 _STATUSES = {

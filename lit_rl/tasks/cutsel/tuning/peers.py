@@ -3,16 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from statistics import fmean, median
-
-import numpy as np
 
 from lit_rl.evaluation.anytime import INCUMBENTS, seconds_to_match
 from lit_rl.evaluation.paired import compare, format_estimate
 from lit_rl.task import LEARNED, Contender, Exhibit, Row
-from lit_rl.tasks.cutsel.runtime.chooser import Chooser
-from lit_rl.tasks.cutsel.runtime.component import Answer, Part, Question, build
+from lit_rl.tasks.cutsel.runtime.component import Part, build
 from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.runtime.layers import beneath
 from lit_rl.tasks.cutsel.runtime.search import Search
@@ -37,7 +34,7 @@ class Shipped:
             return _shipped_parts()
         others = [part for part in _shipped_parts() if part.component.name != "search"]
         search = Search("search", {"for_deadline": True})
-        return [*others, Part(search, partial(_by_odds, search))]
+        return [*others, Part(search, search.by_odds)]
 
 
 @cache
@@ -55,11 +52,6 @@ def peers() -> dict[str, Contender]:
 def _shipped_parts() -> list[Part]:
     export, weights = read_export(SHIPPED)
     return [Part(one, one.decider(beneath(weights, one.name))) for one in build(export.components)]
-
-
-def _by_odds(chooser: Chooser, question: Question) -> Answer:
-    logits = np.log(chooser.odds.clip(1e-30)) + question[chooser.key("bias")]
-    return {chooser.key("choices"): logits.argmax(-1).tolist()}
 
 
 def warnings_of(summary: Summary) -> list[str]:

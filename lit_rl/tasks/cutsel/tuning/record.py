@@ -13,8 +13,10 @@ from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel.instances.reading import format_settings
 from lit_rl.tasks.cutsel.runtime.checks import checked, checked_parts
 from lit_rl.tasks.cutsel.runtime.component import Part, build, specs_of
+from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.runtime.deployment import Tests, merged
-from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, Export, export_in
+from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, Export, export_in, updating
+from lit_rl.tasks.cutsel.runtime.layers import Arrays
 from lit_rl.tasks.cutsel.training.in_torch import runs_in_numpy, torch_parts
 from lit_rl.tasks.cutsel.tuning.selection import Selection
 from lit_rl.utils.files import locate, write_text
@@ -40,26 +42,26 @@ def export_of(saved: SavedPolicy, state: Mapping[str, Any], tests: Tests) -> Exp
     )
 
 
-def read_checkpoint(run: Path, trust: Sequence[str]) -> tuple[Export, list[Part]]:
-    """Load a checkpoint, or the best one of a run folder."""
+def read_checkpoint(run: Path, trust: Sequence[str]) -> tuple[Export, list[Part], Arrays | None]:
+    """Load a checkpoint, or a run folder's best. The weights come too, if NumPy can run them."""
     content = checkpoint.read(path := locate(run), TASK_CLASS)
     saved, header = SavedPolicy.from_checkpoint(content, run, Trust.of(trust)), content["lit_rl"]
     export = checked(export_of(saved, header["task"]["state"], {"policy": header["test"]}), path)
     if runs_in_numpy(saved):
-        return export, checked_parts(export, saved.arrays, path)
+        return export, checked_parts(export, saved.arrays, path), saved.arrays
     # A policy of the user's own class may mask with infinity.
     require(
         not any(np.isnan(array).any() for array in saved.arrays.values()),
         f"{path}: its weights hold values that no policy can have",
     )
-    return export, torch_parts(saved.build(), build(export.components, path))
+    return export, torch_parts(saved.build(), build(export.components, path)), None
 
 
-def write_export(policy: SavedPolicy, state: Mapping[str, Any], folder: Path) -> None:
+def write_export(policy: SavedPolicy, state: Mapping[str, Any], folder: Path, days: Days) -> None:
     """Write `best.set`, and `selector.npz` if NumPy can run the policy. `state` is its task's."""
     _write_setting(export := export_of(policy, state, {}), folder)
     if runs_in_numpy(policy):
-        export.write(policy.arrays, folder / FILE_NAME)
+        replace(export, days=days).write(policy.arrays, folder / FILE_NAME)
 
 
 def _write_setting(export: Export, folder: Path) -> None:
@@ -81,7 +83,8 @@ def _record(run: Path, policy: SavedPolicy, selection: Selection, tests: Tests) 
         state["selection"] = asdict(replace(known, tests=merged(own.tests, tests)))
 
     checkpoint.amend((run / "checkpoints").glob("*.ckpt"), policy, add)
-    if (export := export_in(run, policy.arrays)) is not None:
-        export.tests = merged(export.tests, tests)
-        export.write(policy.arrays, run / FILE_NAME)
-        _write_setting(export, run)
+    with updating(run / FILE_NAME):
+        if (export := export_in(run, policy.arrays)) is not None:
+            export.tests = merged(export.tests, tests)
+            export.write(policy.arrays, run / FILE_NAME)
+            _write_setting(export, run)

@@ -54,6 +54,22 @@ def test_a_folder_is_split_by_its_own_seed_wherever_it_lies(tmp_path):
     assert dealt != names(sources(folder, split_seed=1).split())
 
 
+def test_a_series_trains_on_its_earliest_files_and_tests_on_its_latest(tmp_path):
+    folder = write_instances(tmp_path, 12)
+
+    dealt = names(sources(folder, split_by="order").split())
+
+    days = [f"lot_sizing{n}.mps" for n in range(12)]  # with 9 before 10
+    assert dealt == {"train": days[:4], "validation": days[4:8], "test": days[8:]}
+
+
+@pytest.mark.parametrize("source", ["mix", "one"])
+def test_a_series_needs_files(source, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_instances(tmp_path / "one", 1).parent)
+    with pytest.raises(InputError, match="split_by=order needs"):
+        sources(source, split_by="order").split()
+
+
 def test_three_folders_are_taken_as_given_but_must_not_overlap(tmp_path):
     for first, name in enumerate(["Train", "valid", "test"]):
         write_instances(tmp_path / name, 1, first=first)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix
+from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 
 _SCORED = ("random", "graph", "rows", "support", "core", "rins", "crossover", "window", "slices")
 KINDS = (*_SCORED, "rens", "local_branching")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from pyscipopt import Heur, Model
 
+from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.problem import name_of
-from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix
-from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS, Neighbourhoods
+from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS, Neighbourhood, Neighbourhoods
 from lit_rl.tasks.cutsel.runtime.search.subsolver import Found, SubSolver
 
 FIRST = "first_solution"
@@ -34,15 +34,18 @@ class Action(NamedTuple):
 class Searcher:
     """Takes SCIP's incumbent, looks for a better one near it, and offers SCIP what it finds."""
 
-    def __init__(self, model: Model, matrix: Matrix, goes_on: Callable[[], bool]) -> None:
+    def __init__(
+        self, model: Model, matrix: Matrix, goes_on: Callable[[], bool], seed: int = 0
+    ) -> None:
         self.nonzeros = len(matrix.values)
         self.margin_s = _MARGIN_S * self.nonzeros  # how far a step may overrun its limit
-        self.rng = np.random.default_rng(model.getParam("randomization/randomseedshift"))
+        self.rng = np.random.default_rng(model.getParam("randomization/randomseedshift") + seed)
         self._variables = model.getVars(transformed=False)
-        self._near = Neighbourhoods(matrix, list(map(name_of, self._variables)), self.rng)
+        self.matrix, self.names = matrix, list(map(name_of, self._variables))
+        self.near = Neighbourhoods(matrix, self.names, self.rng)
         self._solver = SubSolver(matrix, {"numerics/feastol": model.feastol()}, goes_on)
-        self._sizes = dict.fromkeys(KINDS, _FIRST_SHARE * len(self._near.integers) + _LEAST_SIZE)
-        self._cost, self._point = matrix.cost, np.zeros(len(matrix.cost))  # [N] the incumbent
+        self._sizes = dict.fromkeys(KINDS, _FIRST_SHARE * len(self.near.integers) + _LEAST_SIZE)
+        self._point = np.zeros(len(matrix.cost))  # [N] the incumbent
         self._objective, self.first_tries, self._stretch = np.inf, 0, 1.0
         self._incumbents = 0  # how many SCIP had counted, when that one was taken
 
@@ -54,20 +57,24 @@ class Searcher:
 
     def kinds(self, model: Model) -> list[str]:
         """Name the neighbourhoods that it can search now."""
-        return self._near.available(has_incumbent=model.getNSols() > 0)
+        return self.near.available(has_incumbent=model.getNSols() > 0)
 
     def read_relaxation(self, model: Model) -> None:
         """Take note of the tree's LP, which must be solved."""
-        integers = [self._variables[place] for place in self._near.integers.tolist()]
-        self._near.relaxation = np.array([model.getSolVal(None, one) for one in integers])
+        integers = [self._variables[place] for place in self.near.integers.tolist()]
         # Presolving may have replaced a variable, which then counts as one that the LP prices out.
         columns = map(model.getTransformedVar, integers)
         costs = [model.getVarRedcost(one) if one.isInLP() else np.inf for one in columns]
-        self._near.reduced_costs = np.abs(costs)
+        self.near.reduced_costs = np.abs(costs)
+        self.near.relaxation = np.array([model.getSolVal(None, one) for one in integers])
 
     def step(self, model: Model, action: Action, left_s: float) -> np.ndarray | None:  # [N]
         """Take one action, in at most `left_s`. Return a better point, if it has found one."""
         self._catch_up(model)
+        return self.take(action, left_s)
+
+    def take(self, action: Action, left_s: float) -> np.ndarray | None:  # [N]
+        """Do the same from the point that it has, which needs no model."""
         left_s -= self.margin_s
         if action.kind == FIRST:
             limit_s = min(action.effort_s * _FIRST_EFFORTS, left_s)
@@ -76,6 +83,26 @@ class Searcher:
         else:
             found = self._search(action, min(self._stretch * action.effort_s, left_s))
         return found.point
+
+    def adopt(self, point: np.ndarray) -> None:  # [N]
+        """Search around this point from now on."""
+        if point is self._point:
+            return
+        if self._objective < np.inf:
+            self.near.earlier = [self._point[self.near.integers], *self.near.earlier][:_EARLIER]
+        self._point, self._objective = point, self.matrix.cost @ point
+
+    def incumbent(self, model: Model) -> np.ndarray:  # [N]
+        """Return SCIP's best solution."""
+        self._catch_up(model)
+        return self._point
+
+    def search(
+        self, model: Model, around: Neighbourhood, left_s: float, limits: dict[str, float]
+    ) -> Found:
+        """Look thoroughly in a neighbourhood of the caller's own, within SCIP's `limits`."""
+        self._catch_up(model)
+        return self._solver.improve(around, self._objective, left_s - self.margin_s, True, limits)
 
     def offer(self, model: Model, finder: Heur, point: np.ndarray) -> None:
         """SCIP checks it against the model as written, and the caller's constraint handlers."""
@@ -88,7 +115,7 @@ class Searcher:
     def _search(self, action: Action, limit_s: float) -> Found:
         """A neighbourhood shrinks if it was too hard, and grows if it was easy or held nothing."""
         size, started = round(action.scale * self._sizes[action.kind]), time.perf_counter()
-        around = self._near.around(action.kind, self._point, size)
+        around = self.near.around(action.kind, self._point, size)
         found = self._solver.improve(around, self._objective, limit_s, action.thorough)
         if not found.is_exhausted:
             self._resize(action.kind, 1 / _SHRINKAGE)
@@ -104,17 +131,14 @@ class Searcher:
         """The other kinds follow in part, as a solve may have time for only a few steps of each."""
         for kind, size in self._sizes.items():
             size *= factor if kind == tried else factor**_FOLLOWING
-            self._sizes[kind] = min(max(size, 2), len(self._near.integers))
+            self._sizes[kind] = min(max(size, 2), len(self.near.integers))
 
     def _catch_up(self, model: Model, offered: np.ndarray | None = None) -> None:
         """Take SCIP's incumbent if it is new. If a point was just offered, that is the one."""
         if not model.getNSols() or (count := model.getNBestSolsFound() + 1) == self._incumbents:
             return
-        integers, best = self._near.integers, model.getBestSol()
-        if self._incumbents:
-            self._near.earlier = [self._point[integers], *self._near.earlier][:_EARLIER]
-        self._point = (
-            np.array([best[one] for one in self._variables]) if offered is None else offered
-        )
-        self._point[integers] = self._point[integers].round()
-        self._objective, self._incumbents = self._cost @ self._point, count
+        integers, best = self.near.integers, model.getBestSol()
+        point = np.array([best[one] for one in self._variables]) if offered is None else offered
+        point[integers] = point[integers].round()
+        self.adopt(point)
+        self._incumbents = count

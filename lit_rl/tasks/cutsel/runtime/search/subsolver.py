@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMEMPHASIS, SCIP_PARAMSETTING, Eventhdlr, Model
 
+from lit_rl.tasks.cutsel.runtime.matrix import Matrix, Restriction
 from lit_rl.tasks.cutsel.runtime.parameters import silent_model
-from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix, Restriction
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import Neighbourhood
 
 QUICK_TRIES = 2  # for a first solution, which end before the root LP
@@ -59,7 +59,12 @@ class SubSolver:
         self._models = {thorough: self._new_model(thorough) for thorough in (False, True)}
 
     def improve(
-        self, around: Neighbourhood, objective: float, limit_s: float, thorough: bool
+        self,
+        around: Neighbourhood,
+        objective: float,
+        limit_s: float,
+        thorough: bool,
+        limits: dict[str, float] | None = None,
     ) -> Found:
         """Look in a neighbourhood for a point that costs less than `objective`."""
         part, cost = self._matrix.restricted(around.fixed, around.centre), self._matrix.cost
@@ -67,6 +72,7 @@ class SubSolver:
         self._read(model, part, self._within(around, is_fixed))
         aim = objective - _LEAST_GAIN * max(abs(objective), 1) if objective < np.inf else np.inf
         model.setObjlimit(min(aim - cost[is_fixed] @ part.lower[is_fixed], model.infinity()))
+        model.setParams(limits or {})
         found = self._solve(model, part, limit_s)
         # SCIP also keeps solutions that miss its objective limit.
         is_better = found.point is not None and cost @ found.point < aim

@@ -24,6 +24,11 @@ _CLOSE_GAP, _CLOSE_UNTIL, _CLOSE_SHARE = 0.1, 0.4, 0.1
 _LEAST_NODES = 20  # for an estimate of the tree
 
 
+def horizon_s(now_s: float, deadline_s: float) -> float:
+    """Return what efforts are shares of. A solve that will end early pays for no long step."""
+    return min(deadline_s, _FORESIGHT * now_s)
+
+
 class Turns:
     """Keeps the time of one solve, and sees to it that there is a solution and the bound rises.
 
@@ -40,16 +45,12 @@ class Turns:
         self.gap = 1.0  # as that action began
         self._searched_s = self._searched_close_s = self._improved_s = 0.0
 
-    def horizon_s(self, deadline_s: float) -> float:
-        """Return what efforts are shares of. A solve that will end early pays for no long step."""
-        return min(deadline_s, _FORESIGHT * self.began_s)
-
     def tree_goes_on(self, model: Model, deadline_s: float) -> bool:
         """Whether the search is not to be asked yet."""
         opening = _OPENING if model.getNSols() else _OPENING_WITH_NO_SOLUTION
         if model.getSolvingTime() < self.began_s + (self.slice_s or opening * deadline_s):
             return True
-        is_fruitless = self.fruitless_s > _PATIENCE * self.horizon_s(deadline_s)
+        is_fruitless = self.fruitless_s > _PATIENCE * horizon_s(self.began_s, deadline_s)
         return is_fruitless and self._may_finish(model, deadline_s)
 
     def end(self, action: str, now_s: float, has_gained: bool, gap: float) -> None:
@@ -84,7 +85,8 @@ class Turns:
         if is_hopeful and self._searched_close_s > _CLOSE_SHARE * self.began_s:
             return True
         tree_s = self.began_s - self._improved_s - self.fruitless_s
-        return self.fruitless_s > _PATIENCE * self.horizon_s(deadline_s) + _MOST_FRUITLESS * tree_s
+        patience_s = _PATIENCE * horizon_s(self.began_s, deadline_s)
+        return self.fruitless_s > patience_s + _MOST_FRUITLESS * tree_s
 
     def _may_finish(self, model: Model, deadline_s: float) -> bool:
         """Whether SCIP's estimate of the tree fits into the time that is left."""

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyscipopt import quicksum
 
+from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.parameters import silent_model
 from lit_rl.tasks.cutsel.runtime.search import subsolver
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
-from lit_rl.tasks.cutsel.runtime.search.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import (
     Neighbourhood,
     Neighbourhoods,

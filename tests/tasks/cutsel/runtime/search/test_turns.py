@@ -2,7 +2,7 @@
 
 import pytest
 
-from lit_rl.tasks.cutsel.runtime.search.turns import TREE, Turns
+from lit_rl.tasks.cutsel.runtime.search.turns import TREE, Turns, horizon_s
 
 
 def after(tree_s, search_s, gains, gap, hopes_to_finish=True):
@@ -34,4 +34,4 @@ def test_a_policy_for_a_deadline_may_search_early_however_small_the_gap():
 
 
 def test_efforts_grow_with_the_time_so_far_up_to_the_deadline():
-    assert [after(s, 0, False, 1).horizon_s(100) for s in (1, 10, 50)] == [10, 100, 100]
+    assert [horizon_s(s, 100) for s in (1, 10, 50)] == [10, 100, 100]

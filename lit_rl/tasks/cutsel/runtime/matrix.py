@@ -88,12 +88,26 @@ class Matrix:
                 break
             self._tighten(entries[is_alone], lhs, rhs, lower, upper)
             entries = entries[~is_alone]
-        columns, is_positive = self.columns[entries], self.values[entries] > 0
-        least = self._activity(entries, np.where(is_positive, lower[columns], upper[columns]))
-        most = self._activity(entries, np.where(is_positive, upper[columns], lower[columns]))
+        least, most = self._range(entries, lower, upper)
         lhs = np.where((lengths > 0) & (least < lhs - _TOLERANCE), lhs, -np.inf)
         rhs = np.where((lengths > 0) & (most > rhs + _TOLERANCE), rhs, np.inf)
         return Restriction(lower, upper, lhs, rhs, entries)
+
+    def without_conflicts(self, fixed: np.ndarray, point: np.ndarray) -> np.ndarray:  # indices
+        """Leave out of `fixed` those that break a bound, or a row whatever the others are."""
+        fixed = fixed[(self.lower[fixed] <= point[fixed]) & (point[fixed] <= self.upper[fixed])]
+        lower, upper, entries = self.lower.copy(), self.upper.copy(), np.arange(len(self.rows))
+        lower[fixed] = upper[fixed] = point[fixed]
+        least, most = self._range(entries, lower, upper)
+        is_broken = (least > self.rhs + 1e-6) | (most < self.lhs - 1e-6)  # [M]
+        return np.setdiff1d(fixed, self.columns[is_broken[self.rows]])
+
+    def _range(
+        self, entries: np.ndarray, lower: np.ndarray, upper: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:  # [M], [M]
+        columns, is_positive = self.columns[entries], self.values[entries] > 0
+        least = self._activity(entries, np.where(is_positive, lower[columns], upper[columns]))
+        return least, self._activity(entries, np.where(is_positive, upper[columns], lower[columns]))
 
     def _activity(self, entries: np.ndarray, at: np.ndarray) -> np.ndarray:  # [M]
         return np.bincount(self.rows[entries], self.values[entries] * at, len(self.lhs))

@@ -1,0 +1,108 @@
+"""The memory inside real solves: earlier days give solutions, and change no answer."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from pyscipopt import Model
+
+from lit_rl.tasks.cutsel import CutSelector
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.component import Part
+from lit_rl.tasks.cutsel.runtime.days import Days
+from lit_rl.tasks.cutsel.runtime.matrix import Matrix
+from lit_rl.tasks.cutsel.runtime.memory import KINDS, Memory
+from lit_rl.tasks.cutsel.runtime.parameters import silent_model
+from tests.tasks.cutsel import problems
+from tests.tasks.cutsel.runtime.search.test_search import with_no_heuristics
+from tests.tasks.cutsel.runtime.test_cuts import work
+
+
+def days_of(models):
+    for model in models:
+        model.optimize()
+    return Days.joined([Days.of(model, time) for time, model in enumerate(models)])
+
+
+@pytest.fixture(scope="module")
+def days():
+    return days_of([problems.plants(number) for number in range(4)])
+
+
+def remembering(model, days, kinds=KINDS):
+    def decide(question):
+        is_open = question["memory_bias"][0, 1:] > -1e6
+        places = [n for n, kind in enumerate(KINDS, 1) if kind in kinds and is_open[n - 1]]
+        return {"memory_choices": [[*places, 0][0], 0, 0]}
+
+    return Attachment(model, [Part(Memory("memory", {}), decide)], days=days).components["memory"]
+
+
+def optimum(model):
+    model.optimize()
+    assert model.getStatus() == "optimal"
+    return pytest.approx(model.getObjVal())
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_kind_finds_a_solution_near_the_best(kind, days):
+    model = with_no_heuristics(problems.plants(9))
+    model.setParams({"limits/totalnodes": 1, "separating/maxroundsroot": 0})
+    if kind == "differ":  # it needs an incumbent
+        for variable in (poor := problems.plants(9)).getVars():
+            poor.chgVarLb(variable, variable.name.startswith("open"))
+        poor.optimize()
+        values, start = {one.name: poor.getVal(one) for one in poor.getVars()}, model.createSol()
+        for variable in model.getVars():
+            start[variable] = values[variable.name]
+        model.addSol(start)
+    memory = remembering(model, days, [kind])
+    model.optimize()
+
+    assert memory.report() == {"memory": kind}
+    assert model.getPrimalbound() < 1.02 * optimum(problems.plants(9)).expected
+
+
+@pytest.mark.parametrize("sites", [11, 12, 13])
+def test_the_optimum_stays_though_variables_come_and_go(days, sites):
+    memory = remembering(model := with_no_heuristics(problems.plants(9, sites)), days)
+    assert optimum(model) == optimum(problems.plants(9, sites)).expected and +memory.wins
+
+
+@pytest.mark.parametrize("value", [0, 1, 7])
+def test_days_that_are_infeasible_or_poor_change_no_answer(days, value):
+    wrong = replace(days, values=np.full_like(days.values, value))
+    remembering(model := problems.plants(9), wrong)
+    assert optimum(model) == optimum(problems.plants(9)).expected
+
+
+def test_a_model_that_shares_nothing_is_solved_as_without_a_memory(days):
+    (stock := problems.plants(9, prefix="shut")).optimize()
+    memory = remembering(model := problems.plants(9, prefix="shut"), days)
+    model.optimize()
+    assert work(model) == work(stock) and not memory.chosen
+
+
+def test_a_remembered_solution_that_breaks_a_lazy_constraint_is_refused():
+    copy = Model(sourceModel=problems.tour(0, 20), origcopy=True)  # which drops the handler
+    memory = remembering(model := problems.tour(0, 20), days_of([copy]))
+    assert optimum(model) == optimum(problems.tour(0, 20)).expected != copy.getObjVal()
+    assert memory.chosen and not memory.wins["agree"]
+
+
+def test_only_fixings_that_break_a_bound_or_a_row_are_freed():
+    model = silent_model()
+    a, b, c, _, e = (model.addVar(name, "B") for name in "abcde")
+    model.addCons(a + b <= 1), model.addCons(c + e >= 1)
+    point = np.array([1, 1, 0, 2, 0.0])
+    assert Matrix.of(model).without_conflicts(np.arange(4), point).tolist() == [2]
+
+
+def test_the_shipped_policy_uses_what_it_has_remembered():
+    selector = CutSelector.load()
+    for number in range(2):
+        with selector.attach(model := problems.plants(number)) as attachment:
+            model.optimize()
+        assert ("memory" in attachment.components) == bool(number)
+        selector.remember(model)
+    assert attachment.report()["memory"] == "agree"
