@@ -67,7 +67,7 @@ def run(argv: list[str]) -> None:
     statuses = set()
     for file, solution, (_, insertions) in zip(files, solutions, checked, strict=True):
         read_instance(model := new_model(parameters), file, insertions)
-        point = start and start.point(model, file)
+        point = start.point(model, file) if start else {}
         prepared = partial(_prepared, attach=attach, start=start, point=point, logs=options.log)
         statuses.add(status := solve_file(model, prepared, file, solution, options.json))
         if memory is not None and status == SOLVED:

@@ -141,8 +141,8 @@ class CutSelection(Options, Task):
 
         kind = DeadlineEnv if self.deadline_s else CutsEnv if self._is_cuts_alone else SolveEnv
         components = build(specs_of(self._policy or CutPolicy().init_args, self.rounds))
-        parameters, journal = self._given.parameters, self._prepared and self._prepared.journal
-        return kind(parameters, components, self.objective(), self.blind_share, journal)
+        journal = self._prepared.journal if self._prepared else None
+        return kind(self._given.parameters, components, self.objective(), self.blind_share, journal)
 
     def objective(self) -> Measure:
         if self.deadline_s:
