@@ -34,6 +34,7 @@ def add_search(export: Export, weights: Arrays) -> None:
     if "search" in shipped.components:  # `Heads.adopt` takes one network, on top of plain odds
         sys.exit("that run started from a shipped search: ship settings first, then train again")
     shipped.components["search"] = export.components["search"]
+    shipped.components["search"].pop("for_deadline", None)  # its users' solves may well finish
     shipped.write(arrays | {k: a for k, a in weights.items() if k.startswith("search.")}, SHIPPED)
 
 

@@ -73,7 +73,7 @@ def run(argv: list[str]) -> None:
         if memory is not None and status == SOLVED:
             with printed_warnings():
                 selector.remember(model)
-            selector.save(memory)
+            selector.save(memory, memory_only=True)
         model.free()
     if status := FAILED if FAILED in statuses else max(statuses):
         sys.exit(status)

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pyscipopt import SCIP_EVENTTYPE, Eventhdlr, Model
 
@@ -20,7 +20,12 @@ def progress(model: Model) -> Iterator[None]:
     try:
         yield
     finally:
-        print(_CLEAR, end="", file=sys.stderr, flush=True)
+        _show("")
+
+
+def _show(text: str) -> None:
+    with suppress(OSError):  # the terminal is closed, and the solution is still to be written
+        print(_CLEAR + text, end="", file=sys.stderr, flush=True)
 
 
 class _Line(Eventhdlr):
@@ -41,4 +46,4 @@ class _Line(Eventhdlr):
         else:
             parts.append("no solution yet")
         parts.append(f"{model.getNTotalNodes():,} nodes")
-        print(_CLEAR + ", ".join(parts), end="", file=sys.stderr, flush=True)
+        _show(", ".join(parts))

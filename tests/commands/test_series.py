@@ -26,17 +26,20 @@ def write_days(folder, numbers):
 def test_a_day_sees_only_the_days_before_it(tmp_path):
     files = find(str(write_days(tmp_path / "days", range(3))), "", 1)
     cases = [Case(one.name, source=one) for one in files]
-    journal, models = Journal.of({"train": cases}, None, Days()), [one.open({}) for one in files]
+    contents, models = [one.content for one in files], [one.open({}) for one in files]
+    journal = Journal.of(contents)
     for case, model in zip(cases, models, strict=True):
         model.optimize()
         journal.add(case, model)
     costs = [model.getObjVal() for model in models]
 
-    later = Journal.of({"test": cases[1:]}, None, journal.days())  # as `evaluate` makes it
+    later = journal.continued(contents[1:], journal.days())  # as `evaluate` makes it
+    gapped = journal.continued(contents, Days.joined([Days.of(models[n], n) for n in (0, 2)]))
 
     for number, (case, model) in enumerate(zip(cases, models, strict=True)):
         assert journal.before(case, model).costs.tolist() == pytest.approx(costs[:number])
-    assert later.before(cases[1], models[1]).costs.tolist() == pytest.approx(costs[:1])
+    for one in later, gapped:
+        assert one.before(cases[1], models[1]).costs.tolist() == pytest.approx(costs[:1])
 
 
 def test_a_run_remembers_its_series_and_an_evaluation_goes_on_from_there(cli, tmp_path):

@@ -135,6 +135,18 @@ def test_a_name_may_hold_spaces_and_any_bytes(tmp_path):
     assert Start.read(path).values == {"k\udce4se 1": 2}
 
 
+def test_a_terminal_that_is_closed_costs_no_solution(tmp_path):
+    (tmp_path / "a.lp").write_text(market_split(slack=True))
+    words, (ours, theirs) = command("solve", "a.lp", "--time_limit_s=1"), pty.openpty()
+
+    with subprocess.Popen(words, cwd=tmp_path, stderr=theirs) as process:
+        os.read(ours, 1)
+        os.close(ours), os.close(theirs)
+        process.wait(PATIENCE_S)
+
+    assert (tmp_path / "a.sol").exists()
+
+
 def test_a_terminal_sees_progress_and_a_pipe_does_not(tmp_path):
     (tmp_path / "a.lp").write_text(market_split(slack=True))
     words, (ours, theirs) = command("solve", "a.lp", "--time_limit_s=0.5"), pty.openpty()

@@ -25,7 +25,7 @@ from lit_rl.tasks.cutsel.options import COMPONENTS, Options
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import build, component_class, specs_of
 from lit_rl.tasks.cutsel.runtime.days import Days
-from lit_rl.tasks.cutsel.runtime.export import export_in
+from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, read_export
 from lit_rl.tasks.cutsel.runtime.parameters import defaults
 from lit_rl.tasks.cutsel.training import kinds
 from lit_rl.tasks.cutsel.training.journal import Journal
@@ -208,8 +208,6 @@ class CutSelection(Options, Task):
         write_export(
             policy.recipe, self.state_dict(), folder, journal.days() if journal else Days()
         )
-        if journal is not None:
-            journal.delete()
         tests = findings.lasting() if is_later else findings.tests()
         if self.run_folder is not None and tests:
             record(self.run_folder, policy.recipe, selection, tests)
@@ -284,12 +282,21 @@ class CutSelection(Options, Task):
 
     def _open_journal(self, splits: Splits) -> Journal | None:
         """An evaluation goes on from what its run remembers."""
-        if self._purpose == "evaluate":
-            stored = export_in(self.run_folder) if self.run_folder else None
-            return Journal.of(splits, None, stored.days) if stored and stored.days else None
-        if "memory" not in (self._policy.get("spaces") or ()):
+        contents = [case.source.content for cases in splits.values() for case in cases]
+        name, is_evaluated = self._earlier.get("journal"), self._purpose == "evaluate"
+        if not is_evaluated:
+            return (
+                Journal.of(contents, name)
+                if "memory" in (self._policy.get("spaces") or ())
+                else None
+            )
+        if name is None:
             return None
-        return Journal.of(splits, self._earlier.get("journal"), Days())
+        saved = (case["content"] for cases in self._earlier["split"].values() for case in cases)
+        runs, file = Journal.of(saved, name), self.run_folder and self.run_folder / FILE_NAME
+        # A run that was stopped in its test has no such file yet.
+        days = read_export(file)[0].days if file and file.exists() else runs.days()
+        return runs.continued(contents, days)
 
     def _calibrate(self, validation: list[Case]) -> Calibration:
         given, budget, wanted_s = self._given, self._budget, self.validation_time_limit_s

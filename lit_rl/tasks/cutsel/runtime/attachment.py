@@ -92,6 +92,10 @@ class Attachment(Host):
         for component in self.components.values():
             component.branched(model)
 
+    def _restore(self, model: Model) -> None:
+        self.overrides.restore(model)
+        self.overrides.apply(model, self._setting)
+
     def _check_setting(self, model: Model) -> None:
         """The caller may have added a pricer, say, since the fixed setting was applied."""
         if unsafe := self._setting.keys() - safety.suited(model, self._setting).keys():
@@ -120,7 +124,7 @@ class _Events(Eventhdlr):
 
     def eventexit(self) -> None:
         self._attachment.end()
-        self._attachment.call(self._attachment.overrides.restore)
+        self._attachment.call(self._attachment._restore)
 
 
 class _SettingGuard(Eventhdlr):

@@ -53,10 +53,13 @@ class Days:
     def joined(cls, parts: Sequence["Days"]) -> "Days":
         """Keep the best solution of each day's data, for the latest days that fit the limits."""
         best: dict[bytes, tuple[Days, int]] = {}
+        firsts: dict[bytes, float] = {}  # a day that is solved again keeps its place
         days = [(part, day) for part in parts for day in range(len(part))]
-        for part, day in sorted(days, key=lambda one: (one[0].costs[one[1]], one[0].times[one[1]])):
-            best.setdefault(part.sketches[day].tobytes(), (part, day))
-        days = sorted(best.values(), key=lambda one: one[0].times[one[1]])[-MOST_DAYS:]
+        for part, day in sorted(days, key=lambda one: one[0].costs[one[1]]):
+            best.setdefault(key := part.sketches[day].tobytes(), (part, day))
+            firsts[key] = min(firsts.get(key, np.inf), part.times[day])
+        keys = sorted(best, key=firsts.__getitem__)[-MOST_DAYS:]
+        days = [best[key] for key in keys]
         if not days:
             return cls()
         used = dict.fromkeys(part for part, _ in days)
@@ -71,13 +74,13 @@ class Days:
             values[-count:, columns],
             np.array([part.sketches[day] for part, day in days]),
             np.array([part.costs[day] for part, day in days]),
-            np.array([part.times[day] for part, day in days]),
+            np.array([firsts[key] for key in keys[-count:]]),
         )
 
-    def before(self, today: np.ndarray) -> "Days":
-        """Leave out the day that has this sketch, and all after it."""
+    def before(self, time: float, today: np.ndarray) -> "Days":
+        """Keep those before this time, and before any day that has this sketch."""
         is_today = (self.sketches == today).all((1, 2))
-        kept = slice(int(is_today.argmax()) if is_today.any() else None)
+        kept = self.times < self.times[is_today].min(initial=time)
         arrays = self.values, self.sketches, self.costs, self.times
         return Days(self.names, *(array[kept] for array in arrays))
 

@@ -1,6 +1,7 @@
 """`selector.npz`: all that `CutSelector` needs of a run, in a file that NumPy reads."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
@@ -68,6 +69,8 @@ def updating(path: Path) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not the file itself, since writing replaces that.
     with path.with_name(f".{path.name}.lock").open("a") as lock:
+        with suppress(PermissionError):  # so that other accounts' jobs can take it too
+            os.fchmod(lock.fileno(), 0o666)
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 

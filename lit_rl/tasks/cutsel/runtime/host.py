@@ -34,15 +34,15 @@ class Host:
         # Python cannot see SCIP's memory, so a cycle through the model could hold gigabytes.
         self._model = weakref.ref(model)
         self._error: BaseException | None = None
-        self._in_block = False
+        self.in_block = False
         self._problem: dict[tuple[int, int], np.ndarray] = {}
 
     def __enter__(self) -> Self:
-        self._in_block = True
+        self.in_block = True
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        kept, self._error, self._in_block = self._error, None, False
+        kept, self._error, self.in_block = self._error, None, False
         if kept is not None:
             raise kept
 
@@ -52,7 +52,7 @@ class Host:
         try:
             return None if self._error or model is None else callback(model, *args)
         except BaseException as error:
-            if not self._in_block or model is None:
+            if not self.in_block or model is None:
                 raise
             self._error = error
             model.interruptSolve()

@@ -146,24 +146,28 @@ class CutSelector:
             warnings.warn("Only a model of plain linear constraints is remembered.", stacklevel=2)
         self._add(day)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it, with what it remembers, to an `.npz` file or a run folder, in one step.
+    def save(self, path: str | os.PathLike[str], *, memory_only: bool = False) -> None:
+        """Write it, with what it remembers, in one step. What the file remembers stays too.
 
-        If that file holds the same policy, what others have added to its memory stays.
+        Args:
+            path: An `.npz` file, or a run folder.
+            memory_only: Whether a policy that is in the file stays, such as a newer one.
         """
-        file = (Path(path).expanduser()).resolve()
+        file = Path(path).expanduser().resolve()
         file = file / FILE_NAME if file.is_dir() else file
         require(file.suffix == ".npz", f"{path}: a selector's file must end in .npz")
         if self._weights is None:
             raise InputError("a policy of your own class has no selector file to be saved in")
         with updating(file):
+            export, weights = self._export, self._weights
             if file.exists() and file.stat().st_size:
-                stored, weights = read_export(file)
-                if is_same(weights, self._weights):
-                    self._add(stored.days)
-                    tests = merged(stored.tests, self._export.tests)
-                    self._export = replace(self._export, tests=tests)
-            self._export.write(self._weights, file)
+                stored, its_weights = read_export(file)
+                self._add(stored.days)
+                if memory_only:
+                    export, weights = stored, its_weights
+                elif is_same(its_weights, weights):  # `evaluate` may have found a fault since
+                    export = replace(export, tests=merged(stored.tests, export.tests))
+            replace(export, days=self._export.days).write(weights, file)
 
     def _add(self, days: Days) -> None:
         self._export = replace(self._export, days=Days.joined([self._export.days, days]))

@@ -1,7 +1,7 @@
 """The best solution so far of each day of a series, in a folder that a run's workers share."""
 
-import shutil
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +9,10 @@ import numpy as np
 from pyscipopt import Model
 
 from lit_rl.task import Case
-from lit_rl.tasks.cutsel.instances.splits import Splits
 from lit_rl.tasks.cutsel.runtime.days import MOST_DAYS, Days, sketch
 from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.problem import name_of
-from lit_rl.utils.files import cache_folder, replacing
+from lit_rl.utils.files import cache_folder, digest, replacing
 
 _EARLIER = "earlier"
 
@@ -26,21 +25,26 @@ class Journal:
     times: dict[str, float]  # by an instance's content, in the series' order
 
     @classmethod
-    def of(cls, splits: Splits, name: str | None, earlier: Days) -> "Journal":
-        """Begin one after some earlier days, or go on with the one of this name."""
-        contents = dict.fromkeys(case.source.content for cases in splits.values() for case in cases)
-        first = float(earlier.times.max(initial=0)) + 1
-        times = {content: first + number for number, content in enumerate(contents)}
-        journal = cls(cache_folder() / "series" / Path(name or uuid.uuid4().hex).name, times)
-        if earlier:
-            journal._write(_EARLIER, earlier)
+    def of(cls, contents: Iterable[str], name: str | None = None) -> "Journal":
+        """Begin one for these instances, or go on with the one of this name."""
+        times = {one: float(time) for time, one in enumerate(dict.fromkeys(contents))}
+        return cls(cache_folder() / "series" / Path(name or uuid.uuid4().hex).name, times)
+
+    def continued(self, contents: Iterable[str], earlier: Days) -> "Journal":
+        """Begin another after some days. Its own instances keep their places; new ones follow."""
+        first = float(max([*earlier.times, *self.times.values()])) + 1
+        times = {
+            one: self.times.get(one, first + n) for n, one in enumerate(dict.fromkeys(contents))
+        }
+        name = digest(self.folder.name, earlier.times.tolist(), earlier.costs.tolist(), times)
+        (journal := Journal(self.folder.with_name(name), times))._write(_EARLIER, earlier)
         return journal
 
     def before(self, case: Case, model: Model) -> Days:
         """Return what a case may see. `model` holds it."""
         now, earlier = self.times[case.source.content], self._read(_EARLIER)
         if earlier and (matrix := Matrix.of(model)):  # they may hold this very day, and later ones
-            earlier = earlier.before(sketch(matrix, list(map(name_of, model.getVars()))))
+            earlier = earlier.before(now, sketch(matrix, list(map(name_of, model.getVars()))))
         contents = [content for content, time in self.times.items() if time < now]
         return Days.joined([earlier, *map(self._read, contents[-MOST_DAYS:])])
 
@@ -54,10 +58,6 @@ class Journal:
     def days(self) -> Days:
         """Return the latest days."""
         return Days.joined([self._read(name) for name in (_EARLIER, *self.times)])
-
-    def delete(self) -> None:
-        """Free its place in the cache."""
-        shutil.rmtree(self.folder, ignore_errors=True)
 
     def _read(self, name: str) -> Days:
         if not (path := self.folder / f"{name}.npz").exists():

@@ -61,7 +61,10 @@ def write_export(policy: SavedPolicy, state: Mapping[str, Any], folder: Path, da
     """Write `best.set`, and `selector.npz` if NumPy can run the policy. `state` is its task's."""
     _write_setting(export := export_of(policy, state, {}), folder)
     if runs_in_numpy(policy):
-        replace(export, days=days).write(policy.arrays, folder / FILE_NAME)
+        with updating(folder / FILE_NAME):
+            if (stored := export_in(folder)) is not None:
+                days = Days.joined([stored.days, days])
+            replace(export, days=days).write(policy.arrays, folder / FILE_NAME)
 
 
 def _write_setting(export: Export, folder: Path) -> None:

@@ -45,7 +45,7 @@ def edited(folder, keys, value):
         ((*CUTS, "share"), "half", "malformed"),
         ((*CUTS, "high_level"), ..., "malformed"),
         ((*CUTS, "rounds"), -1, "-1 is not a valid value of rounds"),
-        (("components", "os"), {}, "'os' is not one of cuts, escalation, search, settings"),
+        (("components", "os"), {}, "'os' is not one of cuts, escalation, memory, search, settings"),
         (GROUPS, ..., "malformed"),
         (("supported",), "Policy", "'Policy' is not a valid value of supported"),
         (("fallback",), "false", "'false' is not a valid value of fallback"),

@@ -13,8 +13,9 @@ from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.runtime import days as module
 from lit_rl.tasks.cutsel.runtime.days import Days, sketch
+from lit_rl.tasks.cutsel.runtime.export import read_export
 from lit_rl.tasks.cutsel.runtime.matrix import Matrix
-from tests.processes import PATIENCE_S
+from tests.processes import PATIENCE_S, ROOT
 from tests.tasks.cutsel import problems
 
 
@@ -45,13 +46,14 @@ def test_the_most_similar_days_come_first_and_another_model_not_at_all():
 
 def test_a_day_that_is_solved_again_keeps_its_best_solution():
     solves = [day(1, 7, cost=5, a=1), day(2, 7, cost=4, a=2), day(3, 7, cost=6, a=3)]
-    assert Days.joined(solves).values.tolist() == [[2]]
+    days = Days.joined(solves)
+    assert (days.values.tolist(), days.times.tolist()) == ([[2]], [1])
 
 
 def test_before_a_day_come_neither_it_nor_later_ones():
     days = Days.joined([day(time, a=time) for time in (3, 1, 2)])
-    assert days.before(day(2).sketches[0]).values.tolist() == [[1]]
-    assert len(days.before(day(8).sketches[0])) == 3
+    assert days.before(9, day(2).sketches[0]).values.tolist() == [[1]]
+    assert len(days.before(3, day(8).sketches[0])) == 2
 
 
 @given(st.lists(st.sets(st.sampled_from("abcdefgh"), min_size=1), min_size=1, max_size=12))
@@ -96,6 +98,18 @@ def test_what_is_remembered_is_saved_and_loaded(tmp_path):
 
     assert CutSelector.load(tmp_path / "a.npz").remembered == 2
     assert CutSelector.load().remembered == 0
+
+
+def test_a_newer_policy_and_its_days_outlast_a_job_that_began_before_it(tmp_path):
+    job, newer = CutSelector.load(), CutSelector.load(ROOT / "tests/compatibility/0.2/served")
+    for number, selector in enumerate([job, newer]):
+        selector.remember(solved(number))
+    newer.save(path := tmp_path / "a.npz")
+
+    job.save(path, memory_only=True)
+
+    stored, _ = read_export(path)
+    assert len(stored.days) == 2 and "search" not in stored.components
 
 
 def test_jobs_that_save_into_one_file_lose_nothing(tmp_path):

@@ -13,6 +13,7 @@ from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import Neighbourhood
 from lit_rl.tasks.cutsel.runtime.search.proposer import Offer, Proposer
 from lit_rl.tasks.cutsel.runtime.search.searcher import Searcher
+from lit_rl.utils.files import digest
 
 # Each fixes what similar days agree on: among themselves, with the LP too, or with the incumbent.
 KINDS = "agree", "repair", "differ"
@@ -51,7 +52,8 @@ class Memory(Proposer):
         self.wins: Counter[str] = Counter()  # the improvements by each kind
         self._tries: Counter[str] = Counter()
         self._reach = dict.fromkeys(KINDS, 1)  # times the days that the policy names
-        self._searched: set[bytes] = set()
+        self._searched: set[str] = set()
+        self._is_exhausted = False  # the latest step's neighbourhood
         self._days = np.zeros((0, 0))  # [days, I] the most similar first
         self._turns, self._due_s, self._fruitless_s, self._has_seen_lp = 0, 0.0, 0.0, False
 
@@ -81,13 +83,15 @@ class Memory(Proposer):
             if (kind := self._choose(model, kinds)) == STOCK_CHOICE:
                 break
             solutions, began_s = model.getNBestSolsFound(), model.getSolvingTime()
-            reach = self._reach[kind]
-            offer(partial(self._step, model, searcher, kind))
+            count = self._reach[kind] * _DAYS[self.chosen["days"]]
+            offer(partial(self._step, model, searcher, kind, count))
             has_won = model.getNBestSolsFound() > solutions
             self.wins[kind] += has_won
             self._tries[kind] += 1
             self._fruitless_s += (model.getSolvingTime() - began_s) * (not has_won)
-            if model.getNSols() or self._reach[kind] == reach:  # else it asks more days at once
+            grows = self._is_exhausted and not has_won and count < len(self._days)
+            self._reach[kind] *= _GROWTH if grows else 1
+            if model.getNSols() or not grows:  # else it asks more days at once
                 left.remove(kind)
         self._turns, self._due_s = self._turns + 1, _GROWTH * model.getSolvingTime()
 
@@ -105,25 +109,21 @@ class Memory(Proposer):
         features += [totals[kind] for totals in (self.wins, self._tries) for kind in KINDS]
         return self.choose(model, features, bias)["action"]
 
-    def _step(self, model: Model, searcher: Searcher, kind: str) -> np.ndarray | None:  # [N]
-        count, found = self._reach[kind] * _DAYS[self.chosen["days"]], None
+    def _step(self, model: Model, searcher: Searcher, kind: str, count: int) -> np.ndarray | None:
         around = self._around(model, searcher, kind, count)
-        if len(around.fixed) < _LEAST_FIXED * len(searcher.near.integers):
+        key = digest(around.fixed.tolist(), around.centre[around.fixed].tolist())
+        self._is_exhausted = key in self._searched
+        if self._is_exhausted or len(around.fixed) < _LEAST_FIXED * len(searcher.near.integers):
             return None
-        if (key := around.fixed.tobytes() + around.centre.tobytes()) not in self._searched:
-            self._searched.add(key)
-            deadline_s = self.host.deadline_s(model)
-            limit_s = min(_MOST_STEP * deadline_s, deadline_s - model.getSolvingTime())
-            # Half of the gap, which leaves the tree's bound the other half.
-            limits = {"limits/gap": model.getParam("limits/gap") / 2}
-            limits["limits/stallnodes"] = nodes = _NODES[self.chosen["effort"]]
-            limits["limits/nodes"] = 5 * nodes
-            found = searcher.search(model, around, limit_s, limits)
-        if (found is None or (found.is_exhausted and found.point is None)) and count < len(
-            self._days
-        ):
-            self._reach[kind] *= _GROWTH
-        return None if found is None else found.point
+        self._searched.add(key)
+        deadline_s, nodes = self.host.deadline_s(model), _NODES[self.chosen["effort"]]
+        limit_s = min(_MOST_STEP * deadline_s, deadline_s - model.getSolvingTime())
+        limits = {"limits/stallnodes": nodes, "limits/nodes": 5 * nodes}
+        # Half of the gap, which leaves the tree's bound the other half.
+        gap = {"limits/gap": model.getParam("limits/gap") / 2}
+        found = searcher.search(model, around, limit_s, limits | gap)
+        self._is_exhausted = found.is_exhausted
+        return found.point
 
     def _around(self, model: Model, searcher: Searcher, kind: str, count: int) -> Neighbourhood:
         integers, matrix, points = searcher.near.integers, searcher.matrix, [*self._days[:count]]

@@ -67,7 +67,7 @@ class Search(Proposer):
 
     @classmethod
     def configure(cls, freedom: Freedom) -> Spec:
-        return super().configure(freedom) | {"for_deadline": freedom.for_deadline}
+        return super().configure(freedom) | ({"for_deadline": True} if freedom.for_deadline else {})
 
     def begin(self, model: Model) -> None:
         super().begin(model)

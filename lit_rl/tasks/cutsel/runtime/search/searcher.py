@@ -106,6 +106,7 @@ class Searcher:
 
     def offer(self, model: Model, finder: Heur, point: np.ndarray) -> None:
         """SCIP checks it against the model as written, and the caller's constraint handlers."""
+        self._catch_up(model)  # or a solution that SCIP has found since would be taken for this one
         solution, nonzeros = model.createOrigSol(finder), np.flatnonzero(point)
         for place, value in zip(nonzeros.tolist(), point[nonzeros].tolist(), strict=True):
             model.setSolVal(solution, self._variables[place], value)

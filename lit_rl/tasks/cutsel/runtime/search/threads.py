@@ -2,7 +2,8 @@
 
 import threading
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 
 import numpy as np
@@ -87,16 +88,14 @@ class ThreadedSearch(Search):
             self.end()
 
     def _start(self, model: Model, trees: Searcher) -> None:
-        pool = ThreadPoolExecutor(self.host.threads - 1)
         work = partial(self._work, trees, self.host.problem(model), self.host.deadline_s(model))
         for seed in range(1, self.host.threads):
             own = Searcher(model, trees.matrix, self._is_wanted, seed)
-            self._threads.append(pool.submit(work, own))
-        pool.shutdown(wait=False)
+            self._threads.append(_started(partial(work, own)))
 
     def _is_wanted(self) -> bool:
         silence_s = time.monotonic() - self._began - self._called_s
-        is_heard = silence_s < max(_PATIENCE_S, self._called_s)
+        is_heard = self.host.in_block or silence_s < max(_PATIENCE_S, self._called_s)
         return is_heard and not self._has_ended.is_set() and threading.main_thread().is_alive()
 
     def _work(self, trees: Searcher, problem: np.ndarray, deadline_s: float, own: Searcher) -> None:
@@ -128,3 +127,19 @@ class ThreadedSearch(Search):
                 return 0.0
             self._best, self._is_new = point, True
         return bounded_gap(cost @ point, before, np.inf)
+
+
+def _started(work: Callable[[], None]) -> Future[None]:
+    """Python's exit would wait for an executor's thread before it marks the main one as ended."""
+    future = Future[None]()
+
+    def run() -> None:
+        try:
+            work()
+        except BaseException as error:
+            future.set_exception(error)
+        else:
+            future.set_result(None)
+
+    threading.Thread(target=run).start()
+    return future

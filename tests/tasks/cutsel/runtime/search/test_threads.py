@@ -6,6 +6,8 @@ import pytest
 
 from lit_rl.errors import InputError
 from lit_rl.tasks.cutsel import CutSelector
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.component import Part
 from lit_rl.tasks.cutsel.runtime.search import threads
 from tests.processes import PATIENCE_S
 from tests.tasks.cutsel import problems
@@ -49,6 +51,14 @@ def test_the_optimum_stays_also_in_a_second_solve(build):
         solve()
         assert model.getObjVal() == pytest.approx(stock.getObjVal())
         model.freeTransform()
+
+
+def test_a_fixed_setting_holds_for_a_second_solve():
+    search, model = threads.ThreadedSearch("search", {}), modes.knapsack(0)
+    Attachment(model, [Part(search, search.by_odds)], {"lp/pricing": "q"}, threads=2)
+    model.optimizeNogil()
+    model.freeTransform()
+    assert model.getParam("lp/pricing") == "q"
 
 
 def test_with_no_block_the_threads_end_by_themselves(monkeypatch):
