@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
-
-from pyscipopt import Model
+from typing import TYPE_CHECKING
 
 from lit_rl.commands.solve_check import check_files
 from lit_rl.commands.solve_file import Attach, solve_file
@@ -28,6 +27,9 @@ from lit_rl.tasks.cutsel.runtime.parameters import Parameters, named_by_user
 from lit_rl.tasks.cutsel.runtime.selector import MOST_THREADS
 from lit_rl.utils.files import require_writable
 from lit_rl.utils.logs import printable, printed_warnings
+
+if TYPE_CHECKING:  # where it is missing, the imports above name the extra
+    from pyscipopt import Model
 
 
 def run(argv: list[str]) -> None:
@@ -107,7 +109,7 @@ def _parameters(selector: CutSelector, options: argparse.Namespace) -> Parameter
 
 @contextmanager
 def _prepared(
-    model: Model, attach: Attach, start: Start | None, point: Point, logs: bool
+    model: "Model", attach: Attach, start: Start | None, point: Point, logs: bool
 ) -> Iterator[None]:
     if start is not None:
         start.offer(model, point)
