@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyscipopt import Model, Variable
+from pyscipopt import Model
 
 from lit_rl.errors import InputError, require
-from lit_rl.tasks.cutsel.runtime.problem import name_of
+from lit_rl.tasks.cutsel.runtime.problem import is_integer, name_of
 from lit_rl.utils.files import read_text
 from lit_rl.utils.logs import get_logger, printable
 
@@ -62,7 +62,7 @@ class Start:
         if len(point) < len(variables) or not _add(model, point):
             # Another day's decisions may hold, though its continuous values hardly ever do.
             is_whole = len(point) == len(variables)
-            kept = {at: v for at, v in point.items() if not is_whole or _is_integer(variables[at])}
+            kept = {at: v for at, v in point.items() if not is_whole or is_integer(variables[at])}
             completed, status = _completed(model, kept)
             if completed is None or not _add(model, completed):
                 cause = _violation(model, point) or (
@@ -83,10 +83,6 @@ def _entry(line: str, place: str) -> tuple[str, float]:
         if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,2}|e-\d+)?", text, re.IGNORECASE):
             return name, float(text)
     raise InputError(f"{place}: expected a name and a number, not {printable(line[:80])!r}")
-
-
-def _is_integer(variable: Variable) -> bool:
-    return variable.vtype() in ("BINARY", "INTEGER")
 
 
 def _add(model: Model, point: Point) -> bool:
@@ -124,7 +120,7 @@ def _violation(model: Model, point: Point) -> str | None:
     variables = model.getVars()
     for place, value in point.items():
         one = variables[place]
-        is_fractional = _is_integer(one) and not model.isFeasIntegral(value)
+        is_fractional = is_integer(one) and not model.isFeasIntegral(value)
         if is_fractional or _is_outside(model, one.getLbOriginal(), value, one.getUbOriginal()):
             return f"it is infeasible, since {printable(name_of(one))} cannot be {value:g}"
     known = {variables[place].ptr(): value for place, value in point.items()}

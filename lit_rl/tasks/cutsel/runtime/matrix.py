@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from pyscipopt import Model
 
+from lit_rl.tasks.cutsel.runtime.problem import is_integer
+
 _PASSES = 3  # of fixing: a binary closes an arc, whose flows then leave rows with one variable
 _TOLERANCE = 1e-9
 
@@ -60,7 +62,7 @@ class Matrix:
             cost=sign * np.array([one.getObj() for one in variables]),
             lower=bounds([one.getLbOriginal() for one in variables]),
             upper=bounds([one.getUbOriginal() for one in variables]),
-            is_integer=np.array([one.vtype() in ("BINARY", "INTEGER") for one in variables], bool),
+            is_integer=np.array([is_integer(one) for one in variables], bool),
             lhs=bounds([model.getLhs(one) for one in constraints]),
             rhs=bounds([model.getRhs(one) for one in constraints]),
             rows=rows[values != 0],

@@ -74,6 +74,11 @@ def name_of(part: Variable | Constraint) -> str:
         return error.object.decode(errors="surrogateescape")
 
 
+def is_integer(variable: Variable) -> bool:
+    """Whether it is declared binary or integer."""
+    return variable.vtype() in ("BINARY", "INTEGER")
+
+
 def bounded_gap(primal: float, dual: float, infinity: float) -> float:
     """Return the primal-dual gap between 0 and 1. SCIP's own is infinite with no incumbent."""
     if max(abs(primal), abs(dual)) >= infinity:
