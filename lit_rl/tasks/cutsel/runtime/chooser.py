@@ -49,8 +49,7 @@ class Chooser(Component):
 
     def checked_spec(self, origin: object) -> Spec:
         changed = f"the heads or features of {self.name} have changed since it was trained"
-        is_same = all(self.spec.get(key) == names for key, names in self._layout().items())
-        require(is_same, f"{origin}: {changed}, so train it again")
+        require(self.spec == self._layout(), f"{origin}: {changed}, so train it again")
         return self.spec
 
     def plug_in(self, model: Model) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from pyscipopt import Model
 
+from lit_rl.tasks.cutsel.runtime.chooser import Chooser
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE, Freedom, Spec
 from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
@@ -68,6 +69,11 @@ class Search(Proposer):
     @classmethod
     def configure(cls, freedom: Freedom) -> Spec:
         return super().configure(freedom) | ({"for_deadline": True} if freedom.for_deadline else {})
+
+    def checked_spec(self, origin: object) -> Spec:
+        layout = {key: value for key, value in self.spec.items() if key != "for_deadline"}
+        Chooser.checked_spec(Search(self.name, layout), origin)
+        return self.spec
 
     def begin(self, model: Model) -> None:
         super().begin(model)
