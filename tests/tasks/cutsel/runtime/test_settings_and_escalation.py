@@ -14,7 +14,7 @@ from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.sources import generate
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.cuts.schedule import Schedule
-from lit_rl.tasks.cutsel.runtime.escalation import ACTIONS, Escalation
+from lit_rl.tasks.cutsel.runtime.escalation import ACTIONS, Escalation, is_stalled
 from lit_rl.tasks.cutsel.runtime.parameters import defaults, preset
 from lit_rl.tasks.cutsel.runtime.problem import PROBLEM_FEATURES, problem_features
 from lit_rl.tasks.cutsel.training.solving import score_case, solve
@@ -330,3 +330,10 @@ def test_with_no_rounds_the_cuts_are_left_to_scip():
         plugged := generated(), decider := Steered(TABLE, {}, plans=[Schedule(stop=True)]), rounds=0
     )
     assert work(plugged) == work(stock) and not decider.contexts
+
+
+@pytest.mark.parametrize(
+    ("closed", "open_share", "expected"), [(0.1, 0.4, True), (0.6, 0.9, False), (0.1, 0.1, False)]
+)
+def test_a_tree_is_stalled_unless_its_gap_or_its_open_nodes_run_out(closed, open_share, expected):
+    assert is_stalled({"gap_closed_in_tree": closed, "open_share": open_share}) == expected

@@ -1,7 +1,7 @@
 """Giving parameters back to SCIP's defaults, when the tree shows an instance to be hard."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pyscipopt import Model
@@ -22,6 +22,8 @@ _STAY_ODDS = {"branching": 10, "heuristics": 10, "restart": 20}  # against the a
 _CHECK_POINTS = [30 * 4**number for number in range(6)]  # nodes, so that a solve repeats exactly
 _BIAS_PER_CHECK = 0.8  # so that a tree larger than any in training is escalated in the end
 _STALLED_BIAS = 2.0  # with no training, a tree that is stalled at 480 nodes is restarted
+# A tree is stalled if it has closed less of the gap, unless so few nodes are open that it will end.
+_LEAST_CLOSED, _LEAST_OPEN = 0.5, 0.25
 _RESTARTS = ("presolving/maxrestarts", "estimation/restarts/restartpolicy", "limits/restarts")
 
 
@@ -66,7 +68,7 @@ class Escalation(Chooser):
             return
         features = [checks, *_tree_features(model), *is_open]
         bias = bias_at(checks, is_open)
-        if checks and features[self.features.index("gap_closed_in_tree")] < 0.5:
+        if checks and is_stalled(dict(zip(self.features, features, strict=True))):
             bias[list(ACTIONS).index("restart"), 1] += _STALLED_BIAS
         chosen = self.choose(model, features, bias)
         for action, can in zip(ACTIONS, is_open, strict=True):
@@ -88,6 +90,11 @@ class Escalation(Chooser):
 def bias_at(checks: float, is_open: Sequence[bool]) -> np.ndarray:  # [actions, 2]
     """Favour acting after many check points, and forbid what would change nothing."""
     return np.array([[0, _BIAS_PER_CHECK * checks if can else FORBIDDEN] for can in is_open], "f")
+
+
+def is_stalled(features: Mapping[str, float]) -> bool:
+    """Whether a tree neither closes its gap nor runs out of nodes."""
+    return features["gap_closed_in_tree"] < _LEAST_CLOSED and features["open_share"] > _LEAST_OPEN
 
 
 def _tree_features(model: Model) -> list[float]:
