@@ -9,10 +9,11 @@ from pyscipopt import Heur, Model
 
 from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.problem import name_of
+from lit_rl.tasks.cutsel.runtime.search.flips import Flips, can_flip
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS, Neighbourhood, Neighbourhoods
 from lit_rl.tasks.cutsel.runtime.search.subsolver import Found, SubSolver
 
-FIRST = "first_solution"
+FIRST, LOCAL = "first_solution", "local_branching"
 _FIRST_SHARE, _LEAST_SIZE = 0.1, 8  # of the integer variables that are freed
 _GROWTH, _SHRINKAGE, _FOLLOWING = 1.25, 1.4, 0.3
 _FIRST_EFFORTS = 10  # a try for a first solution takes the whole model, but ends once it has one
@@ -44,6 +45,7 @@ class Searcher:
         self.matrix, self.names = matrix, list(map(name_of, self._variables))
         self.near = Neighbourhoods(matrix, self.names, self.rng)
         self._solver = SubSolver(matrix, {"numerics/feastol": model.feastol()}, goes_on)
+        self.flips = Flips(matrix, self.rng, goes_on) if can_flip(matrix) else None
         self._sizes = dict.fromkeys(KINDS, _FIRST_SHARE * len(self.near.integers) + _LEAST_SIZE)
         self._point = np.zeros(len(matrix.cost))  # [N] the incumbent
         self._objective, self.first_tries, self._stretch = np.inf, 0, 1.0
@@ -80,6 +82,8 @@ class Searcher:
             limit_s = min(action.effort_s * _FIRST_EFFORTS, left_s)
             found = self._solver.find_any(limit_s, self.first_tries)
             self.first_tries += 1
+        elif action.kind == LOCAL and self.flips:  # SCIP would need the whole model's LP for it
+            return self.flips.improve(self._point, min(action.effort_s, left_s))
         else:
             found = self._search(action, min(self._stretch * action.effort_s, left_s))
         return found.point

@@ -6,7 +6,7 @@ Unless a name ends in `_s`, a time here is a share of the deadline.
 from pyscipopt import Model
 
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE
-from lit_rl.tasks.cutsel.runtime.search.searcher import FIRST, Searcher
+from lit_rl.tasks.cutsel.runtime.search.searcher import FIRST, LOCAL, Searcher
 from lit_rl.tasks.cutsel.runtime.search.subsolver import QUICK_TRIES
 
 TREE = STOCK_CHOICE
@@ -44,6 +44,7 @@ class Turns:
         self.fruitless_s = 0.0  # of searching, since its last improvement
         self.gap = 1.0  # as that action began
         self._searched_s = self._searched_close_s = self._improved_s = 0.0
+        self._flips_pay = True
 
     def tree_goes_on(self, model: Model, deadline_s: float) -> bool:
         """Whether the search is not to be asked yet."""
@@ -55,6 +56,7 @@ class Turns:
 
     def end(self, action: str, now_s: float, has_gained: bool, gap: float) -> None:
         """Take note of an action's end, which is the next one's beginning."""
+        self._flips_pay &= has_gained or action != LOCAL
         if action != TREE:
             self._searched_s += now_s - self.began_s
             self._searched_close_s += (now_s - self.began_s) * (self.gap < _CLOSE_GAP)
@@ -74,6 +76,8 @@ class Turns:
         awaits_root = not is_late and model.getNTotalNodes() <= 1
         if self.is_tree_owed(deadline_s, awaits_root):
             return [TREE]
+        if searcher.flips and self._flips_pay and model.getNSols():
+            return [LOCAL]
         needs_first = not (model.getNSols() or awaits_root)
         return [TREE, *searcher.kinds(model), *[FIRST] * needs_first]
 
