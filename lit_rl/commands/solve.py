@@ -23,6 +23,7 @@ from lit_rl.tasks.cutsel.instances.reading import (
     read_settings,
 )
 from lit_rl.tasks.cutsel.runtime.export import FILE_NAME
+from lit_rl.tasks.cutsel.runtime.host import Host
 from lit_rl.tasks.cutsel.runtime.parameters import Parameters, named_by_user
 from lit_rl.tasks.cutsel.runtime.selector import MOST_THREADS
 from lit_rl.utils.files import require_writable
@@ -110,12 +111,13 @@ def _parameters(selector: CutSelector, options: argparse.Namespace) -> Parameter
 @contextmanager
 def _prepared(
     model: "Model", attach: Attach, start: Start | None, point: Point, logs: bool
-) -> Iterator[None]:
+) -> Iterator[Host]:
     if start is not None:
         start.offer(model, point)
     model.hideOutput(not logs)
-    with progress(model) if sys.stderr.isatty() and not logs else nullcontext(), attach(model):
-        yield
+    shown = progress(model) if sys.stderr.isatty() and not logs else nullcontext()
+    with shown, attach(model) as host:
+        yield host
 
 
 def _solutions(files: list[Path], folder: Path) -> list[Path]:

@@ -11,10 +11,11 @@ from pathlib import Path
 from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.commands.solve_result import Result, report
+from lit_rl.tasks.cutsel.runtime.host import Host
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PATIENCE_S = 0.4  # for SCIP to heed an interrupt, so that the solution is written within a second
-Attach = Callable[[Model], AbstractContextManager[object]]
+Attach = Callable[[Model], AbstractContextManager[Host]]
 
 
 def solve_file(
@@ -22,10 +23,14 @@ def solve_file(
 ) -> int:
     """Solve the model of a file, write its solution if it has one, and return the exit status."""
     started, has_ended, ending = time.monotonic(), threading.Event(), threading.Lock()
+    hosts: list[Host] = []
 
     def end(status: str) -> int:
         result = Result.of(model, file, status, time.monotonic() - started, has_ended.is_set())
-        return report(model, result, solution, as_json)
+        # The tree takes a thread's solution only between its LPs, and not once it is stopped.
+        unseen = hosts[0].unseen if hosts and status == "userinterrupt" else None
+        is_taken = unseen is not None and result.take(unseen.objective, model)
+        return report(unseen if unseen and is_taken else model, result, solution, as_json)
 
     def stop(number: int) -> None:
         deadline = time.monotonic() + _PATIENCE_S
@@ -44,7 +49,7 @@ def solve_file(
 
     with _signals_deferred(stop):
         try:
-            status = _solve(model, attach)
+            status = _solve(model, attach, hosts)
         finally:
             with ending:
                 has_ended.set()
@@ -84,10 +89,11 @@ def _signals_deferred(stop: Callable[[int], None]) -> Iterator[None]:
             signal.raise_signal(received[0])
 
 
-def _solve(model: Model, attach: Attach) -> str:
+def _solve(model: Model, attach: Attach, hosts: list[Host]) -> str:
     """Return SCIP's status, or `error`."""
     try:
-        with attach(model):
+        with attach(model) as host:
+            hosts.append(host)
             model.optimizeNogil()
     except Exception as error:
         if not str(error).startswith("SCIP: "):  # PySCIPOpt has no error class of its own

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pyscipopt import SCIP_STAGE, Model
 
+from lit_rl.tasks.cutsel.runtime.host import Solution
 from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.utils.files import replacing
 from lit_rl.utils.logs import printable
@@ -44,10 +45,20 @@ class Result:
                 result.gap = bounded_gap(objective, model.getDualbound(), model.infinity())
         return result
 
+    def take(self, objective: float, model: Model) -> bool:
+        """Become the result of another solution, if that is better."""
+        best = max if model.getObjectiveSense() == "maximize" else min
+        if self.objective is not None and best(self.objective, objective) == self.objective:
+            return False
+        self.objective = objective
+        if self.bound is not None:
+            self.gap = bounded_gap(objective, self.bound, model.infinity())
+        return True
 
-def report(model: Model, result: Result, solution: Path, as_json: bool) -> int:
+
+def report(best: Model | Solution, result: Result, solution: Path, as_json: bool) -> int:
     """Write the solution if there is one, say how the solve ended, and return the exit status."""
-    status, text = _conclude(model, result, solution)
+    status, text = _conclude(best, result, solution)
     stream = sys.stderr if status == FAILED or as_json else sys.stdout
     print(f"{result.file}: {text}", file=stream, flush=True)
     if as_json:
@@ -55,7 +66,7 @@ def report(model: Model, result: Result, solution: Path, as_json: bool) -> int:
     return status
 
 
-def _conclude(model: Model, result: Result, solution: Path) -> tuple[int, str]:
+def _conclude(best: Model | Solution, result: Result, solution: Path) -> tuple[int, str]:
     has_older = os.access(solution, os.F_OK)  # which, unlike `exists`, raises nothing
     older = f"; the older {printable(solution)} stays" if has_older else ""
     if result.status == "error":
@@ -66,18 +77,24 @@ def _conclude(model: Model, result: Result, solution: Path) -> tuple[int, str]:
     gap = "" if result.gap is None else f", gap {result.gap:.2%}"
     outcome = f"{result.status}, objective {result.objective:.12g}{gap}, {result.seconds:.2f} s"
     try:
-        result.solution = _write(model, solution)
+        result.solution = _write(best, solution)
     except OSError as error:
         with suppress(OSError):  # keep the work of a long solve, if any folder takes it
-            result.solution = _write(model, Path(tempfile.mkdtemp(prefix="lit_rl-"), solution.name))
+            result.solution = _write(best, Path(tempfile.mkdtemp(prefix="lit_rl-"), solution.name))
         elsewhere = f"; the solution is in {result.solution}" if result.solution else ""
         return FAILED, f"{outcome}, but {error}{elsewhere}"
     return SOLVED, f"{outcome} -> {result.solution}"
 
 
-def _write(model: Model, solution: Path) -> str:
+def _write(best: Model | Solution, solution: Path) -> str:
     with replacing(solution) as scratch:
-        model.writeBestSol(str(scratch))
+        if isinstance(best, Solution):
+            pairs = zip(best.names, best.values.tolist(), strict=True)
+            text = "".join(f"{name} {value}\n" for name, value in pairs if value)
+            text = f"objective value: {best.objective}\n{text}"
+            scratch.write_text(text, "utf-8", "surrogateescape")
+        else:
+            best.writeBestSol(str(scratch))
         # SCIP does not notice a failed write. If the disk is full, one more byte fails too.
         with scratch.open("ab", buffering=0) as written:
             size = written.tell()

@@ -5,14 +5,16 @@ import re
 import resource
 import shutil
 import signal
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING
 
 from lit_rl.commands.solve_file import solve_file
 from lit_rl.tasks.cutsel.instances.reading import new_model
+from lit_rl.tasks.cutsel.runtime.attachment import Attachment
+from lit_rl.tasks.cutsel.runtime.host import Solution
 from tests.processes import PATIENCE_S, command, is_gone, started, wait_until
 from tests.tasks.cutsel import problems
 
@@ -50,7 +52,7 @@ def is_solution(solution, file):
 
 
 def stock(model):
-    return nullcontext()
+    return Attachment(model)
 
 
 @pytest.mark.parametrize(
@@ -225,3 +227,23 @@ def test_a_signal_ends_the_check_of_the_files_quietly(tmp_path, number):
         _, errors = process.communicate(timeout=PATIENCE_S)
 
     assert (process.returncode, errors) == (128 + number, "Stopped.\n") and is_gone(child)
+
+
+@pytest.mark.parametrize(("unseen", "written"), [([1, 0], 3), ([1, 1], 5)])
+def test_a_stopped_solve_writes_a_threads_solution_if_that_is_better(tmp_path, unseen, written):
+    model = new_model({"presolving/maxrounds": 0})
+    model.setHeuristics(SCIP_PARAMSETTING.OFF)
+    x, y = model.addVar("x", "B", obj=3), model.addVar("y", "B", obj=5)
+    model.addCons(x + y >= 1)
+    (start := model.createSol())[y] = 1
+    model.addSol(start)
+    model.attachEventHandlerCallback(
+        lambda *_: model.interruptSolve(), [SCIP_EVENTTYPE.NODEFOCUSED]
+    )
+    host = Attachment(model)
+    host.unseen = Solution(np.dot([3, 5], unseen).item(), ["x", "y"], np.array(unseen))
+
+    assert solve_file(model, lambda _: host, tmp_path / "a.lp", tmp_path / "a.sol") == 0
+
+    model.freeTransform()
+    assert model.getSolObjVal(model.readSolFile(str(tmp_path / "a.sol"))) == written

@@ -74,6 +74,7 @@ class Attachment(Host):
     def begin(self, model: Model) -> None:
         """Let each component start a solve."""
         self.overrides.given_back.clear()
+        self.shared, self.unseen = {}, None
         for component in self.components.values():
             component.reset()
             component.begin(model)

@@ -2,9 +2,9 @@
 
 import time
 import weakref
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pyscipopt import Model
@@ -12,6 +12,14 @@ from pyscipopt import Model
 from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.runtime.overrides import Overrides
 from lit_rl.tasks.cutsel.runtime.problem import problem_features
+
+
+class Solution(NamedTuple):
+    """A point outside SCIP."""
+
+    objective: float
+    names: Sequence[str]  # [N]
+    values: np.ndarray  # [N]
 
 
 class Host:
@@ -35,6 +43,8 @@ class Host:
         self._model = weakref.ref(model)
         self._error: BaseException | None = None
         self.in_block = False
+        self.unseen: Solution | None = None  # another thread's, until the tree has taken it
+        self.shared: dict[str, Any] = {}  # what several would each work out, for one solve
         self._problem: dict[tuple[int, int], np.ndarray] = {}
 
     def __enter__(self) -> Self:

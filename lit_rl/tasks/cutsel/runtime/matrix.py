@@ -11,7 +11,7 @@ from pyscipopt import Model
 from lit_rl.tasks.cutsel.runtime.problem import is_integer
 
 _PASSES = 3  # of fixing: a binary closes an arc, whose flows then leave rows with one variable
-_TOLERANCE = 1e-9
+_TOLERANCE, _FEASIBILITY = 1e-9, 1e-6
 
 
 class Restriction(NamedTuple):
@@ -95,14 +95,20 @@ class Matrix:
         rhs = np.where((lengths > 0) & (most > rhs + _TOLERANCE), rhs, np.inf)
         return Restriction(lower, upper, lhs, rhs, entries)
 
+    def holds(self, point: np.ndarray) -> bool:  # [N]
+        """Whether it meets every row, within SCIP's default tolerance."""
+        activity = self._activity(np.arange(len(self.rows)), point[self.columns])
+        slack = _FEASIBILITY * abs(activity).clip(1)
+        return bool(((self.lhs <= activity + slack) & (activity - slack <= self.rhs)).all())
+
     def without_conflicts(self, fixed: np.ndarray, point: np.ndarray) -> np.ndarray:  # indices
         """Leave out of `fixed` those that break a bound, or a row whatever the others are."""
         fixed = fixed[(self.lower[fixed] <= point[fixed]) & (point[fixed] <= self.upper[fixed])]
         lower, upper, entries = self.lower.copy(), self.upper.copy(), np.arange(len(self.rows))
         lower[fixed] = upper[fixed] = point[fixed]
         least, most = self._range(entries, lower, upper)
-        is_broken = (least > self.rhs + 1e-6) | (most < self.lhs - 1e-6)  # [M]
-        return np.setdiff1d(fixed, self.columns[is_broken[self.rows]])
+        is_broken = (least > self.rhs + _FEASIBILITY) | (most < self.lhs - _FEASIBILITY)  # [M]
+        return fixed[np.isin(fixed, self.columns[is_broken[self.rows]], invert=True, kind="table")]
 
     def _range(
         self, entries: np.ndarray, lower: np.ndarray, upper: np.ndarray

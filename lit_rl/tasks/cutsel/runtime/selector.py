@@ -22,7 +22,7 @@ from lit_rl.tasks.cutsel.runtime.export import FILE_NAME, SHIPPED, Export, read_
 from lit_rl.tasks.cutsel.runtime.layers import Arrays, is_same
 from lit_rl.tasks.cutsel.runtime.memory import Memory
 from lit_rl.tasks.cutsel.runtime.parameters import changed, defaults, require_known
-from lit_rl.tasks.cutsel.runtime.search.threads import ThreadedSearch
+from lit_rl.tasks.cutsel.runtime.search.threads import with_threads
 from lit_rl.utils.files import locate
 from lit_rl.utils.outcome import warn_if_worse
 
@@ -207,15 +207,8 @@ class CutSelector:
         if days and "memory" not in self._export.components:
             parts = [*parts, Part(memory := Memory("memory", {}), memory.by_odds)]
         if threads > 1:
-            parts = _with_threaded_search(parts)
+            parts = with_threads(parts)
         return Attachment(model, parts, self._fixed, keep, days, threads)
-
-
-def _with_threaded_search(parts: list[Part]) -> list[Part]:
-    search = ThreadedSearch("search", {})
-    deciders = {part.component.name: part.decider for part in parts}
-    others = [part for part in parts if part.component.name != "search"]
-    return [*others, Part(search, deciders.get("search", search.by_odds))]
 
 
 def _reason(deploys: Deployment, found: str | None, export: Export, is_forced: bool) -> str:

@@ -13,22 +13,26 @@ from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import Neighbourhood
 from lit_rl.tasks.cutsel.runtime.search.proposer import Offer, Proposer
 from lit_rl.tasks.cutsel.runtime.search.searcher import Searcher
+from lit_rl.tasks.cutsel.runtime.search.turns import CLOSE_GAP
 from lit_rl.utils.files import digest
 
 # Each fixes what similar days agree on: among themselves, with the LP too, or with the incumbent.
 KINDS = "agree", "repair", "differ"
-_DAYS = {STOCK_CHOICE: 4, "fewer": 2, "more": 8}
-_NODES = {STOCK_CHOICE: 100, "brief": 1, "long": 2000}  # with no gain, after which a step ends
-_GROWTH = 2  # of the days that are asked after they held nothing, and of the time between turns
-_MOST_STEP = 0.15  # of a deadline
+_DAYS = {STOCK_CHOICE: 1, "fewer": 0.5, "more": 2}  # times the number that has suited a kind
+_EFFORTS = {STOCK_CHOICE: 0.5, "brief": 0.2, "long": 1}  # times the time so far
+_GROWTH = 3  # of that number, after an easy step
+_LEAST_STEP_S, _MOST_STEP = 0.25, 0.1  # the latter of a deadline
 _MOST_FRUITLESS = 0.25  # of the time so far
+_LEAST_CLOSED = 0.25  # of a small gap: a step that closes less counts as fruitless
+_SPACING = 1.5  # the time grows by so much between turns
 _LEAST_FIXED = 0.3  # with less, a sub-problem is about as hard as the whole
+_GAP = 0.002  # a sub-problem's last bit is left to later steps
 
 
 class Memory(Proposer):
-    """Takes a turn before the root, one at its first LP, and one whenever the time has doubled."""
+    """Takes a turn before presolving, one at the first LP, and then ever less often."""
 
-    priority = 2 * 10**7
+    priority, precedes_presolving = 2 * 10**7, True
     features = (
         "time_left",
         "gap",
@@ -42,18 +46,19 @@ class Memory(Proposer):
     @property
     def heads(self) -> dict[str, dict[str, float]]:
         return {
-            "action": {STOCK_CHOICE: 1} | dict.fromkeys(KINDS, 3),
-            "days": dict.fromkeys(_DAYS, 1) | {STOCK_CHOICE: 2},
-            "effort": dict.fromkeys(_NODES, 1) | {STOCK_CHOICE: 2},
+            "action": {STOCK_CHOICE: 1} | dict.fromkeys(KINDS, 8),
+            "days": dict.fromkeys(_DAYS, 1) | {STOCK_CHOICE: 4},
+            "effort": dict.fromkeys(_EFFORTS, 1) | {STOCK_CHOICE: 4},
         }
 
     def reset(self) -> None:
         super().reset()
         self.wins: Counter[str] = Counter()  # the improvements by each kind
         self._tries: Counter[str] = Counter()
-        self._reach = dict.fromkeys(KINDS, 1)  # times the days that the policy names
+        self._counts = dict.fromkeys(KINDS, 1.0) | {"repair": _GROWTH**2}  # of days to ask
         self._searched: set[str] = set()
-        self._is_exhausted = False  # the latest step's neighbourhood
+        self._is_easy = False  # the latest step
+        self._thorough = {kind: kind != "differ" for kind in KINDS}  # it changes where one fails
         self._days = np.zeros((0, 0))  # [days, I] the most similar first
         self._turns, self._due_s, self._fruitless_s, self._has_seen_lp = 0, 0.0, 0.0, False
 
@@ -77,34 +82,39 @@ class Memory(Proposer):
         return has_relaxation and model.getSolvingTime() > due_s
 
     def take_turn(self, model: Model, searcher: Searcher, offer: Offer) -> None:
+        """A kind goes on with more days while its steps are easy, or with as many if they gain."""
         self._has_seen_lp = searcher.near.relaxation is not None
-        left = list(KINDS)
+        left = ["repair" if self._has_seen_lp else "agree", "differ"]
         while self.goes_on(model) and (kinds := [k for k in left if self._is_open(model, k)]):
             if (kind := self._choose(model, kinds)) == STOCK_CHOICE:
                 break
-            solutions, began_s = model.getNBestSolsFound(), model.getSolvingTime()
-            count = self._reach[kind] * _DAYS[self.chosen["days"]]
-            offer(partial(self._step, model, searcher, kind, count))
+            solutions, began_s, gap = model.getNBestSolsFound(), model.getSolvingTime(), _gap(model)
+            count = np.clip(self._counts[kind] * _DAYS[self.chosen["days"]], 1, len(self._days))
+            offer(partial(self._step, model, searcher, kind, round(count)))
             has_won = model.getNBestSolsFound() > solutions
             self.wins[kind] += has_won
             self._tries[kind] += 1
-            self._fruitless_s += (model.getSolvingTime() - began_s) * (not has_won)
-            grows = self._is_exhausted and not has_won and count < len(self._days)
-            self._reach[kind] *= _GROWTH if grows else 1
-            if model.getNSols() or not grows:  # else it asks more days at once
+            has_paid = has_won and (gap > CLOSE_GAP or _gap(model) < (1 - _LEAST_CLOSED) * gap)
+            self._fruitless_s += (model.getSolvingTime() - began_s) * (not has_paid)
+            if self._is_easy:
+                self._counts[kind] = count * _GROWTH
+            else:
+                self._counts[kind] = count / 2
+                self._thorough[kind] ^= not has_won
+            if not self._is_easy or count == len(self._days) or (kind == "agree" and has_won):
                 left.remove(kind)
-        self._turns, self._due_s = self._turns + 1, _GROWTH * model.getSolvingTime()
+            if _gap(model) < CLOSE_GAP and not (has_paid and self._is_easy):
+                break  # what is left of the gap may well be the bound's
+        self._turns, self._due_s = self._turns + 1, _SPACING * model.getSolvingTime()
 
     def _is_open(self, model: Model, kind: str) -> bool:
-        needs = {"agree": not self._turns, "repair": self._has_seen_lp, "differ": model.getNSols()}
-        return bool(needs[kind])
+        return kind != "differ" or model.getNSols() > 0
 
     def _choose(self, model: Model, kinds: list[str]) -> str:
         bias = np.zeros_like(self.odds)
         bias[0, 1:] = np.where(np.isin(KINDS, kinds), 0, FORBIDDEN)
-        gap = bounded_gap(model.getPrimalbound(), model.getDualbound(), model.infinity())
-        agreement = (self._days[: _DAYS[STOCK_CHOICE]] == self._days[0]).all(0).mean()
-        features = [1 - model.getSolvingTime() / self.host.deadline_s(model), gap**0.25]
+        agreement = (self._days[:_GROWTH] == self._days[0]).all(0).mean()
+        features = [1 - model.getSolvingTime() / self.host.deadline_s(model), _gap(model) ** 0.25]
         features += [model.getNSols() > 0, np.log(len(self._days)), agreement, self._turns]
         features += [totals[kind] for totals in (self.wins, self._tries) for kind in KINDS]
         return self.choose(model, features, bias)["action"]
@@ -112,26 +122,29 @@ class Memory(Proposer):
     def _step(self, model: Model, searcher: Searcher, kind: str, count: int) -> np.ndarray | None:
         around = self._around(model, searcher, kind, count)
         key = digest(around.fixed.tolist(), around.centre[around.fixed].tolist())
-        self._is_exhausted = key in self._searched
-        if self._is_exhausted or len(around.fixed) < _LEAST_FIXED * len(searcher.near.integers):
+        self._is_easy = key in self._searched
+        if self._is_easy or len(around.fixed) < _LEAST_FIXED * len(searcher.near.integers):
             return None
-        self._searched.add(key)
-        deadline_s, nodes = self.host.deadline_s(model), _NODES[self.chosen["effort"]]
-        limit_s = min(_MOST_STEP * deadline_s, deadline_s - model.getSolvingTime())
-        limits = {"limits/stallnodes": nodes, "limits/nodes": 5 * nodes}
-        # Half of the gap, which leaves the tree's bound the other half.
-        gap = {"limits/gap": model.getParam("limits/gap") / 2}
-        found = searcher.search(model, around, limit_s, limits | gap)
-        self._is_exhausted = found.is_exhausted
+        now_s, deadline_s = model.getSolvingTime(), self.host.deadline_s(model)
+        effort_s = max(_EFFORTS[self.chosen["effort"]] * now_s, _LEAST_STEP_S)
+        limit_s = min(effort_s, _MOST_STEP * deadline_s, deadline_s - now_s - searcher.margin_s)
+        found = searcher.search(model, around, limit_s, self._thorough[kind], _GAP)
+        if found.is_exhausted:
+            self._searched.add(key)
+        self._is_easy = found.is_exhausted
         return found.point
 
     def _around(self, model: Model, searcher: Searcher, kind: str, count: int) -> Neighbourhood:
         integers, matrix, points = searcher.near.integers, searcher.matrix, [*self._days[:count]]
         if kind == "repair":
             points.append(searcher.near.relaxation)
-        elif kind == "differ":
+        if kind != "agree" and model.getNSols():
             points.append(searcher.incumbent(model)[integers])
         agrees = (abs(np.array(points) - points[0]) < 1e-6).all(0)  # [I] not if a day lacks it
         fixed, centre = integers[agrees], np.zeros(len(matrix.cost))
         centre[fixed] = points[0][agrees]
         return Neighbourhood(centre, matrix.without_conflicts(fixed, centre))
+
+
+def _gap(model: Model) -> float:
+    return bounded_gap(model.getPrimalbound(), model.getDualbound(), model.infinity())

@@ -6,6 +6,7 @@ Most kinds give the I integer variables scores, and those with the lowest are fr
 import math
 import re
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,11 @@ class Neighbourhoods:
         self._lengths = np.bincount(matrix.rows, minlength=len(matrix.lhs))  # [M]
         self._degrees = np.bincount(matrix.columns, minlength=len(names))  # [N]
         self._integer_entries = np.flatnonzero(matrix.is_integer[matrix.columns])
+
+    def twin(self, rng: np.random.Generator) -> "Neighbourhoods":
+        """Make a copy that draws its own numbers."""
+        (twin := copy(self))._rng = rng
+        return twin
 
     def available(self, has_incumbent: bool) -> list[str]:
         """Name the kinds that have what they need."""

@@ -25,6 +25,7 @@ class Proposer(Chooser):
     """SCIP checks all that it finds: the bound and the status are the tree's."""
 
     priority: int  # among SCIP's heuristics
+    precedes_presolving = False
 
     @abstractmethod
     def is_active(self, model: Model) -> bool:
@@ -40,7 +41,9 @@ class Proposer(Chooser):
 
     def open(self, model: Model) -> Searcher | None:
         """Read the model, at the first turn. With None it stands aside."""
-        return Searcher.of(model, partial(self.host.call, _is_unstopped))
+        if "searcher" not in (shared := self.host.shared):
+            shared["searcher"] = Searcher.of(model, partial(self.host.call, _is_unstopped))
+        return shared["searcher"]
 
     def goes_on(self, model: Model) -> bool:
         """Whether there may be another step."""
@@ -68,7 +71,10 @@ class Proposer(Chooser):
         if timing & SCIP_HEURTIMING.BEFOREPRESOL:
             if self._constraints is not None:  # a restart, whose presolving would hide added ones
                 self._knows_all_constraints(model)
-            return False
+                return False
+            if not (self.precedes_presolving and self.is_active(model)):
+                return False
+            self._note_constraints(model)
         has_lp = bool(timing & _AFTER_LP) and model.getLPSolstat() == SCIP_LPSOLSTAT.OPTIMAL
         if self._stands_aside or not self.wants_turn(model, has_lp):
             return False

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.problem import name_of
 from lit_rl.tasks.cutsel.runtime.search.flips import Flips, can_flip
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import KINDS, Neighbourhood, Neighbourhoods
-from lit_rl.tasks.cutsel.runtime.search.subsolver import Found, SubSolver
+from lit_rl.tasks.cutsel.runtime.search.subsolver import Found, Stop, SubSolver
 
 FIRST, LOCAL = "first_solution", "local_branching"
 _FIRST_SHARE, _LEAST_SIZE = 0.1, 8  # of the integer variables that are freed
@@ -20,6 +21,7 @@ _FIRST_EFFORTS = 10  # a try for a first solution takes the whole model, but end
 _MOST_STRETCH = 3
 _MARGIN_S = 2e-6  # for each nonzero: writing, reading and freeing lie outside SCIP's limit
 _EASY = 0.3  # of its limit
+_INSIDE = 0.98  # of the user's gap, which SCIP measures by the smaller of the two bounds
 _EARLIER = 10  # incumbents that are kept for crossover
 
 
@@ -35,12 +37,13 @@ class Action(NamedTuple):
 class Searcher:
     """Takes SCIP's incumbent, looks for a better one near it, and offers SCIP what it finds."""
 
-    def __init__(
-        self, model: Model, matrix: Matrix, goes_on: Callable[[], bool], seed: int = 0
-    ) -> None:
+    def __init__(self, model: Model, matrix: Matrix, goes_on: Callable[[], bool]) -> None:
         self.nonzeros = len(matrix.values)
         self.margin_s = _MARGIN_S * self.nonzeros  # how far a step may overrun its limit
-        self.rng = np.random.default_rng(model.getParam("randomization/randomseedshift") + seed)
+        self._seed = model.getParam("randomization/randomseedshift")
+        self.rng = np.random.default_rng(self._seed)
+        self._sign = -1 if model.getObjectiveSense() == "maximize" else 1
+        self._offset = model.getObjoffset()
         self._variables = model.getVars(transformed=False)
         self.matrix, self.names = matrix, list(map(name_of, self._variables))
         self.near = Neighbourhoods(matrix, self.names, self.rng)
@@ -56,6 +59,18 @@ class Searcher:
         """Make one, unless the model is more than a linear MILP."""
         matrix = Matrix.of(model)
         return None if matrix is None else cls(model, matrix, goes_on)
+
+    def twin(self, goes_on: Callable[[], bool], number: int) -> "Searcher":
+        """Make one for another thread, which shares what has been read."""
+        twin = copy(self)
+        twin.rng, twin._sizes = np.random.default_rng(self._seed + number), dict(self._sizes)
+        twin.near, twin._solver = self.near.twin(twin.rng), self._solver.twin(goes_on)
+        twin.flips = self.flips and Flips(self.matrix, twin.rng, goes_on)
+        return twin
+
+    def objective_of(self, point: np.ndarray) -> float:  # [N]
+        """Return its value in the model's own objective."""
+        return self._sign * float(self.matrix.cost @ point) + self._offset
 
     def kinds(self, model: Model) -> list[str]:
         """Name the neighbourhoods that it can search now."""
@@ -102,11 +117,14 @@ class Searcher:
         return self._point
 
     def search(
-        self, model: Model, around: Neighbourhood, left_s: float, limits: dict[str, float]
+        self, model: Model, around: Neighbourhood, limit_s: float, thorough: bool, gap: float
     ) -> Found:
-        """Look thoroughly in a neighbourhood of the caller's own, within SCIP's `limits`."""
+        """Look in a neighbourhood of the caller's own, down to a gap, or until SCIP's is closed."""
         self._catch_up(model)
-        return self._solver.improve(around, self._objective, left_s - self.margin_s, True, limits)
+        bound = model.getDualbound()
+        slack = _INSIDE * model.getParam("limits/gap") * abs(bound)
+        enough = self._sign * (bound - self._offset) + slack
+        return self._solver.improve(around, self._objective, limit_s, thorough, Stop(gap, enough))
 
     def offer(self, model: Model, finder: Heur, point: np.ndarray) -> None:
         """SCIP checks it against the model as written, and the caller's constraint handlers."""

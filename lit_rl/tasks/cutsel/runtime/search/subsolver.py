@@ -4,6 +4,7 @@ import re
 import time
 import weakref
 from collections.abc import Callable
+from copy import copy
 from tempfile import NamedTemporaryFile
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import Neighbourhood
 QUICK_TRIES = 2  # for a first solution, which end before the root LP
 _PRESOLVING_S = 1.5e-5  # for each nonzero, with the slower heuristics that it makes possible
 _WATCH_S = 0.25
+_HUGE = 1e19  # and yet finite, for SCIP
 _LEAST_GAIN = 1e-6  # relative: less than this is rounding
 # From a cold start, the root LPs of large models took a half to a sixth of the time with this.
 QUICK_START = {"lp/pricing": "q"}
@@ -39,6 +41,13 @@ class Found(NamedTuple):
     has_branched: bool
 
 
+class Stop(NamedTuple):
+    """Where a sub-solve may end short of its optimum."""
+
+    gap: float = 0.0
+    cost: float = -np.inf
+
+
 class SubSolver:
     """Hands SCIP each sub-problem as LP text, which is far quicker than a call for each row.
 
@@ -56,7 +65,13 @@ class SubSolver:
         self._costs = _terms(matrix.cost, every := np.arange(len(matrix.cost)))  # [N]
         self._bounds = _bounds(matrix.lower, every, matrix.upper)  # [N]
         self._names = np.array([f"x{column}\n" for column in every.tolist()], object)  # [N]
-        self._models = {thorough: self._new_model(thorough) for thorough in (False, True)}
+        self._models: dict[bool, Model] = {}  # by whether it is thorough
+
+    def twin(self, goes_on: Callable[[], bool]) -> "SubSolver":
+        """Make a copy with SCIPs of its own."""
+        twin = copy(self)
+        twin._goes_on, twin._models = goes_on, {}
+        return twin
 
     def improve(
         self,
@@ -64,15 +79,19 @@ class SubSolver:
         objective: float,
         limit_s: float,
         thorough: bool,
-        limits: dict[str, float] | None = None,
+        stop: Stop | None = None,
     ) -> Found:
         """Look in a neighbourhood for a point that costs less than `objective`."""
         part, cost = self._matrix.restricted(around.fixed, around.centre), self._matrix.cost
+        if thorough not in self._models:
+            self._models[thorough] = self._new_model(thorough)
         model, is_fixed = self._models[thorough], part.lower == part.upper
         self._read(model, part, self._within(around, is_fixed))
         aim = objective - _LEAST_GAIN * max(abs(objective), 1) if objective < np.inf else np.inf
-        model.setObjlimit(min(aim - cost[is_fixed] @ part.lower[is_fixed], model.infinity()))
-        model.setParams(limits or {})
+        constant, stop = cost[is_fixed] @ part.lower[is_fixed], stop or Stop()
+        model.setObjlimit(min(aim - constant, model.infinity()))
+        enough = max(min(stop.cost, aim) - constant, -_HUGE)
+        model.setParams({"limits/gap": stop.gap, "limits/primal": enough})
         found = self._solve(model, part, limit_s)
         # SCIP also keeps solutions that miss its objective limit.
         is_better = found.point is not None and cost @ found.point < aim
@@ -121,7 +140,8 @@ class SubSolver:
             for column, value in _nonzeros_of_best(model):
                 point[int(column)] = value
             point[self._matrix.is_integer] = point[self._matrix.is_integer].round()
-        found = Found(point, model.getStatus() in ("optimal", "infeasible"), model.getNNodes() > 1)
+        is_exhausted = model.getStatus() in ("optimal", "infeasible", "gaplimit")
+        found = Found(point, is_exhausted, model.getNNodes() > 1)
         model.freeProb()
         return found
 

@@ -9,6 +9,8 @@ from functools import partial
 import numpy as np
 from pyscipopt import Model
 
+from lit_rl.tasks.cutsel.runtime.component import Part
+from lit_rl.tasks.cutsel.runtime.host import Solution
 from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
 from lit_rl.tasks.cutsel.runtime.search.component import ACTIONS, Search, State, step_of
@@ -83,6 +85,7 @@ class ThreadedSearch(Search):
             # SCIP's, also if it has refused ours for a lazy constraint.
             self._best = searcher.incumbent(model) if model.getNSols() else None
             self._is_new, self._solutions = False, model.getNBestSolsFound()
+            self.host.unseen = None
         self._gap = bounded_gap(model.getPrimalbound(), model.getDualbound(), model.infinity())
         if self._stands_aside:
             self.end()
@@ -90,7 +93,7 @@ class ThreadedSearch(Search):
     def _start(self, model: Model, trees: Searcher) -> None:
         work = partial(self._work, trees, self.host.problem(model), self.host.deadline_s(model))
         for seed in range(1, self.host.threads):
-            own = Searcher(model, trees.matrix, self._is_wanted, seed)
+            own = trees.twin(self._is_wanted, seed)
             self._threads.append(_started(partial(work, own)))
 
     def _is_wanted(self) -> bool:
@@ -114,19 +117,30 @@ class ThreadedSearch(Search):
             question = self.question(problem, *self.inputs(state, bandit, own, kinds, scale_s))
             chosen = self.names(self.ask(question)[self.key("choices")])
             point = own.take(step_of(chosen, began_s, scale_s), deadline_s - began_s)
-            gain = 0.0 if point is None else self._share(point, own.matrix.cost)
+            gain = 0.0 if point is None else self._share(point, own)
             self.wins[chosen["action"]] += gain > 0
             spent_s = time.monotonic() - self._began - began_s
             bandit.record(chosen["action"], gain**0.5, spent_s / scale_s)
 
-    def _share(self, point: np.ndarray, cost: np.ndarray) -> float:  # [N], [N]
+    def _share(self, point: np.ndarray, own: Searcher) -> float:  # [N]
         """Make it the best, unless another has got further meanwhile. Return the gain."""
+        cost = own.matrix.cost
         with self._lock:
             before = np.inf if self._best is None else cost @ self._best
             if cost @ point >= before:
                 return 0.0
             self._best, self._is_new = point, True
+            if own.matrix.holds(point):
+                self.host.unseen = Solution(own.objective_of(point), own.names, point)
         return bounded_gap(cost @ point, before, np.inf)
+
+
+def with_threads(parts: list[Part]) -> list[Part]:
+    """Put this search in the place of the usual one, with that one's policy."""
+    search = ThreadedSearch("search", {})
+    deciders = {part.component.name: part.decider for part in parts}
+    others = [part for part in parts if part.component.name != "search"]
+    return [*others, Part(search, deciders.get("search", search.by_odds))]
 
 
 def _started(work: Callable[[], None]) -> Future[None]:

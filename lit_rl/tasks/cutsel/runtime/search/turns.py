@@ -20,7 +20,7 @@ _PATIENCE = (
 )
 _MOST_FRUITLESS = 2  # beyond that patience, times what any tree has had since the last gain
 # Within this gap a solve often ends by itself, so at first the search gets only a little time.
-_CLOSE_GAP, _CLOSE_UNTIL, _CLOSE_SHARE = 0.1, 0.4, 0.1
+CLOSE_GAP, _CLOSE_UNTIL, _CLOSE_SHARE = 0.1, 0.4, 0.1
 _LEAST_NODES = 20  # for an estimate of the tree
 
 
@@ -59,7 +59,7 @@ class Turns:
         self._flips_pay &= has_gained or action != LOCAL
         if action != TREE:
             self._searched_s += now_s - self.began_s
-            self._searched_close_s += (now_s - self.began_s) * (self.gap < _CLOSE_GAP)
+            self._searched_close_s += (now_s - self.began_s) * (self.gap < CLOSE_GAP)
             self.fruitless_s += now_s - self.began_s
             if has_gained:
                 self.fruitless_s, self._improved_s = 0.0, now_s
@@ -85,7 +85,7 @@ class Turns:
         """Whether the search has had all that it may for now."""
         if self._searched_s > (_MOST_AT_ROOT if awaits_root else _MOST) * self.began_s:
             return True
-        is_hopeful = self.gap < _CLOSE_GAP and self.began_s < self._close_until * deadline_s
+        is_hopeful = self.gap < CLOSE_GAP and self.began_s < self._close_until * deadline_s
         if is_hopeful and self._searched_close_s > _CLOSE_SHARE * self.began_s:
             return True
         tree_s = self.began_s - self._improved_s - self.fruitless_s

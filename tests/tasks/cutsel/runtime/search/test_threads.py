@@ -9,7 +9,7 @@ from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import Part
 from lit_rl.tasks.cutsel.runtime.search import threads
-from tests.processes import PATIENCE_S
+from tests.processes import PATIENCE_S, wait_until
 from tests.tasks.cutsel import problems
 from tests.tasks.cutsel.runtime import test_solving_modes as modes
 from tests.tasks.cutsel.runtime.search.test_search import lazy, lot_sizing, with_no_heuristics
@@ -81,3 +81,25 @@ def test_an_error_on_a_thread_is_raised_as_itself(monkeypatch):
 def test_a_wrong_count_is_refused(count):
     with pytest.raises(InputError, match="threads must be"):
         CutSelector.load().attach(problems.plants(0), threads=count)
+
+
+def test_a_solution_that_the_tree_has_yet_to_take_is_on_the_host(monkeypatch):
+    model, seen = with_no_heuristics(problems.generated("assignment", 1)), []
+    model.addObjoffset(7)
+
+    def wait(search, model, searcher, offer):
+        search._start(model, searcher)
+        wait_until(lambda: search.host.unseen)
+        seen.append(search.host.unseen)
+        model.interruptSolve()
+
+    monkeypatch.setattr(threads.ThreadedSearch, "take_turn", wait)
+    with CutSelector.load().attach(model, threads=2):
+        model.optimizeNogil()
+
+    model.freeTransform()
+    solution, values = model.createSol(), dict(zip(seen[0].names, seen[0].values, strict=True))
+    for variable in model.getVars():
+        solution[variable] = values[variable.name]
+    assert model.checkSol(solution, original=True)
+    assert model.getSolObjVal(solution) == pytest.approx(seen[0].objective)
