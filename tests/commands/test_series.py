@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from lit_rl.errors import InputError
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.sources import find
@@ -14,6 +15,8 @@ from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.training.journal import Journal
 from tests.processes import ROOT
 from tests.tasks.cutsel import problems
+
+SERIES = "--task.instances=days", "--task.split_by=order", "--task.fixed_settings=[no_cuts]"
 
 
 def write_days(folder, numbers):
@@ -42,10 +45,16 @@ def test_a_day_sees_only_the_days_before_it(tmp_path):
         assert one.before(cases[1], models[1]).costs.tolist() == pytest.approx(costs[:1])
 
 
+def test_a_worker_that_does_not_share_the_journal_says_so():
+    (journal := Journal.of(["day"])).folder.rmdir()
+    with pytest.raises(InputError, match="set LIT_RL_CACHE"):
+        journal.before(Case("day"), problems.plants(0))
+
+
 def test_a_run_remembers_its_series_and_an_evaluation_goes_on_from_there(cli, tmp_path):
     write_days(tmp_path / "days", range(9)), write_days(tmp_path / "newer", [9, 10])
-    flags = "--task.instances=days", "--task.split_by=order", "--task.fixed_settings=[no_cuts]"
-    cli("fit", "--config=cutsel", *flags, "--trainer.max_steps=4")
+    said = cli("fit", "--config=cutsel", *SERIES, "--trainer.max_steps=4")
+    assert "Filling the memory with" in said
     run = Path("runs/cutsel/version_0")
     cli("evaluate", run, "--task.instances=newer", "--out=later")
 

@@ -9,6 +9,8 @@ from torch.testing import assert_close
 from lit_rl import checkpoint
 from lit_rl.callbacks import TargetSync
 from lit_rl.episodes import concatenate
+from lit_rl.tasks.cutsel import CutSelector
+from tests.commands.test_series import SERIES, write_days
 from tests.processes import PATIENCE_S, ROOT, command, free_port, output_of, started, torchrun
 from tests.scale.ranks import Gradients, build
 from tests.toy import trainer
@@ -121,3 +123,11 @@ def test_each_system_trains_on_two_devices_by_one_flag(options, tmp_path):
     out = output_of(command("fit", "--config", *options.split(), *flags), tmp_path)
     (run,) = tmp_path.glob("runs/*/version_*")
     assert checkpoint.read(run)["global_step"] == 6 and out.count("Testing best.ckpt") == 1
+
+
+@pytest.mark.slow
+def test_two_devices_share_the_days_of_a_series(tmp_path):
+    write_days(tmp_path / "days", range(9))
+    flags = "--trainer.devices=2", "--trainer.max_steps=6", "--data.workers=1"
+    output_of(command("fit", "--config=cutsel", *SERIES, *flags), tmp_path)
+    assert CutSelector.load(tmp_path / "runs/cutsel/version_0", fallback=False).remembered == 9

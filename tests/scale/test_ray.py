@@ -7,6 +7,8 @@ import tempfile
 
 import pytest
 
+from lit_rl.tasks.cutsel import CutSelector
+from tests.commands.test_series import SERIES, write_days
 from tests.processes import PATIENCE_S, ROOT, command, output_of, saved_step, started, wait_until
 
 pytest.importorskip("ray")
@@ -98,3 +100,11 @@ def test_a_missing_cluster_is_named(tmp_path):
     with started(words, tmp_path, **LOCAL, RAY_TMPDIR=str(tmp_path), RAY_ADDRESS="") as fit:
         assert "ray start --head" in fit.communicate(timeout=PATIENCE_S)[1]
     assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.slow
+def test_two_nodes_share_the_days_of_a_series(cluster, tmp_path):
+    write_days(tmp_path / "days", range(9))
+    flags = "--data.backend=ray", "--data.workers=2", "--trainer.max_steps=6"
+    output_of(command("fit", "--config=cutsel", *SERIES, *flags), tmp_path, **cluster[0])
+    assert CutSelector.load(tmp_path / "runs/cutsel/version_0", fallback=False).remembered == 9

@@ -42,6 +42,7 @@ from lit_rl.tasks.cutsel.tuning.fixed import BEST_FIXED, STOCK, USUAL, Fixed
 from lit_rl.tasks.cutsel.tuning.given import Given
 from lit_rl.tasks.cutsel.tuning.held_out import functions_in, splits_of
 from lit_rl.tasks.cutsel.tuning.highs import Highs
+from lit_rl.tasks.cutsel.tuning.opening import open_training
 from lit_rl.tasks.cutsel.tuning.peers import HIGHS, UNTRAINED, Shipped, deadline_exhibits, peers
 from lit_rl.tasks.cutsel.tuning.record import record, write_export
 from lit_rl.tasks.cutsel.tuning.selection import Selection, race_key, selection_for
@@ -128,6 +129,8 @@ class CutSelection(Options, Task):
             lines = advice.forecast(self._cases, self._training, cores_for(self), self.objective())
             needs_proof = self.fallback and not self.deadline_s
             log.info("\n".join(lines + advice.too_few(calibration) * needs_proof))
+            if self._purpose != "resume":
+                open_training(self, self._training, self._cases, self.is_warm_start)
 
     def cases(self, split: Split) -> list[Case]:
         forfeits = split == "train" and not self._is_cuts_alone  # a setting can crash SCIP
@@ -303,10 +306,12 @@ class CutSelection(Options, Task):
         limit_s = min(wanted_s, budget.limit_s) if budget else wanted_s
         cases = limited(validation, limit_s, conditions(self, given.parameters))
         cases = budget.scheduled(cases, "baseline") if budget else cases
-        with Runner(self) as runner:
-            found = calibrate(runner, given.stock(), cases, self.measure, not self._is_cuts_alone)
         wanted_s = min(wanted_s, given.parameters.get("limits/time", wanted_s))
-        if budget and limit_s < wanted_s and found.unfinished > len(found.baseline_s) // 3:
+        # Time-outs that the budget has caused do not show that the aim is other than to finish.
+        measure = "time" if limit_s < wanted_s and self.measure == "auto" else self.measure
+        with Runner(self) as runner:
+            found = calibrate(runner, given.stock(), cases, measure, not self._is_cuts_alone)
+        if budget and limit_s < wanted_s and found.unfinished >= len(found.baseline_s):
             raise budget.refusal(wanted_s, "or set task.deadline_s")
         return found
 

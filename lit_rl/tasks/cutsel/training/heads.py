@@ -17,6 +17,7 @@ from lit_rl.tasks.cutsel.runtime.chooser import (
     PRIOR_WIDTH,
     Chooser,
 )
+from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE
 from lit_rl.tasks.cutsel.runtime.layers import FORBIDDEN
 from lit_rl.tasks.cutsel.runtime.problem import KIND_TOLERANCE, MOST_KINDS, PROBLEM_FEATURES
 from lit_rl.tasks.cutsel.training.network import Network
@@ -133,6 +134,13 @@ class Heads(Network):
             own_biases[group] = -1e4  # a choice that they never saw starts at the floor
         for own, theirs in places.items():
             own_biases[own], own_weights[own] = biases[theirs], weights[theirs]
+
+    @torch.no_grad()
+    def favour_stock(self, heads: list[str]) -> None:
+        """Make the prior of these heads choose `stock`, with the others at the floor."""
+        rows = [self._places[head, STOCK_CHOICE][0] for head in heads]
+        weights, biases = self._output(self.prior)
+        weights[rows], biases[rows, 0], biases[rows, 1:] = 0, 0, -1e4
 
     @torch.no_grad()
     def take_over(self, trained: Self) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from pyscipopt import Model
 
+from lit_rl.errors import require
 from lit_rl.task import Case
 from lit_rl.tasks.cutsel.runtime.days import MOST_DAYS, Days, sketch
 from lit_rl.tasks.cutsel.runtime.matrix import Matrix
@@ -28,7 +29,9 @@ class Journal:
     def of(cls, contents: Iterable[str], name: str | None = None) -> "Journal":
         """Begin one for these instances, or go on with the one of this name."""
         times = {one: float(time) for time, one in enumerate(dict.fromkeys(contents))}
-        return cls(cache_folder() / "series" / Path(name or uuid.uuid4().hex).name, times)
+        folder = cache_folder() / "series" / Path(name or uuid.uuid4().hex).name
+        folder.mkdir(parents=True, exist_ok=True)
+        return cls(folder, times)
 
     def continued(self, contents: Iterable[str], earlier: Days) -> "Journal":
         """Begin another after some days. Its own instances keep their places; new ones follow."""
@@ -42,6 +45,11 @@ class Journal:
 
     def before(self, case: Case, model: Model) -> Days:
         """Return what a case may see. `model` holds it."""
+        require(
+            self.folder.is_dir(),
+            f"{self.folder}: a worker does not find this folder, which holds the series' "
+            "solutions. On several machines, set LIT_RL_CACHE to a folder that they all share",
+        )
         now, earlier = self.times[case.source.content], self._read(_EARLIER)
         if earlier and (matrix := Matrix.of(model)):  # they may hold this very day, and later ones
             earlier = earlier.before(now, sketch(matrix, list(map(name_of, model.getVars()))))

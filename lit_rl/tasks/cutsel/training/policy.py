@@ -1,7 +1,7 @@
 """The policy in torch: one network for each component."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from tensordict import TensorDict
@@ -15,6 +15,7 @@ from lit_rl.tasks.cutsel.runtime.chooser import PRIOR_WIDTH
 from lit_rl.tasks.cutsel.runtime.component import Spec, build, specs_of
 from lit_rl.tasks.cutsel.runtime.export import SHIPPED, read_export
 from lit_rl.tasks.cutsel.runtime.layers import beneath
+from lit_rl.tasks.cutsel.training.heads import Heads
 from lit_rl.tasks.cutsel.training.network import Network
 from lit_rl.utils.imports import import_class
 from lit_rl.utils.logs import get_logger
@@ -96,6 +97,10 @@ class CutPolicy(StochasticPolicy):
             own.take_over(trained)
         if unused := [name for name in specs if name not in self.networks]:
             log.warning(f"Warning: this run does not train that run's {' and '.join(unused)}.")
+
+    def start_as_stock(self, groups: list[str]) -> None:
+        """Let these groups of settings start at SCIP's defaults, and not as shipped."""
+        cast(Heads, self.networks["settings"]).favour_stock(groups)
 
     @torch.no_grad()
     def forward(self, step: TensorDict) -> TensorDict:

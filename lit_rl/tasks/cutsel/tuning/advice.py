@@ -19,7 +19,7 @@ BY_SEED = (
 )
 NOT_THE_RUN = "That holds for this evaluation's own folder: the run's is unchanged."
 _SUBJECTS = {LEARNED: "the policy", BEST_FIXED: "the race's winner"}
-_FEW_BATCHES = 30
+FEW_BATCHES = 30
 _RACERS = 12  # about as many settings as race after training, and parts as are then left out
 
 
@@ -47,7 +47,7 @@ def forecast(prepared: Cases, training: Training, cores: int, measure: Measure) 
     batches = f"{len(cases['train'])} cases, about {duration(batch_s)} a batch at first"
     if budget_s is not None:
         batches += f", for {duration(budget_s)}"
-        if budget_s < _FEW_BATCHES * batch_s:
+        if budget_s < FEW_BATCHES * batch_s:
             batches += (
                 " (few batches: raise --trainer.max_time, or lower --task.train_time_limit_s)"
             )
