@@ -27,8 +27,7 @@ def solve_file(
 
     def end(status: str) -> int:
         result = Result.of(model, file, status, time.monotonic() - started, has_ended.is_set())
-        # The tree takes a thread's solution only between its LPs, and not once it is stopped.
-        unseen = hosts[0].unseen if hosts and status == "userinterrupt" else None
+        unseen = hosts[0].unseen if hosts else None  # if the tree is still in an LP
         is_taken = unseen is not None and result.take(unseen.objective, model)
         return report(unseen if unseen and is_taken else model, result, solution, as_json)
 

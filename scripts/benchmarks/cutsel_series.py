@@ -49,12 +49,17 @@ TIME, INTEGRAL = MEASURES["time"], PRIMAL_MEASURES["primal_integral"]
 class Series(CutSelection):
     """Also knows the sides that get a start or a second thread."""
 
-    def forget_the_test(self) -> None:
-        """`fit` has solved some of the test days already."""
-        journal, contents = self._cases.journal, [c.source.content for c in self.cases("test")]
+    def before_the_test(self) -> Case:
+        """Forget the test days that `fit` has solved. Return the day before them."""
+        journal, test = self._cases.journal, self.cases("test")
         assert journal is not None
-        earlier = journal.days().before(journal.times[contents[0]], np.array(np.nan))
-        self._cases.journal = journal.continued(contents, earlier)
+        contents, eve = [c.source.content for c in test], self._sources().split(set(), None)
+        case, first = eve["validation"][-1], journal.times[contents[0]]
+        journal = journal.continued(contents, journal.days().before(first - 1, np.array(np.nan)))
+        self._cases.journal = replace(
+            journal, times={case.source.content: first - 1} | journal.times
+        )
+        return case.within(test[0].time_limit_s or 0)
 
     def score(self, contender: Contender, case: Case) -> Row:
         parameters, is_deadline = self._given.parameters, self.deadline_s is not None
@@ -100,13 +105,14 @@ def solved(folder: Path, options: argparse.Namespace) -> list[Row]:
     flags = [f"--task.{name}={value}" for name, value in own.items()]
     flags += [f"--task.instances={folder}", f"--task.budget_s={options.budget_s}"]
     run = newest_run(OUT / folder.name) if options.reuse else fit(OUT / folder.name, *flags)
-    print(f"{folder.name}: {CutSelector.load(run).reason}")
+    if (selector := CutSelector.load(run)).deploys != "policy":
+        print(f"== {folder.name}: THE POLICY THAT IS MEASURED IS NOT DEPLOYED. {selector.reason}")
     content = checkpoint.read(run)
     task = Series(str(folder), test_time_limit_s=options.limit_s, **own)
     task.run_folder = run
     task.load_state_dict(content["lit_rl"]["task"]["state"], "evaluate")
     task.prepare()
-    task.forget_the_test()
+    eve = task.before_the_test()
     policy = SavedPolicy.from_checkpoint(content, run).contender()
     if options.part == "threads":
         sides = [policy, replace(policy, name=TWO, key="")]
@@ -115,7 +121,11 @@ def solved(folder: Path, options: argparse.Namespace) -> list[Row]:
         sides = [policy, Ablation(policy.recipe, ("memory",)).contender("emptied"), *peers]
         sides += [replace(one, name=f"{one.name}_started", key="") for one in peers]
     with Runner(task, 1 if options.part == "threads" else None, reuse=False) as runner:
-        rows = list(runner.rows(sides, task.cases("test")[: options.cases]))
+        list(runner.rows([policy], [eve]))
+        rows: list[Row] = []
+        for number, case in enumerate(task.cases("test")[: options.cases]):
+            turn = number % len(sides)  # and a day ends before the next begins
+            rows += runner.rows([*sides[turn:], *sides[:turn]], [case])
     rows = [row | {"case": f"{folder.name}/{row['case']}"} for row in rows]
     (OUT / f"{options.part}-{folder.name}.json").write_text(json.dumps(rows))
     return rows
@@ -141,7 +151,8 @@ def report_threads(group: str, rows: list[Row]) -> None:
     for row in rows:
         both = [one for one in rows if one["case"] == row["case"]]
         times = (seconds_to_match(row, one) for one in both)
-        timed.append(row | {"time": min(s for s in times if s is not None), "finished": True})
+        seconds = min((s for s in times if s is not None), default=row["deadline_s"])
+        timed.append(row | {"time": seconds, "finished": True})
     for label, some, measure in ("time", timed, TIME), (INTEGRAL.label, rows, INTEGRAL):
         ratio = format_estimate(compare(some, TWO, LEARNED, measure), measure)
         print(f"== {group}: two threads' {label} against one's {ratio}", flush=True)
@@ -181,6 +192,8 @@ if __name__ == "__main__":
     parser.add_argument("--reuse", action="store_true", help="take the latest fit of each series")
     parser.add_argument("--cases", type=int, help="at most so many test days")
     arguments, pooled = parser.parse_args(), []
+    if arguments.part == "threads" and arguments.deadline_s is None:
+        parser.error("threads needs --deadline_s")
     OUT.mkdir(parents=True, exist_ok=True)
     report = report_threads if arguments.part == "threads" else report_days
     with tempfile.TemporaryDirectory() as cache:

@@ -311,7 +311,7 @@ class CutSelection(Options, Task):
         measure = "time" if limit_s < wanted_s and self.measure == "auto" else self.measure
         with Runner(self) as runner:
             found = calibrate(runner, given.stock(), cases, measure, not self._is_cuts_alone)
-        if budget and limit_s < wanted_s and found.unfinished >= len(found.baseline_s):
+        if budget and limit_s < wanted_s and min(found.baseline_s.values()) >= limit_s:
             raise budget.refusal(wanted_s, "or set task.deadline_s")
         return found
 

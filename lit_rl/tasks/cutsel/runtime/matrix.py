@@ -96,10 +96,12 @@ class Matrix:
         return Restriction(lower, upper, lhs, rhs, entries)
 
     def holds(self, point: np.ndarray) -> bool:  # [N]
-        """Whether it meets every row, within SCIP's default tolerance."""
+        """Whether it meets every bound and row, within SCIP's default tolerance."""
         activity = self._activity(np.arange(len(self.rows)), point[self.columns])
         slack = _FEASIBILITY * abs(activity).clip(1)
-        return bool(((self.lhs <= activity + slack) & (activity - slack <= self.rhs)).all())
+        is_within = (self.lower <= point + _FEASIBILITY) & (point - _FEASIBILITY <= self.upper)
+        is_met = (self.lhs <= activity + slack) & (activity - slack <= self.rhs)
+        return bool(is_within.all() and is_met.all())
 
     def without_conflicts(self, fixed: np.ndarray, point: np.ndarray) -> np.ndarray:  # indices
         """Leave out of `fixed` those that break a bound, or a row whatever the others are."""

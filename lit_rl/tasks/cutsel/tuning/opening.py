@@ -103,7 +103,7 @@ def winner_of(rows: Sequence[Row], measure: Measure) -> str:
 
 def _room(runner: Runner, cases: list[Case], seconds: float) -> int:
     """Count the solves that are sure to fit."""
-    return int(min(seconds * runner.pool.size / (cases[0].time_limit_s or 1), 1e6))
+    return int(np.clip(seconds * runner.pool.size / (cases[0].time_limit_s or 1), 0, 1e6))
 
 
 def _spread(cases: list[Case], count: int) -> list[Case]:

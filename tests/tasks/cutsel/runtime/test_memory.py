@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from pyscipopt import Model
+from pyscipopt import Model, quicksum
 
 from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
@@ -106,3 +106,21 @@ def test_the_shipped_policy_uses_what_it_has_remembered():
         assert ("memory" in attachment.components) == bool(number)
         selector.remember(model)
     assert attachment.report()["memory"] == "agree"
+
+
+def test_a_constraint_that_is_added_after_presolving_holds(days):
+    def solved(model):
+        model.setParams({"misc/allowstrongdualreds": False, "misc/allowweakdualreds": False})
+        model.presolve()
+        model.addCons(quicksum(one for one in model.getVars() if one.vtype() == "BINARY") >= 11)
+        return optimum(model)
+
+    remembering(model := with_no_heuristics(problems.plants(9)), days)
+    assert solved(model) == solved(with_no_heuristics(problems.plants(9))).expected
+
+
+def test_a_point_must_hold_its_bounds_and_rows():
+    model = silent_model()
+    model.addCons(model.addVar() - model.addVar() == 2)
+    points = np.array([[2, 0], [0, -2], [3, 0]])
+    assert list(map(Matrix.of(model).holds, points)) == [True, False, False]

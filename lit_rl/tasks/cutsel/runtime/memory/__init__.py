@@ -82,7 +82,7 @@ class Memory(Proposer):
         return has_relaxation and model.getSolvingTime() > due_s
 
     def take_turn(self, model: Model, searcher: Searcher, offer: Offer) -> None:
-        """A kind goes on with more days while its steps are easy, or with as many if they gain."""
+        """A kind goes on, with ever more days, for as long as its steps are easy."""
         self._has_seen_lp = searcher.near.relaxation is not None
         left = ["repair" if self._has_seen_lp else "agree", "differ"]
         while self.goes_on(model) and (kinds := [k for k in left if self._is_open(model, k)]):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pyscipopt import SCIP_HEURTIMING, SCIP_LPSOLSTAT, SCIP_RESULT, Heur, Model
+from pyscipopt import SCIP_HEURTIMING, SCIP_LPSOLSTAT, SCIP_RESULT, Heur, Model, Presol
 
 from lit_rl.tasks.cutsel.runtime import safety
 from lit_rl.tasks.cutsel.runtime.chooser import Chooser
@@ -53,7 +53,8 @@ class Proposer(Chooser):
     def plug_in(self, model: Model) -> None:
         super().plug_in(model)
         model.includeHeur(turn := _Turn(self), f"lit_rl_{self.name}", self.name, "L", self.priority)
-        turn.model = None  # PySCIPOpt's side of a cycle
+        model.includePresol(watch := _Presolved(self), f"lit_rl_{self.name}", self.name, 0, 0)
+        turn.model = watch.model = None  # PySCIPOpt's side of a cycle
 
     def begin(self, model: Model) -> None:
         # A call at each node would slow a quick solve.
@@ -72,7 +73,8 @@ class Proposer(Chooser):
             if self._constraints is not None:  # a restart, whose presolving would hide added ones
                 self._knows_all_constraints(model)
                 return False
-            if not (self.precedes_presolving and self.is_active(model)):
+            may_grow = not model.getParam("misc/allowstrongdualreds")
+            if may_grow or not (self.precedes_presolving and self.is_active(model)):
                 return False
             self._note_constraints(model)
         has_lp = bool(timing & _AFTER_LP) and model.getLPSolstat() == SCIP_LPSOLSTAT.OPTIMAL
@@ -135,12 +137,19 @@ def _is_unstopped(model: Model) -> bool:
     return model.getStatus() == "unknown"
 
 
-class _Turn(Heur):
+class _Presolved(Presol):
+    """The tree's start would be too late: the caller may add constraints after `presolve`."""
+
     def __init__(self, component: Proposer) -> None:
         self._component = component
 
-    def heurinitsol(self) -> None:
+    def presolexitpre(self) -> None:
         self._component.host.call(self._component._note_constraints)
+
+
+class _Turn(Heur):
+    def __init__(self, component: Proposer) -> None:
+        self._component = component
 
     def heurexec(self, timing: int, is_node_infeasible: bool) -> Any:
         own = self._component

@@ -37,7 +37,7 @@ class Found(NamedTuple):
     """How a sub-solve ended."""
 
     point: np.ndarray | None  # [N]
-    is_exhausted: bool  # whether it proved that there is nothing better
+    is_exhausted: bool  # whether it proved that there is nothing better, beyond its gap
     has_branched: bool
 
 
@@ -45,7 +45,8 @@ class Stop(NamedTuple):
     """Where a sub-solve may end short of its optimum."""
 
     gap: float = 0.0
-    cost: float = -np.inf
+    objective: float = -np.inf
+    offset: float = 0.0  # of the objective that those two go by, from a point's cost
 
 
 class SubSolver:
@@ -88,9 +89,10 @@ class SubSolver:
         model, is_fixed = self._models[thorough], part.lower == part.upper
         self._read(model, part, self._within(around, is_fixed))
         aim = objective - _LEAST_GAIN * max(abs(objective), 1) if objective < np.inf else np.inf
-        constant, stop = cost[is_fixed] @ part.lower[is_fixed], stop or Stop()
-        model.setObjlimit(min(aim - constant, model.infinity()))
-        enough = max(min(stop.cost, aim) - constant, -_HUGE)
+        stop = stop or Stop()
+        model.addObjoffset(cost[is_fixed] @ part.lower[is_fixed] + stop.offset)
+        model.setObjlimit(min(aim + stop.offset, model.infinity()))
+        enough = max(min(stop.objective, aim + stop.offset), -_HUGE)
         model.setParams({"limits/gap": stop.gap, "limits/primal": enough})
         found = self._solve(model, part, limit_s)
         # SCIP also keeps solutions that miss its objective limit.

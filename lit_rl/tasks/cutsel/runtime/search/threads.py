@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from functools import partial
 
 import numpy as np
-from pyscipopt import Model
+from pyscipopt import SCIP_STAGE, Model
 
 from lit_rl.tasks.cutsel.runtime.component import Part
 from lit_rl.tasks.cutsel.runtime.host import Solution
@@ -15,7 +15,7 @@ from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.bandit import Bandit
 from lit_rl.tasks.cutsel.runtime.search.component import ACTIONS, Search, State, step_of
 from lit_rl.tasks.cutsel.runtime.search.proposer import Offer
-from lit_rl.tasks.cutsel.runtime.search.searcher import FIRST, Searcher
+from lit_rl.tasks.cutsel.runtime.search.searcher import FIRST, LOCAL, Searcher
 
 _OPENING_S = 0.05  # a quicker solve never pays for the threads
 _LONGEST_HORIZON_S = 600.0
@@ -67,6 +67,15 @@ class ThreadedSearch(Search):
         for thread in self._threads:
             thread.exception()  # which waits
         self._threads, self._has_ended = [], threading.Event()
+        if self.host.unseen is not None:
+            self.host.call(self._hand_over)
+
+    def _hand_over(self, model: Model) -> None:
+        """A limit may have stopped the tree in an LP, after its last turn."""
+        is_open = model.getStage() == SCIP_STAGE.SOLVING and self._knows_all_constraints(model)
+        if is_open and self._searcher and self.host.unseen:
+            self._searcher.offer(model, None, self.host.unseen.values)
+        self.host.unseen = None
 
     def _is_late(self, model: Model) -> bool:
         deadline_s = self.host.deadline_s(model)
@@ -103,6 +112,7 @@ class ThreadedSearch(Search):
 
     def _work(self, trees: Searcher, problem: np.ndarray, deadline_s: float, own: Searcher) -> None:
         bandit, scale_s = Bandit(ACTIONS), min(deadline_s, _LONGEST_HORIZON_S)
+        flips_pay = own.flips is not None
         while self._is_wanted() and (began_s := time.monotonic() - self._began) < deadline_s:
             if (best := self._best) is not None:
                 own.adopt(best)
@@ -113,12 +123,14 @@ class ThreadedSearch(Search):
             )
             if not (kinds := own.near.available(best is not None) + [FIRST] * (best is None)):
                 return
+            kinds = [LOCAL] if flips_pay and LOCAL in kinds else kinds
             state = State(1 - began_s / deadline_s, self._gap, best is not None, has_lp, 0.0)
             question = self.question(problem, *self.inputs(state, bandit, own, kinds, scale_s))
             chosen = self.names(self.ask(question)[self.key("choices")])
             point = own.take(step_of(chosen, began_s, scale_s), deadline_s - began_s)
             gain = 0.0 if point is None else self._share(point, own)
             self.wins[chosen["action"]] += gain > 0
+            flips_pay &= gain > 0 or chosen["action"] != LOCAL
             spent_s = time.monotonic() - self._began - began_s
             bandit.record(chosen["action"], gain**0.5, spent_s / scale_s)
 

@@ -17,7 +17,7 @@ from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import (
     Neighbourhoods,
     name_indices,
 )
-from lit_rl.tasks.cutsel.runtime.search.subsolver import SubSolver
+from lit_rl.tasks.cutsel.runtime.search.subsolver import Stop, SubSolver
 from tests.tasks.cutsel import problems
 
 
@@ -157,3 +157,18 @@ def test_a_first_solution_is_sought_without_presolving_if_that_would_take_the_ti
     point = solver.find_any(60, 0).point
     assert (np.bincount(matrix.rows, matrix.values * point[matrix.columns]) >= matrix.lhs).all()
     assert (model.getParam("presolving/maxrounds") != 0) == is_presolved
+
+
+@pytest.mark.parametrize("is_offset", [False, True])
+def test_a_gap_is_of_the_whole_objective_however_large_the_part_that_is_fixed(is_offset):
+    model = problems.generated("set_cover", 1)
+    model.optimize()
+    optimum = model.getObjVal()
+    model.freeTransform()
+    model.addVar("revenue", "B", 1, 1, obj=0 if is_offset else 1 - optimum)
+    matrix, stop = Matrix.of(model), Stop(0.5, offset=(1 - optimum) * is_offset)
+    around = Neighbourhood(matrix.lower, np.array([], int))
+
+    found = SubSolver(matrix, {}, lambda: True).improve(around, np.inf, 60, False, stop)
+
+    assert matrix.cost @ found.point + stop.offset == 1

@@ -83,7 +83,7 @@ def test_a_wrong_count_is_refused(count):
         CutSelector.load().attach(problems.plants(0), threads=count)
 
 
-def test_a_solution_that_the_tree_has_yet_to_take_is_on_the_host(monkeypatch):
+def test_a_solution_that_the_tree_has_yet_to_take_is_kept_and_handed_over_at_the_end(monkeypatch):
     model, seen = with_no_heuristics(problems.generated("assignment", 1)), []
     model.addObjoffset(7)
 
@@ -97,6 +97,7 @@ def test_a_solution_that_the_tree_has_yet_to_take_is_on_the_host(monkeypatch):
     with CutSelector.load().attach(model, threads=2):
         model.optimizeNogil()
 
+    assert model.getPrimalbound() <= seen[0].objective
     model.freeTransform()
     solution, values = model.createSol(), dict(zip(seen[0].names, seen[0].values, strict=True))
     for variable in model.getVars():
