@@ -26,6 +26,7 @@ _MOST_FRUITLESS = 0.25  # of the time so far
 _LEAST_CLOSED = 0.25  # of a small gap: a step that closes less counts as fruitless
 _SPACING = 1.5  # the time grows by so much between turns
 _LEAST_FIXED = 0.3  # with less, a sub-problem is about as hard as the whole
+_EAGERNESS = 2.0  # on the kinds' logits, or the noise of a few batches could switch them off
 _GAP = 0.002  # a sub-problem's last bit is left to later steps
 
 
@@ -112,7 +113,7 @@ class Memory(Proposer):
 
     def _choose(self, model: Model, kinds: list[str]) -> str:
         bias = np.zeros_like(self.odds)
-        bias[0, 1:] = np.where(np.isin(KINDS, kinds), 0, FORBIDDEN)
+        bias[0, 1:] = np.where(np.isin(KINDS, kinds), _EAGERNESS, FORBIDDEN)
         agreement = (self._days[:_GROWTH] == self._days[0]).all(0).mean()
         features = [1 - model.getSolvingTime() / self.host.deadline_s(model), _gap(model) ** 0.25]
         features += [model.getNSols() > 0, np.log(len(self._days)), agreement, self._turns]
