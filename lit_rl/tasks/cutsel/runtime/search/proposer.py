@@ -18,7 +18,8 @@ from lit_rl.tasks.cutsel.runtime.search.searcher import Searcher
 
 _AFTER_LP = SCIP_HEURTIMING.DURINGLPLOOP | SCIP_HEURTIMING.AFTERLPNODE
 _LATEST_OPENING = 0.9  # of the deadline, which reading a large model could overrun
-Offer = Callable[[Callable[[], np.ndarray | None]], None]  # takes what looks for a point [N]
+Find = Callable[[], np.ndarray | None]  # looks for a point [N]
+Offer = Callable[[Find], None]
 
 
 class Proposer(Chooser):
@@ -88,20 +89,25 @@ class Proposer(Chooser):
         if has_lp:
             searcher.read_relaxation(model)
 
-        def offer(find: Callable[[], np.ndarray | None]) -> None:
-            try:
-                point = find()
-            except OSError as error:
-                message = f"The {self.name} needs a temporary folder, so it ends: {error}"
-                warnings.warn(message, stacklevel=1)
-                self._stands_aside = True
-                return
-            if point is not None and self._knows_all_constraints(model):
-                searcher.offer(model, heuristic, point)
+        def offer(find: Find) -> None:
+            self._offer(model, heuristic, find)
+            if exchange := self.host.shared.get("exchange"):  # with other threads
+                exchange(model)
 
         solutions = model.getNBestSolsFound()
         self.take_turn(model, searcher, offer)
         return model.getNBestSolsFound() > solutions
+
+    def _offer(self, model: Model, finder: Heur | None, find: Find) -> None:
+        try:
+            point = find()
+        except OSError as error:
+            message = f"The {self.name} needs a temporary folder, so it ends: {error}"
+            warnings.warn(message, stacklevel=1)
+            self._stands_aside = True
+            return
+        if point is not None and self._searcher and self._knows_all_constraints(model):
+            self._searcher.offer(model, finder, point)
 
     def _note_constraints(self, model: Model) -> None:
         if self.is_active(model):

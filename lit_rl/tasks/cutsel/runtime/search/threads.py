@@ -29,6 +29,8 @@ _NAP_S = 0.01
 class ThreadedSearch(Search):
     """Only the tree's thread touches the model. It hands points to and fro between its LPs."""
 
+    priority, precedes_presolving = 3 * 10**7, True  # so the threads work beside all other turns
+
     def reset(self) -> None:
         super().reset()
         self._lock, self._has_ended = threading.Lock(), threading.Event()
@@ -43,23 +45,24 @@ class ThreadedSearch(Search):
         return True
 
     def wants_turn(self, model: Model, has_relaxation: bool) -> bool:
-        now_s = model.getSolvingTime()
-        self._longest_silence_s = max(self._longest_silence_s, now_s - self._called_s)
-        self._called_s, self._began = now_s, time.monotonic() - now_s
+        now_s = self._heard(model)
         if not self._threads:
             return self._is_new or now_s > self._due_s
         has_news = self._is_new or model.getNBestSolsFound() != self._solutions
-        return has_news or self._is_late(model) or (has_relaxation and now_s > self._due_s)
+        is_due = has_relaxation and now_s > self._due_s
+        return has_news or is_due or self._is_late(model) or self._has_own_turn(model)
 
     def take_turn(self, model: Model, searcher: Searcher, offer: Offer) -> None:
         """Exchange points. Near the deadline the tree waits, as it might never call again."""
-        self._exchange(model, searcher, offer)
+        self.host.shared["exchange"] = self._exchange
+        self._exchange(model)
         if all(thread.done() for thread in self._threads) and self.goes_on(model):
             self._start(model, searcher)
+        if self._has_own_turn(model):
+            super().take_turn(model, searcher, offer)
         while self._is_late(model) and self._gap > 0 and self.goes_on(model):
             time.sleep(_NAP_S)
-            self._called_s = model.getSolvingTime()
-            self._exchange(model, searcher, offer)
+            self._exchange(model)
         self._due_s = (1 + _EXCHANGE_SHARE) * model.getSolvingTime()
 
     def end(self) -> None:
@@ -70,29 +73,43 @@ class ThreadedSearch(Search):
         if self.host.unseen is not None:
             self.host.call(self._hand_over)
 
+    def _has_own_turn(self, model: Model) -> bool:
+        """By a deadline the tree's thread searches too, or a second thread would add little."""
+        is_presolved = model.getStage() == SCIP_STAGE.SOLVING
+        return is_presolved and super().is_active(model) and super().wants_turn(model, False)
+
+    def _heard(self, model: Model) -> float:
+        """Take note that the tree's thread is alive. Return the time."""
+        now_s = model.getSolvingTime()
+        self._longest_silence_s = max(self._longest_silence_s, now_s - self._called_s)
+        self._called_s, self._began = now_s, time.monotonic() - now_s
+        return now_s
+
     def _hand_over(self, model: Model) -> None:
         """A limit may have stopped the tree in an LP, after its last turn."""
-        is_open = model.getStage() == SCIP_STAGE.SOLVING and self._knows_all_constraints(model)
-        if is_open and self._searcher and self.host.unseen:
-            self._searcher.offer(model, None, self.host.unseen.values)
-        self.host.unseen = None
+        unseen, self.host.unseen = self.host.unseen, None
+        if unseen and model.getStage() == SCIP_STAGE.SOLVING:
+            self._offer(model, None, lambda: unseen.values)
 
     def _is_late(self, model: Model) -> bool:
+        """The end of a `with` block hands the last point over, so there the tree need not wait."""
         deadline_s = self.host.deadline_s(model)
         wait_s = min(
             max(self._longest_silence_s, _LEAST_WAIT * deadline_s), _MOST_WAIT * deadline_s
         )
-        return model.getSolvingTime() > deadline_s - wait_s
+        return not self.host.in_block and model.getSolvingTime() > deadline_s - wait_s
 
-    def _exchange(self, model: Model, searcher: Searcher, offer: Offer) -> None:
+    def _exchange(self, model: Model) -> None:
+        assert self._searcher is not None
+        self._heard(model)
         for thread in [one for one in self._threads if one.done()]:
             self._threads.remove(thread)
-            offer(thread.result)  # raises its error
+            self._offer(model, None, thread.result)  # raises its error
         with self._lock:
             if self._is_new:
-                offer(lambda: self._best)
+                self._offer(model, None, lambda: self._best)
             # SCIP's, also if it has refused ours for a lazy constraint.
-            self._best = searcher.incumbent(model) if model.getNSols() else None
+            self._best = self._searcher.incumbent(model) if model.getNSols() else None
             self._is_new, self._solutions = False, model.getNBestSolsFound()
             self.host.unseen = None
         self._gap = bounded_gap(model.getPrimalbound(), model.getDualbound(), model.infinity())
@@ -144,15 +161,15 @@ class ThreadedSearch(Search):
             self._best, self._is_new = point, True
             if own.matrix.holds(point):
                 self.host.unseen = Solution(own.objective_of(point), own.names, point)
-        return bounded_gap(cost @ point, before, np.inf)
+        return float(bounded_gap(cost @ point, before, np.inf))
 
 
 def with_threads(parts: list[Part]) -> list[Part]:
     """Put this search in the place of the usual one, with that one's policy."""
-    search = ThreadedSearch("search", {})
-    deciders = {part.component.name: part.decider for part in parts}
-    others = [part for part in parts if part.component.name != "search"]
-    return [*others, Part(search, deciders.get("search", search.by_odds))]
+    others = {part.component.name: part for part in parts}
+    usual = others.pop("search", None)
+    search = ThreadedSearch("search", usual.component.spec if usual else {})
+    return [*others.values(), Part(search, usual.decider if usual else search.by_odds)]
 
 
 def _started(work: Callable[[], None]) -> Future[None]:
