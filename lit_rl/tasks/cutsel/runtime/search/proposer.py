@@ -53,9 +53,10 @@ class Proposer(Chooser):
 
     def plug_in(self, model: Model) -> None:
         super().plug_in(model)
-        model.includeHeur(turn := _Turn(self), f"lit_rl_{self.name}", self.name, "L", self.priority)
+        self._finder = _Turn(self)  # SCIP's presolving crashes on a solution with none
+        model.includeHeur(self._finder, f"lit_rl_{self.name}", self.name, "L", self.priority)
         model.includePresol(watch := _Presolved(self), f"lit_rl_{self.name}", self.name, 0, 0)
-        turn.model = watch.model = None  # PySCIPOpt's side of a cycle
+        self._finder.model = watch.model = None  # PySCIPOpt's side of a cycle
 
     def begin(self, model: Model) -> None:
         # A call at each node would slow a quick solve.
@@ -68,7 +69,7 @@ class Proposer(Chooser):
         self._stands_aside = False
         self._constraints: set[str] | None = None  # after presolving
 
-    def _execute(self, model: Model, timing: int, heuristic: Heur) -> bool:
+    def _execute(self, model: Model, timing: int) -> bool:
         """Return whether it found a better solution."""
         if timing & SCIP_HEURTIMING.BEFOREPRESOL:
             if self._constraints is not None:  # a restart, whose presolving would hide added ones
@@ -90,7 +91,7 @@ class Proposer(Chooser):
             searcher.read_relaxation(model)
 
         def offer(find: Find) -> None:
-            self._offer(model, heuristic, find)
+            self._offer(model, find)
             if exchange := self.host.shared.get("exchange"):  # with other threads
                 exchange(model)
 
@@ -98,7 +99,7 @@ class Proposer(Chooser):
         self.take_turn(model, searcher, offer)
         return model.getNBestSolsFound() > solutions
 
-    def _offer(self, model: Model, finder: Heur | None, find: Find) -> None:
+    def _offer(self, model: Model, find: Find) -> None:
         try:
             point = find()
         except OSError as error:
@@ -107,7 +108,7 @@ class Proposer(Chooser):
             self._stands_aside = True
             return
         if point is not None and self._searcher and self._knows_all_constraints(model):
-            self._searcher.offer(model, finder, point)
+            self._searcher.offer(model, self._finder, point)
 
     def _note_constraints(self, model: Model) -> None:
         if self.is_active(model):
@@ -159,5 +160,5 @@ class _Turn(Heur):
 
     def heurexec(self, timing: int, is_node_infeasible: bool) -> Any:
         own = self._component
-        has_found = not is_node_infeasible and own.host.call(own._execute, timing, self)
+        has_found = not is_node_infeasible and own.host.call(own._execute, timing)
         return {"result": SCIP_RESULT.FOUNDSOL if has_found else SCIP_RESULT.DIDNOTRUN}

@@ -126,7 +126,7 @@ class Searcher:
         stop = Stop(gap, self._sign * bound + slack, self._sign * self._offset)
         return self._solver.improve(around, self._objective, limit_s, thorough, stop)
 
-    def offer(self, model: Model, finder: Heur | None, point: np.ndarray) -> None:
+    def offer(self, model: Model, finder: Heur, point: np.ndarray) -> None:
         """SCIP checks it against the model as written, and the caller's constraint handlers."""
         self._catch_up(model)  # or a solution that SCIP has found since would be taken for this one
         solution, nonzeros = model.createOrigSol(finder), np.flatnonzero(point)

@@ -88,8 +88,8 @@ class ThreadedSearch(Search):
     def _hand_over(self, model: Model) -> None:
         """A limit may have stopped the tree in an LP, after its last turn."""
         unseen, self.host.unseen = self.host.unseen, None
-        if unseen and model.getStage() == SCIP_STAGE.SOLVING:
-            self._offer(model, None, lambda: unseen.values)
+        if unseen and model.getStage() in (SCIP_STAGE.PRESOLVING, SCIP_STAGE.SOLVING):
+            self._offer(model, lambda: unseen.values)
 
     def _is_late(self, model: Model) -> bool:
         """The end of a `with` block hands the last point over, so there the tree need not wait."""
@@ -104,10 +104,10 @@ class ThreadedSearch(Search):
         self._heard(model)
         for thread in [one for one in self._threads if one.done()]:
             self._threads.remove(thread)
-            self._offer(model, None, thread.result)  # raises its error
+            self._offer(model, thread.result)  # raises its error
         with self._lock:
             if self._is_new:
-                self._offer(model, None, lambda: self._best)
+                self._offer(model, lambda: self._best)
             # SCIP's, also if it has refused ours for a lazy constraint.
             self._best = self._searcher.incumbent(model) if model.getNSols() else None
             self._is_new, self._solutions = False, model.getNBestSolsFound()
