@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from lit_rl.commands.solve_check import check_files
 from lit_rl.commands.solve_file import Attach, solve_file
 from lit_rl.commands.solve_progress import progress
-from lit_rl.commands.solve_result import FAILED, SOLVED
+from lit_rl.commands.solve_result import FAILED
 from lit_rl.commands.solve_start import Point, Start
 from lit_rl.errors import InputError, require
 from lit_rl.tasks.cutsel import CutSelector
@@ -67,19 +67,21 @@ def run(argv: list[str]) -> None:
     print(reason, file=sys.stderr if options.json else sys.stdout, flush=True)
     keep = named_by_user(parameters)
     attach = partial(selector.attach, keep=keep, use_settings=False, threads=options.threads)
-    statuses = set()
+    remember, statuses = partial(_remember, selector, memory) if memory else None, set()
     for file, solution, (_, insertions) in zip(files, solutions, checked, strict=True):
         read_instance(model := new_model(parameters), file, insertions)
         point = start.point(model, file) if start else {}
         prepared = partial(_prepared, attach=attach, start=start, point=point, logs=options.log)
-        statuses.add(status := solve_file(model, prepared, file, solution, options.json))
-        if memory is not None and status == SOLVED:
-            with printed_warnings():
-                selector.remember(model)
-            selector.save(memory, memory_only=True)
+        statuses.add(solve_file(model, prepared, file, solution, options.json, remember))
         model.free()
     if status := FAILED if FAILED in statuses else max(statuses):
         sys.exit(status)
+
+
+def _remember(selector: CutSelector, memory: Path, model: "Model") -> None:
+    with printed_warnings():
+        selector.remember(model)
+    selector.save(memory, memory_only=True)
 
 
 def _memory_file(source: str | None) -> Path:

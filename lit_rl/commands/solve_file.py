@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pyscipopt import SCIP_STAGE, Model
 
-from lit_rl.commands.solve_result import Result, report
+from lit_rl.commands.solve_result import SOLVED, Result, report
 from lit_rl.tasks.cutsel.runtime.host import Host
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -19,9 +19,14 @@ Attach = Callable[[Model], AbstractContextManager[Host]]
 
 
 def solve_file(
-    model: Model, attach: Attach, file: Path, solution: Path, as_json: bool = False
+    model: Model,
+    attach: Attach,
+    file: Path,
+    solution: Path,
+    as_json: bool = False,
+    remember: Callable[[Model], None] | None = None,
 ) -> int:
-    """Solve the model of a file, write its solution if it has one, and return the exit status."""
+    """Solve a file's model, write and remember any solution, and return the exit status."""
     started, has_ended, ending = time.monotonic(), threading.Event(), threading.Lock()
     hosts: list[Host] = []
 
@@ -29,7 +34,10 @@ def solve_file(
         result = Result.of(model, file, status, time.monotonic() - started, has_ended.is_set())
         unseen = hosts[0].unseen if hosts else None  # if the tree is still in an LP
         is_taken = unseen is not None and result.take(unseen.objective, model)
-        return report(unseen if unseen and is_taken else model, result, solution, as_json)
+        code = report(unseen if unseen and is_taken else model, result, solution, as_json)
+        if remember and code == SOLVED and model.getNSols():
+            remember(model)
+        return code
 
     def stop(number: int) -> None:
         deadline = time.monotonic() + _PATIENCE_S

@@ -41,8 +41,8 @@ class Result:
             result.bound = bound
         if model.getNSols() and not model.isInfinity(abs(objective := model.getPrimalbound())):
             result.objective = objective
-            if has_ended:
-                result.gap = bounded_gap(objective, model.getDualbound(), model.infinity())
+            if result.bound is not None:
+                result.gap = bounded_gap(objective, result.bound, model.infinity())
         return result
 
     def take(self, objective: float, model: Model) -> bool:

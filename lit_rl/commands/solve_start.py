@@ -65,11 +65,19 @@ class Start:
             kept = {at: v for at, v in point.items() if not is_whole or is_integer(variables[at])}
             completed, status = _completed(model, kept)
             if completed is None or not _add(model, completed):
-                cause = _violation(model, point) or (
-                    "no values of the other variables make it feasible"
-                    if status == "infeasible"
-                    else "a short search could not complete it"
+                cause = (
+                    _violation(model, kept)
+                    or _violation(model, point)
+                    or (
+                        "no values of the other variables make it feasible"
+                        if status == "infeasible"
+                        else "a short search could not complete it"
+                    )
                 )
+                if self.omits_zeros and len(self.values) < len(variables):
+                    cause += (
+                        ". What it leaves out is 0; for a partial start, drop the objective line"
+                    )
                 log.warning(f"warning: {printable(self.path)} is not used: {cause}")
         left_s = model.getParam("limits/time") - (time.monotonic() - started)
         model.setParam("limits/time", max(left_s, 0))

@@ -12,6 +12,7 @@ import pytest
 from pyscipopt import SCIP_EVENTTYPE, SCIP_PARAMSETTING
 
 from lit_rl.commands.solve_file import solve_file
+from lit_rl.tasks.cutsel import CutSelector
 from lit_rl.tasks.cutsel.instances.reading import new_model
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.host import Solution
@@ -106,7 +107,8 @@ def test_a_signal_writes_the_incumbent_and_starts_no_other_file(tmp_path, text, 
     (tmp_path / "hard.sol").write_text(YESTERDAY)
     (tmp_path / "last.lp").write_text(problems.PRESOLVED)
     (tmp_path / "quick.set").write_text("presolving/maxrounds = 0\nmisc/usesymmetry = 0\n")
-    words = command("solve", "first.lp", "hard.lp", "last.lp", "--task.settings=quick.set")
+    files = "first.lp", "hard.lp", "last.lp"
+    words = command("solve", "days.npz", *files, "--task.settings=quick.set", "--remember")
 
     with started(words, tmp_path) as process:
         next(line for line in process.stdout if line.startswith("first.lp"))
@@ -119,6 +121,7 @@ def test_a_signal_writes_the_incumbent_and_starts_no_other_file(tmp_path, text, 
     assert "hard.lp: userinterrupt, objective" in said
     assert is_solution(tmp_path / "hard.sol", tmp_path / "hard.lp")
     assert not (tmp_path / "last.sol").exists()
+    assert CutSelector.load(tmp_path / "days.npz").remembered == 1
 
 
 def test_the_search_takes_names_that_are_not_utf8(cli, tmp_path):

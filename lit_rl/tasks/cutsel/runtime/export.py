@@ -87,7 +87,9 @@ def read_export(path: Path) -> tuple[Export, Arrays]:
     except OSError as error:
         raise InputError(f"{path}: cannot read it: {error.strerror or error}") from None
     except Exception:  # a damaged archive raises whatever its parser trips over
-        raise InputError(f"{path}: not a selector of lit_rl, or a truncated one") from None
+        raise InputError(
+            f"{path}: not a selector of lit_rl, or a damaged or truncated one"
+        ) from None
     require(
         version <= FORMAT_VERSION,
         f"{path}: written in format {version} by a newer lit_rl; upgrade to read it",
