@@ -23,7 +23,7 @@ _EFFORTS = {STOCK_CHOICE: 0.5, "brief": 0.2, "long": 1}  # times the time so far
 _GROWTH = 3  # of that number, after an easy step
 _LEAST_STEP_S, _MOST_STEP = 0.25, 0.1  # the latter of a deadline
 _MOST_FRUITLESS = 0.25  # of the time so far
-_LEAST_CLOSED = 0.25  # of a small gap: a step that closes less counts as fruitless
+_LEAST_CLOSED = 0.2  # of the gap: a step that closes less counts as fruitless
 _SPACING = 1.5  # the time grows by so much between turns
 _LEAST_FIXED = 0.3  # with less, a sub-problem is about as hard as the whole
 _EAGERNESS = 2.0  # on the kinds' logits, or the noise of a few batches could switch them off
@@ -89,24 +89,27 @@ class Memory(Proposer):
         while self.goes_on(model) and (kinds := [k for k in left if self._is_open(model, k)]):
             if (kind := self._choose(model, kinds)) == STOCK_CHOICE:
                 break
-            solutions, began_s, gap = model.getNBestSolsFound(), model.getSolvingTime(), _gap(model)
+            primal, began_s, gap = model.getPrimalbound(), model.getSolvingTime(), _gap(model)
             count = np.clip(self._counts[kind] * _DAYS[self.chosen["days"]], 1, len(self._days))
             offer(partial(self._step, model, searcher, kind, round(count)))
-            has_won = model.getNBestSolsFound() > solutions
+            has_won = model.getPrimalbound() != primal
+            gain = bounded_gap(model.getPrimalbound(), primal, model.infinity()) * has_won
+            has_paid = gain > _LEAST_CLOSED * gap
             self.wins[kind] += has_won
             self._tries[kind] += 1
-            has_paid = has_won and (gap > CLOSE_GAP or _gap(model) < (1 - _LEAST_CLOSED) * gap)
             self._fruitless_s += (model.getSolvingTime() - began_s) * (not has_paid)
-            if self._is_easy:
-                self._counts[kind] = count * _GROWTH
-            else:
-                self._counts[kind] = count / 2
-                self._thorough[kind] ^= not has_won
+            self._adapt(kind, count, has_won)
             if not self._is_easy or count == len(self._days) or (kind == "agree" and has_won):
                 left.remove(kind)
             if _gap(model) < CLOSE_GAP and not (has_paid and self._is_easy):
                 break  # what is left of the gap may well be the bound's
         self._turns, self._due_s = self._turns + 1, _SPACING * model.getSolvingTime()
+
+    def _adapt(self, kind: str, count: float, has_won: bool) -> None:
+        """The policy's scale is taken out, or it could undo this at every step."""
+        factor = _GROWTH if self._is_easy else 0.5
+        self._counts[kind] = count * factor / _DAYS[self.chosen["days"]]
+        self._thorough[kind] ^= not (self._is_easy or has_won)
 
     def _is_open(self, model: Model, kind: str) -> bool:
         return kind != "differ" or model.getNSols() > 0
