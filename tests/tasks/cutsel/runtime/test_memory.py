@@ -11,7 +11,7 @@ from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.runtime.component import Part
 from lit_rl.tasks.cutsel.runtime.days import Days
 from lit_rl.tasks.cutsel.runtime.matrix import Matrix
-from lit_rl.tasks.cutsel.runtime.memory import KINDS, Memory
+from lit_rl.tasks.cutsel.runtime.memory import KINDS, Memory, best_fitting
 from lit_rl.tasks.cutsel.runtime.parameters import silent_model
 from tests.tasks.cutsel import problems
 from tests.tasks.cutsel.runtime.search.test_search import with_no_heuristics
@@ -124,3 +124,20 @@ def test_a_point_must_hold_its_bounds_and_rows():
     model.addCons(model.addVar() - model.addVar() == 2)
     points = np.array([[2, 0], [0, -2], [3, 0]])
     assert list(map(Matrix.of(model).holds, points)) == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("days", "has_continuous", "best"),
+    [
+        ([[0, 0, 0], [1, 1, 0], [1, 0, 0]], False, 2),  # the cheapest that holds
+        ([[0, 0, 0], [1, 1, 0], [1, 0, 0]], True, 1),  # the first, as its cost is unknown
+        ([[0, 0, 0], [np.nan, 1, 2], [0, 1, 2]], True, 2),  # the one that loses the fewest values
+    ],
+)
+def test_the_day_that_fits_best_goes_first(days, has_continuous, best):
+    model = silent_model()
+    a, b, _ = (model.addVar(vtype="B", obj=1) for _ in range(3))
+    model.addCons(a + b >= 1)
+    if has_continuous:
+        model.addVar(obj=1)
+    assert best_fitting(np.array(days, "f"), Matrix.of(model), np.arange(3)) == best

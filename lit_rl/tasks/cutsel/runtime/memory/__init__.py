@@ -9,6 +9,7 @@ from pyscipopt import Model
 from lit_rl.tasks.cutsel.runtime.component import STOCK_CHOICE
 from lit_rl.tasks.cutsel.runtime.days import sketch
 from lit_rl.tasks.cutsel.runtime.layers import FORBIDDEN
+from lit_rl.tasks.cutsel.runtime.matrix import Matrix
 from lit_rl.tasks.cutsel.runtime.problem import bounded_gap
 from lit_rl.tasks.cutsel.runtime.search.neighbourhoods import Neighbourhood
 from lit_rl.tasks.cutsel.runtime.search.proposer import Offer, Proposer
@@ -27,6 +28,7 @@ _LEAST_CLOSED = 0.2  # of the gap: a step that closes less counts as fruitless
 _SPACING = 1.5  # the time grows by so much between turns
 _LEAST_FIXED = 0.3  # with less, a sub-problem is about as hard as the whole
 _EAGERNESS = 2.0  # on the kinds' logits, or the noise of a few batches could switch them off
+_MOST_CHECKED = 1_000_000  # nonzeros, over all the days that are tried for a fit
 _GAP = 0.002  # a sub-problem's last bit is left to later steps
 
 
@@ -60,7 +62,7 @@ class Memory(Proposer):
         self._searched: set[str] = set()
         self._is_easy = False  # the latest step
         self._thorough = {kind: kind != "differ" for kind in KINDS}  # it changes where one fails
-        self._days = np.zeros((0, 0))  # [days, I] the most similar first
+        self._days = np.zeros((0, 0))  # [days, I] the best fitting, then the most similar
         self._turns, self._due_s, self._fruitless_s, self._has_seen_lp = 0, 0.0, 0.0, False
 
     def report(self) -> dict[str, str]:
@@ -73,8 +75,11 @@ class Memory(Proposer):
         if (searcher := super().open(model)) is None:
             return None
         names = [searcher.names[place] for place in searcher.near.integers.tolist()]
-        self._days = self.host.days.like(names, sketch(searcher.matrix, searcher.names))
-        return searcher if len(self._days) else None
+        if not len(days := self.host.days.like(names, sketch(searcher.matrix, searcher.names))):
+            return None
+        first = best_fitting(days, searcher.matrix, searcher.near.integers)
+        self._days = days[np.argsort(np.arange(len(days)) != first, kind="stable")]
+        return searcher
 
     def wants_turn(self, model: Model, has_relaxation: bool) -> bool:
         if not self._turns or (has_relaxation and not self._has_seen_lp):
@@ -148,6 +153,20 @@ class Memory(Proposer):
         fixed, centre = integers[agrees], np.zeros(len(matrix.cost))
         centre[fixed] = points[0][agrees]
         return Neighbourhood(centre, matrix.without_conflicts(fixed, centre))
+
+
+def best_fitting(days: np.ndarray, matrix: Matrix, integers: np.ndarray) -> int:  # [days, I], [I]
+    """Find the day that breaks the least today, as a similar one may be infeasible."""
+    order = np.arange(len(days))
+    if len(integers) == (matrix.lower < matrix.upper).sum():  # a day is then a whole solution
+        order = np.argsort(days @ matrix.cost[integers], kind="stable")
+    kept, point = {}, np.zeros(len(matrix.cost))
+    for day in order[: 1 + _MOST_CHECKED // (len(matrix.values) + 1)].tolist():
+        point[integers] = days[day]
+        kept[day] = len(matrix.without_conflicts(integers, point))
+        if kept[day] == len(integers):
+            break
+    return max(kept, key=kept.__getitem__)
 
 
 def _gap(model: Model) -> float:
