@@ -46,17 +46,26 @@ def open_training(task: Task, training: Training, cases: Cases, is_warm_start: b
         has_settings = "settings" in specs_of(policy.init_args)
         is_scarce = has_settings and training_s < FEW_BATCHES * batch_s
     with Runner(task) as runner:
-        if cases.journal:
-            _fill_memory(runner, policy, train, _SHARE * training_s)
+        rows = _fill_memory(runner, policy, train, _SHARE * training_s) if cases.journal else []
         if is_scarce:
-            _choose_start(runner, policy, train, _SHARE * training_s)
+            _choose_start(runner, policy, slowest_first(train, rows), _SHARE * training_s)
 
 
-def _fill_memory(runner: Runner, policy: "CutPolicy", cases: list[Case], most_s: float) -> None:
+def slowest_first(cases: list[Case], rows: Sequence[Row]) -> list[Case]:
+    """Those make the total, and a quick case hides what a setting does."""
+    seconds = {row["case"]: row.get("time", 0.0) for row in rows}
+    # A series' first days are slow only since they have little to remember.
+    return sorted(cases[len(cases) // 4 :], key=lambda case: -seconds.get(case.name, 0.0))
+
+
+def _fill_memory(
+    runner: Runner, policy: "CutPolicy", cases: list[Case], most_s: float
+) -> list[Row]:
     """Solve days in order, or training would begin with nothing to remember, and leave holes."""
     count = min(_room(runner, cases, most_s), _MOST_DAYS)
     log.info(f"Filling the memory with {min(count, len(cases))} training days.")
-    list(runner.rows([Ablation(SavedPolicy.of(policy)).contender(_SHIPPED)], _spread(cases, count)))
+    side = Ablation(SavedPolicy.of(policy)).contender(_SHIPPED)
+    return list(runner.rows([side], _spread(cases, count)))
 
 
 def _choose_start(runner: Runner, policy: "CutPolicy", cases: list[Case], most_s: float) -> None:
@@ -71,7 +80,7 @@ def _choose_start(runner: Runner, policy: "CutPolicy", cases: list[Case], most_s
     if not (count := min(_room(runner, cases, most_s) // len(sides), _MOST_TRIALS)):
         return
     log.info(f"Trying {len(sides)} starting points on {count} training cases.")
-    rows = list(runner.rows(sides, _spread(cases[len(cases) // 2 :], count)))
+    rows = list(runner.rows(sides, cases[:count]))
     if (winner := winner_of(rows, runner.task.objective())) != _SHIPPED:
         log.info(
             f"Training starts from SCIP's own {winner}, and the shipped policy's other settings."

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lit_rl.checkpoint import SavedPolicy
-from lit_rl.task import Training
+from lit_rl.task import Case, Training
 from lit_rl.tasks.cutsel import CutSelection
 from lit_rl.tasks.cutsel.runtime.attachment import Attachment
 from lit_rl.tasks.cutsel.training.in_torch import parts_of
@@ -62,3 +62,9 @@ def test_with_few_batches_the_winning_block_starts_as_stock(few_batches, monkeyp
     assert {"rounds", "gomory"} <= set(cuts) and "heuristics" not in cuts
     assert any(before[group] != "stock" for group in cuts)
     assert choices_of(policy) == before | (dict.fromkeys(cuts, "stock") if few_batches else {})
+
+
+def test_starting_points_are_tried_on_the_slowest_days_but_the_first():
+    rows = [{"case": name, "time": time} for name, time in {"a": 9, "b": 2, "d": 5}.items()]
+    cases = opening.slowest_first(list(map(Case, "abcd")), rows)
+    assert [case.name for case in cases] == ["d", "b", "c"]
