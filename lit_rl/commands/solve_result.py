@@ -46,13 +46,11 @@ class Result:
         return result
 
     def take(self, objective: float, model: Model) -> bool:
-        """Become the result of another solution, if that is better."""
+        """Take a better solution's objective. The solve is still running, so there is no gap."""
         best = max if model.getObjectiveSense() == "maximize" else min
         if self.objective is not None and best(self.objective, objective) == self.objective:
             return False
         self.objective = objective
-        if self.bound is not None:
-            self.gap = bounded_gap(objective, self.bound, model.infinity())
         return True
 
 
