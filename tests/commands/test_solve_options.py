@@ -117,7 +117,10 @@ def test_a_broken_start_is_refused(solve, start, cause):
 @pytest.mark.parametrize(
     ("start", "cause"),
     [
-        ("objective value: 15\na 1\nx 5\n", "constraint demand. What it leaves out is 0"),
+        (
+            "objective value: 15\na 1\nx 5\n",
+            "it breaks the constraint demand. What it leaves out is 0",
+        ),
         ("a 2\n", "a cannot be 2"),
         ("a 0.5\n", "a cannot be 0.5"),
         ("a 0\nc 0\n", "no values of the other variables make it feasible"),
